@@ -1,0 +1,198 @@
+"""Losses for independent yes-or-no labels."""
+
+from __future__ import annotations
+
+import math
+
+from lossctl.arrays import Array, np
+from lossctl.losses.activations import cooled, scaled, sigmoid, softplus, softplus_tail
+from lossctl.losses.record import BINARY, PROBABILITY, SIGNED, Input, Loss, Score, Steps, Terms
+from lossctl.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
+
+LOG_FLOOR = -100.0  # PyTorch's cap on each term of bce
+EPS = 9.999999960041972e-13  # PyTorch's 1e-12, which it rounds to float32 in every precision
+
+
+def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
+    p = np.clip(x, clip, 1 - clip) if clip else x
+    log_p, log_q = np.maximum(np.log(p), LOG_FLOOR), np.maximum(np.log1p(-p), LOG_FLOOR)
+    loss = (y - 1) * log_q - y * log_p
+    return Terms(
+        scaled(loss, weight),
+        lambda: scaled((p == x) * (p - y) / np.maximum(p * (1 - p), EPS), weight),
+        lambda: {"p": x, **({"clip": p} if clip else {}), **_mixing(log_p, log_q, y, -loss)},
+        scores=lambda: _scores(p > 0.5, y, weight is None),
+    )
+
+
+def bce_logits(
+    x: Array,
+    y: Array,
+    *,
+    weight: Array | None = None,
+    pos_weight: Array | None = None,
+    temperature: float = 1,
+    clip: float = 0,
+) -> Terms:
+    unclipped = cooled(x, temperature)
+    limit = math.log((1 - clip) / clip) if clip else 0
+    z = np.clip(unclipped, -limit, limit) if clip else unclipped
+    tail = softplus_tail(z)
+    log_p, log_q = np.minimum(z, 0) - tail, -np.maximum(z, 0) - tail
+    positive = scaled(y, pos_weight)
+    loss = (y - 1) * log_q - positive * log_p
+
+    def grad() -> Array:
+        slope = (1 - y) * sigmoid(z) - positive * sigmoid(-z)
+        return cooled(scaled(slope * (z == unclipped) if clip else slope, weight), temperature)
+
+    return Terms(
+        scaled(loss, weight),
+        grad,
+        lambda: {"logit": x, "sigmoid": sigmoid(z), **_mixing(log_p, log_q, y, -loss)},
+        scores=lambda: _scores(z > 0, y, weight is None and pos_weight is None),
+    )
+
+
+def _mixing(log_p: Array, log_q: Array, y: Array, mixed: Array) -> Steps:
+    hard = bool(((y == 0) | (y == 1)).all())
+    return {"log p": log_p, "log(1-p)": log_q, "label": y, "pick" if hard else "mix": mixed}
+
+
+def _scores(predicted: Array, y: Array, unweighted: bool) -> dict[str, Score]:
+    accuracy = {"accuracy": Score(predicted == (y > 0.5))}
+    return {**accuracy, "uniform guess": Score(math.log(2))} if unweighted else accuracy
+
+
+def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
+    plain = bce_logits(x, y)
+    p, q = sigmoid(x), sigmoid(-x)
+    miss = p * (1 - y) + q * y
+    focus = miss**gamma
+    balance = alpha * y + (1 - alpha) * (1 - y) if alpha >= 0 else np.ones((1, 1))
+
+    def grad() -> Array:
+        # miss ** (gamma - 1) overflows where miss underflows, and the product there is 0.
+        steepening = np.where(miss == 0, 0, gamma * focus * (p * q / miss) * (1 - 2 * y))
+        return balance * (plain.grad() * focus + plain.loss * steepening)
+
+    return Terms(
+        balance * plain.loss * focus,
+        grad,
+        lambda: {"logit": x, "sigmoid": p, "label": y, "bce": plain.loss, "focus": focus, "alpha": balance},
+        scores=lambda: _scores(x > 0, y, False),
+    )
+
+
+def multilabel_soft_margin(x: Array, y: Array, *, weight: Array | None) -> Terms:
+    each = bce_logits(x, y, weight=weight)
+    return Terms(each.loss.mean(axis=1), lambda: each.grad() / x.shape[1], each.steps)
+
+
+def soft_margin(x: Array, y: Array) -> Terms:
+    against = -y * x
+    return Terms(softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": y, "-y·x": against})
+
+
+_LABELS = Input("labels", "0 or 1, or soft labels between", "same", BINARY)
+_WEIGHT = Input("weight", "Weights for the elements, broadcast from the last axis.", "trailing")
+_LOGIT_TRAPS = ("swapped", "sigmoid-twice")
+
+BCE = Loss(
+    name="bce",
+    title="binary cross-entropy",
+    task="Main",
+    pytorch="F.binary_cross_entropy",
+    aliases=("BCELoss",),
+    inputs=(
+        Input("pred", "probs", "same", PROBABILITY._replace(enforced=True)),
+        _LABELS._replace(valid=BINARY._replace(enforced=True)),
+    ),
+    kernel=bce,
+    steps="log p, log(1-p) → pick or mix",
+    formula="-(y log p + (1-y) log(1-p)), with each log at least -100",
+    use="Independent yes-or-no labels, when the model ends in a sigmoid.",
+    example="'[[0.8,0.2]]' '[[1,0]]'",
+    options=(CLIP,),
+    weights=(_WEIGHT,),
+    traps=("swapped", "capped"),
+    in_nats=True,
+)
+
+BCE_LOGITS = Loss(
+    name="bce-logits",
+    title="binary cross-entropy with logits",
+    task="Main",
+    pytorch="F.binary_cross_entropy_with_logits",
+    aliases=("BCEWithLogitsLoss",),
+    inputs=(Input("pred", "logits"), _LABELS),
+    kernel=bce_logits,
+    steps="sigmoid → log p, log(1-p) → pick or mix",
+    formula="-(y log sigmoid(x) + (1-y) log(1 - sigmoid(x)))",
+    use="Independent yes-or-no labels. It applies the sigmoid itself, so the model should end without one.",
+    example="'[[1.8,0.2]]' '[[1,0]]'",
+    options=(TEMPERATURE, CLIP),
+    weights=(_WEIGHT, Input("pos_weight", "Weights for the positive labels, broadcast likewise.", "trailing")),
+    traps=(*_LOGIT_TRAPS, "sigmoid-on-two-logits"),
+    in_nats=True,
+)
+
+FOCAL = Loss(
+    name="focal",
+    title="focal loss",
+    task="Yes-or-no labels",
+    pytorch="torchvision.ops.sigmoid_focal_loss",
+    aliases=("FocalLoss",),
+    inputs=(Input("pred", "logits"), _LABELS),
+    kernel=focal,
+    steps="sigmoid → bce → focus → balance",
+    formula="a · (1 - p_true)^gamma · bce, with a = alpha for label 1 and 1 - alpha for label 0",
+    use="Yes-or-no labels where easy negatives swamp the rest. It applies the sigmoid itself.",
+    example="2,-1,0.5 1,0,0",
+    options=(
+        Option("alpha", "float", "The weight of label 1, or -1 for none.", "A", 0.25,
+               Bounds("from 0 to 1, or -1", lambda value: 0 <= value <= 1 or value == -1)),
+        Option("gamma", "float", "How strongly easy cases fade.", "G", 2.0, NOT_NEGATIVE),
+    ),
+    traps=_LOGIT_TRAPS,
+    in_nats=True,
+)  # fmt: skip
+
+MULTILABEL_SOFT_MARGIN = Loss(
+    name="multilabel-soft-margin",
+    title="multi-label soft margin",
+    task="Yes-or-no labels",
+    pytorch="F.multilabel_soft_margin_loss",
+    aliases=(),
+    inputs=(Input("pred", "logits"), _LABELS),
+    kernel=multilabel_soft_margin,
+    steps="sigmoid → log p, log(1-p) → pick or mix → row mean",
+    formula="the mean of bce-logits over the last axis",
+    use="Several right classes a row, with one loss a row. It applies the sigmoid itself.",
+    example="'[[2,-1,0.5]]' '[[1,0,1]]'",
+    weights=(_WEIGHT,),
+    axis="last",
+    ranks=(1, 64),
+    broadcasts="freely",
+    traps=_LOGIT_TRAPS,
+    in_nats=True,
+)
+
+SOFT_MARGIN = Loss(
+    name="soft-margin",
+    title="soft margin",
+    task="Yes-or-no labels",
+    pytorch="F.soft_margin_loss",
+    aliases=(),
+    inputs=(Input("pred", "logits"), Input("labels", "-1 or 1", "same", SIGNED)),
+    kernel=soft_margin,
+    steps="-y·x → softplus",
+    formula="log(1 + exp(-y·x))",
+    use="Logistic regression with labels -1 and 1, on scores with no sigmoid.",
+    example="2,-1,0.5 1,-1,-1",
+    broadcasts="to-predictions",
+    traps=_LOGIT_TRAPS,
+    in_nats=True,
+)
+
+LOSSES = (BCE, BCE_LOGITS, FOCAL, MULTILABEL_SOFT_MARGIN, SOFT_MARGIN)

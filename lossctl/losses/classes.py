@@ -1,0 +1,163 @@
+"""Losses for one right class."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+from lossctl.arrays import Array, np
+from lossctl.losses.activations import cooled, log_softmax, log_softmax_at, one_hot, pick, scaled, softmax
+from lossctl.losses.record import Input, Loss, Picked, Score, Steps, Terms
+from lossctl.options import CLIP, FRACTION, TEMPERATURE, Option
+
+
+def cross_entropy(
+    x: Array,
+    y: Array,
+    *,
+    weight: Array | None = None,
+    from_: str | None = None,
+    label_smoothing: float = 0,
+    temperature: float = 1,
+    clip: float = 0,
+    normalize: bool = False,
+) -> Terms:
+    holds, indexed, classes = from_ or "logits", y.ndim == 1, x.shape[1]
+    totals = x.sum(axis=1, keepdims=True) if normalize else 1
+    z = x / totals if normalize else cooled(x, temperature)
+    own_weight = weight[0, y] if indexed and weight is not None else None
+    one_term = indexed and not (label_smoothing or clip)
+
+    @cache
+    def unclipped() -> Array:
+        return log_softmax(z) if holds == "logits" else np.log(z) if holds == "probs" else z
+
+    def logs() -> Array:
+        return np.clip(unclipped(), math.log(clip), math.log1p(-clip)) if clip else unclipped()
+
+    @cache
+    def target() -> Array:
+        rows = one_hot(y, z) if indexed else y
+        smoothed = rows * (1 - label_smoothing) + label_smoothing / classes if label_smoothing else rows
+        return scaled(smoothed, weight)
+
+    def products() -> Array:
+        # 0 log 0 is 0. For logits PyTorch gives NaN instead, and so a mask with soft labels is reported.
+        return target() * (logs() if holds == "logits" else np.where(target() == 0, 0, logs()))
+
+    if one_term:
+        picked = log_softmax_at(z, y) if holds == "logits" else pick(z, y)
+        picked = np.log(picked) if holds == "probs" else picked
+        loss = scaled(-picked, own_weight)
+    elif indexed:
+        loss = (label_smoothing - 1) * scaled(pick(logs(), y), own_weight)
+        if label_smoothing:
+            loss -= label_smoothing / classes * scaled(logs(), weight).sum(axis=1)
+    else:
+        loss = -(np.einsum("ij,ij->i", target(), logs()) if holds == "logits" else products().sum(axis=1))
+
+    def grad() -> Array:
+        if one_term and holds == "logits":
+            slope = softmax(z)
+            slope[np.arange(len(y)), y] = np.expm1(picked)  # p - 1 would round to 0 on a confident row
+            return cooled(slope if own_weight is None else slope * own_weight[:, None], temperature)
+        pull = target() * (logs() == unclipped()) if clip else target()
+        total = pull.sum(axis=1, keepdims=True)
+        if holds == "logits":
+            return cooled(pull * np.expm1(unclipped()) + np.exp(unclipped()) * (total - pull), temperature)
+        if holds == "log-probs":
+            return -pull
+        slope = np.where(pull == 0, 0, -pull / z)
+        return (slope + total) / totals if normalize else slope
+
+    def steps() -> Steps:
+        shown: Steps = {holds: x}
+        if normalize or temperature != 1:
+            shown["normalize" if normalize else f"÷ {temperature:g}"] = z
+        if holds == "logits":
+            shown["softmax"] = softmax(z)
+        if holds != "log-probs":
+            shown["log"] = unclipped()
+        if clip:
+            shown["clip"] = logs()
+        if label_smoothing or not indexed:
+            return {**shown, "target": target(), "× log": products()}
+        shown["pick"] = Picked(picked if one_term else pick(logs(), y))
+        return shown if own_weight is None else {**shown, "weight": Picked(own_weight)}
+
+    def scores() -> dict[str, Score]:
+        figures = {"accuracy": Score(_hits(z, y if indexed else y.argmax(axis=1)))}
+        if weight is None or one_term:
+            figures["uniform guess"] = Score(math.log(classes))
+        if weight is None and not label_smoothing:
+            figures["perplexity"] = Score(loss, np.exp)
+        return figures
+
+    return Terms(loss, grad, steps, own_weight, scores)
+
+
+def _hits(x: Array, labels: Array) -> Array:
+    if x.flags.f_contiguous:  # argmax would copy the block, so it is kept for ties
+        top = x.max(axis=1)
+        if np.count_nonzero(x == top[:, None]) == len(x):
+            return pick(x, labels) == top  # type: ignore[no-any-return]
+    return x.argmax(axis=1) == labels  # type: ignore[no-any-return]
+
+
+def nll(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
+    terms = cross_entropy(x, y, weight=weight, from_="log-probs", clip=clip)
+    return terms._replace(steps=lambda: {**terms.steps(), "negate": Picked(terms.loss)})
+
+
+CLASS_WEIGHT = Input("weight", "One weight a class.", "classes")
+CLASS_INDICES = Input("labels", "class indices", "index")
+_SEQUENCE_TRAPS = ("one-based", "unshifted", "zero-probability")
+
+CE = Loss(
+    name="ce",
+    title="cross-entropy",
+    task="Main",
+    pytorch="F.cross_entropy",
+    aliases=("CrossEntropyLoss",),
+    inputs=(Input("pred", "logits"), Input("labels", "class indices, or one-hot or soft labels", "index-or-same")),
+    kernel=cross_entropy,
+    steps="softmax → log → pick",
+    formula="-log softmax(x)[label], or -Σ y log softmax(x) for soft labels",
+    use="One right class a row. It applies the softmax itself, so the model should end without one.",
+    example="'[[1,2,3],[3,4,5],[6,6,6]]' 0,0,1",
+    options=(
+        Option("from_", "text", "What the predictions are. Logits when omitted.", "",
+               choices=("logits", "probs", "log-probs")),
+        Option("label_smoothing", "float", "Spread this much of each label over all classes.", "E", 0.0, FRACTION),
+        TEMPERATURE,
+        CLIP,
+        Option("normalize", "flag", "Rescale rows of probabilities to sum to 1."),
+    ),
+    weights=(CLASS_WEIGHT,),
+    axis="class",
+    ranks=(1, 64),
+    traps=("swapped", "soft-labels", "softmax-twice", "not-normalized", *_SEQUENCE_TRAPS, "weighted-mean"),
+    in_nats=True,
+)  # fmt: skip
+
+NLL = Loss(
+    name="nll",
+    title="negative log-likelihood",
+    task="Main",
+    pytorch="F.nll_loss",
+    aliases=("NLLLoss", "NLLLoss2d"),
+    inputs=(Input("pred", "log-probs"), CLASS_INDICES),
+    kernel=nll,
+    steps="pick → negate",
+    formula="-x[label]",
+    use="One right class a row, when the model ends in log-softmax. The two together are ce.",
+    example="'[[-2.4076,-1.4076,-0.4076]]' 2",
+    options=(CLIP,),
+    weights=(CLASS_WEIGHT,),
+    axis="class",
+    ranks=(1, 64),
+    traps=("not-normalized", *_SEQUENCE_TRAPS),
+    in_nats=True,
+)
+
+LOSSES = (CE, NLL)

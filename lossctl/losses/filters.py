@@ -1,0 +1,78 @@
+"""Single steps. A filter is a loss with one operand and no reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lossctl.arrays import Array, np
+from lossctl.losses.activations import cooled, log_softmax, sigmoid, softmax
+from lossctl.losses.record import Input, Loss, Range, Terms
+from lossctl.options import TEMPERATURE
+
+
+def _kernel(name: str, function: Callable[[Array], Array]) -> Callable[..., Terms]:
+    def kernel(x: Array, temperature: float = 1) -> Terms:
+        result = function(cooled(x, temperature))
+        return Terms(result, lambda: np.zeros_like(x), lambda: {"input": x, name: result})
+
+    return kernel
+
+
+SOFTMAX = Loss(
+    name="softmax",
+    title="softmax",
+    task="Filters",
+    pytorch="torch.softmax",
+    aliases=(),
+    inputs=(Input("pred", "logits"),),
+    kernel=_kernel("softmax", softmax),
+    steps="exp → ÷ sum",
+    formula="exp(x) / Σ exp(x)",
+    use="Turns logits into probabilities that sum to 1.",
+    example="1,2,3",
+    options=(TEMPERATURE,),
+    axis="class",
+    ranks=(1, 64),
+    reduction=None,
+    traps=("softmax-twice",),
+)
+
+LOG_SOFTMAX = SOFTMAX._replace(
+    name="log-softmax",
+    title="log-softmax",
+    pytorch="torch.log_softmax",
+    kernel=_kernel("log-softmax", log_softmax),
+    steps="softmax → log",
+    formula="x - log Σ exp(x)",
+    use="Turns logits into the log-probabilities that nll and kl take.",
+)
+
+SIGMOID = SOFTMAX._replace(
+    name="sigmoid",
+    title="sigmoid",
+    pytorch="torch.sigmoid",
+    kernel=_kernel("sigmoid", sigmoid),
+    steps="1 / (1 + exp(-x))",
+    formula="1 / (1 + exp(-x))",
+    use="Turns each logit into its own probability, which bce takes.",
+    example="1.8,-0.2",
+    axis=None,
+    ranks=(0, 64),
+    traps=("sigmoid-twice",),
+)
+
+LOG = SIGMOID._replace(
+    name="log",
+    title="log",
+    pytorch="torch.log",
+    inputs=(Input("pred", "values", "same", Range("not-probs", "0 or more", 0)),),
+    kernel=_kernel("log", lambda x: np.log(x)),
+    steps="natural logarithm",
+    formula="ln x",
+    use="Turns probabilities into the log-probabilities that nll and kl take.",
+    example="0.1,0.2,0.7",
+    options=(),
+    traps=(),
+)
+
+FILTERS = (SOFTMAX, LOG_SOFTMAX, SIGMOID, LOG)

@@ -1,0 +1,163 @@
+"""Losses on pairs and triplets: ranking and embeddings."""
+
+from __future__ import annotations
+
+import math
+
+from lossctl.arrays import Array, np
+from lossctl.losses.binary import EPS
+from lossctl.losses.record import SIGNED, Input, Loss, Terms
+from lossctl.options import POSITIVE, Bounds, Option
+
+
+def hinge_embedding(x: Array, y: Array, *, margin: float) -> Terms:
+    shortfall = np.maximum(margin - x, 0)
+    pulled, pushed = y != -1, y != 1
+    return Terms(
+        x * pulled + shortfall * pushed,
+        lambda: 1.0 * pulled - (pushed & (x <= margin)),
+        lambda: {"distance": x, "label": y, "shortfall": shortfall},
+    )
+
+
+def margin_ranking(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
+    lead = y * (a - b)
+    return Terms(
+        np.maximum(margin - lead, 0),
+        lambda: -y * (lead <= margin),
+        lambda: {"first": a, "second": b, "label": y, "lead": lead},
+    )
+
+
+def cosine_embedding(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
+    dot, square = _dot(a, b), _dot(a, a) + EPS
+    lengths = np.sqrt(square * (_dot(b, b) + EPS))
+    cosine = dot / lengths
+
+    def grad() -> Array:
+        sign = 1.0 * ((y == -1) & (cosine >= margin)) - (y == 1)
+        return b * (sign / lengths)[:, None] - a * (sign * cosine / square)[:, None]  # type: ignore[no-any-return]
+
+    return Terms(
+        np.where(y == 1, 1 - cosine, np.where(y == -1, np.maximum(cosine - margin, 0), 0)),
+        grad,
+        lambda: {"first": a, "second": b, "dot": dot, "lengths": lengths, "cosine": cosine, "label": y},
+    )
+
+
+def triplet_margin(
+    anchor: Array, positive: Array, negative: Array, *, margin: float, p: float, eps: float, swap: bool
+) -> Terms:
+    to_positive, to_negative = anchor - positive + eps, anchor - negative + eps
+    near, far = _norm(to_positive, p), _norm(to_negative, p)
+    across = _norm(positive - negative + eps, p) if swap else np.inf
+    hardest = np.minimum(far, across)
+    excess = margin + near - hardest
+
+    def grad() -> Array:
+        share = (np.sign(across - far) + 1) / 2  # a tie is split, as PyTorch does
+        slope = _norm_slope(to_positive, near, p) - share[:, None] * _norm_slope(to_negative, far, p)
+        return slope * (excess >= 0)[:, None]  # type: ignore[no-any-return]
+
+    return Terms(
+        np.maximum(excess, 0),
+        grad,
+        lambda: {"anchor": anchor, "positive": positive, "negative": negative, "to pos": near, "to neg": hardest},
+    )
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b)  # type: ignore[no-any-return]
+
+
+def _norm(z: Array, p: float) -> Array:
+    return np.sqrt(_dot(z, z)) if p == 2 else np.linalg.norm(z, p, axis=1)  # type: ignore[no-any-return]
+
+
+def _norm_slope(z: Array, norm: Array, p: float) -> Array:
+    ratio = np.abs(z) / norm[:, None]
+    size = (ratio == 1) / (ratio == 1).sum(axis=1, keepdims=True) if p == math.inf else ratio ** (p - 1)
+    return np.where(z == 0, 0, np.sign(z) * size)
+
+
+_SIGNS = Input("labels", "-1 or 1", "same", SIGNED)
+
+
+def _margin(default: float, meaning: str) -> Option:
+    return Option("margin", "float", meaning, "M", default)
+
+
+HINGE_EMBEDDING = Loss(
+    name="hinge-embedding",
+    title="hinge embedding",
+    task="Pairs and triplets",
+    pytorch="F.hinge_embedding_loss",
+    aliases=(),
+    inputs=(Input("pred", "distances"), _SIGNS),
+    kernel=hinge_embedding,
+    steps="distance, or its shortfall",
+    formula="x for label 1, max(0, margin - x) for label -1",
+    use="Distances within pairs that are alike (1) or not (-1).",
+    example="0.3,0.4,1.5 1,-1,-1",
+    options=(_margin(1.0, "How far apart unlike pairs should be."),),
+    broadcasts="freely",
+)
+
+MARGIN_RANKING = Loss(
+    name="margin-ranking",
+    title="margin ranking",
+    task="Pairs and triplets",
+    pytorch="F.margin_ranking_loss",
+    aliases=(),
+    inputs=(Input("pred", "scores"), Input("other", "scores"), _SIGNS),
+    kernel=margin_ranking,
+    steps="lead → hinge",
+    formula="max(0, margin - y (a - b))",
+    use="Pairs of scores, where the label says whether the first (1) or the second (-1) should be higher.",
+    example="0.8,0.2,0.5 0.3,0.6,0.1 1,1,-1",
+    options=(_margin(0.0, "How far the right one should lead."),),
+    broadcasts="at-equal-rank",
+)
+
+COSINE_EMBEDDING = Loss(
+    name="cosine-embedding",
+    title="cosine embedding",
+    task="Pairs and triplets",
+    pytorch="F.cosine_embedding_loss",
+    aliases=(),
+    inputs=(Input("pred", "embeddings"), Input("other", "embeddings"), _SIGNS._replace(rule="row")),
+    kernel=cosine_embedding,
+    steps="cosine → 1 - cosine, or hinge",
+    formula="1 - cos(a, b) for label 1, max(0, cos(a, b) - margin) for label -1",
+    use="Pairs of embeddings that should point the same way (1) or not (-1).",
+    example="'[[1,0],[1,1]]' '[[1,1],[0,1]]' 1,-1",
+    options=(_margin(0.0, "The cosine that unlike pairs should stay below."),),
+    axis="last",
+    ranks=(1, 2),
+    broadcasts="at-equal-rank",
+)
+
+TRIPLET_MARGIN = Loss(
+    name="triplet-margin",
+    title="triplet margin",
+    task="Pairs and triplets",
+    pytorch="F.triplet_margin_loss",
+    aliases=(),
+    inputs=(Input("pred", "anchor"), Input("positive", "embeddings"), Input("negative", "embeddings")),
+    kernel=triplet_margin,
+    steps="distances → hinge",
+    formula="max(0, margin + |anchor - positive| - |anchor - negative|)",
+    use="Embeddings, where each anchor should be nearer its positive than its negative.",
+    example="'[[0,0]]' '[[1,0]]' '[[1,1]]'",
+    options=(
+        _margin(1.0, "How much nearer the positive should be.")._replace(bounds=POSITIVE),
+        Option("p", "float", "The norm of the distance.", "P", 2.0, Bounds("above 0", lambda value: value > 0)),
+        Option("eps", "float", "Added to each difference.", "EPS", 1e-6),
+        Option("swap", "flag", "Use the positive's distance to the negative where it is smaller."),
+    ),
+    axis="last",
+    ranks=(1, 64),
+    broadcasts="at-equal-rank",
+)
+
+LOSSES = (HINGE_EMBEDDING, MARGIN_RANKING, COSINE_EMBEDDING, TRIPLET_MARGIN)

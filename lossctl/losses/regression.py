@@ -1,0 +1,104 @@
+"""Losses for real values."""
+
+from __future__ import annotations
+
+import math
+
+from lossctl.arrays import Array, np
+from lossctl.losses.activations import scaled
+from lossctl.losses.record import Input, Loss, Score, Terms
+from lossctl.options import NOT_NEGATIVE, POSITIVE, Option
+
+
+def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
+    difference = x - y
+    square = difference * difference
+    return Terms(
+        scaled(square, weight),
+        lambda: scaled(2 * difference, weight),
+        lambda: {"pred": x, "label": y, "difference": difference, "square": square},
+        weight,
+        lambda: {"RMSE": Score(square, math.sqrt)} if weight is None else {},
+    )
+
+
+def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
+    difference = x - y
+    size = np.abs(difference)
+    return Terms(
+        scaled(size, weight),
+        lambda: scaled(np.nan_to_num(np.sign(difference)), weight),
+        lambda: {"pred": x, "label": y, "difference": difference, "absolute": size},
+        weight,
+    )
+
+
+def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> Terms:
+    difference = x - y
+    slope = np.clip(difference, -delta, delta)
+    return Terms(
+        scaled(slope * (difference - slope / 2), weight),
+        lambda: scaled(slope, weight),
+        lambda: {"pred": x, "label": y, "difference": difference, "clipped": slope},
+    )
+
+
+def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
+    return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta)) if beta else l1(x, y)
+
+
+MSE = Loss(
+    name="mse",
+    title="mean squared error",
+    task="Main",
+    pytorch="F.mse_loss",
+    aliases=(),
+    inputs=(Input("pred", "values"), Input("labels", "values")),
+    kernel=mse,
+    steps="difference → square",
+    formula="(x - y)²",
+    use="Real values, with no activation. Large errors count most.",
+    example="2.5,0,2 3,-0.5,2",
+    weights=(Input("weight", "One weight an element.", "same"),),
+    broadcasts="freely",
+    traps=("mse-on-classes",),
+)
+
+L1 = MSE._replace(
+    name="l1",
+    title="mean absolute error",
+    task="Real values",
+    pytorch="F.l1_loss",
+    aliases=("mae",),
+    kernel=l1,
+    steps="difference → absolute",
+    formula="|x - y|",
+    use="Real values with outliers, with no activation. Every error counts by its size.",
+    traps=(),
+)
+
+HUBER = L1._replace(
+    name="huber",
+    title="Huber loss",
+    pytorch="F.huber_loss",
+    aliases=(),
+    kernel=huber,
+    steps="difference → square up to delta, linear beyond",
+    formula="d²/2 where |d| < delta, else delta (|d| - delta/2), with d = x - y",
+    use="Real values with some outliers: mse near 0 and l1 further out.",
+    options=(Option("delta", "float", "Where the square turns linear.", "D", 1.0, POSITIVE),),
+)
+
+SMOOTH_L1 = HUBER._replace(
+    name="smooth-l1",
+    title="smooth L1",
+    pytorch="F.smooth_l1_loss",
+    kernel=smooth_l1,
+    steps="difference → square up to beta, linear beyond",
+    formula="d²/(2 beta) where |d| < beta, else |d| - beta/2, with d = x - y",
+    use="Box regression and the like: l1 with its corner rounded.",
+    options=(Option("beta", "float", "Where the square turns linear.", "B", 1.0, NOT_NEGATIVE),),
+    weights=(),
+)
+
+LOSSES = (MSE, L1, SMOOTH_L1, HUBER)

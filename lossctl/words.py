@@ -1,0 +1,49 @@
+"""Wording shared by every message."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+# Control characters and bidirectional overrides would act on a terminal instead of showing on it.
+_ACTIVE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return re.sub(_ACTIVE, lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shortened(text: str, width: int = 40) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def quoted(text: str) -> str:
+    return f"'{shortened(text)}'"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{int(count):,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    """Joins the items, and leaves out the middle of a long list."""
+    if len(items) > most:
+        items = [*items[: most - 2], "…", items[-1]]
+    return ", ".join(map(shortened, items))
+
+
+def plain(value: float) -> str:
+    """A number as a person would write it, with the digits that tell it from a whole one."""
+    short = f"{value:.6g}"
+    if float(value).is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    return repr(float(value)) if float(short).is_integer() else short
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(typed, list(known), n=1)
+    return f"; did you mean {quoted(close[0])}?" if close else ""
