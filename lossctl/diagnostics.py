@@ -62,6 +62,8 @@ class LossError(ValueError):
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
         self.diagnostics = list(diagnostics)
+        self.loss: str | None = None
+        self.reduction: str | None = None
         self.shapes: dict[str, Any] = {}
 
     @property

@@ -48,9 +48,17 @@ class Request:
         conflicts = [
             ("temperature", self.holds != "logits", "--temperature divides logits, and these are not logits"),
             ("normalize", self.holds != "probs", "--normalize rescales probabilities: add --from probs"),
-            ("one_based", "classes" in self.given, "--classes already says what the labels are: drop --one-based"),
+            (
+                "one_based",
+                "classes" in self.given,
+                "--classes already says what the labels are: drop --one-based",
+            ),
             ("tolerance", "expect" not in self.given, "--tolerance goes with --expect"),
-            ("expect", self["reduction"] == "none", "--expect needs one number, and --reduction none gives many"),
+            (
+                "expect",
+                self["reduction"] == "none",
+                "--expect needs one number, and --reduction none gives many",
+            ),
             ("worst", "rows" in self.given, "--rows and --worst both choose the rows to show: give one"),
         ]
         for name, conflict, message in conflicts:
@@ -61,6 +69,7 @@ class Request:
         """The changed request, without the options that only show things or that its loss does not take."""
         loss = find(change.command) if change.command else self.loss
         takes = {option.name for option in loss.all_options() if option.group != "Showing"}
+        takes -= {"force", "strict"}
         if loss.weight_rules() != self.loss.weight_rules():
             takes -= {"weight"}
         given = {name: value for name, value in self.given.items() if name in takes}

@@ -15,7 +15,9 @@ EPS = 9.999999960041972e-13  # PyTorch's 1e-12, which it rounds to float32 in ev
 
 def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
     p = np.clip(x, clip, 1 - clip) if clip else x
-    log_p, log_q = np.maximum(np.log(p), LOG_FLOOR), np.maximum(np.log1p(-p), LOG_FLOOR)
+    log_p = np.log(p)
+    log_q = np.log(np.clip(1 - x, clip, 1 - clip)) if clip else np.log1p(-p)  # 1 - (1 - 1e-16) is not 1e-16
+    log_p, log_q = np.maximum(log_p, LOG_FLOOR), np.maximum(log_q, LOG_FLOOR)
     loss = (y - 1) * log_q - y * log_p
     return Terms(
         scaled(loss, weight),
@@ -91,7 +93,9 @@ def multilabel_soft_margin(x: Array, y: Array, *, weight: Array | None) -> Terms
 
 def soft_margin(x: Array, y: Array) -> Terms:
     against = -y * x
-    return Terms(softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": y, "-y·x": against})
+    return Terms(
+        softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": y, "-y·x": against}
+    )
 
 
 _LABELS = Input("labels", "0 or 1, or soft labels between", "same", BINARY)
@@ -132,7 +136,10 @@ BCE_LOGITS = Loss(
     use="Independent yes-or-no labels. It applies the sigmoid itself, so the model should end without one.",
     example="'[[1.8,0.2]]' '[[1,0]]'",
     options=(TEMPERATURE, CLIP),
-    weights=(_WEIGHT, Input("pos_weight", "Weights for the positive labels, broadcast likewise.", "trailing")),
+    weights=(
+        _WEIGHT,
+        Input("pos_weight", "Weights for the positive labels, broadcast likewise.", "trailing"),
+    ),
     traps=(*_LOGIT_TRAPS, "sigmoid-on-two-logits"),
     in_nats=True,
 )

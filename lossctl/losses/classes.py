@@ -30,7 +30,13 @@ def cross_entropy(
 
     @cache
     def unclipped() -> Array:
-        return log_softmax(z) if holds == "logits" else np.log(z) if holds == "probs" else z
+        return (
+            log_softmax(z)
+            if holds == "logits"
+            else np.log(np.maximum(z, 0) if clip else z)
+            if holds == "probs"
+            else z
+        )
 
     def logs() -> Array:
         return np.clip(unclipped(), math.log(clip), math.log1p(-clip)) if clip else unclipped()

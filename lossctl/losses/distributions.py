@@ -69,7 +69,10 @@ POISSON = Loss(
     task="Distributions",
     pytorch="F.poisson_nll_loss",
     aliases=(),
-    inputs=(Input("pred", "log-rates"), Input("labels", "counts", "same", Range("negative-count", "0 or more", 0))),
+    inputs=(
+        Input("pred", "log-rates"),
+        Input("labels", "counts", "same", Range("negative-count", "0 or more", 0)),
+    ),
     kernel=poisson,
     steps="exp → rate - count × log rate",
     formula="exp(x) - y x, or x - y log(x + eps) with --no-log-input",

@@ -48,7 +48,9 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
             slope[rows, labels] -= active.sum(axis=1)
         return slope / classes
 
-    return Terms(hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": listed, "hinges": hinges})
+    return Terms(
+        hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": listed, "hinges": hinges}
+    )
 
 
 def _listed_classes(y: Array) -> list[tuple[Array, Array]]:

@@ -64,12 +64,21 @@ def compare(x: Array, y: Array) -> Terms:
 COMPARE = CE._replace(
     name="compare",
     title="the same logits under each activation and loss",
-    inputs=(Input("pred", "logits"), Input("labels", "class indices, or 0/1 labels", "index-or-same", BINARY)),
+    inputs=(
+        Input("pred", "logits"),
+        Input("labels", "class indices, or 0/1 labels", "index-or-same", BINARY),
+    ),
     kernel=compare,
     example="'[[-0.94,1.94]]' '[1]'",
     options=(),
     weights=(),
     reduction=None,
-    traps=("swapped", "softmax-twice", "sigmoid-twice", "one-based", "one-logit"),
+    traps=("swapped", "softmax-twice", "sigmoid-twice", "one-based"),
     in_nats=False,
+)
+COMPARE_ONE_LOGIT = COMPARE._replace(
+    inputs=(Input("pred", "logits"), Input("labels", "0/1 labels", "same", BINARY)),
+    axis=None,
+    ranks=(0, 2),
+    traps=("swapped", "sigmoid-twice"),
 )

@@ -62,7 +62,13 @@ def triplet_margin(
     return Terms(
         np.maximum(excess, 0),
         grad,
-        lambda: {"anchor": anchor, "positive": positive, "negative": negative, "to pos": near, "to neg": hardest},
+        lambda: {
+            "anchor": anchor,
+            "positive": positive,
+            "negative": negative,
+            "to pos": near,
+            "to neg": hardest,
+        },
     )
 
 
@@ -151,7 +157,9 @@ TRIPLET_MARGIN = Loss(
     example="'[[0,0]]' '[[1,0]]' '[[1,1]]'",
     options=(
         _margin(1.0, "How much nearer the positive should be.")._replace(bounds=POSITIVE),
-        Option("p", "float", "The norm of the distance.", "P", 2.0, Bounds("above 0", lambda value: value > 0)),
+        Option(
+            "p", "float", "The norm of the distance.", "P", 2.0, Bounds("above 0", lambda value: value > 0)
+        ),
         Option("eps", "float", "Added to each difference.", "EPS", 1e-6),
         Option("swap", "flag", "Use the positive's distance to the negative where it is smaller."),
     ),

@@ -11,7 +11,7 @@ from lossctl.arrays import Array
 from lossctl.options import Option
 
 # How an operand's shape follows from the predictions'.
-Rule = Literal["same", "index", "index-or-same", "row", "variance", "classes", "trailing"]
+Rule = Literal["same", "index", "index-or-same", "row", "variance", "classes", "trailing", "rows"]
 
 
 class Range(NamedTuple):
@@ -27,7 +27,7 @@ class Range(NamedTuple):
 
 PROBABILITY = Range("not-probs", "in [0, 1]", 0, 1)
 BINARY = Range("label-range", "in [0, 1]", 0, 1)
-SIGNED = Range("signed-labels", "-1 or 1", -1, 1, ends_only=True)
+SIGNED = Range("label-range", "-1 or 1", -1, 1, ends_only=True)
 
 
 class Input(NamedTuple):
@@ -106,8 +106,7 @@ class Loss(NamedTuple):
     def label_pair(self) -> tuple[float, float] | None:
         """The negative and the positive label of a binary loss."""
         valid = self.labels.valid if self.labels else None
-        binary = valid is not None and valid.code in (BINARY.code, SIGNED.code)
-        return (valid.low, valid.high) if valid and binary else None
+        return (valid.low, valid.high) if valid and valid.code == BINARY.code else None
 
     def weight_rules(self) -> dict[str, Rule]:
         return {spec.role: spec.rule for spec in self.weights}

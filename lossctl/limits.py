@@ -1,0 +1,11 @@
+"""The limits that docs/inputs.md states. All lie well above real use."""
+
+LINE_BYTES = 16 << 20
+DOCUMENT_BYTES = 1 << 30
+HEADER_BYTES = 100 << 20  # of a safetensors file, as in its specification
+NESTING = 32
+COLUMNS = 500_000
+ROW_VALUES = 5_000_000  # the classes of one row, or a row that must be seen whole
+BROADCAST_VALUES = 10_000_000
+DISTINCT_NAMES = 1_000_000  # classes or groups
+RERUN_BYTES = 256 << 20

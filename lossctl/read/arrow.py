@@ -1,0 +1,78 @@
+"""pyarrow's arrays as NumPy's, by way of their buffers: .to_numpy() would import pandas."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lossctl.arrays import Array, Shape
+from lossctl.read.table import Names, names_of
+
+WORTH_LOADING = 2 << 20  # below this many bytes, parsing takes less time than importing pyarrow
+
+
+@cache
+def available() -> bool:
+    try:
+        import pyarrow  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
+def single(column: Any) -> Any:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _view(array: Any, dtype: Any, length: int) -> Array:
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + length)[array.offset :]
+
+
+def _bits(array: Any, buffer: int) -> Array:
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)
+    return np.unpackbits(packed, bitorder="little")[array.offset : array.offset + len(array)].view(bool)
+
+
+def numbers(array: Any, cell: Shape = ()) -> Array | None:
+    """The values, with NaN for null. None means that Python must look: ragged or null lists, or odd types."""
+    from pyarrow import types
+
+    kind, rows = array.type, len(array)
+    if not rows:
+        return np.empty((0, *cell))
+    if cell:
+        if array.null_count:
+            return None
+        if types.is_fixed_size_list(kind) and kind.list_size == cell[0]:
+            start = array.offset * cell[0]
+        elif types.is_list(kind) or types.is_large_list(kind):
+            offsets = _view(array, np.int32 if types.is_list(kind) else np.int64, rows + 1)
+            if (np.diff(offsets) != cell[0]).any():
+                return None
+            start = int(offsets[0])
+        else:
+            return None
+        inner = numbers(array.values.slice(start, rows * cell[0]), cell[1:])
+        return None if inner is None else inner.reshape(rows, *cell)
+    if types.is_boolean(kind):
+        values = _bits(array, 1)
+    elif types.is_floating(kind) or types.is_integer(kind):
+        letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
+        values = _view(array, f"{letter}{kind.bit_width // 8}", rows)
+    else:
+        return None
+    return np.where(_bits(array, 0), values, np.nan) if array.null_count else values
+
+
+def names(array: Any) -> Names:
+    from pyarrow import types
+
+    if types.is_dictionary(array.type) and not array.null_count:
+        return Names(names(array.dictionary).names, numbers(array.indices))
+    if types.is_integer(array.type) and not array.null_count:
+        distinct, codes = np.unique(numbers(array), return_inverse=True)  # type: ignore[arg-type]
+        return Names(list(map(str, distinct.tolist())), codes)
+    values = array.to_pylist()
+    return Names(values) if types.is_string(array.type) and not array.null_count else names_of(values)

@@ -1,0 +1,102 @@
+"""What one cell means: a number, a missing value, or a name. Every faster converter must agree with this."""
+
+from __future__ import annotations
+
+import csv
+import math
+import re
+from collections.abc import Iterable, Sequence
+from threading import Lock
+from typing import Any
+
+from lossctl import limits
+from lossctl.arrays import Array, np
+from lossctl.diagnostics import failure
+
+MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"])
+BOOLEANS = {"true": 1.0, "false": 0.0}
+
+
+def number(text: str, decimal: str = ".") -> float | None:
+    """The cell's value, NaN if it is missing, and None if it is no number."""
+    if decimal == ",":
+        if "." in text or text.endswith(","):
+            return None
+        text = text.replace(",", ".")
+    if not text.isascii():
+        text = text.strip().replace("−", "-")
+    try:
+        return float(text) if text.isascii() and "_" not in text else None
+    except ValueError:
+        return math.nan if text.strip() in MISSING else None
+
+
+def label_number(text: str) -> float | None:
+    """The number that a class name or a label stands for, as in `2`, `2.0` and `True`."""
+    value = BOOLEANS.get(text.strip().lower(), number(text))
+    return value if value is not None and math.isfinite(value) else None
+
+
+def as_text(value: Any) -> str:
+    """An id or a group, spelled as a table would spell it."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if value is None or value != value:
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def texts_of(values: Iterable[Any]) -> Array:
+    return np.fromiter(map(as_text, values), object)
+
+
+def split_names(text: str) -> list[str]:
+    try:
+        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    except csv.Error:
+        return [text]
+
+
+def loose(name: str) -> str:
+    """One spelling for `Golden Retriever`, `golden_retriever` and R's `golden.retriever`."""
+    value = label_number(name)
+    return re.sub(r"[\s._-]+", "_", name.casefold()) if value is None else repr(value)
+
+
+class Vocabulary:
+    """Numbers the names in a column. Class names come first, so that a label's code is its class index."""
+
+    def __init__(self, classes: Sequence[str] = (), labels: bool = True) -> None:
+        self.names = list(classes)
+        self._labels = labels
+        # Loose spelling is for matching labels with classes, unless it would merge two classes.
+        self._loosely = labels and len(set(map(loose, classes))) == len(classes)
+        self._codes = {self._key(name): float(code) for code, name in enumerate(classes)}
+        self._seen: dict[str, float] = {}
+        self._lock = Lock()
+
+    def _key(self, name: str) -> str:
+        return loose(name) if self._loosely else name
+
+    def code(self, name: str) -> float:
+        if name in self._seen:
+            return self._seen[name]
+        key = self._key(name.strip())
+        with self._lock:
+            if key not in self._codes:
+                if self._labels and name.strip() in MISSING:  # unless a class has that name
+                    return math.nan
+                if len(self.names) == limits.DISTINCT_NAMES:
+                    raise failure("too-large", f"a column has over {limits.DISTINCT_NAMES:,} different names")
+                self._codes[key] = float(len(self.names))
+                self.names.append(name.strip())
+            self._seen[name] = self._codes[key]
+        return self._codes[key]
+
+    def encode(self, names: Iterable[str]) -> Array:
+        return np.fromiter(map(self.code, names), np.float64)
+
+    def unused(self) -> list[str]:
+        """The classes that no label has named."""
+        used = set(self._seen.values())
+        return [name for code, name in enumerate(self.names) if code not in used]

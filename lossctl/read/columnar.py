@@ -1,0 +1,65 @@
+"""Typed columns, from JSON records or from pyarrow, as fields and as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lossctl.arrays import Array
+from lossctl.diagnostics import failure
+from lossctl.read import arrow
+from lossctl.read.container import Field, Want, field_of
+from lossctl.read.nested import Malformed, rows_to_array, to_array
+from lossctl.read.table import gather_names, names_of, side_by_side
+from lossctl.words import quoted
+
+
+def field_from(name: str, values: list[Any]) -> Field:
+    """Judged by the first value, so that a later one that differs is reported with its place."""
+    present = [value for value in values if value is not None]
+    try:
+        first = to_array(present[0] if present else None)
+    except Malformed:
+        return (
+            Field(name, "decimal", (len(present[0]),))
+            if isinstance(present[0], list)
+            else Field(name, "other")
+        )
+    if first.dtype == object and first.shape:
+        return Field(name, "other")
+    if first.shape:
+        return field_of(name, first, first.shape)
+    alike = [value for value in present if isinstance(value, str) == (first.dtype == object)]
+    try:
+        return field_of(name, to_array(alike), ())
+    except Malformed:
+        return Field(name, "decimal")
+
+
+def arrays_from(
+    wants: Sequence[Want], fields: Sequence[Field], column: Callable[[int], Any], place: Callable[[int], str]
+) -> list[Array]:
+    """`column` gives a field's values as a list or as a pyarrow array, and `place` names a row."""
+
+    def numbers(position: int) -> Array:
+        field, values = fields[position], column(position)
+        if not isinstance(values, list):
+            if (converted := arrow.numbers(values, field.cell)) is not None:
+                return converted
+            values = values.to_pylist()
+        try:
+            return rows_to_array(values, field.cell)
+        except Malformed as error:
+            raise failure(
+                "bad-cell", f"{place(error.index[0])}, {quoted(field.name or 'list')}: {error}"
+            ) from None
+
+    def gathered(want: Want) -> Array:
+        if want.numeric:
+            return side_by_side([numbers(position) for position in want.fields])
+        columns = map(column, want.fields)
+        return gather_names(
+            want, [names_of(one) if isinstance(one, list) else arrow.names(one) for one in columns]
+        )
+
+    return [gathered(want) for want in wants]

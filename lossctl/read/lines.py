@@ -1,0 +1,137 @@
+"""Cuts text into chunks of whole lines, as UTF-8, and keeps count of the lines."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from lossctl import limits
+from lossctl.diagnostics import Fix, LossError, failure, fix
+from lossctl.read.source import Source
+
+CHUNK_BYTES = 1 << 20
+_QUOTED_BYTES = 4 << 20  # how far to look for the end of a quoted cell
+
+
+class Overrides(NamedTuple):
+    """The reading options for one operand. `side` is the prefix that aims a fix at it."""
+
+    side: str = ""
+    format: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+    drop_line: tuple[int, ...] | None = None
+    encoding: str | None = None
+
+    def fix(self, text: str, **options: object) -> Fix:
+        return fix(text, None, **{self.side + name: value for name, value in options.items()})
+
+
+class Chunk(NamedTuple):
+    data: bytes  # each line ends in \n or \r\n
+    lines: range
+
+    def texts(self) -> list[str]:
+        return self.data.decode().replace("\r\n", "\n").split("\n")[:-1]
+
+    def starting_at(self, line: int) -> Chunk:
+        skipped = min(max(line - self.lines.start, 0), len(self.lines))
+        return Chunk(self.data.split(b"\n", skipped)[-1], self.lines[skipped:]) if skipped else self
+
+
+def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
+    if not encoding:
+        yield stream.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+        yield from iter(lambda: stream.read(CHUNK_BYTES), b"")
+        return
+    try:
+        text = io.TextIOWrapper(stream, encoding)
+    except LookupError:
+        raise failure("usage", f"there is no text encoding {encoding!r}") from None
+    try:
+        yield text.read(CHUNK_BYTES).removeprefix("\ufeff").encode()
+        yield from iter(lambda: text.read(CHUNK_BYTES).encode(), b"")
+    finally:
+        if not stream.closed:
+            text.detach()
+
+
+def chunks(source: Source, overrides: Overrides, quoting: bool) -> Iterator[Chunk]:
+    """With `quoting`, a chunk does not end inside a quoted cell."""
+    line = 1
+    pending = b""
+    pieces = as_utf8(source.open(), overrides.encoding)
+    ended = False
+    while not ended:
+        piece = next(pieces, None)
+        ended = piece is None
+        pending = _with_newlines(pending + (piece or b"\n" * (pending[-1:] not in (b"", b"\n"))))
+        cut = pending.rfind(b"\n") + 1
+        if (pending.find(b"\n") if cut else len(pending)) > limits.LINE_BYTES:
+            raise failure(
+                "too-large", f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB"
+            )
+        if quoting and not ended and len(pending) < _QUOTED_BYTES:
+            cut = _outside_quotes(pending, cut)
+        if cut:
+            data, pending = pending[:cut], pending[cut:]
+            chunk = Chunk(data, range(line, line + _count(data, b"\n")))
+            line = chunk.lines.stop
+            chunk = _without_lines(
+                chunk.starting_at((overrides.skip_lines or 0) + 1), overrides.drop_line or ()
+            )
+            _require_text(chunk, source.name, overrides)
+            if chunk.lines:
+                yield chunk
+
+
+def _count(data: bytes, byte: bytes, end: int = -1) -> int:
+    """Ten times faster than bytes.count, and it lets other threads run."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord(byte)))
+
+
+def _with_newlines(data: bytes) -> bytes:
+    """Turns each lone \\r into \\n. One at the very end may yet be followed by its \\n."""
+    if b"\r" not in data:
+        return data
+    view = np.frombuffer(data, np.uint8)
+    lone = (view[:-1] == ord("\r")) & (view[1:] != ord("\n"))
+    return np.where(np.append(lone, False), np.uint8(ord("\n")), view).tobytes() if lone.any() else data
+
+
+def _outside_quotes(data: bytes, cut: int) -> int:
+    inside = b'"' in data and _count(data, b'"', cut) % 2
+    while inside and cut:
+        start = data.rfind(b"\n", 0, data.rfind(b'"', 0, cut)) + 1
+        inside, cut = (inside + data.count(b'"', start, cut)) % 2, start
+    return cut
+
+
+def _without_lines(chunk: Chunk, dropped: tuple[int, ...]) -> Chunk:
+    if not any(line in chunk.lines for line in dropped):
+        return chunk
+    kept = (b"" if line in dropped else text for line, text in zip(chunk.lines, chunk.data.split(b"\n")))
+    return Chunk(b"\n".join(kept) + b"\n", chunk.lines)
+
+
+def _require_text(chunk: Chunk, name: str, overrides: Overrides) -> None:
+    offset = chunk.data.find(b"\0")
+    try:
+        if not chunk.data.isascii():
+            chunk.data.decode()
+    except UnicodeDecodeError as error:
+        offset = error.start
+    if offset >= 0:
+        raise not_utf8(name, chunk.data, offset, chunk.lines.start, overrides)
+
+
+def not_utf8(name: str, data: bytes, offset: int, first_line: int, overrides: Overrides) -> LossError:
+    line = first_line + data.count(b"\n", 0, offset)
+    likely = "utf-16" if b"\0" in data else "cp1252"
+    message = f"{name} line {line} is not UTF-8 text; if it is text, name its encoding with --encoding"
+    return failure("unreadable", message, overrides.fix(f"read it as {likely}", encoding=likely))

@@ -1,0 +1,182 @@
+"""The bytes behind an operand: a file, a pipe or standard input, gzipped or not."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import IO, Any
+
+from lossctl import limits
+from lossctl.diagnostics import LossError, failure
+
+HELD_BYTES = 4 << 20  # a pipe that ends within this stays in memory, so it can be read again
+_GZIP_RATIO = 4
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Gives a library's complaint about a damaged file the file's name."""
+    try:
+        yield
+    except LossError:
+        raise
+    except Exception as error:
+        library = type(error).__module__.partition(".")[0] in ("zipfile", "pyarrow", "lzma")
+        if not library and not isinstance(error, OSError | EOFError | UnicodeError | zlib.error):
+            raise
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise failure("unreadable", f"cannot read {name}: {cause}") from error
+
+
+class _Rejoined(io.RawIOBase):
+    """A pipe, with the bytes already taken from it put back in front."""
+
+    def __init__(self, start: bytes, rest: Any) -> None:
+        self.start, self.rest = io.BytesIO(start), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self.start.readinto(buffer) or int(self.rest.readinto(buffer))
+
+
+class Source:
+    def __init__(self, path: str, closing: ExitStack) -> None:
+        self.name = "standard input" if path == "-" else path
+        self.suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+        self._path, self._closing = path, closing
+        self._pipe: IO[bytes] | None = None
+        self._copy: IO[bytes] | None = None
+        self._held: bytes | None = None
+        self._current: IO[bytes] | None = None
+        self.size: int | None = None
+        with reading(self.name):
+            self._attach()
+
+    def _attach(self) -> None:
+        if self._path != "-" and stat.S_ISREG((status := os.stat(self._path)).st_mode):
+            self.size = status.st_size
+            return
+        if self._path == "-" and sys.stdin is None:
+            raise failure("unreadable", "standard input is closed")
+        pipe = sys.stdin.buffer if self._path == "-" else self._closing.enter_context(open(self._path, "rb"))  # noqa: SIM115
+        self._held = pipe.read(HELD_BYTES)
+        if len(self._held) < HELD_BYTES:
+            self.size = len(self._held)
+        else:
+            self._pipe = pipe
+            _widen(pipe)
+
+    @cached_property
+    def gzipped(self) -> bool:
+        return self._raw(peek=True).read(2) == b"\x1f\x8b"
+
+    @property
+    def is_file(self) -> bool:
+        """Whether its bytes can be read by position."""
+        return self._held is None and not self.gzipped
+
+    @property
+    def weight(self) -> float:
+        """Roughly how many bytes it holds once unpacked. A long pipe may hold any number."""
+        return float("inf") if self.size is None else self.size * (_GZIP_RATIO if self.gzipped else 1)
+
+    def head(self, size: int) -> bytes:
+        stream = self._unpacked(self._raw(peek=True))
+        start = b""
+        try:
+            while len(start) < size and (more := stream.read1(size - len(start))):  # type: ignore[attr-defined]
+                start += more
+        except EOFError:
+            if not start:
+                raise
+        return start
+
+    def open(self) -> IO[bytes]:
+        self._current = self._raw()
+        return self._unpacked(self._current)
+
+    def seekable(self) -> IO[bytes]:
+        if self.gzipped:
+            return self._spooled(self.open())
+        self.keep()
+        return self.open()
+
+    def keep(self) -> None:
+        """Copies a long pipe to a temporary file, so that it can be read again."""
+        if self._pipe:
+            self._copy = self._spooled(self._raw())
+            self._pipe = self._held = None
+            self.size = os.fstat(self._copy.fileno()).st_size
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        self._closing.callback(callback)
+
+    def progress(self) -> float | None:
+        return self._current.tell() / self.size if self._current and self.size else None
+
+    def _spooled(self, stream: IO[bytes]) -> IO[bytes]:
+        import shutil
+        import tempfile
+
+        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(stream, copy, 1 << 20)
+        copy.seek(0)
+        return copy
+
+    def _raw(self, peek: bool = False) -> IO[bytes]:
+        if self._copy:
+            self._copy.seek(0)
+            return self._copy
+        if self._held is None:
+            return self._closing.enter_context(open(self._path, "rb"))
+        if self._pipe and not peek:
+            return io.BufferedReader(_Rejoined(self._held, self._pipe))
+        return io.BytesIO(self._held)
+
+    def _unpacked(self, stream: IO[bytes]) -> IO[bytes]:
+        if not self.gzipped:
+            return stream
+        import gzip
+
+        return gzip.GzipFile(fileobj=stream, mode="rb")  # type: ignore[return-value]
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """With Linux's default of 64 KB, the writer would stall while each block is computed."""
+    if sys.platform == "linux":
+        import fcntl
+        from contextlib import suppress
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+class Sources(ExitStack):
+    """The sources of one run, shared with the reruns that work out its fixes."""
+
+    def __init__(self, keep_pipes: bool = False) -> None:
+        super().__init__()
+        self._opened: dict[str, Source] = {}
+        self._keep_pipes = keep_pipes
+
+    def get(self, path: str) -> Source:
+        if path not in self._opened:
+            self._opened[path] = source = Source(path, self)
+            if self._keep_pipes:
+                with reading(source.name):
+                    source.keep()
+        return self._opened[path]
+
+    def rereadable(self) -> bool:
+        return sum(source.weight for source in self._opened.values()) < limits.RERUN_BYTES
+
+    def progress(self) -> float | None:
+        return next((source.progress() for source in self._opened.values()), None)

@@ -1,0 +1,167 @@
+"""Tables arrive in batches of rows. One reading of the file feeds every operand that is drawn from it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lossctl.arrays import Array, Index, Shape
+from lossctl.diagnostics import failure
+from lossctl.read.cells import texts_of
+from lossctl.read.container import Container, Want
+from lossctl.read.operand import Operand, Stream
+from lossctl.read.source import Source, reading
+from lossctl.stored import UNKNOWN, Stored
+
+
+class Batch(NamedTuple):
+    arrays: list[Array]  # one for each want
+    lines: Sequence[int] | None = None  # each row's line in the file
+
+
+class Names(NamedTuple):
+    """A column of text: each row's name or, with `codes`, each row's place among the names."""
+
+    names: Sequence[str]
+    codes: Array | None = None
+
+
+def gather_names(want: Want, columns: list[Names]) -> Array:
+    arrays = []
+    for names, codes in columns:
+        values = (
+            want.vocabulary.encode(names) if want.vocabulary else np.fromiter(map(str.strip, names), object)
+        )
+        arrays.append(values if codes is None else values[codes])
+    return side_by_side(arrays)
+
+
+def names_of(values: Sequence[object]) -> Names:
+    return Names(texts_of(values).tolist())
+
+
+def side_by_side(columns: list[Array]) -> Array:
+    if len(columns) == 1:
+        return columns[0] if columns[0].ndim > 1 else columns[0][:, None]
+    return np.stack(columns).T
+
+
+class Table(Container):
+    is_table = True
+    source: Source
+
+    def batches(self, wants: Sequence[Want]) -> Generator[Batch]:
+        raise NotImplementedError
+
+    def values(self, wants: Sequence[Want]) -> list[Operand]:
+        batches = self.batches(wants)
+        self.source.on_close(batches.close)
+        feed = Feed(self.name, batches, len(wants))
+        if not feed.rows:
+            raise failure("unreadable", f"{self.name} has no rows of data")
+        operands = []
+        for want, column in zip(wants, feed.columns()):
+            operand = Operand(self.name, column)
+            operand.from_table = not self.fields[want.fields[0]].cell
+            operand.line = feed.line if feed.has_lines else None
+            operands.append(operand)
+        return operands
+
+
+class Feed:
+    def __init__(self, name: str, batches: Iterator[Batch], width: int) -> None:
+        self.rows = 0
+        self.ended = False
+        self.queues: list[deque[Array]] = [deque() for _ in range(width)]
+        self.spools: list[Stored | None] = [None] * width
+        self._name, self._batches = name, batches
+        self._starts: list[int] = []
+        self._lines: list[Sequence[int]] = []
+        # A short table ends here, and is then an ordinary array.
+        while len(self.queues[0]) < 3 and self.pull():
+            pass
+
+    @property
+    def has_lines(self) -> bool:
+        return bool(self._lines)
+
+    def columns(self) -> list[Array | Stream]:
+        if self.ended:
+            return [np.concatenate(queue) for queue in self.queues]
+        return [Queued(self, position) for position in range(len(self.queues))]
+
+    def pull(self) -> bool:
+        with reading(self._name):
+            batch = next(self._batches, None)
+        self.ended = batch is None
+        if batch and len(batch.arrays[0]):
+            if batch.lines is not None:
+                self._starts.append(self.rows)
+                self._lines.append(batch.lines)
+            for queue, array in zip(self.queues, batch.arrays):
+                queue.append(array)
+            self.rows += len(batch.arrays[0])
+        return not self.ended
+
+    def line(self, row: int) -> int:
+        batch = bisect_right(self._starts, row) - 1
+        return int(self._lines[batch][row - self._starts[batch]])
+
+    def spool(self) -> None:
+        """Reads to the end, and moves the numbers to temporary files."""
+        written = [0] * len(self.queues)
+        while True:
+            for position, queue in enumerate(self.queues):
+                while queue and queue[0].dtype != object:
+                    array = queue.popleft()
+                    spool = self.spools[position] or Stored.temporary((UNKNOWN, *array.shape[1:]))
+                    rows = slice(written[position], written[position] + len(array))
+                    spool[(rows, *[slice(None)] * (array.ndim - 1))] = array
+                    self.spools[position], written[position] = spool, rows.stop
+            if not self.pull():
+                return
+
+
+class Queued(Stream):
+    """One operand's rows of a table."""
+
+    def __init__(self, feed: Feed, position: int) -> None:
+        self._feed, self._position = feed, position
+        self._queue = feed.queues[position]
+        self._first = self._queue[0]
+
+    @property
+    def shape(self) -> Shape:  # type: ignore[override]
+        return (self._feed.rows if self._feed.ended else UNKNOWN, *self._first.shape[1:])
+
+    def __getitem__(self, index: Index) -> Array:
+        pieces = []
+        wanted = len(range(*index[0].indices(UNKNOWN)))
+        while wanted and (self._queue or self._feed.pull()):
+            if self._queue:
+                piece = self._queue.popleft()
+                if len(piece) > wanted:
+                    self._queue.appendleft(piece[wanted:])
+                pieces.append(piece[:wanted])
+                wanted -= len(pieces[-1])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [self._first[:0]])
+
+    def peek(self, index: Index) -> Array:
+        return self._first[index]
+
+    def finish(self) -> None:
+        while self._feed.pull():
+            for queue in self._feed.queues:
+                queue.clear()
+
+    def settled(self) -> Array | Stored:
+        self._feed.spool()
+        spool = self._feed.spools[self._position]
+        if spool is None:
+            return np.concatenate(self._queue)
+        spool.shape = self.shape
+        return spool

@@ -1,0 +1,70 @@
+"""Runs work on a thread a core, and hands the results back in order."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Out = TypeVar("Out")
+
+MOST_THREADS = 8  # beyond this the interpreter lock is the limit, and memory still grows
+
+
+def thread_count() -> int:
+    asked = os.environ.get("LOSSCTL_THREADS", "")
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS)
+
+
+def ordered_map(work: Callable[[Item], Out], items: Iterable[Item]) -> Iterator[Out]:
+    """Like Executor.map, but it draws items only as fast as results are taken, so memory stays flat.
+
+    Items are drawn on the calling thread. No worker waits on a pipe, and Ctrl-C is prompt.
+    """
+    source = iter(items)
+    first = list(islice(source, 2))
+    threads = thread_count()
+    if len(first) < 2 or threads == 1:
+        yield from map(work, chain(first, source))
+        return
+    tasks: SimpleQueue[Any] = SimpleQueue()
+    workers = [Thread(target=_serve, args=(work, tasks), daemon=True) for _ in range(threads)]
+    replies: deque[SimpleQueue[Any]] = deque()
+    for worker in workers:
+        worker.start()
+    try:
+        for item in chain(first, source):
+            replies.append(SimpleQueue())
+            tasks.put((item, replies[-1]))
+            if len(replies) > threads + 1:
+                yield _collect(replies.popleft())
+        while replies:
+            yield _collect(replies.popleft())
+    finally:
+        for _ in workers:
+            tasks.put(None)
+        for worker in workers:
+            worker.join()
+
+
+def _serve(work: Callable[[Any], Any], tasks: SimpleQueue[Any]) -> None:
+    for item, reply in iter(tasks.get, None):
+        try:
+            reply.put((work(item), None))
+        except BaseException as error:
+            reply.put((None, error))
+
+
+def _collect(reply: SimpleQueue[Any]) -> Any:
+    result, error = reply.get()
+    if error:
+        raise error
+    return result
