@@ -1,0 +1,1 @@
+"""Shape rules on plain tuples, value rules on blocks, and the catalogue of diagnostics."""

@@ -1,0 +1,347 @@
+"""Chooses the reading of the shapes that fits, or names the one mistake behind those that do not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import product
+from typing import NamedTuple
+
+from lossctl import limits
+from lossctl.arrays import Array, Shape, np
+from lossctl.checks import shapes as rules
+from lossctl.checks.shapes import Fit, Shapes, describe, either, expected, without
+from lossctl.diagnostics import Change, Diagnostic, Findings, Fix, LossError, doubt, failure, fix
+from lossctl.losses import MAIN
+from lossctl.losses.classes import CE
+from lossctl.losses.record import Input
+from lossctl.request import Request
+from lossctl.words import counted
+
+SAMPLE_WEIGHT = Input("sample_weight", "weights", "rows")
+
+
+class Seen(NamedTuple):
+    """What is known of an operand before the pass. A bare shape has no sample."""
+
+    name: str
+    readings: list[Shape]
+    sample: Array | None = None
+    selector: str = ""
+
+
+def swap(request: Request, seen: Mapping[str, Seen]) -> Fix:
+    if len(request.operands) > 1:
+        return Fix("put the predictions first", Change({}, swap=True))
+    return fix("swap the columns", pred=seen["labels"].selector, label=seen["pred"].selector)
+
+
+class Arranger:
+    def __init__(self, request: Request, seen: Mapping[str, Seen]) -> None:
+        self.request, self.loss, self.seen = request, request.loss, seen
+        self.class_axis: int | None = request["class_axis"]
+        roles = [spec.role for spec in self.loss.inputs]
+        self.readings = [
+            dict(zip(roles, shapes)) for shapes in product(*(seen[role].readings for role in roles))
+        ]
+        self.shapes = self.readings[0]
+
+    def arrange(self, findings: Findings) -> Fit:
+        found = self._choose(findings)
+        for spec in (*self.loss.weights, SAMPLE_WEIGHT):
+            if spec.role in self.seen:
+                self._add_weight(found, spec, findings)
+        return found
+
+    def _choose(self, findings: Findings) -> Fit:
+        fits = [found for shapes in self.readings if (found := rules.fit(self.loss, shapes, self.class_axis))]
+        clean = [found for found in fits if not self._doubt(found)]
+        if clean:
+            if not (self.request["squeeze"] or self.request["force"]):
+                self._require_agreement(clean)
+            return min(clean, key=lambda found: len(found.shape)) if self.request["squeeze"] else clean[0]
+        if self.request["squeeze"] and (squeezed := self._squeezed()):
+            return squeezed
+        found = fits[0] if fits else rules.fit_by_broadcasting(self.loss, self.shapes)
+        problem = (self._doubt(fits[0]) if fits else None) or self._misfit(found)
+        details = self._details(found.read_as if found else self.shapes)
+        findings.add(problem._replace(details=details, forceable=found is not None))
+        assert found is not None
+        if not fits and math.prod(found.shape) > limits.BROADCAST_VALUES:
+            size = f"{math.prod(found.shape):,} values, and the limit is {limits.BROADCAST_VALUES:,}"
+            raise failure("too-large", f"broadcasting to {found.shape} would make {size}")
+        return found
+
+    def _squeezed(self) -> Fit | None:
+        for shapes in self.readings:
+            for squeezed, class_axis in rules.squeezings(shapes, self.class_axis):
+                if (found := rules.fit(self.loss, squeezed, class_axis)) and not self._doubt(found):
+                    return found
+        return None
+
+    def _require_agreement(self, fits: list[Fit]) -> None:
+        def meaning(found: Fit) -> tuple[int, ...]:
+            batch = found.shape[:1] if self.request["reduction"] == "batchmean" else ()
+            return (math.prod(found.positions), math.prod(batch))
+
+        if len(set(map(meaning, fits))) > 1:
+            flat, table = (
+                min(fits, key=lambda found: len(found.shape)),
+                max(fits, key=lambda found: len(found.shape)),
+            )
+            message = (
+                f"{self.seen['pred'].name} may have the shape {flat.shape} or {table.shape}, and the two give "
+                "different losses; brackets, JSON and NPY state a shape"
+            )
+            fixes = [fix(f"read it as {flat.shape}", squeeze=True)]
+            if fits[0] is not flat:
+                fixes.append(fix(f"read it as {fits[0].shape}", force=True))
+            elif all(
+                isinstance(typed, str) and typed[0] in "-.0123456789" for typed in self.request.operands
+            ):
+                fixes.append(Fix(f"for {table.shape}, write each operand as [[…]]"))
+            raise failure("ambiguous-shape", message, *fixes)
+
+    # Shapes that PyTorch takes, and reads in a way that is seldom meant.
+
+    def _doubt(self, found: Fit) -> Diagnostic | None:
+        if self.loss.axis != "class":
+            return None
+        if found.width == 1:
+            return self._one_class()
+        if "labels" not in found.read_as:
+            return None
+        if len(found.shape) == 1 and not found.indexed and not _may_be_distribution(self.seen["labels"]):
+            return flat_scores(self.request, found.shape[0])
+        last = len(found.shape) - 1
+        if self.class_axis is None and last > 1 and found.indexed and found.positions == found.shape[:-1]:
+            return doubt(
+                "class-axis",
+                f"the labels fit whether the classes are on axis 1 or on the last axis, as both have size "
+                f"{found.width}; PyTorch would use axis 1",
+                fix("the classes are on the last axis, as in (batch, time, vocabulary)", class_axis=-1),
+                fix("the classes are on axis 1, as in (batch, classes, height, width)", class_axis=1),
+            )
+        return None
+
+    def _one_class(self) -> Diagnostic:
+        if self.loss.is_filter:
+            message = "there is one class, and the softmax of one value is always 1"
+            return doubt("one-class", message, fix("one logit a row needs a sigmoid", "sigmoid"))
+        message = "there is one class, so it is always the right one, whatever the model says"
+        return doubt("one-class", message, _binary_instead(self.request))
+
+    # Shapes that do not fit.
+
+    def _misfit(self, stretched: Fit | None) -> Diagnostic:
+        if self.loss.is_filter or not self.loss.ranks[0] <= len(self.shapes["pred"]) <= self.loss.ranks[1]:
+            return self._extra_axis(stretched) or self._mismatch()
+        return (
+            self._swapped()
+            or self._misread_classes()
+            or self._extra_axis(stretched)
+            or self._index_labels()
+            or (self._broadcast(stretched) if stretched else self._mismatch())
+        )
+
+    def _swapped(self) -> Diagnostic | None:
+        if not self.loss.takes_indices or not _may_be_whole(self.seen["pred"]):
+            return None
+        found = rules.fit(
+            self.loss, {"pred": self.shapes["labels"], "labels": self.shapes["pred"]}, self.class_axis
+        )
+        if not found or found.width == 1 or len(self.shapes["pred"]) >= len(found.shape):
+            return None
+        message = (
+            "the operands fit only when swapped: predictions come first, as in PyTorch, and labels second"
+        )
+        return Diagnostic("swapped", message, (swap(self.request, self.seen),))
+
+    def _misread_classes(self) -> Diagnostic | None:
+        if not self.loss.takes_indices:
+            return None
+        pred, labels = self.shapes["pred"], self.shapes["labels"]
+        axis = rules.axis_of(self.loss, len(pred), self.class_axis)
+        if axis is not None and pred[axis] == 1 and math.prod(pred) == math.prod(labels):
+            return self._one_class()
+        if len(pred) == 1 and pred == labels and not _may_be_distribution(self.seen["labels"]):
+            return flat_scores(self.request, pred[0])
+        others = [
+            other
+            for other in reversed(range(len(pred)))
+            if without(pred, other) == labels and pred[other] > 1
+        ]
+        if others and len(pred) > 1:
+            choices = [-1 if other == len(pred) - 1 else other for other in others]
+            where = "the last axis" if choices[0] == -1 else f"axis {choices[0]}"
+            reads = f"axis {self.class_axis if axis is None else axis}"
+            message = f"the classes seem to be on {where}, but {self.loss.name} reads {reads}"
+            return Diagnostic(
+                "class-axis",
+                message,
+                tuple(fix(f"read the classes from axis {k}", class_axis=k) for k in choices),
+            )
+        if pred == labels and (self.seen["labels"].sample is None or _is_within(self.seen["labels"], 0, 1)):
+            ce = fix("ce takes one-hot and soft labels", "ce", from_="log-probs")
+            fixes = (ce,) if self.request.holds == "log-probs" else (Fix("save labels.argmax(1) instead"),)
+            return Diagnostic(
+                "one-hot-labels",
+                f"{self.loss.name} takes class indices, and these labels are one-hot rows",
+                fixes,
+            )
+        return None
+
+    def _extra_axis(self, stretched: Fit | None) -> Diagnostic | None:
+        if self.loss.is_filter or not (squeezed := self._squeezed()):
+            return None
+        remedy = fix("drop the size-1 axis", squeeze=True)
+        if stretched:
+            return self._broadcast(stretched, remedy)
+        role = next(role for role, shape in self.shapes.items() if shape != squeezed.read_as[role])
+        message = f"{self.seen[role].name} has an extra axis of size 1: {self.shapes[role]} should be {squeezed.read_as[role]}"
+        return Diagnostic("extra-axis", message, (remedy,))
+
+    def _index_labels(self) -> Diagnostic | None:
+        if self.loss.takes_indices or set(self.shapes) != {"pred", "labels"}:
+            return None
+        as_classes = rules.fit(CE, self.shapes)
+        if not as_classes or not as_classes.indexed or as_classes.width == 1 or len(as_classes.shape) == 1:
+            return None
+        if not _may_be_whole(self.seen["labels"]) or not _is_within(
+            self.seen["labels"], -100, as_classes.width
+        ):
+            return None
+        holds = self.request.holds
+        fixes = [
+            fix("ce takes class indices", "ce", from_=holds if holds in ("probs", "log-probs") else None)
+        ]
+        columns = self.seen["pred"].selector.split(",")
+        if holds == "probs" and len(columns) == 2:
+            fixes.append(fix("or score the second column alone", pred=columns[1]))
+        message = (
+            f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
+        )
+        return Diagnostic("index-labels", message, tuple(fixes))
+
+    def _broadcast(self, stretched: Fit, *fixes: Fix) -> Diagnostic:
+        pairs = " against ".join(map(str, self.shapes.values()))
+        harmless = all(math.prod(shape) == math.prod(stretched.shape) for shape in self.shapes.values())
+        effect = "" if harmless else ", using values more than once"
+        message = f"the shapes differ: PyTorch would broadcast {pairs} to {stretched.shape}{effect}"
+        return Diagnostic("broadcast", message, (*fixes, fix("broadcast as PyTorch does", force=True)))
+
+    def _mismatch(self) -> Diagnostic:
+        loss, pred = self.loss, self.shapes["pred"]
+        axis = rules.axis_of(loss, len(pred), self.class_axis)
+        if not loss.ranks[0] <= len(pred) <= loss.ranks[1] or (axis is not None and not pred[axis]):
+            return Diagnostic(
+                "shape-mismatch", f"{loss.name} cannot take the shape {pred}. {rules.rule_text(loss)}"
+            )
+        if loss.axis and axis is None:
+            return Diagnostic(
+                "class-axis",
+                f"the predictions have {counted(len(pred), 'axis', 'axes')}, so there is no axis {self.class_axis}",
+            )
+        spec = next(
+            spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axis) is None
+        )
+        shape, name = self.shapes[spec.role], self.seen[spec.role].name
+        options = expected(spec.rule, pred, axis)
+        message = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axis)}, {loss.name} expects {either(options)}"
+        if shape and any(option and option[1:] == shape[1:] for option, _ in options):
+            message = f"{self.seen['pred'].name} has {counted(pred[0], 'row') if type(pred[0]) is int else pred[0]}, but {name} has {shape[0]}: {loss.name} expects {either(options)}"
+        fixes = [
+            fix(f"{other.name} takes these shapes", other.name)
+            for other in MAIN
+            if len(loss.inputs) == 2
+            and (found := rules.fit(other, self.shapes))
+            and (found.axis is None or found.width > 1)
+        ]
+        return Diagnostic("shape-mismatch", message, tuple(fixes[:2]))
+
+    def _details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
+        pred = shapes["pred"]
+        axis = rules.axis_of(self.loss, len(pred), self.class_axis)
+        lines = [("predictions", f"{self.seen['pred'].name}  {describe(self.loss, pred, axis)}")]
+        for spec in self.loss.inputs[1:]:
+            line = f"{self.seen[spec.role].name}  {shapes[spec.role]}"
+            if (axis is not None or not self.loss.axis) and rules.align(
+                spec.rule, shapes[spec.role], pred, axis
+            ) is None:
+                line += f"  expected {' or '.join(dict.fromkeys(str(shape) for shape, _ in expected(spec.rule, pred, axis)))}"
+            lines.append((spec.role, line))
+        return tuple(lines)
+
+    def _add_weight(self, found: Fit, spec: Input, findings: Findings) -> None:
+        seen, flag = self.seen[spec.role], self.request.options[spec.role].flag
+        pred = found.read_as["pred"] if spec.rule == "same" else found.shape
+        for shape in seen.readings:
+            if (aligned := rules.align(spec.rule, shape, pred, found.axis)) is not None:
+                found.read_as[spec.role] = shape
+                found.aligned[spec.role] = (1,) * (len(found.shape) - len(aligned)) + aligned
+                break
+        else:
+            options = either(expected(spec.rule, pred, found.axis))
+            message = f"{flag} has the shape {seen.readings[0]}, but predictions {describe(self.loss, pred, found.axis)} need {options}"
+            on_axis_1 = spec.rule == "trailing" and len(pred) > 2 and seen.readings[0] == pred[1:2]
+            raise failure("weight-shape", message, *self._reshaped(spec, pred)[: int(on_axis_1)])
+        if (
+            spec.rule == "trailing"
+            and len(pred) > 2
+            and shape == pred[1:2] == pred[-1:] != (1,)
+            and found.axis is None
+        ):
+            message = f"{flag} fits both axis 1 and the last axis of {pred}, and PyTorch would use the last"
+            findings.add(doubt("weight-axis", message, *self._reshaped(spec, pred)))
+
+    def _reshaped(self, spec: Input, pred: Shape) -> list[Fix]:
+        sample, size = self.seen[spec.role].sample, pred[1]
+        fixes = []
+        for where, shape in (("axis 1", (size,) + (1,) * (len(pred) - 2)), ("the last axis", (1, size))):
+            text = f"for {where}, give it the shape {shape}"
+            if sample is None or size > 100:
+                fixes.append(Fix(text))
+            else:
+                fixes.append(
+                    fix(text, None, **{spec.role: str(sample.reshape(shape).tolist()).replace(" ", "")})
+                )
+        return fixes
+
+
+def _binary_instead(request: Request) -> Fix:
+    if request.holds == "probs":
+        return fix("one probability a row is a binary problem", "bce")
+    return fix("one logit a row is a binary problem", "bce-logits")
+
+
+def flat_scores(request: Request, size: int) -> Diagnostic:
+    message = (
+        f"there is one score for each of {size} labels, which PyTorch reads as one sample with {size} classes"
+    )
+    if request.loss.labels and request.loss.labels.rule == "index":
+        message = (
+            f"there is one score for each of {size} labels, but {request.loss.name} needs one for each class"
+        )
+    return doubt("flat-scores", message, _binary_instead(request))
+
+
+def _may_be_distribution(seen: Seen) -> bool:
+    if seen.sample is None:
+        return False
+    total, complete = float(seen.sample.sum()), seen.sample.size == math.prod(seen.readings[0])
+    return not (seen.sample < 0).any() and not total > 1.1 and not (complete and total < 0.9)
+
+
+def _may_be_whole(seen: Seen) -> bool:
+    return seen.sample is None or not (np.nan_to_num(seen.sample) % 1).any()
+
+
+def _is_within(seen: Seen, low: float, high: float) -> bool:
+    return seen.sample is None or not ((seen.sample < low) | (seen.sample > high)).any()
+
+
+def fits_cleanly(request: Request, seen: Mapping[str, Seen]) -> Fit | None:
+    try:
+        return Arranger(request, seen).arrange(Findings(force=False))
+    except LossError:
+        return None

@@ -1,0 +1,1 @@
+"""Runs a loss over blocks of rows on threads, and adds up what they give."""

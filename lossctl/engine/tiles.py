@@ -1,0 +1,67 @@
+"""Cuts the positions into tiles that fit the cache. The cut never depends on the number of threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+
+from lossctl.arrays import Index, Shape
+from lossctl.checks.shapes import Fit
+from lossctl.read.operand import Operand, Stream
+from lossctl.stored import UNKNOWN
+
+BLOCK_VALUES = 1 << 18
+_BLOCK_TERMS = 1 << 16  # each term has several intermediates, where a class has one
+_FEWEST_ROWS = 4  # so that neighbouring positions can be compared, even with a large vocabulary
+
+
+def positions_per_tile(fit: Fit, whole_rows: bool) -> int:
+    if fit.axis is None:
+        budget = min(_BLOCK_TERMS, BLOCK_VALUES)
+    else:
+        budget = min(BLOCK_VALUES // fit.width, _BLOCK_TERMS)
+        budget = max(budget, _FEWEST_ROWS if fit.width <= BLOCK_VALUES else 1)
+    return max(budget, math.prod(fit.positions[1:]) if whole_rows else 1)
+
+
+def tiles(positions: Shape, budget: int) -> Iterator[Index]:
+    """Each tile is a run of consecutive positions."""
+    if not positions:
+        yield ()
+    elif all(positions):
+        split = next(axis for axis in range(len(positions)) if math.prod(positions[axis + 1 :]) <= budget)
+        step, size = budget // math.prod(positions[split + 1 :]), positions[split]
+        tail = tuple(slice(0, size) for size in positions[split + 1 :])
+        for lead in product(*map(range, positions[:split])):
+            for start in range(0, size, step):
+                yield (
+                    *(slice(place, place + 1) for place in lead),
+                    slice(start, min(start + step, size)),
+                    *tail,
+                )
+
+
+def is_open_ended(positions: Shape) -> bool:
+    return positions[:1] == (UNKNOWN,)
+
+
+def needs_whole_rows(operands: Mapping[str, Operand]) -> bool:
+    return any(
+        isinstance(operand.values, Stream) and not operand.values.splits_rows for operand in operands.values()
+    )
+
+
+def streams_suffice(fit: Fit, operands: Mapping[str, Operand]) -> bool:
+    """Whether the tiles ask for each stream's values once, and in their order."""
+    whole = math.prod(fit.positions[1:]) <= positions_per_tile(fit, needs_whole_rows(operands))
+    for role, operand in operands.items():
+        if isinstance(operand.values, Stream):
+            aligned = fit.aligned[role]
+            repeated = any(
+                own != size for axis, (own, size) in enumerate(zip(aligned, fit.shape)) if axis != fit.axis
+            )
+            interleaved = fit.axis not in (None, len(aligned) - 1) and aligned[fit.axis or 0] != 1
+            if fit.axis == 0 or aligned[0] != fit.shape[0] or (not whole and (repeated or interleaved)):
+                return False
+    return True
