@@ -1,0 +1,107 @@
+"""Finds the command, runs it, and maps every ending to its exit status."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from contextlib import suppress
+from itertools import groupby
+
+import click
+
+from lossctl import losses
+from lossctl.cli import terminal
+from lossctl.cli.commands import TOOLS, loss_command
+from lossctl.diagnostics import LossError, failure
+from lossctl.losses.filters import FILTERS
+
+_TOOL_LINES = [
+    ("check", "Do these fit? Takes files, or bare shapes such as 32x10 32."),
+    ("compare", "The same logits under each activation and loss."),
+    ("explain", "A loss's formula and shape rule, or a diagnostic."),
+]
+
+
+class Lossctl(click.Group):
+    """Only the command that is asked for is ever built."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*(loss.name for loss in losses.LOSSES + FILTERS), *TOOLS]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name.lower() in TOOLS:
+            return TOOLS[cmd_name.lower()]()
+        if ctx.resilient_parsing and not losses.is_known(cmd_name):
+            return None
+        return loss_command(losses.find(cmd_name, tuple(TOOLS)))
+
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write("Usage: lossctl LOSS [PRED [LABELS]] [OPTIONS]\n\n")
+        formatter.write("PyTorch's losses on files, pipes or typed values, step by step.\n")
+        formatter.write(f"For example: lossctl ce {losses.MAIN[0].example}\n\n")
+        rest = [loss for loss in losses.LOSSES + FILTERS if loss not in losses.MAIN]
+        tasks = [
+            (task, ", ".join(loss.name for loss in group))
+            for task, group in groupby(rest, lambda loss: loss.task)
+        ]
+        main = [
+            (loss.name, f"{loss.title[0].upper()}{loss.title[1:]}, on {loss.inputs[0].holds}.")
+            for loss in losses.MAIN
+        ]
+        with formatter.indentation():
+            formatter.write_dl(main + _TOOL_LINES)
+            formatter.write("\n")
+            formatter.write_dl(tasks)
+        formatter.write("\nPyTorch's names work too. See lossctl COMMAND --help, and lossctl --version.\n")
+
+
+def _group() -> click.Group:
+    group = Lossctl("lossctl", context_settings={"help_option_names": ["-h", "--help"]})
+    return click.version_option(package_name="lossctl")(group)
+
+
+def run(args: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        try:
+            return _dispatch(args)
+        except LossError as error:
+            return _report(error, args)
+    except BrokenPipeError:
+        return 141
+
+
+def _dispatch(args: list[str]) -> int:
+    group = _group()
+    try:
+        if instruction := os.environ.get("_LOSSCTL_COMPLETE"):
+            from click.shell_completion import shell_complete
+
+            return shell_complete(group, {}, "lossctl", "_LOSSCTL_COMPLETE", instruction)
+        with group.make_context("lossctl", args or ["--help"]) as context:
+            return int(group.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        raise failure("usage", error.format_message()) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise failure("unwritable", f"cannot write the result: {error.strerror or error}") from None
+    except MemoryError:
+        raise failure("too-large", "there is not enough memory for this input") from None
+
+
+def _report(error: LossError, args: list[str]) -> int:
+    flags = args[: args.index("--")] if "--" in args else args
+    if "--json" in flags:
+        from lossctl.report.documents import of_error
+
+        with suppress(LossError, OSError):
+            terminal.write_json(of_error(error))
+            return error.exit_code
+    terminal.complain(error.diagnostics, notes=True)
+    return error.exit_code

@@ -1,0 +1,66 @@
+"""Standard output and standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from lossctl.diagnostics import Diagnostic
+
+if TYPE_CHECKING:
+    from lossctl.report.console import Page
+    from lossctl.report.progress import ProgressBar
+
+
+def write(pieces: Iterable[bytes | memoryview]) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.writelines(pieces)
+    sys.stdout.buffer.flush()
+
+
+def write_json(document: Mapping[str, Any]) -> None:
+    from lossctl.report.documents import encode
+
+    write(encode(document))
+
+
+def show(page: Page) -> None:
+    from lossctl.report import console
+
+    console.show(page, sys.stdout)
+    sys.stdout.flush()
+
+
+def complain(diagnostics: Sequence[Diagnostic], notes: bool = False) -> None:
+    """Warnings and errors, and the notes too if they have been shown nowhere else."""
+    found = [diagnostic for diagnostic in diagnostics if notes or diagnostic.level != "note"]
+    if found and sys.stderr.isatty():
+        from lossctl.report import console
+
+        console.show(
+            console.Page(
+                lambda width: [line for one in found for line in console.diagnostic_lines(one, width)]
+            ),
+            sys.stderr,
+        )
+    elif found:
+        from lossctl.report.messages import as_text
+
+        print(*map(as_text, found), sep="\n", file=sys.stderr)
+    sys.stderr.flush()
+
+
+@contextmanager
+def progress() -> Iterator[ProgressBar | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from lossctl.report.progress import ProgressBar
+
+    bar = ProgressBar()
+    try:
+        yield bar
+    finally:
+        bar.close()

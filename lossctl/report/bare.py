@@ -1,0 +1,201 @@
+"""The bare result at full precision: one number, or an array as CSV, JSON or NPY."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lossctl.arrays import Array, Index
+from lossctl.result import Result
+from lossctl.threads import ordered_map
+from lossctl.words import printable
+
+if TYPE_CHECKING:
+    from lossctl.engine.outputs import Output
+
+_TEXT_VALUES = 1 << 16
+_BINARY_VALUES = 1 << 18
+_LONGEST_ROW = 500_000  # a longer vector is written as a column, since its line could not be read back
+
+
+def pieces(result: Result, form: str | None = None) -> Iterator[bytes | memoryview]:
+    """`form` is csv, json or npy. Without it, an array is CSV up to two axes, and JSON above."""
+    output = result.gradient or result.values
+    if form == "npy":
+        yield from _npy(output) if output else _npy_number(result.value)
+    elif output is None:
+        yield (json_number(result.value) if form == "json" else repr(result.value)).encode() + b"\n"
+    elif form == "json" or len(output.shape) > 2:
+        yield from json_array(output)
+        yield b"\n"
+    else:
+        yield from _csv(result, output)
+
+
+def json_number(value: float) -> str:
+    return repr(value) if math.isfinite(value) else f'"{value}"'
+
+
+def _npy_number(value: float) -> Iterator[bytes]:
+    file = io.BytesIO()
+    np.save(file, value)
+    yield file.getvalue()
+
+
+def _npy(output: Output) -> Iterator[bytes | memoryview]:
+    header = io.BytesIO()
+    description = {
+        "descr": np.dtype(np.float64).str,
+        "fortran_order": False,
+        "shape": tuple(map(int, output.shape)),
+    }
+    np.lib.format.write_array_header_1_0(header, description)
+    yield header.getvalue()
+    for values in ordered_map(output.__getitem__, output.tiles(_BINARY_VALUES)):
+        yield np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+
+
+def _one_a_line(values: Array, fast: bool) -> bytes:
+    if not fast:
+        return "\n".join(map(repr, values.tolist())).encode() + b"\n"
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
+
+    column = pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
+    sink = pa.BufferOutputStream()
+    arrow_csv.write_csv(
+        pa.RecordBatch.from_arrays([column], [""]),
+        sink,
+        arrow_csv.WriteOptions(include_header=False, batch_size=len(values)),
+    )
+    return sink.getvalue().to_pybytes()  # type: ignore[no-any-return]
+
+
+def _lines(output: Output, tiles: Iterator[Index], width: int) -> Iterator[bytes]:
+    """The values with commas between them, and a line end after each `width`."""
+    from lossctl.read import arrow
+
+    fast = math.prod(output.shape) > 2 * _TEXT_VALUES and arrow.available()
+
+    def render(tile: Index) -> bytes:
+        start = sum(part.start * math.prod(output.shape[axis + 1 :]) for axis, part in enumerate(tile))
+        values = np.ascontiguousarray(output[tile]).reshape(-1)
+        # pyarrow writes 1.0 as 1, and a first row of 0,1 would read as a header.
+        head = min(len(values), 0 if start and fast else 64 if fast else len(values))
+        text = b"".join(
+            _one_a_line(part, quick)
+            for part, quick in ((values[:head], False), (values[head:], True))
+            if len(part)
+        )
+        if width == 1:
+            return text
+        characters = np.frombuffer(text, np.uint8).copy()
+        ends = np.flatnonzero(characters == ord("\n"))
+        characters[ends] = ord(",")
+        characters[ends[(width - 1 - start) % width :: width]] = ord("\n")
+        return characters.tobytes()
+
+    return ordered_map(render, tiles)
+
+
+def json_array(output: Output) -> Iterator[bytes]:
+    shape = output.shape
+    if not shape or not all(shape):
+        yield (json_number(float(output.array())) if not shape else str(np.zeros(shape).tolist())).encode()
+        return
+    rows = math.prod(shape[:-1])
+    periods = [math.prod(shape[axis:-1]) for axis in range(1, len(shape))]
+    yield b"[" * len(shape)
+    row = 0
+    for text in _lines(output, output.tiles(_TEXT_VALUES), shape[-1]):
+        if b"n" in text:
+            text = re.sub(rb"-?inf|nan", rb'"\g<0>"', text)
+        *ended, rest = text.split(b"\n")
+        parts = []
+        for line in ended:
+            row += 1
+            depth = sum(row % period == 0 for period in periods)
+            parts += [line, b"]" * depth + b"," + b"[" * depth if row < rows else b"]" * len(shape)]
+        yield b"".join([*parts, rest])
+
+
+def _csv(result: Result, output: Output) -> Iterator[bytes]:
+    job, shape = result.job, output.shape
+    pred = job.operands["pred"]
+    from_column = pred.from_table and pred.line is not None and pred.shape[1:] == (1,)
+    as_row = job.loss.is_filter and len(shape) == 1 and shape[0] <= _LONGEST_ROW
+    header = _header(result, output) if job.loss.is_filter else []
+    if from_column and (header or result.kept or job.fit.axis is None):
+        as_row = False
+    width = shape[-1] if len(shape) == 2 or as_row else 1
+    if result.kept is None:
+        yield _text_rows([header]) if header else b""
+        yield from _lines(output, output.tiles(_TEXT_VALUES), width)
+        return
+    yield from _with_kept_columns(result, output, header, width)
+
+
+def _header(result: Result, output: Output) -> list[str]:
+    """The names of a filter's own columns, if its table had any."""
+    inputs, pred = result.job.inputs, result.job.operands["pred"]
+    if not inputs.containers[0].named or not (pred.from_table or result.kept):
+        return []
+    if pred.from_table:
+        return list(pred.columns)
+    return (
+        [f"{pred.columns[0]}_{column}" for column in range(output.shape[-1])]
+        if len(output.shape) == 2
+        else list(pred.columns)
+    )
+
+
+def _with_kept_columns(result: Result, output: Output, header: list[str], width: int) -> Iterator[bytes]:
+    from lossctl.read.names import UNNAMED
+
+    assert result.kept is not None
+    inputs = result.job.inputs
+    names = ["" if name == UNNAMED else name for name in inputs.asides["kept"].columns]
+    # The kept columns that stood before the predictions stay before them.
+    before = sum(position < inputs.order[0] for position in inputs.order[-len(names) :])
+    if header:
+        yield _text_rows([names[:before] + header + names[before:]])
+    blocks: list[list[list[str]]] = []
+
+    def tiles() -> Iterator[Index]:
+        start = 0
+        for columns in result.kept.blocks():  # type: ignore[union-attr]
+            blocks.append(columns)
+            yield (slice(start, start + len(columns[0])), *(slice(0, size) for size in output.shape[1:]))
+            start += len(columns[0])
+
+    for text in _lines(output, tiles(), width):
+        columns = [_cells(column) for column in blocks.pop(0)]
+        rows = zip(*columns[:before], text.decode().split("\n"), *columns[before:])
+        yield ("\n".join(map(",".join, rows)) + "\n").encode(errors="replace")
+
+
+def _cells(texts: Sequence[str]) -> Sequence[str]:
+    if re.search(r"[^\w ./:\0]", "\0".join(texts)) is None:
+        return texts
+    return [
+        text if re.fullmatch(r"(-?\d+|\w[\w ./:-]*)?", text) else _text_rows([[text]]).decode()[:-1]
+        for text in texts
+    ]
+
+
+def _text_rows(rows: list[list[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in rows])
+    return text.getvalue().encode(errors="replace")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and a terminal obeys escapes."""
+    formula = len(text) > 1 and text[0] in "=+-@" and not re.fullmatch(r"[-+][\d.]+", text)
+    return "'" * formula + "\n".join(map(printable, text.split("\n")))

@@ -1,0 +1,168 @@
+"""--json: one valid object, on failure too."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from lossctl.checks.catalogue import CATALOGUE
+from lossctl.diagnostics import Diagnostic, LossError
+from lossctl.read.typed_shapes import Named
+
+if TYPE_CHECKING:
+    from lossctl.checkup import Checkup, Verdict
+    from lossctl.compare import Comparison
+    from lossctl.result import Result, Row
+
+
+def encode(document: Mapping[str, Any]) -> Iterator[bytes]:
+    """Array results are streamed."""
+    for position, (key, value) in enumerate(document.items()):
+        yield f'{", " if position else "{"}"{key}": '.encode()
+        if hasattr(value, "tiles"):
+            from lossctl.report.bare import json_array
+
+            yield from json_array(value)
+        else:
+            yield json.dumps(_plain(value), allow_nan=False).encode()
+    yield b"}\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return (
+        str(value)
+        if isinstance(value, Named) or (isinstance(value, float) and not math.isfinite(value))
+        else value
+    )
+
+
+def _diagnostics(found: Sequence[Diagnostic]) -> list[dict[str, Any]]:
+    return [
+        {
+            "code": diagnostic.code,
+            "level": diagnostic.level,
+            "message": diagnostic.message,
+            "why": CATALOGUE[diagnostic.code].why or None,
+            "fixes": [
+                {"text": fix.text, "args": fix.args, "value": fix.value, "pytorch": fix.pytorch}
+                for fix in diagnostic.fixes
+            ],
+        }
+        for diagnostic in found
+    ]
+
+
+def of_error(error: LossError) -> dict[str, Any]:
+    nothing = dict.fromkeys(("value", "sum", "denominator"))
+    return {
+        "loss": error.loss,
+        "reduction": error.reduction,
+        **nothing,
+        "shapes": error.shapes,
+        "diagnostics": _diagnostics(error.diagnostics),
+    }
+
+
+def of_result(result: Result, steps: bool) -> dict[str, Any]:
+    request = result.job.request
+    document: dict[str, Any] = {"value": result.values or result.number}
+    if not request.loss.is_filter:
+        totals = {"sum": result.sum, "denominator": result.denominator, "shapes": result.shapes}
+        document = {"loss": request.loss.name, "reduction": request["reduction"], **document, **totals}
+    document["diagnostics"] = _diagnostics(result.diagnostics)
+    if result.gradient:
+        document["grad"] = result.gradient
+    if steps:
+        document["steps"] = [_row(row) for row in result.rows]
+        document["summary"] = result.scores
+    if result.worst is not None:
+        document["worst"] = [_row(row) for row in result.worst]
+    if result.groups is not None:
+        document["groups"] = [
+            {"group": group.name, "value": group.value, "count": group.rows, "share": group.share}
+            for group in result.groups
+        ]
+    return document
+
+
+def _row(row: Row) -> dict[str, Any]:
+    order = sorted(range(len(row.columns)), key=row.columns.__getitem__)
+    steps = {
+        name: [step[place] for place in order] if isinstance(step, list) else step
+        for name, step in row.steps.items()
+    }
+    index = [int(place) for place in row.name.split(",")]
+    return {
+        "row": row.row,
+        "index": index,
+        "id": row.id,
+        "label": row.label,
+        "loss": row.loss,
+        "columns": sorted(row.columns),
+        "steps": steps,
+    }
+
+
+def of_comparison(comparison: Comparison) -> dict[str, Any]:
+    result = comparison.result
+    pairings = [
+        {
+            **outcome.pairing._asdict(),
+            "value": outcome.value,
+            "gradient": outcome.gradient,
+            "ruled_out": outcome.ruled_out,
+        }
+        for outcome in comparison.outcomes
+    ]
+    steps = [_row(row) for row in result.rows]
+    return {
+        "pairings": pairings,
+        "shapes": result.shapes,
+        "steps": steps,
+        "diagnostics": _diagnostics(result.diagnostics),
+    }
+
+
+def of_checkup(checkup: Checkup) -> dict[str, Any]:
+    from lossctl.checks.shapes import label_shapes
+    from lossctl.losses import LOSSES
+
+    document: dict[str, Any] = {"loss": checkup.loss and checkup.loss.name, "fits": checkup.fits}
+    if checkup.pred is not None:
+        losses = [checkup.loss] if checkup.loss else LOSSES
+        wanted = {
+            loss.name: [shape for shape, _ in label_shapes(loss, checkup.pred, checkup.class_axis)]
+            for loss in losses
+        }
+        document |= {"shapes": {"predictions": checkup.pred}, "label_shapes": wanted}
+    elif checkup.loss:
+        document |= _verdict(checkup.verdicts[0])
+    else:
+        document["losses"] = [_verdict(verdict) for verdict in checkup.verdicts]
+    if checkup.contents:
+        document["contents"] = [
+            {"name": found.name, "parts": [part._asdict() for part in found.parts]}
+            for found in checkup.contents
+        ]
+        document["command"] = checkup.command
+    return document | {"diagnostics": _diagnostics(checkup.diagnostics)}
+
+
+def _verdict(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "loss": verdict.request.loss.name,
+        "fits": verdict.error is None,
+        "rule": verdict.fit and ("class-index" if verdict.fit.indexed else "same-shape"),
+        "shapes": {
+            "predictions" if role == "pred" else role: shape for role, shape in verdict.shapes.items()
+        },
+        "unreduced_shape": verdict.result_shape,
+        "value": verdict.value,
+        "diagnostics": _diagnostics(verdict.diagnostics),
+    }

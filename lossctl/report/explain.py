@@ -1,0 +1,74 @@
+"""`explain`, and the reference in the docs. Both come from the registry and the catalogue."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from rich.text import Text
+
+from lossctl.checks.catalogue import CATALOGUE, Entry
+from lossctl.checks.shapes import rule_text
+from lossctl.losses import LOSSES
+from lossctl.losses.filters import FILTERS
+from lossctl.losses.record import Loss
+from lossctl.report.console import Cell, Page, grid, prose, text
+
+CHOOSING = "One right class: softmax and ce. Independent labels: sigmoid and bce. Real values: mse."
+_LEVELS = {"stop": "error from 4 rows up, and a warning below"}
+
+
+def facts_of_loss(loss: Loss) -> dict[str, str]:
+    own = [
+        option.flag
+        for option in loss.all_options()
+        if option in loss.options or option.name in loss.weight_rules()
+    ]
+    facts = {
+        "formula": loss.formula,
+        "steps": loss.steps,
+        "shapes": rule_text(loss),
+        "use for": loss.use,
+        "options": ", ".join(own),
+        "PyTorch": loss.pytorch,
+        "example": f"lossctl {loss.name} {loss.example}",
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def facts_of_code(entry: Entry) -> dict[str, str]:
+    facts = {"level": _LEVELS.get(entry.level, entry.level), "when": entry.rule, "why": entry.why}
+    facts |= {
+        name: f"lossctl {args}" for name, args in (("wrong", entry.wrong), ("right", entry.right)) if args
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def facts_page(title: str, facts: dict[str, str], closing: str = "") -> Page:
+    def lay_out(width: int) -> Iterator[Cell]:
+        yield text(title, "bold")
+        for name, fact in facts.items():
+            runnable = fact.startswith("lossctl ")
+            first, *rest = [text(" " * 11 + fact, "green")] if runnable else prose(fact, width, "", " " * 11)
+            yield from [text(f"  {name:<9}", "dim") + first[11:], *rest]
+        yield from ["", *prose(closing, width)] if closing else []
+
+    return Page(lay_out)
+
+
+def index_page() -> Page:
+    def lay_out(width: int) -> Iterator[Cell]:
+        for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.task):
+            yield text(task, "bold")
+            yield from grid(
+                [[text(loss.name.ljust(22), "green"), loss.title] for loss in losses], "<<", indent="  "
+            )
+        yield from [
+            Text(),
+            text("Diagnostics", "bold"),
+            *prose(", ".join(CATALOGUE), width, "", "  "),
+            Text(),
+        ]
+        yield from prose(f"{CHOOSING} For more, name one: lossctl explain ce", width)
+
+    return Page(lay_out)
