@@ -91,12 +91,13 @@ def check(
     loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], inventory: bool = True
 ) -> Checkup:
     shapes = _typed_shapes(operands)
+    names = [spec.role.upper() for spec in (loss or MAIN[0]).inputs] + ["OTHER"] * len(operands)
     if all(shape is not None for shape in shapes) and not any(key.endswith("weight") for key in options):
         return _on_shapes(
             loss,
             operands,
             options,
-            [Seen(_name(spec), [shape or ()]) for spec, shape in zip(operands, shapes)],
+            [Seen(name, [shape or ()]) for name, shape in zip(names, shapes)],
             {},
         )
 
@@ -112,8 +113,7 @@ def check(
         contents = [_contents(probe, spec, side, sources) for spec, side in files] if inventory else []
         if any(shape is not None for shape in shapes):
             seen = [
-                Seen(_name(spec), [shape]) if shape is not None else _seen(spec, options, sources)
-                for spec, shape in zip(operands, shapes)
+                Seen(name, [shape]) if shape is not None else _seen(spec, options, sources) for name, spec, shape in zip(names, operands, shapes)
             ]
             weights = {
                 key: _seen(value, {}, sources) for key, value in options.items() if key.endswith("weight")
@@ -122,8 +122,6 @@ def check(
         return _on_data(loss, operands, options, sources)._replace(contents=contents)
 
 
-def _name(spec: Any) -> str:
-    return spec if isinstance(spec, str) else "the shape"
 
 
 def _typed_shapes(operands: Sequence[Any]) -> list[Shape | None]:
@@ -174,12 +172,10 @@ def _on_shapes(
     if loss and len(seen) != len(loss.inputs):
         wanted = " ".join(spec.role.upper() for spec in loss.inputs)
         raise failure("usage", f"{loss.name} takes {wanted}, and {len(seen)} were given")
-    by_operand = {id(spec): found for spec, found in zip(operands, seen)}
 
     def attempt(request: Request, findings: Findings | None = None) -> Outcome:
-        roles = {
-            spec.role: by_operand[id(operand)] for spec, operand in zip(request.loss.inputs, request.operands)
-        }
+        ordered = seen if request.operands[0] is operands[0] else seen[::-1]  # a fix may swap them
+        roles = {spec.role: found for spec, found in zip(request.loss.inputs, ordered)}
         given = {key: value for key, value in weights.items() if key in request.given}
         fit = Arranger(request, roles | given).arrange(
             Findings(bool(request["force"])) if findings is None else findings

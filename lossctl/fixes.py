@@ -76,6 +76,8 @@ def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, funct
             outcome = attempt(request)
         except LossError as error:
             step = _next_step(error.cause, original, request)
+            if error.cause.code == "text-labels":  # only the user knows the answer, so there is no command
+                return Fix(f"{text}; then, {error.cause.message}")
             if step is None or step.change is None:
                 return None
             change, text = step.change, f"{text}, and {step.text}"

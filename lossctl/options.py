@@ -98,8 +98,8 @@ POSITIVE_LABEL = Option("positive", "text", "The label value that counts as 1.",
 FORCE = Option("force", "flag", "Give PyTorch's answer wherever it gives one.")
 STRICT = Option("strict", "flag", "Fail on a warning.")
 
+IGNORE_INDEX = Option("ignore_index", "int", "Leave out this label. Repeatable.", "LABEL", repeatable=True)
 INDEX_LABELS = (
-    Option("ignore_index", "int", "Leave out this label. Repeatable.", "LABEL", (-100,), repeatable=True),
     Option("one_based", "flag", "The labels count from 1."),
     Option("classes", "names", "The label value that each prediction column stands for.", "A,B,C"),
     Option("shift", "flag", "Score each position against the next label."),

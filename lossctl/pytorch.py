@@ -14,7 +14,7 @@ _NOT_KEYWORDS = ("from_", "temperature", "clip", "normalize")
 def line_for(request: Request, original: Request, fit: Fit | None, stated: dict[str, Shape]) -> str | None:
     """None where PyTorch has no one line for it. Without `fit`, the shapes are not known."""
     loss = request.loss
-    inexpressible = request["sample_weight"] is not None or len(request["ignore_index"] or ()) > 1
+    inexpressible = request["sample_weight"] is not None or len(request["ignore_index"] or ()) > len(loss.ignores)
     if inexpressible or request["skip_missing"] or (loss.reduction is None and not loss.is_filter):
         return None
     if (fit is None and (request["squeeze"] or request["shift"])) or (
@@ -33,12 +33,17 @@ def line_for(request: Request, original: Request, fit: Fit | None, stated: dict[
     names["pred"] = _predictions(request, pred, fit)
     if "labels" in names:
         labels = _labels(
-            request, names["labels"], pred.partition(".")[0], fit, indexed, loss is not original.loss
+            request, names["labels"], pred.partition(".")[0], fit, indexed, _needs_cast(request, original, indexed)
         )
         if labels is None:
             return None
         names["labels"] = labels
     return _call(request, original, names, fit, indexed) + " / math.log(2)" * bool(request["bits"])
+
+
+def _needs_cast(request: Request, original: Request, indexed: bool) -> bool:
+    """Class indices are integers, and all other labels are floats."""
+    return request.loss is not original.loss and indexed != original.loss.takes_indices
 
 
 def _squeezes(shape: Shape, target: Shape) -> str:
@@ -82,7 +87,7 @@ def _class_dim(fit: Fit | None) -> int:
 
 
 def _labels(
-    request: Request, name: str, pred: str, fit: Fit | None, indexed: bool, other_loss: bool
+    request: Request, name: str, pred: str, fit: Fit | None, indexed: bool, cast: bool
 ) -> str | None:
     if request["positive"] is not None:
         value = label_number(request["positive"])
@@ -92,11 +97,10 @@ def _labels(
             return f"({name} == {plain(value)}).type_as({pred})"
         return f"torch.where({name} == {plain(value)}, 1.0, -1.0)"
     if not indexed:
-        return _laid_out(request, name, fit, "1:") + f".type_as({pred})" * other_loss
+        return _laid_out(request, name, fit, "1:") + f".type_as({pred})" * cast
     name += ("[..., 1:]" if fit and len(fit.shape) > 2 else "[1:]") * bool(
         request["shift"]
-    ) + ".long()" * other_loss
-    ignored = request["ignore_index"][0]
+    ) + ".long()" * cast
     if request["classes"] is not None:
         numbers = [label_number(text) for text in split_names(request["classes"])]
         known = [number for number in numbers if number is not None]
@@ -107,7 +111,7 @@ def _labels(
         return (
             f"{name} - 1"
             if "ignore_index" not in request.given
-            else f"torch.where({name} == {ignored}, -100, {name} - 1)"
+            else f"torch.where({name} == {request['ignore_index'][0]}, -100, {name} - 1)"
         )
     return name
 

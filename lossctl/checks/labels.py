@@ -30,8 +30,8 @@ def swapped(job: Job, evidence: Evidence) -> Diagnostic | None:
         return None
     seen = {role: Seen(operand.name, [], None, operand.selector) for role, operand in job.operands.items()}
     message = (
-        f"the operands look swapped: the predictions in {job.operands['pred'].title()} are all 0 or 1, "
-        f"while the labels in {job.operands['labels'].title()} are continuous"
+        f"the operands look swapped: {job.operands['pred'].title()} is all 0 or 1, as labels are, "
+        f"while {job.operands['labels'].title()} is continuous"
     )
     found = stop(job, evidence, "swapped", message, swap(job.request, seen))
     # Values that cannot be labels at all are no thin evidence.

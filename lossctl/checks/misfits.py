@@ -262,15 +262,20 @@ class Arranger:
     def _details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
         pred = shapes["pred"]
         axis = rules.axis_of(self.loss, len(pred), self.class_axis)
-        lines = [("predictions", f"{self.seen['pred'].name}  {describe(self.loss, pred, axis)}")]
+        lines = [("predictions", self._name("pred") + describe(self.loss, pred, axis))]
         for spec in self.loss.inputs[1:]:
-            line = f"{self.seen[spec.role].name}  {shapes[spec.role]}"
+            line = f"{self._name(spec.role)}{shapes[spec.role]}"
             if (axis is not None or not self.loss.axis) and rules.align(
                 spec.rule, shapes[spec.role], pred, axis
             ) is None:
                 line += f"  expected {' or '.join(dict.fromkeys(str(shape) for shape, _ in expected(spec.rule, pred, axis)))}"
             lines.append((spec.role, line))
         return tuple(lines)
+
+    def _name(self, role: str) -> str:
+        """Typed values and arrays in memory go by their role, which needs no repeating."""
+        name = self.seen[role].name
+        return "" if name.lower() == role else f"{name}  "
 
     def _add_weight(self, found: Fit, spec: Input, findings: Findings) -> None:
         seen, flag = self.seen[spec.role], self.request.options[spec.role].flag
@@ -284,7 +289,7 @@ class Arranger:
             options = either(expected(spec.rule, pred, found.axis))
             message = f"{flag} has the shape {seen.readings[0]}, but predictions {describe(self.loss, pred, found.axis)} need {options}"
             on_axis_1 = spec.rule == "trailing" and len(pred) > 2 and seen.readings[0] == pred[1:2]
-            raise failure("weight-shape", message, *self._reshaped(spec, pred)[: int(on_axis_1)])
+            raise failure("weight-shape", message, *self._reshaped(spec, pred)[:1] if on_axis_1 else ())
         if (
             spec.rule == "trailing"
             and len(pred) > 2

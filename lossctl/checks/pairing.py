@@ -69,12 +69,11 @@ def text_labels(request: Request, inputs: Inputs) -> Diagnostic | None:
         return None
     codes = dict.fromkeys(labels.sample[~np.isnan(labels.sample)].tolist())
     values: Sequence[str] = [labels.vocabulary.names[int(code)] for code in codes]
-    seen = f"the labels in {labels.title()} are text ({listed(values)})"
+    seen = f"{labels.title()} holds names ({listed(values)})"
     if request.loss.takes_indices:
-        advice = "name the class of each prediction column, in the columns' order: --classes A,B,…"
+        advice = "name the class of each column with --classes A,B,…, in the columns' order"
         return Diagnostic(
-            "text-labels", f"{seen}, and no prediction column is named after them", (Fix(advice),)
-        )
+            "text-labels", f"{seen}, and no prediction column is named after them: {advice}")
     fixes = tuple(fix(f"the predictions are for {quoted(value)}", positive=value) for value in values[:2])
     return Diagnostic("text-labels", f"{seen}; say which one counts as 1 with --positive", fixes)
 

@@ -84,6 +84,7 @@ MULTI_MARGIN = Loss(
     weights=(CLASS_WEIGHT,),
     axis="class",
     ranks=(1, 2),
+    ignores=(),
     hides_nan=True,
 )
 

@@ -88,6 +88,7 @@ class Loss(NamedTuple):
     reduction: Option | None = shared.REDUCTION
     traps: tuple[str, ...] = ()  # the codes of the value checks that it needs beyond its ranges
     in_nats: bool = False
+    ignores: tuple[int, ...] = (-100,)  # the class indices that are left out by default
     hides_nan: bool = False  # a NaN in the input need not show in the loss
 
     @property
@@ -125,7 +126,7 @@ class Loss(NamedTuple):
             (True, [Option(spec.role, "array", spec.holds, "W") for spec in self.weights]),
             (True, self.options),
             (self.axis == "class", [shared.CLASS_AXIS]),
-            (self.takes_indices, shared.INDEX_LABELS),
+            (self.takes_indices, [shared.IGNORE_INDEX._replace(default=self.ignores), *shared.INDEX_LABELS]),
             (self.label_pair is not None, [shared.POSITIVE_LABEL]),
             (paired, shared.PAIRING),
             (self.in_nats, [shared.BITS]),

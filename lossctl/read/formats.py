@@ -11,7 +11,7 @@ from lossctl.diagnostics import failure
 from lossctl.read.container import Container
 from lossctl.read.lines import Overrides
 from lossctl.read.source import HELD_BYTES, Source, Sources, reading
-from lossctl.words import quoted, shortened, suggestion
+from lossctl.words import quoted, suggestion
 
 _FROM_TORCH = "export it with numpy.save('x.npy', tensor.detach().cpu().float().numpy())"
 _FROM_PICKLE = "pickles can run code; load it where you trust it and export it with numpy.save"
@@ -49,7 +49,7 @@ def open_operand(
     if isinstance(spec, str):
         from lossctl.read.document import parse_text
 
-        return parse_text(shortened(" ".join(spec.split()), 24) or name, spec)
+        return parse_text(name.upper(), spec)
     from lossctl.read.memory import from_memory
 
     return from_memory(name, spec)

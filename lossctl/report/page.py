@@ -72,8 +72,11 @@ def heading(result: Result, width: int) -> list[Text]:
             if role == "pred"
             else role.replace("_", " ")
         )
-        rows.append([text(label, "dim"), job.operands[role].name, shown, text(meanings.get(role, ""), "dim")])
-    if (excess := grid_width(rows) - width) > 0:
+        name = job.operands[role].name
+        rows.append([text(label, "dim"), "" if name.lower() == role else name, shown, text(meanings.get(role, ""), "dim")])
+    if not any(row[1] for row in rows):
+        rows = [row[:1] + row[2:] for row in rows]
+    elif (excess := grid_width(rows) - width) > 0:
         longest = max(len(str(row[1])) for row in rows)
         for row in rows:
             row[1] = shortened(str(row[1])[::-1], max(longest - excess, 12))[::-1]

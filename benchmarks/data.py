@@ -1,0 +1,112 @@
+"""The benchmark's inputs. Each is written once, from a fixed seed, when a case first names it."""
+
+import json
+import zlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+CLASSES = ["plane", "car", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+
+
+def generator(name):
+    return np.random.default_rng(zlib.crc32(name.encode()))
+
+
+def shape_of(text):
+    return tuple(map(int, text.split("x")))
+
+
+def logits(shape, seed="logits"):
+    return generator(f"{seed}{shape}").standard_normal(shape, np.float32) * 2
+
+
+def softmax(x):
+    exps = np.exp(x)
+    return exps / exps.sum(1, keepdims=True)
+
+
+def labels(shape, axis=1):
+    return generator(f"labels{shape}").integers(shape[axis], size=np.delete(shape, axis))
+
+
+def uniform(shape):
+    return generator(f"uniform{shape}").uniform(0.001, 0.999, shape).astype(np.float32)
+
+
+def index_lists(shape):
+    lists = np.full(shape, -1, np.int64)
+    lists[:, 0] = labels(shape)
+    lists[::2, 1] = (lists[::2, 0] + 1) % shape[1]
+    return lists
+
+
+# A file named logits-50000x1000.npy holds ARRAYS["logits"]((50000, 1000)).
+ARRAYS = {
+    "logits": logits,
+    "other": lambda shape: logits(shape, "other"),
+    "third": lambda shape: logits(shape, "third"),
+    "half": lambda shape: logits(shape).astype(np.float16),
+    "fortran": lambda shape: np.asfortranarray(logits(shape)),
+    "probs": lambda shape: softmax(logits(shape)),
+    "logs": lambda shape: np.log(softmax(logits(shape))),
+    "soft": lambda shape: softmax(logits(shape, "other")),
+    "labels": labels,
+    "tokens": lambda shape: labels(shape, -1),
+    "masks": lambda shape: np.where(uniform(labels(shape).shape) < 0.05, 255, labels(shape)).astype(np.uint8),
+    "unit": uniform,
+    "bits": lambda shape: (logits(shape, "bits") > 0).astype(np.float32),
+    "signs": lambda shape: np.sign(logits(shape, "bits")),
+    "counts": lambda shape: generator("counts").poisson(2, shape).astype(np.float32),
+    "lists": index_lists,
+}
+
+
+@cache
+def table(shape):
+    import polars as pl
+
+    columns = {f"p{column}": values for column, values in enumerate(logits(shape).T)}
+    return pl.DataFrame({**columns, "label": labels(shape)})
+
+
+def ids(rows):
+    return [f"img_{number:08d}" for number in range(rows)]
+
+
+def write(path: Path):
+    import polars as pl
+
+    kind, size = path.stem.split("-")
+    shape = shape_of(size)
+    match kind, path.suffix:
+        case _, ".npy":
+            np.save(path, ARRAYS[kind](shape))
+        case _, ".npz":
+            np.savez(path, logits=logits(shape), labels=labels(shape))
+        case _, ".safetensors":
+            from safetensors.numpy import save_file
+
+            save_file({"logits": logits(shape), "labels": labels(shape)}, path)
+        case _, ".json":
+            path.write_text(json.dumps({"logits": logits(shape).tolist(), "labels": labels(shape).tolist()}))
+        case _, ".jsonl":
+            with path.open("w") as file:
+                for row, label in zip(logits(shape).tolist(), labels(shape).tolist()):
+                    print(json.dumps({"logits": row, "label": label}), file=file)
+        case _, ".parquet":
+            table(shape).write_parquet(path)
+        case "table", _:
+            table(shape).write_csv(path)
+        case "plain", _:
+            np.savetxt(path, logits(shape), "%.7g", ",")
+        case "named", _:
+            names = pl.Series("label", CLASSES).gather(labels(shape))
+            renamed = table(shape).rename({f"p{column}": f"p_{name}" for column, name in enumerate(CLASSES)})
+            renamed.with_columns(names).write_csv(path)
+        case "scores", _:
+            table(shape).drop("label").insert_column(0, pl.Series("id", ids(shape[0]))).write_csv(path)
+        case "truth", _:
+            truth = pl.DataFrame({"id": ids(shape[0]), "label": labels(shape)})
+            truth.sample(fraction=1, shuffle=True, seed=0).write_csv(path)

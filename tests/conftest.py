@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lossctl.engine import tiles
+from lossctl.read import arrow, lines, npy, source
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes a few hundred rows take the streaming, threaded paths of a large input."""
+    monkeypatch.setattr(tiles, "BLOCK_VALUES", 64)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(npy, "_LOADED_BYTES", 64)
+    monkeypatch.setattr(npy, "_SLAB_BYTES", 1024)
+    monkeypatch.setattr(source, "HELD_BYTES", 1024)
+    monkeypatch.setattr(arrow, "WORTH_LOADING", 0)
+    monkeypatch.setattr("lossctl.engine.outputs._HELD_VALUES", 8)
+
+
+@pytest.fixture(params=["whole", "streamed", "streamed without pyarrow"])
+def any_size(request, monkeypatch):
+    if request.param != "whole":
+        request.getfixturevalue("small_blocks")
+    if request.param.endswith("without pyarrow"):
+        monkeypatch.setattr(arrow, "available", lambda: False)
