@@ -31,7 +31,7 @@ SQL_CE = f"avg(ln({' + '.join(f'exp({name})' for name in TEN)}) - [{', '.join(TE
 
 
 def duckdb(source, loss=SQL_CE):
-    return f'import duckdb\nout = duckdb.sql("select {loss} from {source}").fetchone()[0]'
+    return f'import duckdb\nout = duckdb.sql("select {loss} from {source}").fetchall()[0][0]'
 
 
 class Case(NamedTuple):
@@ -47,11 +47,15 @@ class Case(NamedTuple):
 
 def arrays(group, name, files, command, pytorch, numpy=None, **settings):
     """x, y and z are the case's NPY files."""
-    loads = "".join(f"{letter} = load('{{{place}}}')\n" for place, letter in zip(range(len(files.split())), "xyz"))
+    loads = "".join(
+        f"{letter} = load('{{{place}}}')\n" for place, letter in zip(range(len(files.split())), "xyz")
+    )
     operands = " ".join(f"{{{place}}}" for place in range(len(files.split())))
     loss, _, flags = command.partition(" ")
     experts = (f"{NUMPY}{loads}{numpy}",) if numpy else ()
-    return Case(group, name, files, f"lossctl {loss} {operands} {flags}", TORCH + loads + pytorch, experts, **settings)
+    return Case(
+        group, name, files, f"lossctl {loss} {operands} {flags}", TORCH + loads + pytorch, experts, **settings
+    )
 
 
 def plain_ce(group, size, name=None, kind="logits", flags="", **settings):
@@ -66,7 +70,9 @@ def table_case(group, name, file, reader, command="lossctl ce {0}", **settings):
     pytorch = f"{PANDAS}import sys\nt = pd.{reader}({source})\n"
     pytorch += f"out = F.cross_entropy(torch.tensor(t[{TEN}].to_numpy()), torch.tensor(t.label.to_numpy()))"
     polars = f"{POLARS}import sys\nt = pl.{reader}({source})\nout = ce(t.drop('label').to_numpy(), t['label'].to_numpy())"
-    sql = duckdb("read_csv('/dev/stdin')" if settings.get("piped") else "'{0}'")
+    types = ", ".join(f"'{name}': 'float'" for name in TEN) + ", 'label': 'int'"
+    pipe = "read_csv('/dev/stdin', header=true, auto_detect=false, columns={{" + types + "}})"
+    sql = duckdb(pipe if settings.get("piped") else "'{0}'")
     return Case(group, name, file, command, pytorch, (polars, sql), **settings)
 
 

@@ -57,7 +57,7 @@ ARRAYS = {
     "masks": lambda shape: np.where(uniform(labels(shape).shape) < 0.05, 255, labels(shape)).astype(np.uint8),
     "unit": uniform,
     "bits": lambda shape: (logits(shape, "bits") > 0).astype(np.float32),
-    "signs": lambda shape: np.sign(logits(shape, "bits")),
+    "signs": lambda shape: np.copysign(1, logits(shape, "bits")),
     "counts": lambda shape: generator("counts").poisson(2, shape).astype(np.float32),
     "lists": index_lists,
 }

@@ -20,6 +20,7 @@ from cases import CASES, TALL, WIDE
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
 
 
 def provide(names):
@@ -27,7 +28,9 @@ def provide(names):
     for name in names:
         if not Path(name).exists():
             script = f"import data, pathlib; data.write(pathlib.Path({name!r}))"
-            subprocess.run([sys.executable, "-c", script], check=True, env={**ENVIRONMENT, "PYTHONPATH": str(HERE)})
+            subprocess.run(
+                [sys.executable, "-c", script], check=True, env={**ENVIRONMENT, "PYTHONPATH": str(HERE)}
+            )
             os.sync()
 
 
@@ -57,9 +60,17 @@ def in_turn(commands, runs):
 def compare(case, runs):
     files = case.files.split()
     provide(files)
-    scripts = [script.format(*files) + "\nprint(float(out))" * case.prints_value for script in (case.pytorch, *case.experts)]
-    commands = [case.command.format(*files), *(f"python -W ignore -c {shlex.quote(script)}" for script in scripts)]
-    (seconds, peak, printed), *peers = in_turn([f"cat {files[0]} | " * case.piped + one for one in commands], runs)
+    scripts = [
+        script.format(*files) + "\nprint(float(out))" * case.prints_value
+        for script in (case.pytorch, *case.experts)
+    ]
+    commands = [
+        case.command.format(*files),
+        *(f"python -W ignore -c {shlex.quote(script)}" for script in scripts),
+    ]
+    (seconds, peak, printed), *peers = in_turn(
+        [f"cat {files[0]} | " * case.piped + one for one in commands], runs
+    )
     for _, _, theirs in peers if case.prints_value else ():
         if not math.isclose(float(printed), float(theirs), rel_tol=1e-3):
             sys.exit(f"{case.name}: lossctl gives {printed.strip()}, and a peer {theirs.strip()}")
@@ -76,11 +87,22 @@ def against_peers(words, runs):
 
 def showing(runs):
     yield ["Input", "Bare", "Table", "`--worst 5` over the table", "`--by class` over the table"]
-    for files in (f"logits-{WIDE}.npy labels-{WIDE}.npy", f"logits-{TALL}.npy labels-{TALL}.npy", "table-2000000x10.csv"):
+    for files in (
+        f"logits-{WIDE}.npy labels-{WIDE}.npy",
+        f"logits-{TALL}.npy labels-{TALL}.npy",
+        "table-2000000x10.csv",
+    ):
         provide(files.split())
         flags = ("", "--steps", "--worst 5", "--by class")
-        bare, table, *more = (run[0] for run in in_turn([f"lossctl ce {files} {flag}" for flag in flags], runs))
-        yield [files.split()[0], f"{bare:.2f} s", f"{table:.2f} s", *(f"{seconds / table - 1:+.0%}" for seconds in more)]
+        bare, table, *more = (
+            run[0] for run in in_turn([f"lossctl ce {files} {flag}" for flag in flags], runs)
+        )
+        yield [
+            files.split()[0],
+            f"{bare:.2f} s",
+            f"{table:.2f} s",
+            *(f"{seconds / table - 1:+.0%}" for seconds in more),
+        ]
 
 
 def scaling(runs):
@@ -96,6 +118,7 @@ API = """import time, numpy as np, torch, lossctl
 x, y = np.load("logits-{0}.npy"), np.load("labels-{0}.npy")
 calls = lambda: lossctl.compute("ce", x, y), lambda: torch.nn.functional.cross_entropy(*map(torch.from_numpy, (x, y)))
 def timed(call):
+    time.sleep(0.2)  # PyTorch's threads spin for a while after a call
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
@@ -108,7 +131,11 @@ def api(runs):
     for size in ("3x3", WIDE, "8192x50257", TALL):
         provide([f"logits-{size}.npy", f"labels-{size}.npy"])
         ours, theirs = map(float, once(f"python -c {shlex.quote(API.format(size, runs))}")[2].split())
-        yield [" × ".join(f"{int(part):,}" for part in size.split("x")), f"{ours * 1000:.1f} ms", f"{theirs / ours:.2f}×"]
+        yield [
+            " × ".join(f"{int(part):,}" for part in size.split("x")),
+            f"{ours * 1000:.1f} ms",
+            f"{theirs / ours:.2f}×",
+        ]
 
 
 def print_table(rows):
@@ -120,7 +147,9 @@ def print_table(rows):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("words", nargs="*")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()) / "lossctl-benchmark")

@@ -113,15 +113,14 @@ def check(
         contents = [_contents(probe, spec, side, sources) for spec, side in files] if inventory else []
         if any(shape is not None for shape in shapes):
             seen = [
-                Seen(name, [shape]) if shape is not None else _seen(spec, options, sources) for name, spec, shape in zip(names, operands, shapes)
+                Seen(name, [shape]) if shape is not None else _seen(spec, options, sources)
+                for name, spec, shape in zip(names, operands, shapes)
             ]
             weights = {
                 key: _seen(value, {}, sources) for key, value in options.items() if key.endswith("weight")
             }
             return _on_shapes(loss, operands, options, seen, weights)._replace(contents=contents)
         return _on_data(loss, operands, options, sources)._replace(contents=contents)
-
-
 
 
 def _typed_shapes(operands: Sequence[Any]) -> list[Shape | None]:

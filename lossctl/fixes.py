@@ -98,10 +98,8 @@ def _next_step(cause: Diagnostic, original: Request, request: Request) -> Fix | 
     undoes |= any(
         name in request.given and request.given[name] != original.given.get(name) for name in options
     )
-    drastic = (
-        "force" in options
-        or (any(name.endswith("drop_line") for name in options)
-        and cause.code == "unreadable")
+    drastic = "force" in options or (
+        any(name.endswith("drop_line") for name in options) and cause.code == "unreadable"
     )
     return None if undoes or drastic else step
 

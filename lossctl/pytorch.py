@@ -14,7 +14,9 @@ _NOT_KEYWORDS = ("from_", "temperature", "clip", "normalize")
 def line_for(request: Request, original: Request, fit: Fit | None, stated: dict[str, Shape]) -> str | None:
     """None where PyTorch has no one line for it. Without `fit`, the shapes are not known."""
     loss = request.loss
-    inexpressible = request["sample_weight"] is not None or len(request["ignore_index"] or ()) > len(loss.ignores)
+    inexpressible = request["sample_weight"] is not None or len(request["ignore_index"] or ()) > len(
+        loss.ignores
+    )
     if inexpressible or request["skip_missing"] or (loss.reduction is None and not loss.is_filter):
         return None
     if (fit is None and (request["squeeze"] or request["shift"])) or (
@@ -33,7 +35,12 @@ def line_for(request: Request, original: Request, fit: Fit | None, stated: dict[
     names["pred"] = _predictions(request, pred, fit)
     if "labels" in names:
         labels = _labels(
-            request, names["labels"], pred.partition(".")[0], fit, indexed, _needs_cast(request, original, indexed)
+            request,
+            names["labels"],
+            pred.partition(".")[0],
+            fit,
+            indexed,
+            _needs_cast(request, original, indexed),
         )
         if labels is None:
             return None
@@ -86,9 +93,7 @@ def _class_dim(fit: Fit | None) -> int:
     return 0 if fit and len(fit.shape) == 1 else 1
 
 
-def _labels(
-    request: Request, name: str, pred: str, fit: Fit | None, indexed: bool, cast: bool
-) -> str | None:
+def _labels(request: Request, name: str, pred: str, fit: Fit | None, indexed: bool, cast: bool) -> str | None:
     if request["positive"] is not None:
         value = label_number(request["positive"])
         if value is None:

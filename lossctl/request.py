@@ -44,6 +44,10 @@ class Request:
         """What the predictions are said to be."""
         return str(self["from_"] or self.loss.inputs[0].holds)
 
+    def array_options(self) -> dict[str, Any]:
+        """The given options that are operands themselves, such as --weight."""
+        return {name: value for name, value in self.given.items() if self.options[name].kind == "array"}
+
     def _check_combination(self) -> None:
         conflicts = [
             ("temperature", self.holds != "logits", "--temperature divides logits, and these are not logits"),
@@ -85,7 +89,7 @@ class Request:
 
     def args(self) -> list[str] | None:
         """The arguments after `lossctl`, unless an operand is an array in memory."""
-        arrays = [value for name, value in self.given.items() if self.options[name].kind == "array"]
+        arrays = self.array_options().values()
         if not all(isinstance(operand, str | os.PathLike) for operand in (*self.operands, *arrays)):
             return None
         flags = [arg for name, value in self.given.items() for arg in _flag(self.options[name], value)]

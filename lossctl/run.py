@@ -20,6 +20,7 @@ def evaluate(request: Request, sources: Sources, wishes: Wishes) -> Result:
     """One run, with its fixes not yet worked out."""
     findings = Findings(bool(request["force"]))
     inputs = None
+    np.empty(12 << 20, np.uint8)  # once a large block has been freed, glibc keeps smaller ones for reuse
     try:
         with np.errstate(all="ignore"):
             inputs = gather(request, sources, findings, with_ids=wishes.detail > Detail.NUMBER)

@@ -68,6 +68,12 @@ class Stored:
                 self.file.seek(offset)
                 while len(run):
                     run = run[self.file.write(run.data) :]
+            self.file.flush()
+
+    def resize(self, shape: Shape) -> None:
+        """What was never written reads as 0."""
+        self.shape = shape
+        self.file.truncate(self.offset + math.prod(shape) * self.dtype.itemsize)
 
     def _cheapest_split(self, sizes: Shape, shape: Shape) -> int:
         """Each read spans a slice of this axis and all of the later ones: few long reads, or many short ones."""

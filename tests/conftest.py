@@ -5,7 +5,12 @@ from lossctl.engine import tiles
 from lossctl.read import arrow, lines, npy, source
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

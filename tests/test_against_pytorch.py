@@ -99,7 +99,9 @@ def test_soft_labels(shape, rng):
     x, axis = normal(rng, shape), min(1, len(shape) - 1)
     soft = softmax(normal(rng, shape), axis)
     one_hot = (soft == soft.max(axis, keepdims=True)) * 1.0
-    for options in every(reduction=REDUCTIONS, weight=[None, unit(rng, shape[axis])], label_smoothing=[None, 0.2]):
+    for options in every(
+        reduction=REDUCTIONS, weight=[None, unit(rng, shape[axis])], label_smoothing=[None, 0.2]
+    ):
         for y in (soft, one_hot, normal(rng, shape)):
             agree("ce", x, y, **options)
 
@@ -114,7 +116,9 @@ def test_options_that_pytorch_spells_as_code(shape, rng):
         shared = {"weight": weight, "label_smoothing": smoothing}
 
         def ce(z, reduction="mean", target=target, smoothing=smoothing):
-            return F.cross_entropy(z, target, torch.tensor(weight), label_smoothing=smoothing, reduction=reduction)
+            return F.cross_entropy(
+                z, target, torch.tensor(weight), label_smoothing=smoothing, reduction=reduction
+            )
 
         def linear(logs, target=target, smoothing=smoothing):
             """Cross-entropy on log-probabilities that are taken as they are."""
@@ -128,7 +132,11 @@ def test_options_that_pytorch_spells_as_code(shape, rng):
             (x, {"sample_weight": by_row, "reduction": "sum"}, lambda z: (ce(z, "none") * by_row).sum()),
             (x, {"clip": 0.01, "reduction": "sum"}, lambda z: linear(z.softmax(1).clamp(0.01, 0.99).log())),
             (probs, {"from_": "probs", "reduction": "sum"}, lambda z: linear(z.log())),
-            (probs, {"from_": "probs", "clip": 0.01, "reduction": "sum"}, lambda z: linear(z.clamp(0.01, 0.99).log())),
+            (
+                probs,
+                {"from_": "probs", "clip": 0.01, "reduction": "sum"},
+                lambda z: linear(z.clamp(0.01, 0.99).log()),
+            ),
             (probs * 3, {"from_": "probs", "normalize": True}, lambda z: ce(z.log())),
             (log_softmax(x), {"from_": "log-probs", "reduction": "sum"}, linear),
         ]
@@ -140,7 +148,9 @@ def test_options_that_pytorch_spells_as_code(shape, rng):
             np.testing.assert_allclose(result.grad, z.grad, 1e-9, 1e-12, err_msg=str(options))
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3, 8, 5), -1), ((5, 30), 0), ((2, 3, 4, 5), 2), ((30, 5), 1), ((3, 5, 8), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 8, 5), -1), ((5, 30), 0), ((2, 3, 4, 5), 2), ((30, 5), 1), ((3, 5, 8), 1)]
+)
 @pytest.mark.parametrize("shift", [False, True])
 def test_class_axis_and_shift(shape, axis, shift, rng):
     x = torch.tensor(normal(rng, shape), requires_grad=True)
@@ -157,7 +167,9 @@ def test_class_axis_and_shift(shape, axis, shift, rng):
 def test_binary_losses(shape, rng):
     x, p = normal(rng, shape), unit(rng, shape)
     weights = [None, unit(rng, shape), unit(rng, shape[-1:])]
-    for y, reduction in itertools.product((unit(rng, shape), np.asarray(unit(rng, shape).round())), REDUCTIONS):
+    for y, reduction in itertools.product(
+        (unit(rng, shape), np.asarray(unit(rng, shape).round())), REDUCTIONS
+    ):
         for weight in weights:
             agree("bce", p, y, weight=weight, reduction=reduction)
             for pos_weight in weights:
@@ -182,7 +194,10 @@ def test_element_wise_losses(shape, reduction, rng):
         ("poisson", x, counts, every(full=[None, True])),
         ("poisson", positive, counts, every(full=[None, True], log_input=[False], eps=[None, 0.1])),
         *(("soft-margin", x, labels, [{}]) for labels in (signs(rng, shape), y)),
-        *(("hinge-embedding", x, labels, every(margin=[None, 2.0])) for labels in (signs(rng, shape), counts)),
+        *(
+            ("hinge-embedding", x, labels, every(margin=[None, 2.0]))
+            for labels in (signs(rng, shape), counts)
+        ),
     ]
     for name, pred, labels, variants in cases:
         for options in variants:
@@ -205,9 +220,13 @@ def test_row_losses(shape, reduction, rng):
     agree("multilabel-margin", x, rng.integers(-1, classes, size=shape), reduction=reduction)
     for y, margin in itertools.product((signs(rng, shape[:-1]), np.zeros(shape[:-1])), (None, 0.2)):
         agree("cosine-embedding", x, b, y, margin=margin, reduction=reduction)
-    for options in every(margin=[None, 0.2], p=[None, 1.0, 3.0, math.inf], swap=[None, True], eps=[None, 0.1]):
+    for options in every(
+        margin=[None, 0.2], p=[None, 1.0, 3.0, math.inf], swap=[None, True], eps=[None, 0.1]
+    ):
         agree("triplet-margin", x, b, c, reduction=reduction, **options)
-        agree("triplet-margin", *(np.stack([one, one * 2]) for one in (x, b, c)), reduction=reduction, **options)
+        agree(
+            "triplet-margin", *(np.stack([one, one * 2]) for one in (x, b, c)), reduction=reduction, **options
+        )
 
 
 SMALL_SHAPES = [(), (1,), (2,), (3,), (1, 3), (3, 1), (2, 3), (3, 3), (2, 1, 3), (2, 3, 2), (2, 2)]
@@ -219,7 +238,9 @@ def test_the_same_shapes_are_taken_and_refused(loss):
     taken = refused = 0
     for shapes in itertools.product(SMALL_SHAPES, repeat=len(loss.inputs)):
         operands = [unit(rng, shape) for shape in shapes]
-        if loss.name in ("nll", "multi-margin", "multilabel-margin") or (loss.name == "ce" and shapes[0] != shapes[1]):
+        if loss.name in ("nll", "multi-margin", "multilabel-margin") or (
+            loss.name == "ce" and shapes[0] != shapes[1]
+        ):
             operands[1] = np.zeros(shapes[1], np.int64)
         elif loss.label_pair == (-1, 1):
             operands[-1] = signs(rng, shapes[-1])
@@ -248,7 +269,9 @@ def _is_a_known_difference(name, shapes):
         return shapes[0][-1:] == (1,) or len(shapes[0]) < len(shapes[1])
     if name in ("ce", "nll"):
         return len(shapes[0]) == 1 and shapes[1] == (1,)  # PyTorch has a value for this, but no gradient
-    return name in ("triplet-margin", "cosine-embedding") and any(shape[-1:] in ((), (1,)) for shape in shapes[: 2 + (name[0] == "t")])
+    return name in ("triplet-margin", "cosine-embedding") and any(
+        shape[-1:] in ((), (1,)) for shape in shapes[: 2 + (name[0] == "t")]
+    )
 
 
 @pytest.mark.parametrize("name", ["mse", "l1", "huber"])
@@ -300,8 +323,7 @@ def test_values_that_are_not_finite():
         for name in ("mse", "l1", "huber", "smooth-l1", "poisson"):
             agree(name, np.array([a]), np.array([b]), gradient=False)
     for x, y in itertools.product(EDGES, (0.0, 0.5, 1.0)):
-        if x != -math.inf:  # NaN in PyTorch, and inf or NaN here
-            agree("bce-logits", np.array([x]), np.array([y]))
+        agree("bce-logits", np.array([x]), np.array([y]))
 
 
 def test_the_ends_of_bce():
@@ -314,4 +336,11 @@ def test_nothing_to_count(reduction):
     agree("ce", np.ones((2, 3)), np.array([-100, -100]), reduction=reduction)
     agree("ce", np.ones((0, 3)), np.zeros(0, np.int64), reduction=reduction)
     agree("mse", np.ones((0, 3)), np.ones((0, 3)), reduction=reduction)
-    agree("nll", np.ones((2, 2)), np.array([0, 0]), weight=np.array([0.0, 1]), reduction=reduction, gradient=False)
+    agree(
+        "nll",
+        np.ones((2, 2)),
+        np.array([0, 0]),
+        weight=np.array([0.0, 1]),
+        reduction=reduction,
+        gradient=False,
+    )

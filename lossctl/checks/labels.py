@@ -11,6 +11,7 @@ from lossctl.checks.misfits import Seen, flat_scores, swap
 from lossctl.checks.sums import normalized_axis, slack, watch_other_axes
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, warning
 from lossctl.job import Block, Job
+from lossctl.losses.activations import row_sums
 from lossctl.losses.record import Terms
 from lossctl.words import listed, plain, quoted
 
@@ -93,7 +94,7 @@ def _ignoring(job: Job, fault: Fault, evidence: Evidence) -> tuple[Fix, ...]:
 def watch_soft_labels(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
     if job.fit.indexed:
         return
-    totals = block.labels.sum(axis=1)
+    totals = row_sums(block.labels)
     wrong = np.abs(totals - 1) > slack(job, "labels", job.fit.width)
     if block.labels.min(initial=0) < 0:
         evidence.fault("negative labels", block, "labels", block.labels < 0, block.labels)

@@ -10,6 +10,7 @@ from lossctl.checks.evidence import Evidence
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note
 from lossctl.job import Block, Job
 from lossctl.losses.record import Terms
+from lossctl.read.cells import as_text, texts_of
 from lossctl.read.inputs import Inputs
 from lossctl.read.names import is_index
 from lossctl.read.operand import Operand
@@ -18,14 +19,14 @@ from lossctl.words import counted, listed, quoted
 
 
 def _is_counter(ids: Operand) -> bool:
-    first = ids.sample.ravel().tolist()
+    first = texts_of(ids.sample.ravel()).tolist()
     counts = any(first == [str(start + step) for step in range(len(first))] for start in (0, 1))
     return counts and is_index(ids.columns[0])
 
 
-def _disagreement(inputs: Inputs, row: int, ours: str, theirs: str) -> Diagnostic:
+def _disagreement(inputs: Inputs, row: int, ours: bytes, theirs: bytes) -> Diagnostic:
     a, b = inputs.asides["id"], inputs.asides["label_id"]
-    seen = f"{a.place([row, 0][: len(a.shape)])} is {quoted(ours)}, but {b.place([row, 0][: len(b.shape)])} is {quoted(theirs)}"
+    seen = f"{a.place([row, 0][: len(a.shape)])} is {quoted(as_text(ours))}, but {b.place([row, 0][: len(b.shape)])} is {quoted(as_text(theirs))}"
     message = (
         f"the ids disagree, so the rows cannot be paired by position: {seen}. Pair them with --on {inputs.on}"
     )
@@ -51,7 +52,9 @@ def watch_ids(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
     if len(differ):
         row = differ[0]
         evidence.firsts["ids"] = (block.tile[0].start + int(row), ours[row], theirs[row])
-        evidence.add("id balance", sum(map(hash, ours[differ])) - sum(map(hash, theirs[differ])))
+        evidence.add(
+            "id balance", sum(map(hash, ours[differ].tolist())) - sum(map(hash, theirs[differ].tolist()))
+        )
 
 
 def ids(job: Job, evidence: Evidence) -> Diagnostic | None:
@@ -72,8 +75,7 @@ def text_labels(request: Request, inputs: Inputs) -> Diagnostic | None:
     seen = f"{labels.title()} holds names ({listed(values)})"
     if request.loss.takes_indices:
         advice = "name the class of each column with --classes A,B,…, in the columns' order"
-        return Diagnostic(
-            "text-labels", f"{seen}, and no prediction column is named after them: {advice}")
+        return Diagnostic("text-labels", f"{seen}, and no prediction column is named after them: {advice}")
     fixes = tuple(fix(f"the predictions are for {quoted(value)}", positive=value) for value in values[:2])
     return Diagnostic("text-labels", f"{seen}; say which one counts as 1 with --positive", fixes)
 

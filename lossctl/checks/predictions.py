@@ -9,13 +9,14 @@ from lossctl.checks.evidence import Evidence, all_hold, in_unit, stop, zero_or_o
 from lossctl.checks.sums import LOGSUMEXP_SLACK, PROBED_CLASSES, normalized_axis, slack, watch_other_axes
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note, warning
 from lossctl.job import Block, Job
+from lossctl.losses.activations import log_softmax, row_sums
 from lossctl.losses.record import Terms
 from lossctl.read.names import is_probability
 from lossctl.words import plain
 
 
 def logsumexp(x: Array) -> Array:
-    return np.log(np.exp(x).sum(axis=1))  # type: ignore[no-any-return]
+    return np.log(row_sums(np.exp(x)))  # type: ignore[no-any-return]
 
 
 def watch_kind(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
@@ -27,7 +28,7 @@ def watch_kind(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None
         if job.holds != "probs":
             evidence.cover("unit", x)
         if by_class:
-            totals = x.sum(axis=1)
+            totals = row_sums(x)
             wrong = np.abs(totals - 1) > slack(job, "pred", job.fit.width)
             evidence.fault("sum", block, "pred", wrong, totals)
             if wrong.any():
@@ -35,8 +36,9 @@ def watch_kind(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None
     else:
         evidence.add("outside unit")
     if by_class and job.holds == "log-probs":
-        totals = logsumexp(x)
-        evidence.fault("logsumexp", block, "pred", np.abs(totals) > LOGSUMEXP_SLACK, totals)
+        wrong = np.abs(logsumexp(x)) > LOGSUMEXP_SLACK
+        if wrong.any():  # for the message, in a way that cannot overflow
+            evidence.fault("logsumexp", block, "pred", wrong, x.max(axis=1) - log_softmax(x).max(axis=1))
     if by_class and evidence["outside unit"] and _log_of_another_axis(job, x, evidence):
         watch_other_axes(job, block, "pred", np.exp(x[:, :PROBED_CLASSES]), evidence)
 
@@ -145,7 +147,9 @@ def watch_kl(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
     x, y, last = block.pred, block.labels, (job.fit.shape or (1,))[-1]
     if x.max(initial=0) > LOGSUMEXP_SLACK:
         evidence.fault("positive log", block, "pred", x > LOGSUMEXP_SLACK, x)
-    evidence.add("outside unit", not all_hold(x, in_unit))
+        evidence.add("outside unit", not all_hold(x, in_unit))
+    else:
+        evidence.add("outside unit", bool(x.flat[0] < 0))
     low, high = (-np.inf, LOGSUMEXP_SLACK) if job.request["log_target"] else (0, 1.001)
     if not low <= y.min(initial=0) <= y.max(initial=0) <= high:
         evidence.fault("target", block, "labels", (y < low) | (y > high), y)

@@ -65,11 +65,6 @@ def _run_loss(loss: Loss, operands: Operands, given: Given) -> int:
             "usage", f"-q and {'--steps' if steps else '--json'} ask for different output: give one"
         )
     request = Request(loss, _or_standard_input(operands, loss.name), given)
-    if output:
-        from lossctl.report import files
-
-        weights = [request[name] for name, option in request.options.items() if option.kind == "array"]
-        form = files.form_of(output, [*request.operands, *weights])
     analysed = bool(request["worst"] or request["by"])
     table = not (quiet or as_json) and (steps or analysed or sys.stdout.isatty())
 
@@ -78,10 +73,18 @@ def _run_loss(loss: Loss, operands: Operands, given: Given) -> int:
     from lossctl.run import run
 
     detail = Detail.SUMMARY if table or steps else Detail.ROWS if as_json and analysed else Detail.NUMBER
-    with terminal.progress() as progress:
-        result = run(request, Wishes(detail, bool(as_json), progress=progress))
+    wishes = Wishes(detail, notes=bool(as_json))
     if output:
-        files.write_whole(output, bare.pieces(result, form))
+        from lossctl.report import files
+
+        form = files.form_of(output, [*request.operands, *request.array_options().values()])
+        with files.replacing(output) as file, terminal.progress() as progress:
+            in_place = form == "npy" and file.readable() and not as_json
+            result = run(request, wishes._replace(npy_file=file if in_place else None, progress=progress))
+            file.writelines(bare.pieces(result, form))
+    else:
+        with terminal.progress() as progress:
+            result = run(request, wishes._replace(progress=progress))
     if as_json:
         from lossctl.report.documents import of_result
 

@@ -26,7 +26,9 @@ class Flag(click.Option):
             {"is_flag": True} if option.kind in ("flag", "switch") else {"multiple": option.repeatable}
         )
         shown = (
-            option.default not in (None, 0, ()) and option.kind not in ("flag", "switch") and not option.choices
+            option.default not in (None, 0, ())
+            and option.kind not in ("flag", "switch")
+            and not option.choices
         )
         default = option.default[0] if shown and option.repeatable else option.default
         super().__init__(

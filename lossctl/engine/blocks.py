@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -98,12 +98,15 @@ def build(job: Job, task: Task, evidence: Evidence) -> Block:
         block = _without_missing(block, evidence)
 
     by_columns = job.fit.axis is not None and (job.fit.width <= _FEW_COLUMNS or block.pred.flags.f_contiguous)
+    order: Literal["F", "C"] = "F" if by_columns else "C"
     converted = {}
     for role, values in block.arrays.items():
         if role == "labels" and job.fit.indexed:
             converted[role] = values.astype(np.intp, copy=False)
         else:
-            values = np.asarray(values, np.float64, "F" if by_columns else "C")
+            narrow = job.loss.widens and role in ("pred", "labels") and values.dtype == np.float32
+            if not (narrow and values.flags[order] and not job.request.distort):
+                values = np.asarray(values, np.float64, order)
             converted[role] = values[:, 0] if job.rules.get(role) == "row" else values
     if job.request.distort:
         converted["pred"] = job.request.distort(converted["pred"])

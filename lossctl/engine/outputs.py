@@ -1,31 +1,41 @@
-"""Array results. Large ones go to a temporary file, and are released only once the whole input has passed."""
+"""Array results. Large ones go to a file, and are released only once the whole input has passed."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 
 from lossctl.arrays import Array, Index, Shape
 from lossctl.engine.blocks import full_index
-from lossctl.engine.tiles import tiles
+from lossctl.engine.tiles import BLOCK_VALUES, is_open_ended, tiles
 from lossctl.job import Block, Job
 from lossctl.stored import Stored
 
 _HELD_VALUES = 1 << 21
+NPY_HEADER_BYTES = 512  # room for any shape
 
 
 class Output:
-    """One value for each position or, if `wide`, for each prediction."""
+    """One value for each position or, if `wide`, for each prediction.
 
-    def __init__(self, job: Job, wide: bool, in_memory: bool) -> None:
+    Given `npy_file`, a large result is put straight into that, behind room for its header.
+    """
+
+    def __init__(self, job: Job, wide: bool, in_memory: bool, npy_file: IO[bytes] | None = None) -> None:
         self._job, self._wide = job, wide and job.fit.axis is not None
         self.shape = job.fit.shape if self._wide else job.positions
-        size = math.prod(self.shape)
-        held = size <= _HELD_VALUES or job.fit.stretched or (in_memory and size < 1 << 40)
-        self._values: Array | Stored = np.zeros(self.shape) if held else Stored.temporary(self.shape)
-        self.divisor = 1.0
+        held = self.size <= _HELD_VALUES or job.fit.stretched or (in_memory and not is_open_ended(self.shape))
+        self.file = None if held else npy_file
+        self._values: Array | Stored
+        if held:
+            self._values = np.zeros(self.shape)
+        elif npy_file:
+            self._values = Stored(npy_file, self.shape, np.float64, NPY_HEADER_BYTES)
+        else:
+            self._values = Stored.temporary(self.shape)
 
     @property
     def size(self) -> int:
@@ -50,29 +60,25 @@ class Output:
         """`job` has the true shapes."""
         self.shape = job.fit.shape if self._wide else job.positions
         if isinstance(self._values, Stored):
-            self._values.shape = self.shape
-            self._values.file.truncate(math.prod(self.shape) * 8)
+            self._values.resize(self.shape)
 
-    def reshape(self, shape: Shape, summed_from: Shape | None = None) -> None:
+    def reshape(self, shape: Shape, summed_from: Shape) -> None:
         """A gradient has its operand's own shape. After a broadcast, it is summed back to that."""
         if isinstance(self._values, Stored):
-            self._values.shape = shape
+            self._values.resize(shape)
         else:
-            axes = tuple(axis for axis, size in enumerate(summed_from or ()) if size != self.shape[axis])
-            self._values = (self._values.sum(axes) if axes else self._values).reshape(shape)
+            axes = tuple(axis for axis, size in enumerate(summed_from) if size != self.shape[axis])
+            self._values = np.asarray(self._values.sum(axes) if axes else self._values).reshape(shape)
         self.shape = shape
 
-    def __getitem__(self, index: Index) -> Array:
-        values = np.asarray(self._values[index])
-        with np.errstate(all="ignore"):
+    def divide(self, divisor: float) -> None:
+        for tile in self.tiles(BLOCK_VALUES) if divisor != 1 else ():
+            values = self[tile]
             # Where every row is ignored the mean is 0/0, but PyTorch's gradient is 0.
-            return (
-                values
-                if self.divisor == 1
-                else values / self.divisor
-                if self.divisor
-                else np.where(values == 0, 0, values / 0)
-            )
+            self._values[tile] = values / divisor if divisor else np.where(values == 0, 0, values / 0)
+
+    def __getitem__(self, index: Index) -> Array:
+        return np.asarray(self._values[index])
 
     def tiles(self, values: int) -> Iterator[Index]:
         return tiles(self.shape, values)
@@ -84,17 +90,20 @@ class Output:
 class KeptColumns:
     """The ids and labels that a filter passes on."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows_at_once: int) -> None:
         import tempfile
         import weakref
 
+        self._step = max(rows_at_once, 1)
         self._file = tempfile.SpooledTemporaryFile(1 << 22, "w+", encoding="utf-8")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def write(self, cells: Array) -> None:
         import json
 
-        print(json.dumps(cells.reshape(len(cells), -1).T.tolist()), file=self._file)
+        for start in range(0, len(cells), self._step):
+            rows = cells[start : start + self._step]
+            print(json.dumps(rows.reshape(len(rows), -1).T.tolist()), file=self._file)
 
     def blocks(self) -> Iterator[list[list[str]]]:
         """Some rows at a time, as columns."""

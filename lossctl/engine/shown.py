@@ -9,6 +9,7 @@ import numpy as np
 from lossctl.arrays import Array
 from lossctl.job import Block, Job
 from lossctl.losses.record import Picked
+from lossctl.read.cells import texts_of
 from lossctl.result import Row
 
 _MOST_COLUMNS = 12
@@ -52,7 +53,9 @@ def capture(job: Job, block: Block, places: Array) -> list[Row]:
         steps["gradient"] = terms.grad()
     losses = terms.loss.reshape(len(places), -1).sum(axis=1) / row_mean_divisor(job)
     ids = (
-        block.asides["id"].ravel()[aside_places(job, block)] if "id" in block.asides else [None] * len(places)
+        texts_of(block.asides["id"].ravel()[aside_places(job, block)])
+        if "id" in block.asides
+        else [None] * len(places)
     )
     rows = []
     for place in range(len(places)):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from functools import partial
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from lossctl.losses.record import Terms
 from lossctl.result import Result
 from lossctl.threads import ordered_map
 
+_KEPT_VALUES = 1 << 16
+
 
 class Detail(IntEnum):
     NUMBER = 0
@@ -33,6 +36,7 @@ class Wishes(NamedTuple):
     detail: Detail = Detail.NUMBER
     notes: bool = False  # they will be shown, even with no rows
     arrays_in_memory: bool = False
+    npy_file: IO[bytes] | None = None  # where the array result will end up
     progress: Callable[[int, float | None], None] | None = (
         None  # takes the rows done, and their share if known
     )
@@ -46,16 +50,20 @@ class Sweep:
             dict.fromkeys(check.watch for stage in stages_for(job) for check in stage if check.watch)
         )
         unreduced = loss.is_filter or request["reduction"] == "none"
-        self.values = Output(job, loss.is_filter, wishes.arrays_in_memory) if unreduced else None
-        self.grad = Output(job, True, wishes.arrays_in_memory) if request["grad"] else None
-        self.kept = KeptColumns() if "kept" in job.inputs.asides else None
+        output = partial(Output, job, in_memory=wishes.arrays_in_memory)
+        self.grad = output(wide=True, npy_file=wishes.npy_file) if request["grad"] else None
+        self.values = (
+            output(loss.is_filter, npy_file=None if self.grad else wishes.npy_file) if unreduced else None
+        )
+        # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
+        usual = request["reduction"] == "mean" and not is_open_ended(job.positions)
+        self.likely_divisor = max(math.prod(job.positions), 1) if usual else 1
+        self.kept = KeptColumns(_KEPT_VALUES // job.fit.width) if "kept" in job.inputs.asides else None
         summary = wishes.detail >= Detail.SUMMARY and loss.reduction is not None
         self.breakdown = Breakdown(job, summary) if wishes.detail else None
         self.finishers: dict[str, Callable[[float], float]] = {}
 
     def run(self, findings: Findings) -> Result:
-        # Freeing one large block makes glibc keep smaller ones for reuse, which saves a third of the time.
-        np.empty(30 << 20, np.uint8)
         evidence = Evidence()
         rows = None if is_open_ended(self.job.positions) else math.prod(self.job.row_shape)
         for found, block, terms in ordered_map(self._work, blocks.tasks(self.job)):
@@ -86,7 +94,7 @@ class Sweep:
                 nothing = block.pred if job.fit.axis is None else np.empty(0)
                 self.values.write(block, terms.loss if terms else nothing, np.nan)
             if self.grad:
-                self.grad.write(block, terms.grad() if terms else block.pred, 0)
+                self.grad.write(block, terms.grad() * (1 / self.likely_divisor) if terms else block.pred, 0)
         if self.breakdown and terms:
             return evidence, block, Terms(terms.loss, terms.loss.copy, dict, terms.weight)
         return evidence, block._replace(arrays={}), None
@@ -124,7 +132,7 @@ class Sweep:
         if self.grad:
             pred = job.operands["pred"]
             self.grad.reshape(fit.read_as["pred"] if pred.from_table else pred.shape, fit.aligned["pred"])
-            self.grad.divisor = divisor
+            self.grad.divide(divisor / self.likely_divisor)
         result.values, result.gradient, result.kept = self.values, self.grad, self.kept
         for name, finish in self.finishers.items():
             mean = evidence[f"score {name}"] / evidence["terms"]

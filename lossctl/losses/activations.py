@@ -5,33 +5,54 @@ from __future__ import annotations
 from lossctl.arrays import Array, np
 
 
+def row_sums(x: Array) -> Array:
+    sums: Array = x.sum(axis=1) if x.flags.f_contiguous else np.einsum("ij->i", x)  # each is the faster there
+    return sums
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    dots: Array = np.einsum("ij,ij->i", a, b)
+    return dots
+
+
+def at_least(x: Array, floor: float) -> Array:
+    """np.maximum, three times faster against one number."""
+    return x.clip(floor, np.inf)
+
+
+def minus(x: Array, y: Array) -> Array:
+    """Widens float32 on the way, which spares a pass."""
+    difference: Array = np.subtract(x, y, dtype=np.float64)
+    return difference
+
+
 def softmax(x: Array) -> Array:
-    exps: Array = x - x.max(axis=1, keepdims=True)
+    exps = minus(x, x.max(axis=1, keepdims=True))
     np.exp(exps, out=exps)
-    exps /= exps.sum(axis=1, keepdims=True)
+    exps *= 1 / row_sums(exps)[:, None]
     return exps
 
 
 def log_softmax(x: Array) -> Array:
-    shifted: Array = x - x.max(axis=1, keepdims=True)
+    shifted = minus(x, x.max(axis=1, keepdims=True))
     exps = np.exp(shifted)
-    rest = exps.sum(axis=1) - 1
+    rest = row_sums(exps) - 1
     if (rest < 1e-4).any():
         # Adding the maximum's exp(0) rounded the others away: sum them apart from it.
         ones = np.floor(exps)
         exps -= ones
-        rest = exps.sum(axis=1) + (ones.sum(axis=1) - 1)
+        rest = row_sums(exps) + (row_sums(ones) - 1)
     shifted -= np.log1p(rest)[:, None]
     return shifted
 
 
 def log_softmax_at(x: Array, labels: Array) -> Array:
     """One entry a row of log_softmax, as -log1p(others / own), in a third of the passes."""
-    exps = np.exp(x)
+    exps = np.exp(x, dtype=np.float64)
     flat, positions = _flat_positions(exps, labels)
     own = flat.take(positions)
     flat[positions] = 0
-    odds = exps.sum(axis=1)
+    odds = row_sums(exps)
     odds /= own
     picked: Array = -np.log1p(odds)
     # Without the usual shift by the maximum, exp can leave float64's range. Those rows go the long way.
@@ -43,7 +64,7 @@ def log_softmax_at(x: Array, labels: Array) -> Array:
 
 def pick(x: Array, labels: Array) -> Array:
     flat, positions = _flat_positions(x, labels)
-    return flat.take(positions)
+    return flat.take(positions).astype(np.float64, copy=False)
 
 
 def _flat_positions(x: Array, labels: Array) -> tuple[Array, Array]:
@@ -55,22 +76,26 @@ def _flat_positions(x: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def one_hot(labels: Array, like: Array) -> Array:
-    rows = np.zeros_like(like)
+    rows = np.zeros_like(like, np.float64)
     rows[np.arange(len(labels)), labels] = 1
     return rows
 
 
 def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))  # type: ignore[no-any-return]
+    odds_against: Array = -x
+    np.exp(odds_against, out=odds_against)
+    odds_against += 1
+    return 1 / odds_against
 
 
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)) without overflow, and faster than logaddexp."""
-    return np.maximum(x, 0) + softplus_tail(x)  # type: ignore[no-any-return]
+    return at_least(x, 0) + softplus_tail(x)  # type: ignore[no-any-return]
 
 
 def softplus_tail(x: Array) -> Array:
-    tail: Array = np.copysign(x, -1.0)
+    tail: Array = np.abs(x)
+    np.negative(tail, out=tail)
     np.exp(tail, out=tail)
     np.log1p(tail, out=tail)
     return tail
@@ -81,4 +106,4 @@ def scaled(values: Array, weight: Array | None) -> Array:
 
 
 def cooled(logits: Array, temperature: float) -> Array:
-    return logits if temperature == 1 else logits / temperature
+    return logits if temperature == 1 else logits / np.float64(temperature)

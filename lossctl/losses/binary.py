@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lossctl.arrays import Array, np
-from lossctl.losses.activations import cooled, scaled, sigmoid, softplus, softplus_tail
+from lossctl.losses.activations import at_least, cooled, row_sums, scaled, sigmoid, softplus, softplus_tail
 from lossctl.losses.record import BINARY, PROBABILITY, SIGNED, Input, Loss, Score, Steps, Terms
 from lossctl.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
 
@@ -17,7 +17,7 @@ def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
     p = np.clip(x, clip, 1 - clip) if clip else x
     log_p = np.log(p)
     log_q = np.log(np.clip(1 - x, clip, 1 - clip)) if clip else np.log1p(-p)  # 1 - (1 - 1e-16) is not 1e-16
-    log_p, log_q = np.maximum(log_p, LOG_FLOOR), np.maximum(log_q, LOG_FLOOR)
+    log_p, log_q = at_least(log_p, LOG_FLOOR), at_least(log_q, LOG_FLOOR)
     loss = (y - 1) * log_q - y * log_p
     return Terms(
         scaled(loss, weight),
@@ -40,18 +40,22 @@ def bce_logits(
     limit = math.log((1 - clip) / clip) if clip else 0
     z = np.clip(unclipped, -limit, limit) if clip else unclipped
     tail = softplus_tail(z)
-    log_p, log_q = np.minimum(z, 0) - tail, -np.maximum(z, 0) - tail
-    positive = scaled(y, pos_weight)
-    loss = (y - 1) * log_q - positive * log_p
+    below = z.clip(-np.inf, 0)
+    loss = 1 - y
+    loss *= z
+    loss -= below  # exactly 0 on a confident row, so that the tail keeps all its digits
+    loss += tail
+    if pos_weight is not None:
+        loss += (pos_weight - 1) * y * (tail - below)
 
     def grad() -> Array:
-        slope = (1 - y) * sigmoid(z) - positive * sigmoid(-z)
+        slope = (1 - y) * sigmoid(z) - scaled(y, pos_weight) * sigmoid(-z)
         return cooled(scaled(slope * (z == unclipped) if clip else slope, weight), temperature)
 
     return Terms(
         scaled(loss, weight),
         grad,
-        lambda: {"logit": x, "sigmoid": sigmoid(z), **_mixing(log_p, log_q, y, -loss)},
+        lambda: {"logit": x, "sigmoid": sigmoid(z), **_mixing(below - tail, -softplus(z), y, -loss)},
         scores=lambda: _scores(z > 0, y, weight is None and pos_weight is None),
     )
 
@@ -68,14 +72,14 @@ def _scores(predicted: Array, y: Array, unweighted: bool) -> dict[str, Score]:
 
 def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
     plain = bce_logits(x, y)
-    p, q = sigmoid(x), sigmoid(-x)
-    miss = p * (1 - y) + q * y
+    p = sigmoid(x)
+    miss = (1 - 2 * y) * p + y
     focus = miss**gamma
-    balance = alpha * y + (1 - alpha) * (1 - y) if alpha >= 0 else np.ones((1, 1))
+    balance = (2 * alpha - 1) * y + (1 - alpha) if alpha >= 0 else np.ones((1, 1))
 
     def grad() -> Array:
         # miss ** (gamma - 1) overflows where miss underflows, and the product there is 0.
-        steepening = np.where(miss == 0, 0, gamma * focus * (p * q / miss) * (1 - 2 * y))
+        steepening = np.where(miss == 0, 0, gamma * focus * (p * sigmoid(-x) / miss) * (1 - 2 * y))
         return balance * (plain.grad() * focus + plain.loss * steepening)
 
     return Terms(
@@ -88,7 +92,7 @@ def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
 
 def multilabel_soft_margin(x: Array, y: Array, *, weight: Array | None) -> Terms:
     each = bce_logits(x, y, weight=weight)
-    return Terms(each.loss.mean(axis=1), lambda: each.grad() / x.shape[1], each.steps)
+    return Terms(row_sums(each.loss) / x.shape[1], lambda: each.grad() / x.shape[1], each.steps)
 
 
 def soft_margin(x: Array, y: Array) -> Terms:

@@ -6,7 +6,18 @@ import math
 from functools import cache
 
 from lossctl.arrays import Array, np
-from lossctl.losses.activations import cooled, log_softmax, log_softmax_at, one_hot, pick, scaled, softmax
+from lossctl.losses.activations import (
+    at_least,
+    cooled,
+    log_softmax,
+    log_softmax_at,
+    one_hot,
+    pick,
+    row_dots,
+    row_sums,
+    scaled,
+    softmax,
+)
 from lossctl.losses.record import Input, Loss, Picked, Score, Steps, Terms
 from lossctl.options import CLIP, FRACTION, TEMPERATURE, Option
 
@@ -23,27 +34,24 @@ def cross_entropy(
     normalize: bool = False,
 ) -> Terms:
     holds, indexed, classes = from_ or "logits", y.ndim == 1, x.shape[1]
+    one_term = indexed and not (label_smoothing or clip)
+    x = x if holds == "logits" or (one_term and not normalize) else np.asarray(x, np.float64)
     totals = x.sum(axis=1, keepdims=True) if normalize else 1
     z = x / totals if normalize else cooled(x, temperature)
     own_weight = weight[0, y] if indexed and weight is not None else None
-    one_term = indexed and not (label_smoothing or clip)
 
     @cache
     def unclipped() -> Array:
-        return (
-            log_softmax(z)
-            if holds == "logits"
-            else np.log(np.maximum(z, 0) if clip else z)
-            if holds == "probs"
-            else z
-        )
+        if holds == "probs":
+            return np.log(at_least(z, 0) if clip else z, dtype=np.float64)  # type: ignore[no-any-return]
+        return log_softmax(z) if holds == "logits" else z
 
     def logs() -> Array:
         return np.clip(unclipped(), math.log(clip), math.log1p(-clip)) if clip else unclipped()
 
     @cache
     def target() -> Array:
-        rows = one_hot(y, z) if indexed else y
+        rows = one_hot(y, z) if indexed else np.asarray(y, np.float64)
         smoothed = rows * (1 - label_smoothing) + label_smoothing / classes if label_smoothing else rows
         return scaled(smoothed, weight)
 
@@ -58,9 +66,9 @@ def cross_entropy(
     elif indexed:
         loss = (label_smoothing - 1) * scaled(pick(logs(), y), own_weight)
         if label_smoothing:
-            loss -= label_smoothing / classes * scaled(logs(), weight).sum(axis=1)
+            loss -= label_smoothing / classes * row_sums(scaled(logs(), weight))
     else:
-        loss = -(np.einsum("ij,ij->i", target(), logs()) if holds == "logits" else products().sum(axis=1))
+        loss = -(row_dots(target(), logs()) if holds == "logits" else row_sums(products()))
 
     def grad() -> Array:
         if one_term and holds == "logits":
@@ -144,6 +152,7 @@ CE = Loss(
     ranks=(1, 64),
     traps=("swapped", "soft-labels", "softmax-twice", "not-normalized", *_SEQUENCE_TRAPS, "weighted-mean"),
     in_nats=True,
+    widens=True,
 )  # fmt: skip
 
 NLL = Loss(
@@ -164,6 +173,7 @@ NLL = Loss(
     ranks=(1, 64),
     traps=("not-normalized", *_SEQUENCE_TRAPS),
     in_nats=True,
+    widens=True,
 )
 
 LOSSES = (CE, NLL)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from lossctl.arrays import Array, np
+from lossctl.losses.activations import at_least
 from lossctl.losses.record import Input, Loss, Range, Terms
 from lossctl.options import NOT_NEGATIVE, REDUCTION, Option
 
 
 def kl(x: Array, y: Array, *, log_target: bool) -> Terms:
     p = np.exp(y) if log_target else y
-    log_p = y if log_target else np.log(y + (y == 0))  # 0 log 0 is 0
+    log_p = y if log_target else np.log(y if y.all() else y + (y == 0))  # 0 log 0 is 0
     ratio = log_p - x
     return Terms(p * ratio, lambda: -p, lambda: {"log q": x, "p": p, "log p/q": ratio})
 
@@ -21,18 +22,18 @@ def poisson(x: Array, y: Array, *, log_input: bool, full: bool, eps: float) -> T
     loss = rate - y * log_rate
     shown = {"rate": rate, "log rate": log_rate, "count": y}
     if full:
-        many = np.maximum(y, 1)
+        many = at_least(y, 1)
         shown["Stirling"] = (y > 1) * ((many + 0.5) * np.log(many) - many + math.log(2 * math.pi) / 2)
         loss += shown["Stirling"]
     return Terms(loss, lambda: rate - y if log_input else 1 - y / (x + eps), lambda: {**shown})
 
 
 def gaussian(x: Array, y: Array, var: Array, *, full: bool, eps: float) -> Terms:
-    floored = np.maximum(var, eps)
+    floored = at_least(var, eps)
     difference = x - y
     slope = difference / floored
     spread, miss = np.log(floored), difference * slope
-    loss = (spread + miss) / 2
+    loss = (spread + miss) * 0.5
     return Terms(
         loss + math.log(2 * math.pi) / 2 if full else loss,
         lambda: slope,

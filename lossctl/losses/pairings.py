@@ -75,6 +75,7 @@ COMPARE = CE._replace(
     reduction=None,
     traps=("swapped", "softmax-twice", "sigmoid-twice", "one-based"),
     in_nats=False,
+    widens=False,
 )
 COMPARE_ONE_LOGIT = COMPARE._replace(
     inputs=(Input("pred", "logits"), Input("labels", "0/1 labels", "same", BINARY)),

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from lossctl.arrays import Array, np
+from lossctl.losses.activations import at_least, row_dots
 from lossctl.losses.binary import EPS
 from lossctl.losses.record import SIGNED, Input, Loss, Terms
 from lossctl.options import POSITIVE, Bounds, Option
 
 
 def hinge_embedding(x: Array, y: Array, *, margin: float) -> Terms:
-    shortfall = np.maximum(margin - x, 0)
+    shortfall = at_least(margin - x, 0)
     pulled, pushed = y != -1, y != 1
     return Terms(
         x * pulled + shortfall * pushed,
@@ -23,15 +24,15 @@ def hinge_embedding(x: Array, y: Array, *, margin: float) -> Terms:
 def margin_ranking(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
     lead = y * (a - b)
     return Terms(
-        np.maximum(margin - lead, 0),
+        at_least(margin - lead, 0),
         lambda: -y * (lead <= margin),
         lambda: {"first": a, "second": b, "label": y, "lead": lead},
     )
 
 
 def cosine_embedding(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
-    dot, square = _dot(a, b), _dot(a, a) + EPS
-    lengths = np.sqrt(square * (_dot(b, b) + EPS))
+    dot, square = row_dots(a, b), row_dots(a, a) + EPS
+    lengths = np.sqrt(square * (row_dots(b, b) + EPS))
     cosine = dot / lengths
 
     def grad() -> Array:
@@ -72,12 +73,8 @@ def triplet_margin(
     )
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("ij,ij->i", a, b)  # type: ignore[no-any-return]
-
-
 def _norm(z: Array, p: float) -> Array:
-    return np.sqrt(_dot(z, z)) if p == 2 else np.linalg.norm(z, p, axis=1)  # type: ignore[no-any-return]
+    return np.sqrt(row_dots(z, z)) if p == 2 else np.linalg.norm(z, p, axis=1)  # type: ignore[no-any-return]
 
 
 def _norm_slope(z: Array, norm: Array, p: float) -> Array:

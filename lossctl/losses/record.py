@@ -89,6 +89,7 @@ class Loss(NamedTuple):
     traps: tuple[str, ...] = ()  # the codes of the value checks that it needs beyond its ranges
     in_nats: bool = False
     ignores: tuple[int, ...] = (-100,)  # the class indices that are left out by default
+    widens: bool = False  # its kernel also takes float32 inputs, and widens them in its own first pass
     hides_nan: bool = False  # a NaN in the input need not show in the loss
 
     @property

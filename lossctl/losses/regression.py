@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 from lossctl.arrays import Array, np
-from lossctl.losses.activations import scaled
+from lossctl.losses.activations import minus, scaled
 from lossctl.losses.record import Input, Loss, Score, Terms
 from lossctl.options import NOT_NEGATIVE, POSITIVE, Option
 
 
 def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
-    difference = x - y
+    difference = minus(x, y)
     square = difference * difference
     return Terms(
         scaled(square, weight),
@@ -23,7 +23,7 @@ def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
 
 
 def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
-    difference = x - y
+    difference = minus(x, y)
     size = np.abs(difference)
     return Terms(
         scaled(size, weight),
@@ -34,17 +34,22 @@ def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
 
 
 def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> Terms:
-    difference = x - y
+    difference = minus(x, y)
     slope = np.clip(difference, -delta, delta)
+    loss = slope * -0.5
+    loss += difference
+    loss *= slope
     return Terms(
-        scaled(slope * (difference - slope / 2), weight),
+        scaled(loss, weight),
         lambda: scaled(slope, weight),
         lambda: {"pred": x, "label": y, "difference": difference, "clipped": slope},
     )
 
 
 def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
-    return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta)) if beta else l1(x, y)
+    return (
+        huber(x, y, delta=beta, weight=None if beta == 1 else np.full((1, 1), 1 / beta)) if beta else l1(x, y)
+    )
 
 
 MSE = Loss(
@@ -62,6 +67,7 @@ MSE = Loss(
     weights=(Input("weight", "One weight an element.", "same"),),
     broadcasts="freely",
     traps=("mse-on-classes",),
+    widens=True,
 )
 
 L1 = MSE._replace(

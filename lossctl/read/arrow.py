@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lossctl.arrays import Array, Shape
+from lossctl.read.cells import ID_BYTES
 from lossctl.read.table import Names, names_of
 
 WORTH_LOADING = 2 << 20  # below this many bytes, parsing takes less time than importing pyarrow
@@ -66,13 +67,39 @@ def numbers(array: Any, cell: Shape = ()) -> Array | None:
     return np.where(_bits(array, 0), values, np.nan) if array.null_count else values
 
 
+def floats(text: bytes | memoryview, starts: Array, ends: Array) -> Array | None:
+    """Converts the given spans of the text without copying them. None if one is no plain number."""
+    import pyarrow as pa
+
+    # Spans and the gaps between them alternate as strings, and the gaps are marked as null.
+    offsets = np.empty(2 * len(starts), np.int32)
+    offsets[::2], offsets[1::2] = starts, ends
+    valid = np.full(len(starts) // 4 + 1, 0b01010101, np.uint8)
+    spans = pa.Array.from_buffers(
+        pa.string(), len(offsets) - 1, list(map(pa.py_buffer, (valid, offsets, text)))
+    )
+    try:
+        return _view(spans.cast(pa.float64()), np.float64, len(spans))[::2]
+    except pa.ArrowInvalid:
+        return None
+
+
 def names(array: Any) -> Names:
     from pyarrow import types
 
     if types.is_dictionary(array.type) and not array.null_count:
         return Names(names(array.dictionary).names, numbers(array.indices))
     if types.is_integer(array.type) and not array.null_count:
-        distinct, codes = np.unique(numbers(array), return_inverse=True)  # type: ignore[arg-type]
-        return Names(list(map(str, distinct.tolist())), codes)
-    values = array.to_pylist()
-    return Names(values) if types.is_string(array.type) and not array.null_count else names_of(values)
+        return names(array.cast("string"))
+    if not types.is_string(array.type) or array.null_count or not len(array):
+        return names_of(array.to_pylist())
+    offsets = _view(array, np.int32, len(array) + 1)
+    lengths = np.diff(offsets)
+    if not 0 < (longest := lengths.max()) <= ID_BYTES:
+        return Names(array.to_pylist())
+    text = np.frombuffer(array.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+    if lengths.min() < longest:
+        padded = np.zeros((len(array), longest), np.uint8)
+        padded[np.arange(longest) < lengths[:, None]] = text
+        text = padded
+    return Names(text.reshape(-1).view(f"S{longest}"))

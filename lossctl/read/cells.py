@@ -14,6 +14,7 @@ from lossctl.arrays import Array, np
 from lossctl.diagnostics import failure
 
 MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"])
+ID_BYTES = 256
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
@@ -48,6 +49,21 @@ def as_text(value: Any) -> str:
 
 def texts_of(values: Iterable[Any]) -> Array:
     return np.fromiter(map(as_text, values), object)
+
+
+def as_ids(texts: Iterable[str] | Array) -> Array:
+    """Fixed-width UTF-8, which compares and joins at array speed."""
+    if isinstance(texts, np.ndarray) and texts.dtype.kind == "S":
+        return np.strings.strip(texts)
+    encoded = [text.strip().encode(errors="replace") for text in texts]
+    if max(map(len, encoded), default=0) > ID_BYTES:  # one long id would widen them all
+        from hashlib import sha256
+
+        encoded = [
+            text if len(text) <= ID_BYTES else text[:100] + b"..." + sha256(text).hexdigest().encode()
+            for text in encoded
+        ]
+    return np.array(encoded, "S")
 
 
 def split_names(text: str) -> list[str]:

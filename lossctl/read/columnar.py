@@ -57,7 +57,9 @@ def arrays_from(
     def gathered(want: Want) -> Array:
         if want.numeric:
             return side_by_side([numbers(position) for position in want.fields])
-        columns = map(column, want.fields)
+        columns = [column(position) for position in want.fields]
+        if want.vocabulary:
+            columns = [one if isinstance(one, list) else one.dictionary_encode() for one in columns]
         return gather_names(
             want, [names_of(one) if isinstance(one, list) else arrow.names(one) for one in columns]
         )

@@ -39,10 +39,10 @@ def field_of(name: str, first_rows: Array, cell: Shape) -> Field:
 
 
 class Want(NamedTuple):
-    """Fields to read side by side: as numbers, as text, or as the codes of a vocabulary."""
+    """Fields to read side by side: as numbers, as ids, as strings, or as the codes of a vocabulary."""
 
     fields: tuple[int, ...]
-    text: bool = False
+    text: Literal["ids", "strings"] | None = None
     vocabulary: Vocabulary | None = None
 
     @property
@@ -120,7 +120,7 @@ class Arrays(Container):
         if cell and not text:
             return Field(key, "whole" if "int" in found.dtype else "decimal", cell)
         operand = Operand(self.name, found.open(), found.dtype)
-        operand.as_text = text
+        operand.as_text = "strings" if text else None
         return field_of(key, operand.sample, cell)
 
     def values(self, wants: Sequence[Want]) -> list[Operand]:

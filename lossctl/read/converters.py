@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +15,14 @@ from lossctl.read.lines import Chunk
 from lossctl.read.records import SPACES
 from lossctl.read.table import Names
 
-ARROW_COLUMNS = 1000  # beyond this, pyarrow is slower than NumPy and takes far more memory
+_ARROW_COLUMNS = 300  # beyond this, pyarrow's CSV reader grows slow, and takes far more memory
 
 
 class Wanted(NamedTuple):
     delimiter: str
     decimal: str
     width: int
-    numbers: Sequence[int]  # the columns to convert
+    numbers: Array  # the columns to convert, in order
     texts: dict[int, bool]  # the columns to keep as text, and whether their values repeat
 
 
@@ -31,10 +31,31 @@ class Columns(NamedTuple):
     texts: dict[int, Names]
 
 
+def _by_offsets(chunk: Chunk, wanted: Wanted) -> Columns | None:
+    """For wide tables of bare numbers."""
+    if wanted.texts or wanted.decimal != "." or b'"' in chunk.data:
+        return None
+    text = np.frombuffer(chunk.data, np.uint8)
+    ends = np.flatnonzero((text == ord(wanted.delimiter)) | (text == ord("\n")))
+    if len(ends) != len(chunk.lines) * wanted.width:
+        return None
+    starts = np.append(0, ends[:-1] + 1).reshape(-1, wanted.width)
+    ends = ends.reshape(starts.shape)
+    if (text[ends[:, -1]] != ord("\n")).any():
+        return None
+    ends[:, -1] -= text[ends[:, -1] - 1] == ord("\r")
+    if len(wanted.numbers) < wanted.width:
+        starts, ends = starts[:, wanted.numbers], ends[:, wanted.numbers]
+    numbers = arrow.floats(chunk.data, starts.ravel(), ends.ravel())
+    return None if numbers is None else Columns(numbers.reshape(starts.shape).copy(), {})
+
+
 def with_arrow(chunk: Chunk, wanted: Wanted) -> Columns | None:
     import pyarrow as pa
     from pyarrow import csv
 
+    if wanted.width > _ARROW_COLUMNS:
+        return _by_offsets(chunk, wanted)
     repeating = pa.dictionary(pa.int32(), pa.string())
     types = {str(column): pa.float64() for column in wanted.numbers}
     types |= {str(column): repeating if repeats else pa.string() for column, repeats in wanted.texts.items()}
@@ -44,8 +65,12 @@ def with_arrow(chunk: Chunk, wanted: Wanted) -> Columns | None:
     try:
         table = csv.read_csv(
             pa.BufferReader(chunk.data),
-            csv.ReadOptions(False, len(chunk.data) + 1, column_names=list(map(str, range(wanted.width)))),
-            csv.ParseOptions(wanted.delimiter, newlines_in_values=quoted),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(chunk.data) + 1,
+                column_names=list(map(str, range(wanted.width))),
+            ),
+            csv.ParseOptions(delimiter=wanted.delimiter, quote_char=quoted and '"', newlines_in_values=quoted),
             csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
@@ -62,7 +87,7 @@ def with_arrow(chunk: Chunk, wanted: Wanted) -> Columns | None:
     numbers = np.empty((len(wanted.numbers), table.num_rows))
     for row, array in zip(numbers, arrays):
         row[:] = arrow.numbers(array)
-    if wanted.numbers and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
+    if len(numbers) and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
         return None  # perhaps a row of bare separators
     return Columns(numbers.T, dict(zip(wanted.texts, map(arrow.names, arrays[len(numbers) :]))))
 
@@ -73,16 +98,10 @@ def with_numpy(chunk: Chunk, wanted: Wanted) -> Columns | None:
         if wanted.texts or wanted.delimiter == "," or b"." in chunk.data:
             return None
         lines = [line.replace(",", ".") for line in lines]
-    numeric = set(wanted.numbers)
-    kinds = (
-        "f8" if column in numeric else "O" if column in wanted.texts else "U1"
-        for column in range(wanted.width)
-    )
-    runs: list[tuple[str, str, tuple[int]]] = []
-    start = 0
-    for kind, run in groupby(kinds):
-        runs.append((str(start), kind, (len(list(run)),)))
-        start += runs[-1][2][0]
+    kinds = np.full(wanted.width, "U1")
+    kinds[wanted.numbers], kinds[list(wanted.texts)] = "f8", "O"
+    starts = [0, *(np.flatnonzero(kinds[1:] != kinds[:-1]) + 1).tolist(), wanted.width]
+    runs = [(str(start), str(kinds[start]), (stop - start,)) for start, stop in pairwise(starts)]
     table = load_text(lines, runs, None if wanted.delimiter == SPACES else wanted.delimiter)
     if table is None:
         return None

@@ -15,7 +15,7 @@ from lossctl.diagnostics import Diagnostic, Fix, LossError, doubt, failure, note
 from lossctl.read import arrow, literal
 from lossctl.read.cells import BOOLEANS, MISSING, number
 from lossctl.read.container import Want
-from lossctl.read.converters import ARROW_COLUMNS, Columns, Wanted, load_text, with_arrow, with_numpy
+from lossctl.read.converters import Columns, Wanted, load_text, with_arrow, with_numpy
 from lossctl.read.dialect import sniff
 from lossctl.read.lines import Chunk, Overrides, chunks
 from lossctl.read.nested import Malformed, rows_to_array
@@ -76,13 +76,20 @@ class Delimited(Table):
     def batches(self, wants: Sequence[Want]) -> Generator[Batch]:
         dialect = self.dialect
         width = len(self.fields) + dialect.padding
-        texts = {column: not want.text for want in wants if not want.numeric for column in want.fields}
+        texts = {
+            column: want.vocabulary is not None
+            for want in wants
+            if not want.numeric
+            for column in want.fields
+        }
         numbers = {column for want in wants if want.numeric for column in want.fields}
         texts |= {column: not self.fields[column].cell for column in numbers & dialect.spelled}
         texts |= dict.fromkeys(range(len(self.fields), width), True)
-        wanted = Wanted(dialect.delimiter, dialect.decimal, width, sorted(numbers - set(texts)), texts)
-        fast = self.source.weight > arrow.WORTH_LOADING and width <= ARROW_COLUMNS and arrow.available()
-        places = {column: place for place, column in enumerate(wanted.numbers)}
+        wanted = Wanted(
+            dialect.delimiter, dialect.decimal, width, np.array(sorted(numbers - set(texts)), np.intp), texts
+        )
+        fast = self.source.weight > arrow.WORTH_LOADING and arrow.available()
+        places = {column: place for place, column in enumerate(wanted.numbers.tolist())}
         picks = [_pick([places.get(column, -1) for column in want.fields]) for want in wants]
         parse = partial(self._parse, wants=list(zip(wants, picks)), wanted=wanted, fast=fast)
         rows = empty_rows = 0
@@ -122,15 +129,17 @@ class Delimited(Table):
 
     def _is_regular(self, columns: Columns, wanted: Wanted, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
-        for column, (names, _) in columns.texts.items():
+        for column, names in columns.texts.items():
             if column >= len(self.fields):
-                if any(name.strip() for name in names):
+                if any(name.strip() for name in names.distinct()):
                     return False
-            elif not wanted.numbers and not all(map(str.strip, names)):
+            elif not len(wanted.numbers) and not all(map(str.strip, names.distinct())):
                 return False
         if not columns.texts:
             return True
-        return b' "' not in chunk.data and not (wanted.width == 1 and b"#" in chunk.data)
+        return not (b'"' in chunk.data and b' "' in chunk.data) and not (
+            wanted.width == 1 and b"#" in chunk.data
+        )
 
     def _carefully(self, chunk: Chunk, wanted: Wanted) -> tuple[Columns, list[Record], int]:
         texts, width = chunk.texts(), len(self.fields)
@@ -147,7 +156,7 @@ class Delimited(Table):
             else:
                 records.append(record)
         rows = [
-            [self._number(record.cells[column], record.line, column) for column in wanted.numbers]
+            [self._number(record.cells[column], record.line, column) for column in wanted.numbers.tolist()]
             for record in records
         ]
         names = {
@@ -207,7 +216,7 @@ class Delimited(Table):
             [
                 self._from_text(column, columns.texts[column], lines)
                 if column in columns.texts
-                else columns.numbers[:, wanted.numbers.index(column)]
+                else columns.numbers[:, wanted.numbers.searchsorted(column)]
                 for column in want.fields
             ]
         )
@@ -218,7 +227,7 @@ class Delimited(Table):
         if len(shape) == 1 and (lists := _flat_lists(texts, shape[0])) is not None:
             return lists
         values = []
-        for position, text in enumerate(map(str.strip, texts.names)):
+        for position, text in enumerate(map(str.strip, texts.distinct())):
             try:
                 value = BOOLEANS.get(text.lower(), number(text, self.dialect.decimal))
                 values.append(
@@ -264,8 +273,9 @@ def _compact(lines: list[int]) -> Sequence[int]:
 
 
 def _flat_lists(texts: Names, width: int) -> Array | None:
-    if not all(text.startswith("[") and text.endswith("]") for text in texts.names):
+    cells = texts.distinct()
+    if not all(text.startswith("[") and text.endswith("]") for text in cells):
         return None
-    inner = [text[1:-1].replace("\n", " ") for text in texts.names]
+    inner = [text[1:-1].replace("\n", " ") for text in cells]
     table = load_text(inner, [("values", "f8", (width,))], "," if "," in inner[0] else None)
-    return None if table is None else table["values"]
+    return None if table is None else table["values"][... if texts.codes is None else texts.codes]

@@ -21,6 +21,7 @@ from lossctl.read.separators import decimal_commas, find_decimal, find_delimiter
 from lossctl.words import counted, quoted
 
 _LIST = re.compile(rf"\[\s*[-+.\d\[nNiI]|\([-+.\d]+,|{literal.WRAPPER}")
+_MANY_COLUMNS = 200
 
 
 class Dialect(NamedTuple):
@@ -54,7 +55,7 @@ def sniff(
     numeric = [
         column
         for column, cells in enumerate(zip(*(row.cells for row in late[-8:])))
-        if _numeric(cells, decimal)
+        if _MANY_COLUMNS < column < width - _MANY_COLUMNS or _numeric(cells, decimal)
     ]
     layout = _Layout(name, records, width, numeric, decimal, overrides)
     header, body = layout.split(classes)
@@ -72,7 +73,9 @@ def sniff(
     titles = [title or _unnamed(column) for column, title in enumerate(titles[:width])]
     fields = _fields(titles or [str(column + 1) for column in range(width)], columns, decimal)
     spelled = frozenset(
-        column for column, field in enumerate(fields) if field.numeric and _is_spelled(columns[column])
+        column
+        for column, field in enumerate(fields)
+        if field.numeric and not columns[column][0][-1:].isdigit() and _is_spelled(columns[column])
     )
     top = (header or body[0]).line
     return Dialect(
@@ -266,7 +269,14 @@ def _column_names(name: str, header: Record, rows: list[list[str]]) -> list[str]
 
 
 def _fields(titles: list[str], columns: list[tuple[str, ...]], decimal: str) -> list[Field]:
-    return [_field(title, cells, decimal) for title, cells in zip(titles, columns)]
+    try:  # tens of thousands of columns take too long one by one
+        values = np.array(columns, np.float64) if len(columns) > _MANY_COLUMNS else None
+    except ValueError:
+        values = None
+    if values is None:
+        return [_field(title, cells, decimal) for title, cells in zip(titles, columns)]
+    kinds = np.where((values == np.floor(values)).all(axis=1), "whole", "decimal").tolist()
+    return list(map(Field, titles, kinds, [()] * len(titles), values.tolist()))
 
 
 def _field(title: str, cells: Sequence[str], decimal: str) -> Field:

@@ -6,11 +6,14 @@ import json
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from lossctl import limits
 from lossctl.arrays import Array
 from lossctl.diagnostics import LossError, failure
-from lossctl.read import literal
+from lossctl.read import arrow, literal
 from lossctl.read.container import Arrays, Member, member
+from lossctl.read.json_arrays import with_arrays
 from lossctl.read.lines import Overrides, as_utf8, not_utf8
 from lossctl.read.nested import Malformed, to_array
 from lossctl.read.source import Source
@@ -28,6 +31,8 @@ def read_document(source: Source, overrides: Overrides) -> Arrays:
         data += piece
         if len(data) > limits.DOCUMENT_BYTES:
             raise failure("too-large", too_large)
+    if len(data) > arrow.WORTH_LOADING and arrow.available() and (document := with_arrays(data)) is not None:
+        return from_python(source.name, document)
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
@@ -101,9 +106,11 @@ def _member(name: str, value: Any) -> Member:
     else:
         # float64 would merge long ids.
         exact = array.ndim == 1 and array.dtype != object and bool((abs(array) >= 2**53).any())
-        if exact and all(type(item) is int and abs(item) < 2**63 for item in value):
-            import numpy as np
-
+        if (
+            exact
+            and isinstance(value, list)
+            and all(type(item) is int and abs(item) < 2**63 for item in value)
+        ):
             return member(np.array(value), "json")
         return held(array)
 

@@ -123,7 +123,7 @@ def gather(request: Request, sources: Sources, findings: Findings, with_ids: boo
     on = _want_ids(plan, surveys, chosen, keys, with_ids)
     kept = _kept_fields(surveys[0], chosen) if loss.is_filter else ()
     if kept:
-        plan.want("kept", first, Want(kept, text=True))
+        plan.want("kept", first, Want(kept, "strings"))
     opened = plan.open()
     if keys[0] is not None:
         from lossctl.read.join import in_order_of
@@ -153,7 +153,7 @@ def open_containers(request: Request, sources: Sources) -> dict[str, Container]:
         raise failure(
             "usage", f"{request.loss.name} takes {wanted}; it was given {len(request.operands)} operands"
         )
-    arrays = [request[name] for name, option in request.options.items() if option.kind == "array"]
+    arrays = request.array_options().values()
     if sum(isinstance(spec, str) and spec == "-" for spec in (*request.operands, *arrays)) > 1:
         raise failure("usage", "only one operand can be standard input")
     containers: dict[str, Container] = {}
@@ -189,10 +189,7 @@ def _no_column(container: Container, name: str) -> tuple[Container, int]:
 def _want_weights(
     request: Request, sources: Sources, plan: _Plan, first: Container, second: Container
 ) -> None:
-    for role in (name for name, option in request.options.items() if option.kind == "array"):
-        spec = request[role]
-        if spec is None:
-            continue
+    for role, spec in request.array_options().items():
         typed_number = isinstance(spec, str) and spec.isdecimal()
         if not typed_number and (found := _column(spec, first, second)):
             plan.want(role, found[0], Want((found[1],)))
@@ -230,16 +227,16 @@ def _want_ids(
         for survey in surveys
     )
     if keys[0] is not None and keys[1] is not None:
-        plan.want("key", first, Want((keys[0],), text=True))
-        plan.want("label_key", second, Want((keys[1],), text=True))
+        plan.want("key", first, Want((keys[0],), "ids"))
+        plan.want("label_key", second, Want((keys[1],), "ids"))
     elif first is not second and ours and theirs:
         alike = [(a, b) for a in ours for b in theirs if first.names[a].lower() == second.names[b].lower()]
         a, b = alike[0] if alike and first.named else (ours[0], theirs[0])
-        plan.want("id", first, Want((a,), text=True))
-        plan.want("label_id", second, Want((b,), text=True))
+        plan.want("id", first, Want((a,), "ids"))
+        plan.want("label_id", second, Want((b,), "ids"))
         return first.names[a] if first.names[a] == second.names[b] else f"{first.names[a]}={second.names[b]}"
     if shown and (ours or theirs):
-        plan.want("id", first if ours else second, Want(((ours or theirs)[0],), text=True))
+        plan.want("id", first if ours else second, Want(((ours or theirs)[0],), "ids"))
     return None
 
 

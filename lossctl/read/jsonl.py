@@ -97,8 +97,8 @@ def _with_arrow(chunk: Chunk, schema: Any) -> Any:
     try:
         table = arrow_json.read_json(
             pa.BufferReader(chunk.data),
-            arrow_json.ReadOptions(False, len(chunk.data) + 1),
-            arrow_json.ParseOptions(schema, unexpected_field_behavior="ignore"),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
     except pa.ArrowInvalid:
         return None

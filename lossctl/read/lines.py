@@ -37,7 +37,9 @@ class Chunk(NamedTuple):
     lines: range
 
     def texts(self) -> list[str]:
-        return self.data.decode().replace("\r\n", "\n").split("\n")[:-1]
+        return (
+            (self.data.replace(b"\r\n", b"\n") if b"\r" in self.data else self.data).decode().split("\n")[:-1]
+        )
 
     def starting_at(self, line: int) -> Chunk:
         skipped = min(max(line - self.lines.start, 0), len(self.lines))

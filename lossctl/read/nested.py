@@ -27,6 +27,8 @@ class Malformed(ValueError):
 
 def to_array(value: Any) -> Array:
     """Floats, with NaN for null, or strings if there is no number at all."""
+    if isinstance(value, np.ndarray):
+        return value
     shape: list[int] = []
     level = [value]
 

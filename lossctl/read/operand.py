@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lossctl.arrays import Array, Index, Shape
-from lossctl.read.cells import Vocabulary, texts_of
+from lossctl.read.cells import Vocabulary, as_ids, texts_of
 from lossctl.read.source import reading
 from lossctl.stored import Stored
 from lossctl.words import listed, plain, quoted
@@ -52,7 +52,7 @@ class Operand:
         self.from_table = False  # a table cannot state its shape, and neither can 1,2,3
         self.line: Callable[[int], int] | None = None
         self.vocabulary: Vocabulary | None = None  # for names, which are read as their codes
-        self.as_text = False
+        self.as_text: str | None = None  # "ids" or "strings"
 
     @property
     def shape(self) -> Shape:
@@ -82,9 +82,12 @@ class Operand:
     def _decoded(self, raw: Array) -> Array:
         if self.dtype == "bfloat16":
             return np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
-        if self.as_text and raw.dtype != object:
-            return texts_of(raw.ravel().tolist()).reshape(raw.shape)
-        if self.vocabulary and self.dtype:  # a table's reader has encoded its names already
+        if not self.dtype:  # a table's reader has converted its text already
+            return raw
+        if self.as_text:
+            texts = texts_of(raw.ravel().tolist())
+            return (as_ids(texts) if self.as_text == "ids" else texts).reshape(raw.shape)
+        if self.vocabulary:
             distinct, codes = (
                 (raw.ravel(), ...) if raw.dtype == object else np.unique(raw, return_inverse=True)
             )

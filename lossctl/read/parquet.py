@@ -21,7 +21,12 @@ class Parquet(Table):
         if not arrow.available():
             raise failure("unreadable", f"{source.name} is Parquet, which needs pyarrow: pip install pyarrow")
         self.source, self.name = source, source.name
-        self._handle = source.seekable()
+        self._handle: Any = source.seekable()
+        if source.is_file and isinstance(self._handle.name, str):
+            import pyarrow as pa
+
+            self._handle = pa.OSFile(self._handle.name)  # it reads without the interpreter lock
+            source.on_close(self._handle.close)
         file = self._open()
         first = next(file.iter_batches(batch_size=32, use_threads=False), None)
         if first is None:

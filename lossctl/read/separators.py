@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_JUDGED_CELLS = 50
+_JUDGED_CELLS, _JUDGED_CHARACTERS = 50, 1 << 16
 
 
 def usual_width(records: Sequence[Record]) -> int:
@@ -43,6 +43,7 @@ def find_delimiter(lines: Sequence[str], overrides: Overrides) -> str:
             )
         return delimiter
     numbers_found = {}
+    lines = [line[:_JUDGED_CHARACTERS] for line in lines]
     for delimiter in (mark for mark in ("\t", ";", ",", "|", SPACES) if any(mark in line for line in lines)):
         records = [record for record in split(lines, 1, delimiter) if record.cells]
         records = [record for record in records if not record.commented] or records

@@ -11,7 +11,7 @@ import numpy as np
 
 from lossctl.arrays import Array, Index, Shape
 from lossctl.diagnostics import failure
-from lossctl.read.cells import texts_of
+from lossctl.read.cells import as_ids, texts_of
 from lossctl.read.container import Container, Want
 from lossctl.read.operand import Operand, Stream
 from lossctl.read.source import Source, reading
@@ -26,17 +26,27 @@ class Batch(NamedTuple):
 class Names(NamedTuple):
     """A column of text: each row's name or, with `codes`, each row's place among the names."""
 
-    names: Sequence[str]
+    names: Sequence[str] | Array  # an array holds UTF-8 bytes, which cost no Python objects
     codes: Array | None = None
+
+    def distinct(self) -> Sequence[str]:
+        return (
+            [name.decode() for name in self.names.tolist()]
+            if isinstance(self.names, np.ndarray)
+            else self.names
+        )
 
 
 def gather_names(want: Want, columns: list[Names]) -> Array:
     arrays = []
-    for names, codes in columns:
-        values = (
-            want.vocabulary.encode(names) if want.vocabulary else np.fromiter(map(str.strip, names), object)
-        )
-        arrays.append(values if codes is None else values[codes])
+    for column in columns:
+        if want.vocabulary:
+            values = want.vocabulary.encode(column.distinct())
+        elif want.text == "ids":
+            values = as_ids(column.names)
+        else:
+            values = np.fromiter(map(str.strip, column.distinct()), object)
+        arrays.append(values if column.codes is None else values[column.codes])
     return side_by_side(arrays)
 
 
@@ -116,7 +126,7 @@ class Feed:
         written = [0] * len(self.queues)
         while True:
             for position, queue in enumerate(self.queues):
-                while queue and queue[0].dtype != object:
+                while queue and queue[0].dtype.kind not in "OS":
                     array = queue.popleft()
                     spool = self.spools[position] or Stored.temporary((UNKNOWN, *array.shape[1:]))
                     rows = slice(written[position], written[position] + len(array))

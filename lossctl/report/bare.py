@@ -49,16 +49,20 @@ def _npy_number(value: float) -> Iterator[bytes]:
 
 
 def _npy(output: Output) -> Iterator[bytes | memoryview]:
-    header = io.BytesIO()
+    from lossctl.engine.outputs import NPY_HEADER_BYTES
+
+    magic = np.lib.format.magic(1, 0)
+    length = NPY_HEADER_BYTES - len(magic) - 2
     description = {
         "descr": np.dtype(np.float64).str,
         "fortran_order": False,
         "shape": tuple(map(int, output.shape)),
     }
-    np.lib.format.write_array_header_1_0(header, description)
-    yield header.getvalue()
-    for values in ordered_map(output.__getitem__, output.tiles(_BINARY_VALUES)):
-        yield np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+    if output.file:  # the values are in place already
+        output.file.seek(0)
+    yield magic + length.to_bytes(2, "little") + repr(description).ljust(length - 1).encode() + b"\n"
+    for tile in () if output.file else output.tiles(_BINARY_VALUES):
+        yield np.ascontiguousarray(output[tile]).reshape(-1).view(np.uint8).data
 
 
 def _one_a_line(values: Array, fast: bool) -> bytes:

@@ -73,7 +73,14 @@ def heading(result: Result, width: int) -> list[Text]:
             else role.replace("_", " ")
         )
         name = job.operands[role].name
-        rows.append([text(label, "dim"), "" if name.lower() == role else name, shown, text(meanings.get(role, ""), "dim")])
+        rows.append(
+            [
+                text(label, "dim"),
+                "" if name.lower() == role else name,
+                shown,
+                text(meanings.get(role, ""), "dim"),
+            ]
+        )
     if not any(row[1] for row in rows):
         rows = [row[:1] + row[2:] for row in rows]
     elif (excess := grid_width(rows) - width) > 0:
