@@ -132,6 +132,13 @@ def _typed_shapes(operands: Sequence[Any]) -> list[Shape | None]:
             shapes.append(tuple(spec))
         else:
             shapes.append(parse_shape(spec, sizes) if isinstance(spec, str) and not is_file(spec) else None)
+    if any(
+        shape is None and isinstance(spec, str) and not is_file(spec) for spec, shape in zip(operands, shapes)
+    ):
+        return [
+            None if isinstance(spec, str) and could_be_values(spec) else shape
+            for spec, shape in zip(operands, shapes)
+        ]
     if None in shapes:
         for spec, shape in zip(operands, shapes):
             if shape is not None and isinstance(spec, str) and could_be_values(spec):
@@ -140,7 +147,7 @@ def _typed_shapes(operands: Sequence[Any]) -> list[Shape | None]:
                     ",".join(f"{size}.0" for size in shape[:3]),
                 )
                 advice = f"write {as_shape} for a shape, or {as_values}{',…' * (len(shape) > 3)} for values"
-                raise failure("usage", f"beside data, {quoted(spec)} is ambiguous: {advice}")
+                raise failure("usage", f"beside a file, {quoted(spec)} is ambiguous: {advice}")
     return shapes
 
 

@@ -56,7 +56,9 @@ class Arranger:
     def _choose(self, findings: Findings) -> Fit:
         fits = [found for shapes in self.readings if (found := rules.fit(self.loss, shapes, self.class_axis))]
         clean = [found for found in fits if not self._doubt(found)]
-        if clean:
+        if clean and (
+            clean[0] is fits[0] or fits[0].width == 1
+        ):  # as one row, flat scores are flat scores still
             if not (self.request["squeeze"] or self.request["force"]):
                 self._require_agreement(clean)
             return min(clean, key=lambda found: len(found.shape)) if self.request["squeeze"] else clean[0]

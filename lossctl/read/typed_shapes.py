@@ -31,7 +31,7 @@ def is_file(text: str) -> bool:
 
 
 def could_be_values(text: str) -> bool:
-    return re.fullmatch(r"\[?[\d\s]+(,[\d\s]+)+\]?|\[[\d\s]+\]", text) is not None
+    return re.fullmatch(r"\[?[-\d\s]+(,[-\d\s]+)+\]?|\[[\d\s]+\]", text) is not None
 
 
 def parse_shape(text: str, sizes: dict[str, int]) -> Shape | None:

@@ -1,0 +1,272 @@
+"""Finding the columns, matching names with classes, and pairing rows by id."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    bce,
+    ce,
+    ce_rows,
+    classifier,
+    cli,
+    fix_values,
+    problem,
+    report,
+    save,
+    softmax,
+    value,
+    write,
+)
+
+X, Y = classifier(150, 3)
+P, RIGHT = softmax(X), ce(X, Y)
+NAMES = np.array(["dog", "cat", "bird"])  # not in sorted order
+IDS = [f"img_{row}.png" for row in range(150)]
+EXTRAS = {"path": IDS, "fold": np.arange(150) % 3, "pred": X.argmax(1), "confidence": P.max(1)}
+
+
+def csv(columns, name="t.csv", **options):
+    pd.DataFrame(columns).to_csv(name, **{"index": False, **options})
+    return name
+
+
+def family(pattern, names=range(3), values=X):
+    return {pattern.format(name): column for name, column in zip(names, values.T)}
+
+
+@pytest.mark.parametrize(
+    "label", ["label", "Target", "y_true", "TRUTH", "gold", "actual", "obs", "label_ids", "True Label"]
+)
+def test_labels_by_their_usual_names(label):
+    assert value("ce", csv({**EXTRAS, label: Y, **family("p{}")}, index=True)) == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize("pattern", ["p{}", "logit_{}", "class {}", "V{}", "{}", "out[{}]", "c{}_logit"])
+def test_numbered_families_are_ordered_by_number(pattern):
+    x, y = classifier(100, 12)
+    columns = {"id": range(100), "label": y, **family(pattern, range(12), x)}
+    assert value("ce", csv(dict(sorted(columns.items())))) == pytest.approx(ce(x, y))
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{}", "p_{}", "prob({})", ".pred_{}", "{}_prob", "class_{}", "y_pred_{}", "prob{}"]
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_text_labels_match_columns_by_name(pattern, suffix, any_size, monkeypatch):
+    names = np.char.title(NAMES) if pattern == "prob{}" else NAMES
+    table = pd.DataFrame(
+        {**EXTRAS, ".pred_class": NAMES[X.argmax(1)], "truth": NAMES[Y], **family(pattern, names, P)}
+    )
+    if suffix == "parquet":
+        monkeypatch.setattr("lossctl.read.arrow.available", lambda: True)
+    {"csv": table.to_csv, "parquet": table.to_parquet}.get(
+        suffix, lambda path: table.to_json(path, orient="records", lines=True)
+    )(f"t.{suffix}")
+    document = report("ce", f"t.{suffix}", "--from", "probs")
+    assert document["value"] == pytest.approx(RIGHT)
+    assert any(", ".join(names) in found["message"] for found in document["diagnostics"])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["NA", "EU", "None"],
+        ["猫", "犬", "鳥"],
+        ["Iris-setosa", "Iris-x", "Iris-y"],
+        ["C", "C++", "C#"],
+        ["win", "loss", "error"],
+        ["1", "2", "other"],
+    ],
+)
+@pytest.mark.parametrize("pattern", ["{}", "p_{}"])
+def test_awkward_class_names(names, pattern, any_size):
+    order = np.argsort(Y, kind="stable")
+    columns = {"label": np.array(names)[Y[order]], **family(pattern, names, X[order])}
+    assert value("ce", csv(columns)) == pytest.approx(RIGHT)
+
+
+def test_a_class_that_no_label_names_still_counts():
+    assert value("ce", csv({"label": NAMES[Y % 2], **family("logit_{}", NAMES)})) == pytest.approx(
+        ce(X, Y % 2)
+    )
+    bare = csv({"label": NAMES[Y % 2], **family("{}", NAMES)})
+    assert fix_values(problem("ce", bare)) == pytest.approx([ce(X[:, :2], Y % 2), ce(X, Y % 2)])
+
+
+def test_a_stray_column_is_not_taken_for_a_class():
+    columns = {**family("{}", NAMES), "brightness": P[:, 0], "label": Y}
+    assert fix_values(problem("ce", csv(columns)))[0] == pytest.approx(RIGHT)
+    assert value("ce", csv({**family("{}", NAMES), "age": Y * 7 + 1, "label": NAMES[Y]})) == pytest.approx(
+        RIGHT
+    )
+
+
+def test_columns_named_after_numeric_labels():
+    assert value("ce", csv({"label": np.array([3, 5, 9])[Y], **family("p_{}", [3, 5, 9])})) == pytest.approx(
+        RIGHT
+    )
+    assert value("ce", csv({"label": Y + 1, **family("p{}", [1, 2, 3])})) == pytest.approx(RIGHT)
+    assert value("ce", csv({"label": Y, **family("p{}", [1, 2, 3])})) == pytest.approx(RIGHT)
+    either = problem("ce", csv({"label": Y % 2 + 1, **family("p{}", [1, 2, 3])}))
+    assert fix_values(either) == pytest.approx([ce(X, Y % 2), ce(X, Y % 2 + 1)])
+
+
+def test_text_labels_with_nothing_to_match(any_size):
+    files = save("x.npy", X), write("y.txt", "\n".join(NAMES[Y]))
+    assert "--classes" in problem("ce", *files)["message"]
+    for labels in (files[1], save("y.npy", NAMES[Y]), csv({"species": NAMES[Y]})):
+        assert value("ce", "x.npy", labels, "--classes", "dog,cat,bird") == pytest.approx(RIGHT)
+    assert (
+        "'bird', which is none of the classes"
+        in problem("ce", *files, "--classes", "dog,cat,fish")["message"]
+    )
+
+
+def test_binary_labels(any_size):
+    p, y = P[:, 0], Y == 0
+    assert value("bce", csv({"y_true": y, "y_pred": p > 0.5, "y_prob": p})) == pytest.approx(bce(p, y))
+    assert value("ce", csv({"y": y, "p_True": p, "p_False": 1 - p}), "--from", "probs") == pytest.approx(
+        bce(p, y)
+    )
+    named = csv({"label": np.where(y, "spam", "ham"), "score": p})
+    assert sorted(fix_values(problem("bce", named))) == pytest.approx([bce(p, y), bce(p, ~y)])
+    assert "no label is 'junk'" in problem("bce", named, "--positive", "junk")["message"]
+    assert (
+        "two label values"
+        in problem("bce", csv({"label": NAMES[Y], "score": p}), "--positive", "dog")["message"]
+    )
+
+
+def test_label_families():
+    one_hot = np.eye(3, dtype=bool)[Y]
+    for pattern in ("label_{}", "true_{}"):
+        names = range(3) if pattern == "label_{}" else NAMES
+        columns = family("logit_{}", names) | family(pattern, names, one_hot)
+        assert value("ce", csv(columns)) == pytest.approx(RIGHT)
+    reordered = family("logit_{}", NAMES) | family("true_{}", NAMES[::-1], one_hot[:, ::-1])
+    assert fix_values(problem("ce", csv(reordered))) == pytest.approx([RIGHT])
+
+
+def test_several_readings_each_get_a_command():
+    found = problem("ce", csv({"label": Y, **family("a_logit_{}"), **family("b_logit_{}", values=X * 2)}))
+    assert "a_logit_0" in found["message"] and fix_values(found) == pytest.approx([RIGHT, ce(X * 2, Y)])
+    found = problem("mse", csv({"y": X[:, 0], "pred_a": X[:, 1], "pred_b": X[:, 2]}))
+    assert fix_values(found) == pytest.approx(np.mean((X[:, 1:] - X[:, :1]) ** 2, axis=0))
+    np.savez("t.npz", X, Y)
+    assert fix_values(problem("ce", "t.npz")) == pytest.approx([RIGHT])
+
+
+def test_a_table_with_no_header():
+    np.savetxt("t.csv", np.c_[X, Y], delimiter=",")
+    assert fix_values(problem("ce", "t.csv")) == pytest.approx([RIGHT])
+    assert value("ce", "t.csv", "--label", 4) == value("ce", "t.csv", "--pred", ":3") == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize("columns", ["dog,cat,bird", "DOG:bird", "dog, cat:bird", "???,b*", "2:4"])
+def test_choosing_columns(columns):
+    table = csv({"kind": Y, **family("{}", NAMES), "weight": P[:, 0]})
+    assert value("ce", table, "--pred", columns, "--label", "kind") == pytest.approx(RIGHT)
+
+
+def test_a_mistyped_column_gets_the_real_names():
+    message = problem("ce", csv({"label": Y, **family("p{}")}), "--label", "lable", status=2)["message"]
+    assert "label, p0, p1, p2; did you mean 'label'?" in message
+
+
+@pytest.mark.parametrize("loss", ["ce", "bce"])
+@pytest.mark.parametrize(
+    "columns", [{"pred_label": X.argmax(1), "confidence": P.max(1)}, {"y_pred": X.argmax(1) % 2}]
+)
+def test_predicted_classes_have_no_log_loss(loss, columns):
+    assert problem(loss, csv({"true_label": Y % 2, **columns}))["code"] == "no-probabilities"
+
+
+def test_a_sample_weight_column(any_size):
+    table = csv({"label": Y, **family("{}", NAMES), "w": P[:, 0]})
+    assert value("ce", table, "--sample-weight", "w") == pytest.approx(
+        np.average(ce_rows(X, Y), weights=P[:, 0])
+    )
+
+
+ORDER = np.random.default_rng(0).permutation(150)
+
+
+def two_tables(order, ids=IDS, name="id"):
+    labels = {name: np.array(ids)[order], "species": NAMES[Y[order]]}
+    return csv({name: ids, **family("{}", NAMES)}, "x.csv"), csv(labels, "y.csv")
+
+
+@pytest.mark.parametrize("order", [ORDER, [*range(148), 149, 148]])
+@pytest.mark.parametrize(
+    ("ids", "name"),
+    [
+        (IDS, "id"),
+        (IDS, "photo"),
+        ([f"{n:03}" for n in range(150)], "sample_id"),
+        ([f"{'x' * 300}{n}" for n in range(150)], "id"),
+    ],
+)
+def test_ids_that_disagree_stop_and_a_join_pairs_them(order, ids, name, any_size):
+    found = problem("ce", *two_tables(order, ids, name))
+    assert found["code"] == "id-mismatch" and found["fixes"][0]["args"][-2:] == ["--on", name]
+    assert fix_values(found) == pytest.approx([RIGHT])
+    assert value("ce", *two_tables(range(150), ids, name)) == pytest.approx(RIGHT)
+
+
+def test_a_join_across_formats_keeps_long_ids_apart(any_size, monkeypatch):
+    ids = 2**60 + np.arange(150)
+    pd.DataFrame({"guid": ids, "logits": X.tolist()}).to_json("x.jsonl", orient="records", lines=True)
+    np.savez("y.npz", key=ids[ORDER], labels=Y[ORDER])
+    pd.DataFrame({"key": ids[ORDER], "label": Y[ORDER]}).to_json("y.json", orient="records")
+    for labels in ("y.npz", "y.json", csv({"key": ids[ORDER], "label": Y[ORDER]})):
+        assert value("ce", "x.jsonl", labels, "--on", "guid=key") == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("order", "said"),
+    [
+        (range(149), "1 id is in x.csv but missing from y.csv ('img_149.png')"),
+        ([*range(150), 7], "1 id is repeated in y.csv ('img_7.png')"),
+    ],
+)
+def test_a_join_drops_nothing(order, said, any_size):
+    x, y = two_tables(list(order))
+    assert said in problem("ce", x, y, "--on", "id")["message"]
+    x, y = two_tables(range(150))
+    pd.read_csv(x).iloc[list(order)].to_csv(x, index=False)
+    mirrored = said.replace("x.csv", "z").replace("y.csv", "x.csv").replace("z", "y.csv")
+    assert mirrored in problem("ce", x, y, "--on", "id")["message"]
+
+
+def test_a_bad_label_is_placed_in_its_own_file_after_a_join(any_size):
+    x, _ = two_tables(ORDER)
+    y = csv({"id": np.array(IDS)[ORDER], "label": np.where(np.arange(150) == 40, 9, Y[ORDER])}, "y.csv")
+    assert "y.csv line 42" in problem("ce", x, y, "--on", "id")["message"]
+
+
+def test_pandas_indexes(any_size):
+    pd.DataFrame(X).to_csv("x.csv")
+    pd.Series(Y, index=ORDER * 3, name="label").to_csv("held_out.csv")
+    assert value("ce", "x.csv", "held_out.csv") == pytest.approx(RIGHT)
+    pd.Series(Y[ORDER], index=ORDER, name="label").to_csv("shuffled.csv")
+    assert fix_values(problem("ce", "x.csv", "shuffled.csv")) == pytest.approx([RIGHT])
+
+
+def test_the_same_columns_in_another_order():
+    names = ["height", "weight", "y"]
+    x = csv({"id": IDS, **family("{}", names)}, "x.csv")
+    y = csv({"id": IDS, **family("{}", names[::-1], X[:, ::-1] + 1)}, "y.csv")
+    (only,) = problem("mse", x, y)["fixes"]
+    assert only["args"][-2:] == ["--label", "height,weight,y"] and only["value"] == pytest.approx(1)
+
+
+def test_the_table_says_what_was_chosen():
+    shown = cli("ce", csv({**EXTRAS, "label": Y, **family("p{}")}), "--steps").out
+    assert "read predictions from 'p0', 'p1', 'p2', and labels from 'label'" in shown
+
+
+def test_three_operands_in_one_file():
+    np.savez("t.npz", pred=X, target=P, var=P)
+    assert value("gaussian", "t.npz") == pytest.approx(np.mean(np.log(P) + (X - P) ** 2 / P) / 2)
+    np.savez("t.npz", anchor=X, positive=X, negative=X + 9)
+    assert value("triplet-margin", "t.npz") == 0
