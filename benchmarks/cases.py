@@ -47,15 +47,11 @@ class Case(NamedTuple):
 
 def arrays(group, name, files, command, pytorch, numpy=None, **settings):
     """x, y and z are the case's NPY files."""
-    loads = "".join(
-        f"{letter} = load('{{{place}}}')\n" for place, letter in zip(range(len(files.split())), "xyz")
-    )
+    loads = "".join(f"{letter} = load('{{{place}}}')\n" for place, letter in zip(range(len(files.split())), "xyz"))
     operands = " ".join(f"{{{place}}}" for place in range(len(files.split())))
     loss, _, flags = command.partition(" ")
     experts = (f"{NUMPY}{loads}{numpy}",) if numpy else ()
-    return Case(
-        group, name, files, f"lossctl {loss} {operands} {flags}", TORCH + loads + pytorch, experts, **settings
-    )
+    return Case(group, name, files, f"lossctl {loss} {operands} {flags}", TORCH + loads + pytorch, experts, **settings)
 
 
 def plain_ce(group, size, name=None, kind="logits", flags="", **settings):
@@ -69,7 +65,9 @@ def table_case(group, name, file, reader, command="lossctl ce {0}", **settings):
     source = "sys.stdin.buffer" if settings.get("piped") else "'{0}'"
     pytorch = f"{PANDAS}import sys\nt = pd.{reader}({source})\n"
     pytorch += f"out = F.cross_entropy(torch.tensor(t[{TEN}].to_numpy()), torch.tensor(t.label.to_numpy()))"
-    polars = f"{POLARS}import sys\nt = pl.{reader}({source})\nout = ce(t.drop('label').to_numpy(), t['label'].to_numpy())"
+    polars = (
+        f"{POLARS}import sys\nt = pl.{reader}({source})\nout = ce(t.drop('label').to_numpy(), t['label'].to_numpy())"
+    )
     types = ", ".join(f"'{name}': 'float'" for name in TEN) + ", 'label': 'int'"
     pipe = "read_csv('/dev/stdin', header=true, auto_detect=false, columns={{" + types + "}})"
     sql = duckdb(pipe if settings.get("piped") else "'{0}'")
@@ -90,13 +88,22 @@ CORE = [
 
 FORMATS = [
     Case(
-        "formats", "1,000,000 × 10 JSONL", "lines-1000000x10.jsonl", "lossctl ce {0}",
+        "formats",
+        "1,000,000 × 10 JSONL",
+        "lines-1000000x10.jsonl",
+        "lossctl ce {0}",
         TORCH + "import json\nr = [json.loads(line) for line in open('{0}')]\n"
         "out = F.cross_entropy(torch.tensor([a['logits'] for a in r]), torch.tensor([a['label'] for a in r]))",
-        (POLARS + "t = pl.read_ndjson('{0}')\nout = ce(t['logits'].list.to_array(10).to_numpy(), t['label'].to_numpy())",),
+        (
+            POLARS
+            + "t = pl.read_ndjson('{0}')\nout = ce(t['logits'].list.to_array(10).to_numpy(), t['label'].to_numpy())",
+        ),
     ),
     Case(
-        "formats", "100 MB JSON document", "document-480000x10.json", "lossctl ce {0}",
+        "formats",
+        "100 MB JSON document",
+        "document-480000x10.json",
+        "lossctl ce {0}",
         TORCH + "import json\nd = json.load(open('{0}'))\n"
         "out = F.cross_entropy(torch.tensor(d['logits']), torch.tensor(d['labels']))",
         (
@@ -108,17 +115,24 @@ FORMATS = [
     ),
     table_case("formats", "5,000,000 × 10 Parquet", f"table-{FLAT}.parquet", "read_parquet"),
     Case(
-        "formats", "50,000 × 1,000 NPZ", f"both-{WIDE}.npz", "lossctl ce {0}",
-        TORCH + "d = np.load('{0}')\nout = F.cross_entropy(torch.from_numpy(d['logits']), torch.from_numpy(d['labels']))",
+        "formats",
+        "50,000 × 1,000 NPZ",
+        f"both-{WIDE}.npz",
+        "lossctl ce {0}",
+        TORCH
+        + "d = np.load('{0}')\nout = F.cross_entropy(torch.from_numpy(d['logits']), torch.from_numpy(d['labels']))",
         (NUMPY + "d = np.load('{0}')\nout = ce(d['logits'], d['labels'])",),
     ),
     Case(
-        "formats", "50,000 × 1,000 safetensors", f"both-{WIDE}.safetensors", "lossctl ce {0}",
+        "formats",
+        "50,000 × 1,000 safetensors",
+        f"both-{WIDE}.safetensors",
+        "lossctl ce {0}",
         TORCH + "from safetensors.torch import load_file\nd = load_file('{0}')\n"
         "out = F.cross_entropy(d['logits'], d['labels'])",
         (NUMPY + "from safetensors.numpy import load_file\nd = load_file('{0}')\nout = ce(d['logits'], d['labels'])",),
     ),
-]  # fmt: skip
+]
 
 
 def loss(name, kinds, pytorch, numpy, flags=""):
@@ -133,28 +147,60 @@ LOSSES = [
     loss("bce-logits", "logits bits", "F.binary_cross_entropy_with_logits(x, y)", f"{SOFTPLUS}.mean()"),
     loss("mse", "logits other", "F.mse_loss(x, y)", "np.square(np.subtract(x, y, out=x), out=x).mean()"),
     loss("l1", "logits other", "F.l1_loss(x, y)", "np.abs(np.subtract(x, y, out=x), out=x).mean()"),
-    loss("smooth-l1", "logits other", "F.smooth_l1_loss(x, y)", "((s := (d := x - y).clip(-1, 1)) * (d - s / 2)).mean()"),
+    loss(
+        "smooth-l1", "logits other", "F.smooth_l1_loss(x, y)", "((s := (d := x - y).clip(-1, 1)) * (d - s / 2)).mean()"
+    ),
     loss("huber", "logits other", "F.huber_loss(x, y)", "((s := (d := x - y).clip(-1, 1)) * (d - s / 2)).mean()"),
-    loss("kl", "logs soft", "F.kl_div(x, y, reduction='batchmean')", "(y * (np.log(y) - x)).sum() / len(x)",
-         "--reduction batchmean"),
+    loss(
+        "kl",
+        "logs soft",
+        "F.kl_div(x, y, reduction='batchmean')",
+        "(y * (np.log(y) - x)).sum() / len(x)",
+        "--reduction batchmean",
+    ),
     loss("poisson", "logits counts", "F.poisson_nll_loss(x, y)", "(np.exp(x) - y * x).mean()"),
     loss("gaussian", "logits other unit", "F.gaussian_nll_loss(x, y, z)", "(np.log(z) + (x - y) ** 2 / z).mean() / 2"),
-    loss("focal", "logits bits",
-         "(F.binary_cross_entropy_with_logits(x, y, reduction='none') * (x.sigmoid() - y) ** 2 * (0.75 - y / 2)).mean()",
-         f"({SOFTPLUS} * (1 / (1 + np.exp(-x)) - y) ** 2 * (0.75 - y / 2)).mean()"),
+    loss(
+        "focal",
+        "logits bits",
+        "(F.binary_cross_entropy_with_logits(x, y, reduction='none') * (x.sigmoid() - y) ** 2 * (0.75 - y / 2)).mean()",
+        f"({SOFTPLUS} * (1 / (1 + np.exp(-x)) - y) ** 2 * (0.75 - y / 2)).mean()",
+    ),
     loss("soft-margin", "logits signs", "F.soft_margin_loss(x, y)", "np.log1p(np.exp(-x * y)).mean()"),
     loss("multilabel-soft-margin", "logits bits", "F.multilabel_soft_margin_loss(x, y)", f"{SOFTPLUS}.mean()"),
-    loss("multi-margin", "logits labels", "F.multi_margin_loss(x, y)",
-         "np.maximum(x + (1 - x[np.arange(len(y)), y])[:, None], 0).mean() - 1 / x.shape[1]"),
-    arrays("losses", "multilabel-margin", f"logits-{WIDE}.npy lists-{WIDE}.npy", "multilabel-margin",
-           "out = F.multilabel_margin_loss(x, y)"),
-    loss("hinge-embedding", "unit signs", "F.hinge_embedding_loss(x, y)", "np.where(y == 1, x, np.maximum(1 - x, 0)).mean()"),
+    loss(
+        "multi-margin",
+        "logits labels",
+        "F.multi_margin_loss(x, y)",
+        "np.maximum(x + (1 - x[np.arange(len(y)), y])[:, None], 0).mean() - 1 / x.shape[1]",
+    ),
+    arrays(
+        "losses",
+        "multilabel-margin",
+        f"logits-{WIDE}.npy lists-{WIDE}.npy",
+        "multilabel-margin",
+        "out = F.multilabel_margin_loss(x, y)",
+    ),
+    loss(
+        "hinge-embedding",
+        "unit signs",
+        "F.hinge_embedding_loss(x, y)",
+        "np.where(y == 1, x, np.maximum(1 - x, 0)).mean()",
+    ),
     loss("margin-ranking", "logits other signs", "F.margin_ranking_loss(x, y, z)", "np.maximum(z * (y - x), 0).mean()"),
-    loss("cosine-embedding", "logits other signs-50000", "F.cosine_embedding_loss(x, y, z)",
-         "np.where(z == 1, 1 - (c := np.vecdot(x, y) / np.sqrt(np.vecdot(x, x) * np.vecdot(y, y))), c.clip(0)).mean()"),
-    loss("triplet-margin", "logits other third", "F.triplet_margin_loss(x, y, z)",
-         "(1 + np.sqrt(np.vecdot(a := x - y, a)) - np.sqrt(np.vecdot(b := x - z, b))).clip(0).mean()"),
-]  # fmt: skip
+    loss(
+        "cosine-embedding",
+        "logits other signs-50000",
+        "F.cosine_embedding_loss(x, y, z)",
+        "np.where(z == 1, 1 - (c := np.vecdot(x, y) / np.sqrt(np.vecdot(x, x) * np.vecdot(y, y))), c.clip(0)).mean()",
+    ),
+    loss(
+        "triplet-margin",
+        "logits other third",
+        "F.triplet_margin_loss(x, y, z)",
+        "(1 + np.sqrt(np.vecdot(a := x - y, a)) - np.sqrt(np.vecdot(b := x - z, b))).clip(0).mean()",
+    ),
+]
 
 SILENT = {"prints_value": False}
 LM, SEGMENTS = "8x512x50257", "16x21x512x512"
@@ -162,54 +208,136 @@ WIDER = [
     plain_ce("wide", "25000000x2"),
     plain_ce("wide", "400x250000"),
     plain_ce("wide", SEGMENTS, "segmentation (16, 21, 512, 512)"),
-    arrays("wide", "the same, 5% void", f"logits-{SEGMENTS}.npy masks-{SEGMENTS}.npy", "ce --ignore-index 255",
-           "out = F.cross_entropy(x, y.long(), ignore_index=255)",
-           "keep = y != 255\nout = rows(x, y * keep)[keep].mean()"),
+    arrays(
+        "wide",
+        "the same, 5% void",
+        f"logits-{SEGMENTS}.npy masks-{SEGMENTS}.npy",
+        "ce --ignore-index 255",
+        "out = F.cross_entropy(x, y.long(), ignore_index=255)",
+        "keep = y != 255\nout = rows(x, y * keep)[keep].mean()",
+    ),
     plain_ce("wide", "1x4x256x256x256", "one volume (1, 4, 256, 256, 256)"),
-    arrays("wide", "(8, 512, 50,257) with `--shift`", f"logits-{LM}.npy tokens-{LM}.npy", "ce --class-axis -1 --shift",
-           "out = F.cross_entropy(x[:, :-1].flatten(0, 1), y[:, 1:].flatten())", "out = ce(x[:, :-1], y[:, 1:], 2)"),
-    arrays("wide", "soft labels", f"logits-{WIDE}.npy soft-{WIDE}.npy", "ce", "out = F.cross_entropy(x, y)",
-           "out = (lse(x) - np.vecdot(x, y)).mean()"),
-    Case("wide", "weights and smoothing", f"{CE_FILES} unit-1000.npy", "lossctl ce {0} {1} --weight {2} --label-smoothing 0.1",
-         TORCH + "out = F.cross_entropy(load('{0}'), load('{1}'), load('{2}'), label_smoothing=0.1)",
-         (NUMPY + "x, y, w = load('{0}'), load('{1}'), load('{2}')\nl = lse(x)\n"
-          "out = (0.9 * w[y] * (l - x[np.arange(len(y)), y]) + 1e-4 * (l * w.sum() - x @ w)).sum() / w[y].sum()",)),
+    arrays(
+        "wide",
+        "(8, 512, 50,257) with `--shift`",
+        f"logits-{LM}.npy tokens-{LM}.npy",
+        "ce --class-axis -1 --shift",
+        "out = F.cross_entropy(x[:, :-1].flatten(0, 1), y[:, 1:].flatten())",
+        "out = ce(x[:, :-1], y[:, 1:], 2)",
+    ),
+    arrays(
+        "wide",
+        "soft labels",
+        f"logits-{WIDE}.npy soft-{WIDE}.npy",
+        "ce",
+        "out = F.cross_entropy(x, y)",
+        "out = (lse(x) - np.vecdot(x, y)).mean()",
+    ),
+    Case(
+        "wide",
+        "weights and smoothing",
+        f"{CE_FILES} unit-1000.npy",
+        "lossctl ce {0} {1} --weight {2} --label-smoothing 0.1",
+        TORCH + "out = F.cross_entropy(load('{0}'), load('{1}'), load('{2}'), label_smoothing=0.1)",
+        (
+            NUMPY + "x, y, w = load('{0}'), load('{1}'), load('{2}')\nl = lse(x)\n"
+            "out = (0.9 * w[y] * (l - x[np.arange(len(y)), y]) + 1e-4 * (l * w.sum() - x @ w)).sum() / w[y].sum()",
+        ),
+    ),
     plain_ce("wide", WIDE, "float16", "half"),
     plain_ce("wide", WIDE, "Fortran order", "fortran"),
-    Case("wide", "NPY, piped", CE_FILES, "lossctl ce - {1}",
-         TORCH + "import io, sys\nout = F.cross_entropy(load(io.BytesIO(sys.stdin.buffer.read())), load('{1}'))",
-         (NUMPY + "import io, sys\nout = ce(load(io.BytesIO(sys.stdin.buffer.read())), load('{1}'))",), piped=True),
-    Case("wide", "400 × 50,000 CSV", "plain-400x50000.csv labels-400x50000.npy", "lossctl ce {0} {1}",
-         TORCH + "out = F.cross_entropy(torch.from_numpy(np.loadtxt('{0}', delimiter=',')), load('{1}'))",
-         (NUMPY + "out = ce(np.loadtxt('{0}', 'f4', delimiter=','), load('{1}'))",)),
-    Case("wide", "2,000,000 text labels", "named-2000000x10.csv", "lossctl ce {0}",
-         PANDAS + "t = pd.read_csv('{0}')\ny = t.pop('label').map(dict(zip(t.columns.str[2:], range(10))))\n"
-         "out = F.cross_entropy(torch.tensor(t.to_numpy()), torch.tensor(y.to_numpy()))",
-         (POLARS + "t = pl.read_csv('{0}')\ny = t['label'].cast(pl.Enum([c[2:] for c in t.columns[:10]])).to_physical()\n"
-          "out = ce(t.drop('label').to_numpy(), y.to_numpy())",)),
-    Case("wide", "join of 1,000,000 ids", "scores-1000000x10.csv truth-1000000x10.csv", "lossctl ce {0} {1} --on id",
-         PANDAS + "t = pd.read_csv('{0}').merge(pd.read_csv('{1}'), on='id')\n"
-         f"out = F.cross_entropy(torch.tensor(t[{TEN}].to_numpy()), torch.tensor(t.label.to_numpy()))",
-         (POLARS + "t = pl.read_csv('{0}').join(pl.read_csv('{1}'), on='id')\n"
-          "out = ce(t.drop('id', 'label').to_numpy(), t['label'].to_numpy())", duckdb("'{0}' join '{1}' using (id)"))),
-    arrays("wide", "`--grad` to NPY", CE_FILES, "ce --grad -o out.npy",
-           "F.cross_entropy(x.requires_grad_(), y).backward()\nnp.save('out.npy', x.grad)",
-           "g = softmax(x)\ng[np.arange(len(y)), y] -= 1\ng /= len(y)\nnp.save('out.npy', g)", **SILENT),
-    arrays("wide", "`--grad` to CSV", "logits-1000000x10.npy labels-1000000x10.npy", "ce --grad -o out.csv",
-           "F.cross_entropy(x.requires_grad_(), y).backward()\nnp.savetxt('out.csv', x.grad, delimiter=',')",
-           "import polars as pl\ng = softmax(x)\ng[np.arange(len(y)), y] -= 1\n"
-           "pl.DataFrame(g / len(y)).write_csv('out.csv')", **SILENT),
-    arrays("wide", "`--reduction none` to NPY", f"logits-{TALL}.npy labels-{TALL}.npy", "ce --reduction none -o out.npy",
-           "np.save('out.npy', F.cross_entropy(x, y, reduction='none'))", "np.save('out.npy', rows(x, y))", **SILENT),
-    arrays("wide", "`--reduction none` to CSV", f"logits-{FLAT}.npy labels-{FLAT}.npy", "ce --reduction none -o out.csv",
-           "np.savetxt('out.csv', F.cross_entropy(x, y, reduction='none'))",
-           "import polars as pl\npl.DataFrame(rows(x, y)).write_csv('out.csv')", **SILENT),
-    Case("wide", "`softmax`, `log` and `nll` in a pipeline", "table-1000000x10.csv",
-         "lossctl softmax {0} | lossctl log | lossctl nll",
-         *table_case("", "", "", "read_csv")[4:6]),
-    table_case("wide", "three-row CSV, with the table", "table-3x10.csv", "read_csv", "lossctl ce {0} --steps", **SILENT),
+    Case(
+        "wide",
+        "NPY, piped",
+        CE_FILES,
+        "lossctl ce - {1}",
+        TORCH + "import io, sys\nout = F.cross_entropy(load(io.BytesIO(sys.stdin.buffer.read())), load('{1}'))",
+        (NUMPY + "import io, sys\nout = ce(load(io.BytesIO(sys.stdin.buffer.read())), load('{1}'))",),
+        piped=True,
+    ),
+    Case(
+        "wide",
+        "400 × 50,000 CSV",
+        "plain-400x50000.csv labels-400x50000.npy",
+        "lossctl ce {0} {1}",
+        TORCH + "out = F.cross_entropy(torch.from_numpy(np.loadtxt('{0}', delimiter=',')), load('{1}'))",
+        (NUMPY + "out = ce(np.loadtxt('{0}', 'f4', delimiter=','), load('{1}'))",),
+    ),
+    Case(
+        "wide",
+        "2,000,000 text labels",
+        "named-2000000x10.csv",
+        "lossctl ce {0}",
+        PANDAS + "t = pd.read_csv('{0}')\ny = t.pop('label').map(dict(zip(t.columns.str[2:], range(10))))\n"
+        "out = F.cross_entropy(torch.tensor(t.to_numpy()), torch.tensor(y.to_numpy()))",
+        (
+            POLARS
+            + "t = pl.read_csv('{0}')\ny = t['label'].cast(pl.Enum([c[2:] for c in t.columns[:10]])).to_physical()\n"
+            "out = ce(t.drop('label').to_numpy(), y.to_numpy())",
+        ),
+    ),
+    Case(
+        "wide",
+        "join of 1,000,000 ids",
+        "scores-1000000x10.csv truth-1000000x10.csv",
+        "lossctl ce {0} {1} --on id",
+        PANDAS + "t = pd.read_csv('{0}').merge(pd.read_csv('{1}'), on='id')\n"
+        f"out = F.cross_entropy(torch.tensor(t[{TEN}].to_numpy()), torch.tensor(t.label.to_numpy()))",
+        (
+            POLARS + "t = pl.read_csv('{0}').join(pl.read_csv('{1}'), on='id')\n"
+            "out = ce(t.drop('id', 'label').to_numpy(), t['label'].to_numpy())",
+            duckdb("'{0}' join '{1}' using (id)"),
+        ),
+    ),
+    arrays(
+        "wide",
+        "`--grad` to NPY",
+        CE_FILES,
+        "ce --grad -o out.npy",
+        "F.cross_entropy(x.requires_grad_(), y).backward()\nnp.save('out.npy', x.grad)",
+        "g = softmax(x)\ng[np.arange(len(y)), y] -= 1\ng /= len(y)\nnp.save('out.npy', g)",
+        **SILENT,
+    ),
+    arrays(
+        "wide",
+        "`--grad` to CSV",
+        "logits-1000000x10.npy labels-1000000x10.npy",
+        "ce --grad -o out.csv",
+        "F.cross_entropy(x.requires_grad_(), y).backward()\nnp.savetxt('out.csv', x.grad, delimiter=',')",
+        "import polars as pl\ng = softmax(x)\ng[np.arange(len(y)), y] -= 1\n"
+        "pl.DataFrame(g / len(y)).write_csv('out.csv')",
+        **SILENT,
+    ),
+    arrays(
+        "wide",
+        "`--reduction none` to NPY",
+        f"logits-{TALL}.npy labels-{TALL}.npy",
+        "ce --reduction none -o out.npy",
+        "np.save('out.npy', F.cross_entropy(x, y, reduction='none'))",
+        "np.save('out.npy', rows(x, y))",
+        **SILENT,
+    ),
+    arrays(
+        "wide",
+        "`--reduction none` to CSV",
+        f"logits-{FLAT}.npy labels-{FLAT}.npy",
+        "ce --reduction none -o out.csv",
+        "np.savetxt('out.csv', F.cross_entropy(x, y, reduction='none'))",
+        "import polars as pl\npl.DataFrame(rows(x, y)).write_csv('out.csv')",
+        **SILENT,
+    ),
+    Case(
+        "wide",
+        "`softmax`, `log` and `nll` in a pipeline",
+        "table-1000000x10.csv",
+        "lossctl softmax {0} | lossctl log | lossctl nll",
+        *table_case("", "", "", "read_csv")[4:6],
+    ),
+    table_case(
+        "wide", "three-row CSV, with the table", "table-3x10.csv", "read_csv", "lossctl ce {0} --steps", **SILENT
+    ),
     plain_ce("wide", WIDE, "a failing run, with its two fixes", "probs", "|| true", **SILENT),
     plain_ce("wide", WIDE, "`check`", **SILENT)._replace(command="lossctl check ce {0} {1}"),
-]  # fmt: skip
+]
 
 CASES = CORE + FORMATS + LOSSES + WIDER

@@ -28,9 +28,7 @@ def provide(names):
     for name in names:
         if not Path(name).exists():
             script = f"import data, pathlib; data.write(pathlib.Path({name!r}))"
-            subprocess.run(
-                [sys.executable, "-c", script], check=True, env={**ENVIRONMENT, "PYTHONPATH": str(HERE)}
-            )
+            subprocess.run([sys.executable, "-c", script], check=True, env={**ENVIRONMENT, "PYTHONPATH": str(HERE)})
             os.sync()
 
 
@@ -61,16 +59,13 @@ def compare(case, runs):
     files = case.files.split()
     provide(files)
     scripts = [
-        script.format(*files) + "\nprint(float(out))" * case.prints_value
-        for script in (case.pytorch, *case.experts)
+        script.format(*files) + "\nprint(float(out))" * case.prints_value for script in (case.pytorch, *case.experts)
     ]
     commands = [
         case.command.format(*files),
         *(f"python -W ignore -c {shlex.quote(script)}" for script in scripts),
     ]
-    (seconds, peak, printed), *peers = in_turn(
-        [f"cat {files[0]} | " * case.piped + one for one in commands], runs
-    )
+    (seconds, peak, printed), *peers = in_turn([f"cat {files[0]} | " * case.piped + one for one in commands], runs)
     for _, _, theirs in peers if case.prints_value else ():
         if not math.isclose(float(printed), float(theirs), rel_tol=1e-3):
             sys.exit(f"{case.name}: lossctl gives {printed.strip()}, and a peer {theirs.strip()}")
@@ -94,9 +89,7 @@ def showing(runs):
     ):
         provide(files.split())
         flags = ("", "--steps", "--worst 5", "--by class")
-        bare, table, *more = (
-            run[0] for run in in_turn([f"lossctl ce {files} {flag}" for flag in flags], runs)
-        )
+        bare, table, *more = (run[0] for run in in_turn([f"lossctl ce {files} {flag}" for flag in flags], runs))
         yield [
             files.split()[0],
             f"{bare:.2f} s",
@@ -147,9 +140,7 @@ def print_table(rows):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()) / "lossctl-benchmark")

@@ -5,20 +5,28 @@ import os
 import signal
 import sys
 
+from lossctl import leftovers
+
+
+def _interrupted(number: int, frame: object) -> None:
+    """Exits at once: a KeyboardInterrupt can be swallowed by an import that is under way."""
+    leftovers.clear()
+    os._exit(128 + number)
+
 
 def main() -> None:
+    signal.signal(signal.SIGINT, _interrupted)
+    signal.signal(signal.SIGTERM, _interrupted)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # no BLAS is used, and starting its threads takes time
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool holds on to far more
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written -o is removed
     gc.disable()  # imports and large documents set it off again and again, and blocks make no cycles
-    try:
-        from lossctl.cli.main import run
+    if sys.stdout and not sys.stdout.isatty():  # unbuffered, a short write would lose output in silence
+        sys.stdout = open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)  # noqa: SIM115
 
-        status = run(sys.argv[1:])
-    except KeyboardInterrupt:
-        status = 130
-    # Everything is flushed and closed, and tearing NumPy and pyarrow down would take longer than most runs.
-    os._exit(status)
+    from lossctl.cli.main import run
+
+    # Everything is flushed and closed by now, and tearing NumPy and pyarrow down takes longer than most runs.
+    os._exit(run(sys.argv[1:]))
 
 
 if __name__ == "__main__":

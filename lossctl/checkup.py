@@ -44,9 +44,7 @@ class Verdict(NamedTuple):
             return self.fit.shape
         positions = self.fit.positions
         return (
-            (*positions[:-1], positions[-1] - 1)
-            if self.request["shift"] and type(positions[-1]) is int
-            else positions
+            (*positions[:-1], positions[-1] - 1) if self.request["shift"] and type(positions[-1]) is int else positions
         )
 
 
@@ -70,13 +68,9 @@ class Checkup(NamedTuple):
         """What to run next, for data: a loss that passes with the least to say, or else a fix."""
         passing = [verdict for verdict in self.verdicts if verdict.error is None]
         passing.sort(
-            key=lambda verdict: any(
-                found.fixes and found.code != "label-dtype" for found in verdict.diagnostics
-            )
+            key=lambda verdict: any(found.fixes and found.code != "label-dtype" for found in verdict.diagnostics)
         )
-        fixes = [
-            fix.args for verdict in self.verdicts if verdict.error for fix in verdict.error.fixes if fix.args
-        ]
+        fixes = [fix.args for verdict in self.verdicts if verdict.error for fix in verdict.error.fixes if fix.args]
         if not self.contents:
             return None
         return passing[0].request.args() if passing else next(iter(fixes), None)
@@ -87,9 +81,7 @@ class Checkup(NamedTuple):
         return checkup_page(self)
 
 
-def check(
-    loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], inventory: bool = True
-) -> Checkup:
+def check(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], inventory: bool = True) -> Checkup:
     shapes = _typed_shapes(operands)
     names = [spec.role.upper() for spec in (loss or MAIN[0]).inputs] + ["OTHER"] * len(operands)
     if all(shape is not None for shape in shapes) and not any(key.endswith("weight") for key in options):
@@ -105,20 +97,14 @@ def check(
 
     with Sources(keep_pipes=True) as sources:
         probe = _request(loss or SIGMOID, operands, options, lenient=loss is None)
-        files = [
-            (spec, side)
-            for spec, shape, side in zip(operands, shapes, ("pred", "label", ""))
-            if shape is None
-        ]
+        files = [(spec, side) for spec, shape, side in zip(operands, shapes, ("pred", "label", "")) if shape is None]
         contents = [_contents(probe, spec, side, sources) for spec, side in files] if inventory else []
         if any(shape is not None for shape in shapes):
             seen = [
                 Seen(name, [shape]) if shape is not None else _seen(spec, options, sources)
                 for name, spec, shape in zip(names, operands, shapes)
             ]
-            weights = {
-                key: _seen(value, {}, sources) for key, value in options.items() if key.endswith("weight")
-            }
+            weights = {key: _seen(value, {}, sources) for key, value in options.items() if key.endswith("weight")}
             return _on_shapes(loss, operands, options, seen, weights)._replace(contents=contents)
         return _on_data(loss, operands, options, sources)._replace(contents=contents)
 
@@ -132,12 +118,9 @@ def _typed_shapes(operands: Sequence[Any]) -> list[Shape | None]:
             shapes.append(tuple(spec))
         else:
             shapes.append(parse_shape(spec, sizes) if isinstance(spec, str) and not is_file(spec) else None)
-    if any(
-        shape is None and isinstance(spec, str) and not is_file(spec) for spec, shape in zip(operands, shapes)
-    ):
+    if any(shape is None and isinstance(spec, str) and not is_file(spec) for spec, shape in zip(operands, shapes)):
         return [
-            None if isinstance(spec, str) and could_be_values(spec) else shape
-            for spec, shape in zip(operands, shapes)
+            None if isinstance(spec, str) and could_be_values(spec) else shape for spec, shape in zip(operands, shapes)
         ]
     if None in shapes:
         for spec, shape in zip(operands, shapes):
@@ -156,9 +139,7 @@ def _request(loss: Loss, operands: Sequence[Any], options: Mapping[str, Any], le
     takes = {option.name for option in loss.all_options()}
     if lenient and loss.name == "kl":
         options = {"reduction": "batchmean", **options}
-    return Request(
-        loss, tuple(operands), {key: value for key, value in options.items() if key in takes or not lenient}
-    )
+    return Request(loss, tuple(operands), {key: value for key, value in options.items() if key in takes or not lenient})
 
 
 def _candidates(loss: Loss | None, operands: int) -> Sequence[Loss]:
@@ -216,17 +197,15 @@ def _seen(spec: Any, options: Mapping[str, Any], sources: Sources) -> Seen:
     """A file as predictions with nothing to pair them with."""
     from lossctl.read.inputs import gather
 
-    operand = gather(
-        _request(SIGMOID, [spec], options, lenient=True), sources, Findings(force=True), False
-    ).operands["pred"]
+    operand = gather(_request(SIGMOID, [spec], options, lenient=True), sources, Findings(force=True), False).operands[
+        "pred"
+    ]
     sample = operand.sample
     operand.finish()
     return Seen(operand.name, operand.readings(), sample)
 
 
-def _on_data(
-    loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], sources: Sources
-) -> Checkup:
+def _on_data(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], sources: Sources) -> Checkup:
     from lossctl.engine.sweep import Wishes
     from lossctl.run import run
 
@@ -234,19 +213,13 @@ def _on_data(
         try:
             result = run(request, Wishes(notes=loss is not None), sources)
         except LossError as error:
-            shapes = {
-                "pred" if role == "predictions" else role: shape for role, shape in error.shapes.items()
-            }
+            shapes = {"pred" if role == "predictions" else role: shape for role, shape in error.shapes.items()}
             if error.exit_code == 2 and (loss or error.cause.code in ("too-large", "unwritable")):
                 raise
             return Verdict(request, shapes, None, error.diagnostics)
         return Verdict(request, result.job.fit.read_as, result.job.fit, result.diagnostics, result.number)
 
-    if (
-        len(operands) == 1
-        and not (loss and loss.is_filter)
-        and not _holds_labels(operands[0], options, sources)
-    ):
+    if len(operands) == 1 and not (loss and loss.is_filter) and not _holds_labels(operands[0], options, sources):
         return _on_shapes(loss, operands, options, [_seen(operands[0], options, sources)], {})
     request = partial(_request, operands=operands, options=options, lenient=loss is None)
     losses = [loss] if loss else MAIN if len(operands) < 3 else _candidates(None, len(operands))
@@ -258,10 +231,6 @@ def _holds_labels(spec: Any, options: Mapping[str, Any], sources: Sources) -> bo
     from lossctl.read.formats import open_operand
     from lossctl.read.inputs import overrides_for
 
-    container = open_operand(
-        spec, "operand", sources, overrides_for(_request(SIGMOID, [spec], options, True), "")
-    )
+    container = open_operand(spec, "operand", sources, overrides_for(_request(SIGMOID, [spec], options, True), ""))
     several_keys = not container.is_table and len(container.fields) > 1
-    return (
-        "label" in options or several_keys or (len(container.fields) > 1 and bool(Survey(container).labels()))
-    )
+    return "label" in options or several_keys or (len(container.fields) > 1 and bool(Survey(container).labels()))

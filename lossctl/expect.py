@@ -84,9 +84,7 @@ class Expectation:
         for reading in readings(result):
             if self.matches(value := self._value(reading, result)):
                 is_command = not (reading.derive or reading.distort or reading.as_column)
-                fixes.append(
-                    Fix(reading.text, self._change(reading)) if is_command else Fix(reading.text, value=value)
-                )
+                fixes.append(Fix(reading.text, self._change(reading)) if is_command else Fix(reading.text, value=value))
         return fixes
 
     def _change(self, reading: Reading) -> Change:
@@ -121,17 +119,11 @@ def _reductions(result: Result) -> Iterator[Reading]:
             yield _flags(f"the {reduction} in place of the {request['reduction']}", reduction=reduction)
     if job.loss.in_nats:
         yield (
-            _flags("natural logarithms", bits=None)
-            if request["bits"]
-            else _flags("logarithms in base 2", bits=True)
+            _flags("natural logarithms", bits=None) if request["bits"] else _flags("logarithms in base 2", bits=True)
         )
     if job.loss.name == "mse":
-        yield Reading(
-            "RMSE, the root of the mean squared error", derive=lambda found: math.sqrt(found.number or 0)
-        )
-        yield Reading(
-            "half the squared error, as in optax's l2_loss", derive=lambda found: (found.number or 0) / 2
-        )
+        yield Reading("RMSE, the root of the mean squared error", derive=lambda found: math.sqrt(found.number or 0))
+        yield Reading("half the squared error, as in optax's l2_loss", derive=lambda found: (found.number or 0) / 2)
     every = math.prod(job.positions)
     counted = result.rows_counted * (job.fit.width if job.fit.axis is None else 1)
     if every != result.denominator:
@@ -145,9 +137,7 @@ def _reductions(result: Result) -> Iterator[Reading]:
             derive=lambda _: total / counted,
         )
     if job.fit.axis is None and job.fit.width > 1 and request["reduction"] != "batchmean":
-        yield Reading(
-            "the sum of each row, averaged over the rows", derive=lambda found: total / found.rows_counted
-        )
+        yield Reading("the sum of each row, averaged over the rows", derive=lambda found: total / found.rows_counted)
         yield Reading(
             "the mean of each row, summed over the rows, as Keras's sum is",
             derive=lambda _: total / job.fit.width,
@@ -207,13 +197,11 @@ def _shapes(result: Result) -> Iterator[Reading]:
 def _labels(result: Result) -> Iterator[Reading]:
     job, classes = result.job, result.job.inputs.classes
     if job.fit.indexed and classes.matched:
-        orders = [sorted(classes.names), *[sorted(classes.names, key=float)] * bool(classes.numbers)]
+        orders = [sorted(classes.names), [name for _, name in sorted(zip(classes.numbers, classes.names))]]
         for order in dict.fromkeys(map(tuple, orders)):
-            if list(order) != list(classes.names):
+            if order and list(order) != list(classes.names):
                 names = ",".join(f'"{name}"' if "," in name else name for name in order)
-                yield _flags(
-                    "the columns taken for the classes in sorted order, as scikit-learn does", classes=names
-                )
+                yield _flags("the columns taken for the classes in sorted order, as scikit-learn does", classes=names)
     if pair := job.loss.label_pair:
         labels = job.operands["labels"]
         values = (

@@ -24,6 +24,8 @@ _FOLLOWED = {
     *("one-based", "void-label", "mask-255", "label-range", "missing-value", "kl-reduction"),
     *("id-mismatch", "column-order", "ambiguous-table", "unreadable"),
 }
+# The fixes for these are guesses. One that would need another loss as well was a wrong guess.
+_GUESSED = {"ambiguous-table", "unreadable", "bad-cell", "shape-mismatch"}
 
 
 class Outcome(NamedTuple):
@@ -45,29 +47,23 @@ def trying(rerun: Callable[[Request], Result] | None) -> Attempt:
         value = result.number
         if result.values:
             value = result.value.tolist() if math.prod(result.values.shape) <= _MOST_VALUES else None
-        stated = {
-            role: operand.shape for role, operand in result.job.operands.items() if not operand.from_table
-        }
+        stated = {role: operand.shape for role, operand in result.job.operands.items() if not operand.from_table}
         return Outcome(value, result.job.fit, stated)
 
     return attempt
 
 
-def resolve(
-    diagnostic: Diagnostic, request: Request, attempt: Attempt, function: str = "compute"
-) -> Diagnostic:
+def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, function: str = "compute") -> Diagnostic:
     """A fix that does not lead to a result is dropped."""
     fixes: list[Fix] = []
     for fix in diagnostic.fixes:
-        found = _follow(fix, fix.change, request, attempt, function) if fix.change else fix
-        if found and not any(
-            found.call and (found.call, found.args) == (other.call, other.args) for other in fixes
-        ):
+        found = _follow(fix, fix.change, request, attempt, function, diagnostic.code in _GUESSED) if fix.change else fix
+        if found and not any(found.call and (found.call, found.args) == (other.call, other.args) for other in fixes):
             fixes.append(found)
     return diagnostic._replace(fixes=tuple(fixes))
 
 
-def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, function: str) -> Fix | None:
+def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, function: str, guess: bool) -> Fix | None:
     request, text = original, fix.text
     reading_only = _is_about_reading(change, original)
     for _ in range(_MOST_STEPS):
@@ -79,6 +75,8 @@ def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, funct
             if error.cause.code == "text-labels":  # only the user knows the answer, so there is no command
                 return Fix(f"{text}; then, {error.cause.message}")
             if step is None or step.change is None:
+                return None
+            if guess and (step.change.swap or step.change.command not in (None, request.loss.name)):
                 return None
             change, text = step.change, f"{text}, and {step.text}"
         else:
@@ -95,19 +93,13 @@ def _next_step(cause: Diagnostic, original: Request, request: Request) -> Fix | 
         return None
     options = step.change.options
     undoes = step.change.command == original.loss.name != request.loss.name
-    undoes |= any(
-        name in request.given and request.given[name] != original.given.get(name) for name in options
-    )
-    drastic = "force" in options or (
-        any(name.endswith("drop_line") for name in options) and cause.code == "unreadable"
-    )
+    undoes |= any(name in request.given and request.given[name] != original.given.get(name) for name in options)
+    drastic = "force" in options or (any(name.endswith("drop_line") for name in options) and cause.code == "unreadable")
     return None if undoes or drastic else step
 
 
 def _is_about_reading(change: Change, request: Request) -> bool:
     groups = {
-        request.options[name].group
-        for name in change.options
-        if name in request.options and name != "skip_missing"
+        request.options[name].group for name in change.options if name in request.options and name != "skip_missing"
     }
     return groups == {"Reading"} and not change.command

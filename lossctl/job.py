@@ -87,12 +87,9 @@ class Job:
     def score(self, block: Block) -> Terms:
         arrays = block.arrays
         weights = {
-            spec.role: arrays.get("class_weight" if spec.rule == "classes" else spec.role)
-            for spec in self.loss.weights
+            spec.role: arrays.get("class_weight" if spec.rule == "classes" else spec.role) for spec in self.loss.weights
         }
-        terms = self.loss.kernel(
-            *(arrays[spec.role] for spec in self.loss.inputs), **weights, **self._options
-        )
+        terms = self.loss.kernel(*(arrays[spec.role] for spec in self.loss.inputs), **weights, **self._options)
         if "sample_weight" not in arrays and self.unit == 1:
             return terms
         factor = arrays.get("sample_weight", np.ones((1, 1)))

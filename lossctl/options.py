@@ -82,12 +82,8 @@ def _grouped(group: str, *options: Option) -> tuple[Option, ...]:
     return tuple(option._replace(group=group) for option in options)
 
 
-REDUCTION = Option(
-    "reduction", "text", "How to combine the losses.", "", "mean", choices=("mean", "sum", "none")
-)
-CLASS_AXIS = Option(
-    "class_axis", "int", "The axis of the classes: 1, or -1 for (batch, time, vocabulary).", "K"
-)
+REDUCTION = Option("reduction", "text", "How to combine the losses.", "", "mean", choices=("mean", "sum", "none"))
+CLASS_AXIS = Option("class_axis", "int", "The axis of the classes: 1, or -1 for (batch, time, vocabulary).", "K")
 TEMPERATURE = Option("temperature", "float", "Divide the logits by T.", "T", 1.0, POSITIVE)
 CLIP = Option(
     "clip", "float", "Clip probabilities to [EPS, 1-EPS].", "EPS", 0.0,
@@ -121,9 +117,7 @@ OVERRIDES = _grouped(
 )
 # --pred-delimiter and --label-delimiter aim --delimiter at one operand, and so on.
 AIMED = tuple(
-    option._replace(name=f"{side}_{option.name}", hidden=True)
-    for side in ("pred", "label")
-    for option in OVERRIDES
+    option._replace(name=f"{side}_{option.name}", hidden=True) for side in ("pred", "label") for option in OVERRIDES
 )
 COLUMNS = _grouped(
     "Reading",

@@ -14,14 +14,10 @@ _NOT_KEYWORDS = ("from_", "temperature", "clip", "normalize")
 def line_for(request: Request, original: Request, fit: Fit | None, stated: dict[str, Shape]) -> str | None:
     """None where PyTorch has no one line for it. Without `fit`, the shapes are not known."""
     loss = request.loss
-    inexpressible = request["sample_weight"] is not None or len(request["ignore_index"] or ()) > len(
-        loss.ignores
-    )
+    inexpressible = request["sample_weight"] is not None or len(request["ignore_index"] or ()) > len(loss.ignores)
     if inexpressible or request["skip_missing"] or (loss.reduction is None and not loss.is_filter):
         return None
-    if (fit is None and (request["squeeze"] or request["shift"])) or (
-        request["clip"] and request.holds != "probs"
-    ):
+    if (fit is None and (request["squeeze"] or request["shift"])) or (request["clip"] and request.holds != "probs"):
         return None
     names = {spec.role: loss.variable(spec, request.holds) for spec in loss.inputs}
     for role, shape in stated.items():
@@ -69,11 +65,7 @@ def _laid_out(request: Request, name: str, fit: Fit | None, part: str) -> str:
     axis = request["class_axis"]
     if fit and axis is not None and axis >= 0:
         axis = fit.axis
-    if (
-        axis is not None
-        and not request.loss.is_filter
-        and not (fit and fit.axis == min(1, len(fit.shape) - 1))
-    ):
+    if axis is not None and not request.loss.is_filter and not (fit and fit.axis == min(1, len(fit.shape) - 1)):
         name += f".movedim({axis}, 1)"
     if request["shift"] and fit:
         name += f"[..., {part}]" if len(fit.shape) > 2 else f"[{part}]"
@@ -103,9 +95,7 @@ def _labels(request: Request, name: str, pred: str, fit: Fit | None, indexed: bo
         return f"torch.where({name} == {plain(value)}, 1.0, -1.0)"
     if not indexed:
         return _laid_out(request, name, fit, "1:") + f".type_as({pred})" * cast
-    name += ("[..., 1:]" if fit and len(fit.shape) > 2 else "[1:]") * bool(
-        request["shift"]
-    ) + ".long()" * cast
+    name += ("[..., 1:]" if fit and len(fit.shape) > 2 else "[1:]") * bool(request["shift"]) + ".long()" * cast
     if request["classes"] is not None:
         numbers = [label_number(text) for text in split_names(request["classes"])]
         known = [number for number in numbers if number is not None]
@@ -127,9 +117,7 @@ def _call(request: Request, original: Request, names: dict[str, str], fit: Fit |
     for spec in loss.weights:
         if spec.role in request.given:
             reshaped = fit and request[spec.role] is not original.given.get(spec.role)
-            keywords[spec.role] = (
-                f"{spec.role}.view{fit.read_as[spec.role]}" if fit and reshaped else spec.role
-            )
+            keywords[spec.role] = f"{spec.role}.view{fit.read_as[spec.role]}" if fit and reshaped else spec.role
     for option in loss.options:
         if option.name in request.given and option.name not in _NOT_KEYWORDS:
             keywords[option.name] = repr(request[option.name])
@@ -149,6 +137,4 @@ def _call(request: Request, original: Request, names: dict[str, str], fit: Fit |
         function = "F.nll_loss" if indexed and not request["label_smoothing"] else function
     if "reduction" in request.given or not function.startswith("F."):
         keywords["reduction"] = f'"{request["reduction"]}"'
-    return (
-        f"{function}({', '.join([*names.values(), *(f'{key}={value}' for key, value in keywords.items())])})"
-    )
+    return f"{function}({', '.join([*names.values(), *(f'{key}={value}' for key, value in keywords.items())])})"

@@ -71,9 +71,7 @@ class Result:
 
     @property
     def shapes(self) -> dict[str, Shape]:
-        return {
-            "predictions" if role == "pred" else role: shape for role, shape in self.job.fit.read_as.items()
-        }
+        return {"predictions" if role == "pred" else role: shape for role, shape in self.job.fit.read_as.items()}
 
     def __float__(self) -> float:
         return float(self.value)

@@ -27,9 +27,7 @@ def evaluate(request: Request, sources: Sources, wishes: Wishes) -> Result:
             result = Sweep(prepare(request, inputs, findings), wishes).run(findings)
         result.diagnostics = list(findings)
         if request["strict"] and any(found.level == "warning" for found in findings):
-            promoted = [
-                found._replace(level="error") if found.level == "warning" else found for found in findings
-            ]
+            promoted = [found._replace(level="error") if found.level == "warning" else found for found in findings]
             findings.clear()
             raise LossError(*promoted)
         return result
@@ -60,14 +58,10 @@ def run(request: Request, wishes: Wishes, sources: Sources | None = None) -> Res
         if expectation:
             expectation.explain(error)
         error.loss, error.reduction = request.loss.name, request["reduction"]
-        error.diagnostics = _resolved(
-            error.diagnostics, request, rerun if sources.rereadable() else None, notes=False
-        )
+        error.diagnostics = _resolved(error.diagnostics, request, rerun if sources.rereadable() else None, notes=False)
         raise
     notes = wishes.detail > Detail.NUMBER or wishes.notes
-    result.diagnostics = _resolved(
-        result.diagnostics, request, rerun if sources.rereadable() else None, notes
-    )
+    result.diagnostics = _resolved(result.diagnostics, request, rerun if sources.rereadable() else None, notes)
     return result
 
 
@@ -81,7 +75,4 @@ def _resolved(
         return found
     from lossctl.fixes import resolve, trying
 
-    return [
-        resolve(diagnostic, request, trying(rerun)) if is_due(diagnostic) else diagnostic
-        for diagnostic in found
-    ]
+    return [resolve(diagnostic, request, trying(rerun)) if is_due(diagnostic) else diagnostic for diagnostic in found]

@@ -24,9 +24,7 @@ def extent(index: Index, shape: Shape) -> Shape:
 
 
 class Stored:
-    def __init__(
-        self, file: IO[bytes], shape: Shape, dtype: Any, offset: int = 0, fortran: bool = False
-    ) -> None:
+    def __init__(self, file: IO[bytes], shape: Shape, dtype: Any, offset: int = 0, fortran: bool = False) -> None:
         self.file, self.shape, self.offset, self.fortran = file, shape, offset, fortran
         self.dtype = np.dtype(dtype)
 
@@ -81,11 +79,7 @@ class Stored:
         def cost(axis: int) -> float:
             span = sizes[axis] * math.prod(shape[axis + 1 :]) * self.dtype.itemsize
             exact = sizes[axis + 1 :] == shape[axis + 1 :]
-            return (
-                math.prod(sizes[:axis]) * (span + _CALL_COST)
-                if exact or span <= _LONGEST_DETOUR
-                else math.inf
-            )
+            return math.prod(sizes[:axis]) * (span + _CALL_COST) if exact or span <= _LONGEST_DETOUR else math.inf
 
         return 0 if sizes[1:] == shape[1:] else min(range(len(shape)), key=cost)
 

@@ -30,8 +30,7 @@ def _refuse(constant):
 def cli(*args, stdin=b""):
     data = stdin.encode() if isinstance(stdin, str) else stdin
     streams = {
-        name: io.TextIOWrapper(io.BytesIO(data * (name == "stdin")), "utf-8")
-        for name in ("stdin", "stdout", "stderr")
+        name: io.TextIOWrapper(io.BytesIO(data * (name == "stdin")), "utf-8") for name in ("stdin", "stdout", "stderr")
     }
     with mock.patch.multiple(sys, **streams):
         status = run([str(arg) for arg in args])

@@ -99,9 +99,7 @@ def test_soft_labels(shape, rng):
     x, axis = normal(rng, shape), min(1, len(shape) - 1)
     soft = softmax(normal(rng, shape), axis)
     one_hot = (soft == soft.max(axis, keepdims=True)) * 1.0
-    for options in every(
-        reduction=REDUCTIONS, weight=[None, unit(rng, shape[axis])], label_smoothing=[None, 0.2]
-    ):
+    for options in every(reduction=REDUCTIONS, weight=[None, unit(rng, shape[axis])], label_smoothing=[None, 0.2]):
         for y in (soft, one_hot, normal(rng, shape)):
             agree("ce", x, y, **options)
 
@@ -116,9 +114,7 @@ def test_options_that_pytorch_spells_as_code(shape, rng):
         shared = {"weight": weight, "label_smoothing": smoothing}
 
         def ce(z, reduction="mean", target=target, smoothing=smoothing):
-            return F.cross_entropy(
-                z, target, torch.tensor(weight), label_smoothing=smoothing, reduction=reduction
-            )
+            return F.cross_entropy(z, target, torch.tensor(weight), label_smoothing=smoothing, reduction=reduction)
 
         def linear(logs, target=target, smoothing=smoothing):
             """Cross-entropy on log-probabilities that are taken as they are."""
@@ -167,9 +163,7 @@ def test_class_axis_and_shift(shape, axis, shift, rng):
 def test_binary_losses(shape, rng):
     x, p = normal(rng, shape), unit(rng, shape)
     weights = [None, unit(rng, shape), unit(rng, shape[-1:])]
-    for y, reduction in itertools.product(
-        (unit(rng, shape), np.asarray(unit(rng, shape).round())), REDUCTIONS
-    ):
+    for y, reduction in itertools.product((unit(rng, shape), np.asarray(unit(rng, shape).round())), REDUCTIONS):
         for weight in weights:
             agree("bce", p, y, weight=weight, reduction=reduction)
             for pos_weight in weights:
@@ -194,10 +188,7 @@ def test_element_wise_losses(shape, reduction, rng):
         ("poisson", x, counts, every(full=[None, True])),
         ("poisson", positive, counts, every(full=[None, True], log_input=[False], eps=[None, 0.1])),
         *(("soft-margin", x, labels, [{}]) for labels in (signs(rng, shape), y)),
-        *(
-            ("hinge-embedding", x, labels, every(margin=[None, 2.0]))
-            for labels in (signs(rng, shape), counts)
-        ),
+        *(("hinge-embedding", x, labels, every(margin=[None, 2.0])) for labels in (signs(rng, shape), counts)),
     ]
     for name, pred, labels, variants in cases:
         for options in variants:
@@ -220,13 +211,9 @@ def test_row_losses(shape, reduction, rng):
     agree("multilabel-margin", x, rng.integers(-1, classes, size=shape), reduction=reduction)
     for y, margin in itertools.product((signs(rng, shape[:-1]), np.zeros(shape[:-1])), (None, 0.2)):
         agree("cosine-embedding", x, b, y, margin=margin, reduction=reduction)
-    for options in every(
-        margin=[None, 0.2], p=[None, 1.0, 3.0, math.inf], swap=[None, True], eps=[None, 0.1]
-    ):
+    for options in every(margin=[None, 0.2], p=[None, 1.0, 3.0, math.inf], swap=[None, True], eps=[None, 0.1]):
         agree("triplet-margin", x, b, c, reduction=reduction, **options)
-        agree(
-            "triplet-margin", *(np.stack([one, one * 2]) for one in (x, b, c)), reduction=reduction, **options
-        )
+        agree("triplet-margin", *(np.stack([one, one * 2]) for one in (x, b, c)), reduction=reduction, **options)
 
 
 SMALL_SHAPES = [(), (1,), (2,), (3,), (1, 3), (3, 1), (2, 3), (3, 3), (2, 1, 3), (2, 3, 2), (2, 2)]
@@ -238,9 +225,7 @@ def test_the_same_shapes_are_taken_and_refused(loss):
     taken = refused = 0
     for shapes in itertools.product(SMALL_SHAPES, repeat=len(loss.inputs)):
         operands = [unit(rng, shape) for shape in shapes]
-        if loss.name in ("nll", "multi-margin", "multilabel-margin") or (
-            loss.name == "ce" and shapes[0] != shapes[1]
-        ):
+        if loss.name in ("nll", "multi-margin", "multilabel-margin") or (loss.name == "ce" and shapes[0] != shapes[1]):
             operands[1] = np.zeros(shapes[1], np.int64)
         elif loss.label_pair == (-1, 1):
             operands[-1] = signs(rng, shapes[-1])

@@ -181,9 +181,7 @@ each_mistake = pytest.mark.parametrize(
 
 
 def saved(operands, suffix):
-    names = [
-        f"{position}.{suffix if operand.ndim < 3 else 'npy'}" for position, operand in enumerate(operands)
-    ]
+    names = [f"{position}.{suffix if operand.ndim < 3 else 'npy'}" for position, operand in enumerate(operands)]
     for name, operand in zip(names, operands):
         np.save(name, operand) if name.endswith("npy") else np.savetxt(name, operand, delimiter=",")
     return names
@@ -217,9 +215,7 @@ def test_every_pytorch_line_gives_its_value(code, command, operands, right):
     (found,) = problems(report(*command.split(), *saved(operands, "npy")))
     for fix in (fix for fix in found["fixes"] if fix["pytorch"] and "torchvision" not in fix["pytorch"]):
         order = (
-            [int(name[0]) for name in fix["args"][1:] if name.endswith(".npy")]
-            if fix["args"]
-            else range(len(operands))
+            [int(name[0]) for name in fix["args"][1:] if name.endswith(".npy")] if fix["args"] else range(len(operands))
         )
         pred, *rest = (torch.tensor(operands[position]) for position in order)
         roles = {"gaussian": ["labels", "var"], "triplet-margin": ["positive", "negative"]}
@@ -239,9 +235,7 @@ def test_weights_on_the_wrong_axis():
     found = problem(*args)
     weights, losses = np.array([9, 1, 1]), np.logaddexp(0, -x)
     assert found["code"] == "weight-axis"
-    assert fix_values(found) == pytest.approx(
-        [(losses * weights[:, None, None]).mean(), (losses * weights).mean()]
-    )
+    assert fix_values(found) == pytest.approx([(losses * weights[:, None, None]).mean(), (losses * weights).mean()])
     assert "pos_weight.view(3, 1, 1)" in found["fixes"][0]["pytorch"]
 
 
@@ -296,7 +290,5 @@ def test_a_printed_command_can_be_pasted(name):
     printed = cli("ce", "--", name, save("y.npy", Y)).err
     command = next(line for line in printed.splitlines() if line.strip().startswith("lossctl "))
     assert "\x1b" not in printed
-    pasted = subprocess.run(
-        ["bash", "-c", command.replace("lossctl", shlex.join(LOSSCTL), 1)], capture_output=True
-    )
+    pasted = subprocess.run(["bash", "-c", command.replace("lossctl", shlex.join(LOSSCTL), 1)], capture_output=True)
     assert float(pasted.stdout) == pytest.approx(RIGHT)

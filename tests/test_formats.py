@@ -26,8 +26,7 @@ def frame(x, y):
 
 def records(x, y):
     return [
-        {"id": row, "logits": logits, "label": label}
-        for row, (logits, label) in enumerate(zip(x.tolist(), y.tolist()))
+        {"id": row, "logits": logits, "label": label} for row, (logits, label) in enumerate(zip(x.tolist(), y.tolist()))
     ]
 
 
@@ -51,7 +50,9 @@ WRITERS = {
     "lists.csv": lambda path, x, y: lists(x, y).to_csv(path),
     "printed.csv": lambda path, x, y: lists(x, y, printed).to_csv(path),
     "scalars.csv": lambda path, x, y: lists(x, y, list).to_csv(path),
-    "object.json": lambda path, x, y: write(path, json.dumps({"model": "a", "logits": x.tolist(), "labels": y.tolist()})),
+    "object.json": lambda path, x, y: write(
+        path, json.dumps({"model": "a", "logits": x.tolist(), "labels": y.tolist()})
+    ),
     "indented.json": lambda path, x, y: write(path, json.dumps({"logits": x.tolist(), "labels": y.tolist()}, indent=1)),
     "records.json": lambda path, x, y: write(path, json.dumps(records(x, y))),
     "records.json.gz": lambda path, x, y: write(path, gzip.compress(json.dumps(records(x, y), indent=2).encode())),
@@ -60,13 +61,15 @@ WRITERS = {
     "records.jsonl": lambda path, x, y: write(path, "\r\n\r\n".join(map(json.dumps, records(x, y)))),
     "pandas.jsonl.gz": lambda path, x, y: frame(x, y).to_json(path, orient="records", lines=True, double_precision=15),
     "polars.ndjson": lambda path, x, y: pl.DataFrame(records(x, y)).write_ndjson(path),
-    "pandas.parquet": lambda path, x, y: frame(x, y).set_index(np.arange(len(y)) ** 2).to_parquet(path, row_group_size=70),
+    "pandas.parquet": lambda path, x, y: (
+        frame(x, y).set_index(np.arange(len(y)) ** 2).to_parquet(path, row_group_size=70)
+    ),
     "lists.parquet": lambda path, x, y: lists(x, y).to_parquet(path),
     "polars.parquet": lambda path, x, y: pl.DataFrame({"logits": x, "label": y}).write_parquet(path),
     "plain.npz": lambda path, x, y: np.savez(path, predictions=x, label_ids=y, note=np.array(None)),
     "packed.npz": lambda path, x, y: np.savez_compressed(path, logits=np.asfortranarray(x), y=y.astype(">i2")),
     "both.safetensors": lambda path, x, y: safetensors.numpy.save_file({"logits": x, "labels": y}, path, {"by": "me"}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -123,9 +126,7 @@ def test_the_same_loss_in_every_format_block_size_and_thread_count(name, rows, c
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", "<f8", "i1", "u1", ">i8", "?", np.longdouble])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_npy_of_any_dtype_and_order(dtype, order, any_size):
-    a, b = (
-        np.asarray(np.abs(side.reshape(10, 6, 60) * 20).astype(dtype), order=order) for side in (X, X[::-1])
-    )
+    a, b = (np.asarray(np.abs(side.reshape(10, 6, 60) * 20).astype(dtype), order=order) for side in (X, X[::-1]))
     expected = np.mean((a.astype(float) - b.astype(float)) ** 2)
     assert value("mse", save("a.npy", a), save("b.npy", b)) == pytest.approx(expected, rel=1e-13)
     assert value("mse", "-", "b.npy", stdin=Path("a.npy").read_bytes()) == pytest.approx(expected, rel=1e-13)
@@ -185,7 +186,7 @@ def test_pasted_text(text):
         ("[1,2", "never closed"),
         ("1,,2", "missing before the comma"),
         ("[1, 2x]", "'2x' is not a number"),
-        ("[__import__('os')]", "where a list belongs"),
+        ("[__import__('os')]", "'__import__' is not a number"),
         ("[1e999999, 1" + "0" * 400 + "]", "too large"),
     ],
 )
@@ -211,9 +212,7 @@ def test_a_stray_file_does_not_shadow_a_number():
 def test_a_bad_record_is_found_on_its_line(bad, any_size):
     rows = ['{"logits": [0.5, 1.5], "label": 1}'] * 300
     rows[250] = f'{{"logits": {bad}, "label": 0}}'
-    assert (
-        "r.jsonl line 251, 'logits'" in problem("ce", write("r.jsonl", "\n".join(rows)), status=2)["message"]
-    )
+    assert "r.jsonl line 251, 'logits'" in problem("ce", write("r.jsonl", "\n".join(rows)), status=2)["message"]
 
 
 @pytest.mark.parametrize("bad", ['"logits": [NaN, 1.0], ', '"logits": null, ', '"logits": [null, 1.0], ', ""])

@@ -19,12 +19,7 @@ MODELS = {
     "good": (1, 3),
     "excellent": (1, 9),
 }
-SIZES = [
-    (rows, classes)
-    for rows in (1, 2, 5, 32, 200, 3000)
-    for classes in (2, 3, 10, 1000)
-    if rows * classes < 1e6
-]
+SIZES = [(rows, classes) for rows in (1, 2, 5, 32, 200, 3000) for classes in (2, 3, 10, 1000) if rows * classes < 1e6]
 
 
 def outputs(model, rows, classes, seed):

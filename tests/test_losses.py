@@ -73,9 +73,7 @@ def test_cross_entropy_in_one_two_and_three_steps():
     nll = ("nll", "-", "0,1,0")
     for commands in ([("log-softmax", LOGITS), nll], [("softmax", LOGITS), ("log",), nll]):
         assert float(through(*commands)) == pytest.approx(expected, rel=1e-14)
-    assert float(through(("sigmoid", "[[1.8,0.2]]"), ("bce", "-", "[[1,0]]"))) == pytest.approx(
-        0.4756, abs=5e-5
-    )
+    assert float(through(("sigmoid", "[[1.8,0.2]]"), ("bce", "-", "[[1,0]]"))) == pytest.approx(0.4756, abs=5e-5)
 
 
 @pytest.mark.parametrize(("name", "expected"), [("sigmoid", [0.2805, 0.8748]), ("softmax", [0.0529, 0.9471])])
@@ -121,17 +119,13 @@ def test_cross_entropy_keeps_its_digits_on_confident_rows(scale, one_hot):
     x = np.random.default_rng(scale).normal(size=(60, 5)) * scale
     y = np.where(np.arange(60) % 2, x.argmax(1), 0)
     found = lossctl.compute("ce", x, np.eye(5)[y] if one_hot else y, reduction="none").value
-    np.testing.assert_allclose(
-        found, [exact_ce(row, label) for row, label in zip(x.tolist(), y)], 2e-13, 1e-200
-    )
+    np.testing.assert_allclose(found, [exact_ce(row, label) for row, label in zip(x.tolist(), y)], 2e-13, 1e-200)
 
 
 def test_where_pytorch_rounds_to_zero():
     assert value("ce", "[[37,0]]", "[0]") == pytest.approx(math.log1p(math.exp(-37)), rel=1e-14, abs=0)
     assert value("bce-logits", "-40", "0") == pytest.approx(math.exp(-40), rel=1e-14, abs=0)
-    assert report("ce", "[[40,0]]", "[0]", "--grad")["grad"][0][0] == pytest.approx(
-        -math.exp(-40), rel=1e-14, abs=0
-    )
+    assert report("ce", "[[40,0]]", "[0]", "--grad")["grad"][0][0] == pytest.approx(-math.exp(-40), rel=1e-14, abs=0)
     assert value("soft-margin", "-710", "1") == 710
 
 
@@ -205,8 +199,7 @@ def test_float32_is_widened_before_any_arithmetic(loss, order, monkeypatch):
     for options in variants:
         with pytest.warns(lossctl.LossWarning) if "force" in options else np.errstate():
             ours, exact = (
-                lossctl.compute(loss.name, *arrays, reduction="sum", grad=True, **options)
-                for arrays in (narrow, wide)
+                lossctl.compute(loss.name, *arrays, reduction="sum", grad=True, **options) for arrays in (narrow, wide)
             )
         assert ours.value == pytest.approx(exact.value, rel=1e-14)
         np.testing.assert_allclose(ours.grad, exact.grad, 1e-13, 1e-16)
@@ -218,8 +211,7 @@ def test_float32_probabilities_are_widened_too(options, soft):
     x, y = classifier(20, 40)
     p, labels = softmax(x).astype(np.float32), softmax(x * 2).astype(np.float32) if soft else y
     ours, exact = (
-        lossctl.compute("ce", pred, labels, from_="probs", grad=True, **options)
-        for pred in (p, p.astype(float))
+        lossctl.compute("ce", pred, labels, from_="probs", grad=True, **options) for pred in (p, p.astype(float))
     )
     assert ours.value == pytest.approx(exact.value, rel=1e-14)
     np.testing.assert_allclose(ours.grad, exact.grad, 1e-13)

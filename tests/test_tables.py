@@ -41,14 +41,12 @@ FORMS = {
     "trailing separator": table(end=",\n"),
     "trailing separator in the rows only": table([], end="\n") + table(header=None, end=",\n"),
     "trailing separator in the header only": table([], end=",\n") + table(header=None),
+    "an empty column": table([[*row[:2], "", *row[2:]] for row in ROWS], [*HEADER[:2], "", *HEADER[2:]]),
     "blank rows": "\n\n" + table(ROWS[:50]) + "\n  \n,,,,\n" + table(ROWS[50:], None) + ",,,,\n\n",
     "title": "Validation results, run 3\nExported 2026-05-01\n\n" + table(),
     "padded title": "Validation results,,,,\n,,,,\n" + table(),
     "excel separator line": "sep=;\n" + table(sep=";"),
-    "comments": "# model: resnet\n# a, b, c, d, e\n"
-    + table(ROWS[:50])
-    + "# half way\n"
-    + table(ROWS[50:], None),
+    "comments": "# model: resnet\n# a, b, c, d, e\n" + table(ROWS[:50]) + "# half way\n" + table(ROWS[50:], None),
     "commented header": "# " + table(),
     "upper case": table(header=[name.upper() for name in HEADER]),
     "labels as decimals": table([[*row[:4], row[4] + ".0"] for row in ROWS]),
@@ -67,9 +65,7 @@ def test_the_clean_files_result(form, any_size):
     assert (document["value"], document["denominator"]) == (pytest.approx(RIGHT, rel=1e-14), 120)
 
 
-@pytest.mark.parametrize(
-    "form", ["{}", "\ufeff{}", "Results of run 3\n{}", "# a comment\n{}\n\n", "results,,\n{}"]
-)
+@pytest.mark.parametrize("form", ["{}", "\ufeff{}", "Results of run 3\n{}", "# a comment\n{}\n\n", "results,,\n{}"])
 @pytest.mark.parametrize("labels", ["{}", "label\n{}", "# label\n{}", "The true classes\nlabel\n{}"])
 def test_two_plain_files(form, labels, any_size):
     write("x.csv", form.format(table([row[1:4] for row in ROWS], None)))
@@ -87,9 +83,7 @@ def test_a_bad_cell_is_reported_with_its_line_column_and_text(row, text, any_siz
 @pytest.mark.parametrize("row", [0, 60, 119])
 def test_a_bad_cell_without_a_header(row, any_size):
     write("x.csv", table([cells[1:4] for cells in changed(row, 1, "oops")], None))
-    assert (
-        f"line {row + 1}, column 1: 'oops'" in problem("ce", "x.csv", save("y.npy", Y), status=2)["message"]
-    )
+    assert f"line {row + 1}, column 1: 'oops'" in problem("ce", "x.csv", save("y.npy", Y), status=2)["message"]
 
 
 @pytest.mark.parametrize("row", [0, 60, 119])
@@ -101,9 +95,7 @@ def test_a_missing_cell(row, text, any_size):
 
 
 @pytest.mark.parametrize("row", [0, 60, 119])
-@pytest.mark.parametrize(
-    "damage", [lambda cells: cells[:-1], lambda cells: [*cells, "7"], lambda cells: cells[:2]]
-)
+@pytest.mark.parametrize("damage", [lambda cells: cells[:-1], lambda cells: [*cells, "7"], lambda cells: cells[:2]])
 def test_a_ragged_row_is_never_lost(row, damage, any_size):
     rows = [damage(cells) if position == row else cells for position, cells in enumerate(ROWS)]
     assert f"line {row + 2} has" in problem("ce", write("t.csv", table(rows)), status=2)["message"]
@@ -149,6 +141,21 @@ def test_decimal_commas_that_fit_either_way():
     assert fix_values(found)[0] == pytest.approx((0.25**2 * 2 + 1.25**2) / 3)
 
 
+def test_an_empty_column_must_stay_empty(any_size):
+    rows = [["", *row[1:4]] for row in ROWS] * 3
+    assert value("ce", write("x.csv", table(rows, None)), save("y.npy", np.tile(Y, 3))) == pytest.approx(RIGHT)
+    write("x.csv", table([*rows[:-1], ["0.5", *rows[-1][1:]]], None))
+    assert "line 360, column 1" in problem("ce", "x.csv", "y.npy", status=2)["message"]
+
+
+@pytest.mark.parametrize("cell", ['"1,250.5"', "1 250.5", "12.5%"])
+def test_dressed_numbers_are_bad_cells(cell):
+    assert (
+        "line 2, column 'y_true'"
+        in problem("mse", stdin="y_true,y_pred\n" + f"{cell},{cell}\n" * 5, status=2)["message"]
+    )
+
+
 def test_thousands_are_not_taken_for_decimals():
     assert "thousands" in problem("mse", stdin='y_true,y_pred\n"1,250","1,300"\n"2,100","2,050"\n')["message"]
 
@@ -172,9 +179,7 @@ def test_pandas_numbered_header(index, any_size):
 
 
 def test_a_first_row_that_counts_is_data_among_whole_numbers():
-    assert value("ce", write("x.csv", "0,1,2\n3,5,4\n"), "0,1") == pytest.approx(
-        ce([[0, 1, 2], [3, 5, 4]], [0, 1])
-    )
+    assert value("ce", write("x.csv", "0,1,2\n3,5,4\n"), "0,1") == pytest.approx(ce([[0, 1, 2], [3, 5, 4]], [0, 1]))
 
 
 @pytest.mark.parametrize("start", [0, 1])
@@ -187,9 +192,7 @@ def test_an_index_without_a_header(start, any_size):
 def test_overrides_can_be_aimed_at_one_operand():
     write("x.csv", table([row[1:4] for row in ROWS], None, sep=":"))
     write("y.csv", "7\n8\n" + table([row[4:] for row in ROWS], None))
-    assert value("ce", "x.csv", "y.csv", "--pred-delimiter", ":", "--label-skip-lines", 2) == pytest.approx(
-        RIGHT
-    )
+    assert value("ce", "x.csv", "y.csv", "--pred-delimiter", ":", "--label-skip-lines", 2) == pytest.approx(RIGHT)
 
 
 def test_tables_of_different_lengths(any_size):

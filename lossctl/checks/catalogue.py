@@ -202,7 +202,7 @@ CATALOGUE = {
     "label-range": Entry(
         "error",
         "Any other label that the loss does not take, such as 0 and 1 where -1 and 1 belong.",
-        "Where PyTorch does not refuse such a label, it puts it into the formula as it is.",
+        "Such a label stands for no class. PyTorch refuses it, or puts it into the formula as it is.",
         "soft-margin 2,-1 1,0",
         "soft-margin 2,-1 1,0 --positive 1",
     ),

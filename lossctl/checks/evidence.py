@@ -81,9 +81,7 @@ class Evidence:
 
     def _keep(self, key: str, later: Fault) -> None:
         if first := self.faults.get(key):
-            distinct = (
-                first.distinct if len(first.distinct) > _MOST_DISTINCT else first.distinct | later.distinct
-            )
+            distinct = first.distinct if len(first.distinct) > _MOST_DISTINCT else first.distinct | later.distinct
             later = first._replace(total=first.total + later.total, distinct=distinct)
         self.faults[key] = later
 
@@ -121,4 +119,4 @@ def in_unit(values: Array) -> Array:
 
 
 def zero_or_one(values: Array) -> Array:
-    return (values == 0) | (values == 1)  # type: ignore[no-any-return]
+    return (values == 0) | (values == 1)

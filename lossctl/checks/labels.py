@@ -36,38 +36,32 @@ def swapped(job: Job, evidence: Evidence) -> Diagnostic | None:
     )
     found = stop(job, evidence, "swapped", message, swap(job.request, seen))
     # Values that cannot be labels at all are no thin evidence.
-    return (
-        found._replace(level="error") if {"labels range", "soft labels"} & evidence.faults.keys() else found
-    )
+    return found._replace(level="error") if {"labels range", "soft labels"} & evidence.faults.keys() else found
 
 
 def class_indices(job: Job, evidence: Evidence) -> Diagnostic | None:
     labels, classes = job.operands["labels"], job.fit.width
     if fault := evidence.faults.get("fractional"):
         message = f"class indices must be whole, but {fault.place(job)} is {plain(fault.value)}"
-        advice = "if this is a mask, it was divided by 255 or resized bilinearly: load it unscaled, resize with 'nearest'"
+        advice = (
+            "if this is a mask, it was divided by 255 or resized bilinearly: load it unscaled, resize with 'nearest'"
+        )
         return Diagnostic("fractional-labels", message, (Fix(advice),))
     if fault := evidence.faults.get("unknown label"):
         known = listed(job.inputs.classes.names)
         message = f"{fault.place(job)} is {labels.show(fault.value)}, which is none of the classes: {known}"
-        return Diagnostic(
-            "label-range", message, _ignoring(job, fault, evidence) if not labels.vocabulary else ()
-        )
+        return Diagnostic("label-range", message, _ignoring(job, fault, evidence) if not labels.vocabulary else ())
     low, high = evidence.span("labels")
     fault = evidence.faults.get("labels range")
     as_mask = fix("read 255 as the foreground", classes="0,255", ignore_index=None)
     if not fault:
         if classes == 2 and evidence["ignored 255"] and high <= 0:
-            return warning(
-                "mask-255", "the labels are only 0 and 255, so ignoring 255 ignores the foreground", as_mask
-            )
+            return warning("mask-255", "the labels are only 0 and 255, so ignoring 255 ignores the foreground", as_mask)
         return None
     where = f"{fault.place(job)} is {plain(fault.value)}"
     first = int(bool(job.request["one_based"]))
     if not first and classes == 2 and fault.distinct == {255} and high <= 0:
-        return Diagnostic(
-            "mask-255", f"the labels are only 0 and 255, a mask saved as an image: {where}", (as_mask,)
-        )
+        return Diagnostic("mask-255", f"the labels are only 0 and 255, a mask saved as an image: {where}", (as_mask,))
     if not first and fault.distinct == {classes} and low >= 1:
         message = f"the labels seem to count from 1 to {classes}, but classes count from 0: {where}"
         return Diagnostic("one-based", message, (fix("count the labels from 1", one_based=True),))
@@ -120,9 +114,7 @@ def soft_labels(job: Job, evidence: Evidence) -> Diagnostic | None:
         where = "the last axis" if axis == -1 else f"axis {axis}"
         message = f"the labels sum to 1 along {where}, but {job.loss.name} reads the classes from axis {job.fit.axis}"
         return doubt("class-axis", message, fix(f"read the classes from {where}", class_axis=axis))
-    message = (
-        f"a row of same-shape labels must sum to 1, but {fault.row_place(job)} sums to {plain(fault.value)}"
-    )
+    message = f"a row of same-shape labels must sum to 1, but {fault.row_place(job)} sums to {plain(fault.value)}"
     independent = fix(
         "several true labels a row, or none, need a sigmoid each",
         "bce" if job.holds == "probs" else "bce-logits",
@@ -144,13 +136,9 @@ def positive_label(job: Job, evidence: Evidence) -> Diagnostic | None:
         others = f"{labels.show(low)} and {labels.show(high)}"
         if not evidence["positives"]:
             return Diagnostic("label-range", f"no label is {asked}; {labels.title()} holds {others}")
-        return doubt(
-            "label-range", f"--positive needs two label values, but beside {asked} there are {others}"
-        )
+        return doubt("label-range", f"--positive needs two label values, but beside {asked} there are {others}")
     if not evidence["positives"] and low == high and (labels.vocabulary or low != 0):
-        return warning(
-            "label-range", f"no label is {asked}: all are {labels.show(low)}, and count as negative"
-        )
+        return warning("label-range", f"no label is {asked}: all are {labels.show(low)}, and count as negative")
     return None
 
 

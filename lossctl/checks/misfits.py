@@ -41,9 +41,7 @@ class Arranger:
         self.request, self.loss, self.seen = request, request.loss, seen
         self.class_axis: int | None = request["class_axis"]
         roles = [spec.role for spec in self.loss.inputs]
-        self.readings = [
-            dict(zip(roles, shapes)) for shapes in product(*(seen[role].readings for role in roles))
-        ]
+        self.readings = [dict(zip(roles, shapes)) for shapes in product(*(seen[role].readings for role in roles))]
         self.shapes = self.readings[0]
 
     def arrange(self, findings: Findings) -> Fit:
@@ -56,9 +54,7 @@ class Arranger:
     def _choose(self, findings: Findings) -> Fit:
         fits = [found for shapes in self.readings if (found := rules.fit(self.loss, shapes, self.class_axis))]
         clean = [found for found in fits if not self._doubt(found)]
-        if clean and (
-            clean[0] is fits[0] or fits[0].width == 1
-        ):  # as one row, flat scores are flat scores still
+        if clean and (clean[0] is fits[0] or fits[0].width == 1):  # as one row, flat scores are flat scores still
             if not (self.request["squeeze"] or self.request["force"]):
                 self._require_agreement(clean)
             return min(clean, key=lambda found: len(found.shape)) if self.request["squeeze"] else clean[0]
@@ -98,9 +94,7 @@ class Arranger:
             fixes = [fix(f"read it as {flat.shape}", squeeze=True)]
             if fits[0] is not flat:
                 fixes.append(fix(f"read it as {fits[0].shape}", force=True))
-            elif all(
-                isinstance(typed, str) and typed[0] in "-.0123456789" for typed in self.request.operands
-            ):
+            elif all(isinstance(typed, str) and typed[0] in "-.0123456789" for typed in self.request.operands):
                 fixes.append(Fix(f"for {table.shape}, write each operand as [[…]]"))
             raise failure("ambiguous-shape", message, *fixes)
 
@@ -149,14 +143,10 @@ class Arranger:
     def _swapped(self) -> Diagnostic | None:
         if not self.loss.takes_indices or not _may_be_whole(self.seen["pred"]):
             return None
-        found = rules.fit(
-            self.loss, {"pred": self.shapes["labels"], "labels": self.shapes["pred"]}, self.class_axis
-        )
+        found = rules.fit(self.loss, {"pred": self.shapes["labels"], "labels": self.shapes["pred"]}, self.class_axis)
         if not found or found.width == 1 or len(self.shapes["pred"]) >= len(found.shape):
             return None
-        message = (
-            "the operands fit only when swapped: predictions come first, as in PyTorch, and labels second"
-        )
+        message = "the operands fit only when swapped: predictions come first, as in PyTorch, and labels second"
         return Diagnostic("swapped", message, (swap(self.request, self.seen),))
 
     def _misread_classes(self) -> Diagnostic | None:
@@ -168,11 +158,7 @@ class Arranger:
             return self._one_class()
         if len(pred) == 1 and pred == labels and not _may_be_distribution(self.seen["labels"]):
             return flat_scores(self.request, pred[0])
-        others = [
-            other
-            for other in reversed(range(len(pred)))
-            if without(pred, other) == labels and pred[other] > 1
-        ]
+        others = [other for other in reversed(range(len(pred))) if without(pred, other) == labels and pred[other] > 1]
         if others and len(pred) > 1:
             choices = [-1 if other == len(pred) - 1 else other for other in others]
             where = "the last axis" if choices[0] == -1 else f"axis {choices[0]}"
@@ -200,7 +186,8 @@ class Arranger:
         if stretched:
             return self._broadcast(stretched, remedy)
         role = next(role for role, shape in self.shapes.items() if shape != squeezed.read_as[role])
-        message = f"{self.seen[role].name} has an extra axis of size 1: {self.shapes[role]} should be {squeezed.read_as[role]}"
+        change = f"{self.shapes[role]} should be {squeezed.read_as[role]}"
+        message = f"{self.seen[role].name} has an extra axis of size 1: {change}"
         return Diagnostic("extra-axis", message, (remedy,))
 
     def _index_labels(self) -> Diagnostic | None:
@@ -209,20 +196,14 @@ class Arranger:
         as_classes = rules.fit(CE, self.shapes)
         if not as_classes or not as_classes.indexed or as_classes.width == 1 or len(as_classes.shape) == 1:
             return None
-        if not _may_be_whole(self.seen["labels"]) or not _is_within(
-            self.seen["labels"], -100, as_classes.width
-        ):
+        if not _may_be_whole(self.seen["labels"]) or not _is_within(self.seen["labels"], -100, as_classes.width):
             return None
         holds = self.request.holds
-        fixes = [
-            fix("ce takes class indices", "ce", from_=holds if holds in ("probs", "log-probs") else None)
-        ]
+        fixes = [fix("ce takes class indices", "ce", from_=holds if holds in ("probs", "log-probs") else None)]
         columns = self.seen["pred"].selector.split(",")
         if holds == "probs" and len(columns) == 2:
             fixes.append(fix("or score the second column alone", pred=columns[1]))
-        message = (
-            f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
-        )
+        message = f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
         return Diagnostic("index-labels", message, tuple(fixes))
 
     def _broadcast(self, stretched: Fit, *fixes: Fix) -> Diagnostic:
@@ -236,22 +217,20 @@ class Arranger:
         loss, pred = self.loss, self.shapes["pred"]
         axis = rules.axis_of(loss, len(pred), self.class_axis)
         if not loss.ranks[0] <= len(pred) <= loss.ranks[1] or (axis is not None and not pred[axis]):
-            return Diagnostic(
-                "shape-mismatch", f"{loss.name} cannot take the shape {pred}. {rules.rule_text(loss)}"
-            )
+            return Diagnostic("shape-mismatch", f"{loss.name} cannot take the shape {pred}. {rules.rule_text(loss)}")
         if loss.axis and axis is None:
             return Diagnostic(
                 "class-axis",
                 f"the predictions have {counted(len(pred), 'axis', 'axes')}, so there is no axis {self.class_axis}",
             )
-        spec = next(
-            spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axis) is None
-        )
+        spec = next(spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axis) is None)
         shape, name = self.shapes[spec.role], self.seen[spec.role].name
         options = expected(spec.rule, pred, axis)
-        message = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axis)}, {loss.name} expects {either(options)}"
+        expects = f"{loss.name} expects {either(options)}"
+        message = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axis)}, {expects}"
         if shape and any(option and option[1:] == shape[1:] for option, _ in options):
-            message = f"{self.seen['pred'].name} has {counted(pred[0], 'row') if type(pred[0]) is int else pred[0]}, but {name} has {shape[0]}: {loss.name} expects {either(options)}"
+            rows = counted(pred[0], "row") if type(pred[0]) is int else f"{pred[0]} rows"
+            message = f"{self.seen['pred'].name} has {rows}, but {name} has {shape[0]}: {expects}"
         fixes = [
             fix(f"{other.name} takes these shapes", other.name)
             for other in MAIN
@@ -270,7 +249,8 @@ class Arranger:
             if (axis is not None or not self.loss.axis) and rules.align(
                 spec.rule, shapes[spec.role], pred, axis
             ) is None:
-                line += f"  expected {' or '.join(dict.fromkeys(str(shape) for shape, _ in expected(spec.rule, pred, axis)))}"
+                wanted = dict.fromkeys(str(shape) for shape, _ in expected(spec.rule, pred, axis))
+                line += f"  expected {' or '.join(wanted)}"
             lines.append((spec.role, line))
         return tuple(lines)
 
@@ -289,15 +269,11 @@ class Arranger:
                 break
         else:
             options = either(expected(spec.rule, pred, found.axis))
-            message = f"{flag} has the shape {seen.readings[0]}, but predictions {describe(self.loss, pred, found.axis)} need {options}"
+            described = describe(self.loss, pred, found.axis)
+            message = f"{flag} has the shape {seen.readings[0]}, but predictions {described} need {options}"
             on_axis_1 = spec.rule == "trailing" and len(pred) > 2 and seen.readings[0] == pred[1:2]
             raise failure("weight-shape", message, *self._reshaped(spec, pred)[:1] if on_axis_1 else ())
-        if (
-            spec.rule == "trailing"
-            and len(pred) > 2
-            and shape == pred[1:2] == pred[-1:] != (1,)
-            and found.axis is None
-        ):
+        if spec.rule == "trailing" and len(pred) > 2 and shape == pred[1:2] == pred[-1:] != (1,) and found.axis is None:
             message = f"{flag} fits both axis 1 and the last axis of {pred}, and PyTorch would use the last"
             findings.add(doubt("weight-axis", message, *self._reshaped(spec, pred)))
 
@@ -309,9 +285,7 @@ class Arranger:
             if sample is None or size > 100:
                 fixes.append(Fix(text))
             else:
-                fixes.append(
-                    fix(text, None, **{spec.role: str(sample.reshape(shape).tolist()).replace(" ", "")})
-                )
+                fixes.append(fix(text, None, **{spec.role: str(sample.reshape(shape).tolist()).replace(" ", "")}))
         return fixes
 
 
@@ -322,13 +296,9 @@ def _binary_instead(request: Request) -> Fix:
 
 
 def flat_scores(request: Request, size: int) -> Diagnostic:
-    message = (
-        f"there is one score for each of {size} labels, which PyTorch reads as one sample with {size} classes"
-    )
+    message = f"there is one score for each of {size} labels, which PyTorch reads as one sample with {size} classes"
     if request.loss.labels and request.loss.labels.rule == "index":
-        message = (
-            f"there is one score for each of {size} labels, but {request.loss.name} needs one for each class"
-        )
+        message = f"there is one score for each of {size} labels, but {request.loss.name} needs one for each class"
     return doubt("flat-scores", message, _binary_instead(request))
 
 

@@ -22,15 +22,11 @@ def _sampled(job: Job, block: Block) -> int:
     """How many of the block's rows to try."""
     due = block.first < 2 * _FEWEST_ROWS or block.first // block.size % _EVERY == 0
     return (
-        min(len(block.pred), max(_SAMPLE_VALUES // job.fit.width, 2 * _FEWEST_ROWS))
-        if due and job.fit.indexed
-        else 0
+        min(len(block.pred), max(_SAMPLE_VALUES // job.fit.width, 2 * _FEWEST_ROWS)) if due and job.fit.indexed else 0
     )
 
 
-def _try(
-    job: Job, block: Block, terms: Terms, key: str, places: Array, labels: Array, evidence: Evidence
-) -> None:
+def _try(job: Job, block: Block, terms: Terms, key: str, places: Array, labels: Array, evidence: Evidence) -> None:
     sample = block.select(places)
     other = job.score(sample._replace(arrays={**sample.arrays, "labels": labels}))
     for name, found, chosen in (("as given", terms, places), ("instead", other, slice(None))):

@@ -25,20 +25,17 @@ def _is_counter(ids: Operand) -> bool:
 
 
 def _disagreement(inputs: Inputs, row: int, ours: bytes, theirs: bytes) -> Diagnostic:
-    a, b = inputs.asides["id"], inputs.asides["label_id"]
-    seen = f"{a.place([row, 0][: len(a.shape)])} is {quoted(as_text(ours))}, but {b.place([row, 0][: len(b.shape)])} is {quoted(as_text(theirs))}"
-    message = (
-        f"the ids disagree, so the rows cannot be paired by position: {seen}. Pair them with --on {inputs.on}"
-    )
+    pairs = (inputs.asides["id"], ours), (inputs.asides["label_id"], theirs)
+    here, there = (f"{ids.place([row, 0][: len(ids.shape)])} is {quoted(as_text(text))}" for ids, text in pairs)
+    seen = f"{here}, but {there}"
+    message = f"the ids disagree, so the rows cannot be paired by position: {seen}. Pair them with --on {inputs.on}"
     by_position = Fix("if the rows do belong together as they stand, --force pairs them by position")
     return doubt("id-mismatch", message, fix("pair the rows by id", on=inputs.on), by_position)
 
 
 def first_ids(inputs: Inputs) -> Diagnostic | None:
     """Most disagreements show in the first rows, and explain whatever else does not fit."""
-    if "label_id" not in inputs.asides or any(
-        _is_counter(inputs.asides[role]) for role in ("id", "label_id")
-    ):
+    if "label_id" not in inputs.asides or any(_is_counter(inputs.asides[role]) for role in ("id", "label_id")):
         return None
     pairs = zip(inputs.asides["id"].sample.ravel(), inputs.asides["label_id"].sample.ravel())
     return next((_disagreement(inputs, row, a, b) for row, (a, b) in enumerate(pairs) if a != b), None)
@@ -52,9 +49,7 @@ def watch_ids(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
     if len(differ):
         row = differ[0]
         evidence.firsts["ids"] = (block.tile[0].start + int(row), ours[row], theirs[row])
-        evidence.add(
-            "id balance", sum(map(hash, ours[differ].tolist())) - sum(map(hash, theirs[differ].tolist()))
-        )
+        evidence.add("id balance", sum(map(hash, ours[differ].tolist())) - sum(map(hash, theirs[differ].tolist())))
 
 
 def ids(job: Job, evidence: Evidence) -> Diagnostic | None:

@@ -16,7 +16,7 @@ from lossctl.words import plain
 
 
 def logsumexp(x: Array) -> Array:
-    return np.log(row_sums(np.exp(x)))  # type: ignore[no-any-return]
+    return np.log(row_sums(np.exp(x)))
 
 
 def watch_kind(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
@@ -82,7 +82,7 @@ def softmax_twice(job: Job, evidence: Evidence) -> Diagnostic | None:
     as_logits = fix(
         "they really are logits",
         **({"from_": "logits"} if "from_" in job.request.options else {"force": True}),
-    )  # type: ignore[arg-type]
+    )
     if _are_probabilities(evidence):
         message = f"{title} holds probabilities (each row is in [0, 1] and sums to 1), but {job.loss.name} takes logits"
         remedy = fix("score them as probabilities", "ce", from_="probs", temperature=None)
@@ -104,9 +104,7 @@ def not_normalized(job: Job, evidence: Evidence) -> Diagnostic | None:
         seen = f"the logsumexp of {fault.row_place(job)} is {plain(fault.value)}, not 0"
         if _are_probabilities(evidence):
             message = f"these are probabilities, not log-probabilities: {seen}"
-            return stop(
-                job, evidence, "not-log-probs", message, fix("take their log first", "ce", from_="probs")
-            )
+            return stop(job, evidence, "not-log-probs", message, fix("take their log first", "ce", from_="probs"))
         remedy = fix("score them as logits", "ce", from_=None)
         return stop(job, evidence, "not-log-probs", f"these are not log-probabilities: {seen}", remedy)
     return None
@@ -137,9 +135,7 @@ def two_logits(job: Job, evidence: Evidence) -> Diagnostic | None:
     if evidence["not one-hot pairs"] or not evidence["rows"]:
         return None
     report = warning if evidence["rows"] >= 8 else note
-    message = (
-        "each row has one true label of two, but a sigmoid on each logit gives outputs that do not sum to 1"
-    )
+    message = "each row has one true label of two, but a sigmoid on each logit gives outputs that do not sum to 1"
     return report("sigmoid-on-two-logits", message, fix("use a softmax over the two", "ce"))
 
 
@@ -156,20 +152,14 @@ def watch_kl(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
     if block.first == block.offset == 0 and last > 1 and x.size % last == 0:
         target = (np.exp(y) if job.request["log_target"] else y).reshape(-1, last)
         if (np.abs(target.sum(axis=1) - 1) <= 0.01).all():
-            evidence.add(
-                "unnormalised logs", (np.abs(logsumexp(x.reshape(-1, last))) > LOGSUMEXP_SLACK).all()
-            )
+            evidence.add("unnormalised logs", (np.abs(logsumexp(x.reshape(-1, last))) > LOGSUMEXP_SLACK).all())
 
 
 def kl_operands(job: Job, evidence: Evidence) -> Diagnostic | None:
     if (fault := evidence.faults.get("positive log")) or evidence["unnormalised logs"]:
-        seen = (
-            f"{fault.place(job)} is {plain(fault.value)}" if fault else "the logsumexp of its rows is not 0"
-        )
+        seen = f"{fault.place(job)} is {plain(fault.value)}" if fault else "the logsumexp of its rows is not 0"
         step, line = (
-            ("log-softmax", "F.log_softmax(logits, -1)")
-            if evidence["outside unit"]
-            else ("log", "probs.log()")
+            ("log-softmax", "F.log_softmax(logits, -1)") if evidence["outside unit"] else ("log", "probs.log()")
         )
         kind = "not log-probabilities" if evidence["outside unit"] else "probabilities, not log-probabilities"
         log_target = ", log_target=True" * bool(job.request["log_target"])

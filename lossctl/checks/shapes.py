@@ -94,9 +94,7 @@ def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None
             return None
         aligned[spec.role] = lined_up
     indexed = (
-        loss.labels is not None
-        and loss.takes_indices
-        and (loss.labels.rule == "index" or shapes["labels"] != pred)
+        loss.labels is not None and loss.takes_indices and (loss.labels.rule == "index" or shapes["labels"] != pred)
     )
     return Fit(pred, axis, dict(shapes), aligned, indexed)
 
@@ -109,11 +107,7 @@ def fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
     parts = {}
     for spec in loss.inputs:
         shape = shapes[spec.role]
-        part = (
-            align(spec.rule, shape, pred, None)
-            if spec.rule == "variance"
-            else shape + (1,) * (spec.rule == "row")
-        )
+        part = align(spec.rule, shape, pred, None) if spec.rule == "variance" else shape + (1,) * (spec.rule == "row")
         if part is None or (loss.broadcasts == "at-equal-rank" and len(part) != len(pred)):
             return None
         parts[spec.role] = part
@@ -182,17 +176,14 @@ def expected(rule: Rule, pred: Shape, axis: int | None) -> list[tuple[Shape, str
 
 def either(options: list[tuple[Shape, str]]) -> str:
     return ", or ".join(
-        f"{shape} for {meaning}" if "shape" not in meaning else str(shape)
-        for shape, meaning in dict(options).items()
+        f"{shape} for {meaning}" if "shape" not in meaning else str(shape) for shape, meaning in dict(options).items()
     )
 
 
 def rule_text(loss: Loss) -> str:
     """The shape rule in words, for help and the reference."""
     batched = "(C), (N, C) or (N, C, d1, …)" if loss.ranks[1] > 2 else "(C) or (N, C)"
-    pred = {None: "any shape", "class": batched, "last": "(…, D)" if loss.ranks[1] > 2 else "(D) or (N, D)"}[
-        loss.axis
-    ]
+    pred = {None: "any shape", "class": batched, "last": "(…, D)" if loss.ranks[1] > 2 else "(D) or (N, D)"}[loss.axis]
     rules = {
         "same": "the same shape",
         "index": "that shape without C",

@@ -20,9 +20,7 @@ def all_ignored(job: Job, evidence: Evidence) -> Diagnostic | None:
     if not evidence["rows"] and (evidence["ignored"] or evidence["skipped"]):
         cause = "every row is ignored" if evidence["ignored"] else "every row has a missing value"
     if job.request["reduction"] in ("mean", "batchmean"):
-        return doubt(
-            "all-ignored", f"{cause}, so the mean divides by 0", fix("take the sum", reduction="sum")
-        )
+        return doubt("all-ignored", f"{cause}, so the mean divides by 0", fix("take the sum", reduction="sum"))
     return None if evidence["ignored"] or evidence["rows"] else warning("all-ignored", cause)
 
 
@@ -39,7 +37,10 @@ def kl_reduction(job: Job, evidence: Evidence) -> Diagnostic | None:
         fix("PyTorch's default", reduction="mean"),
     ]
     if len(job.fit.shape) < 2:
-        message = f"choose a --reduction: for one distribution, sum is the KL divergence ({total:.6g}), while batchmean and mean divide by its length ({total / batch:.6g})"
+        message = (
+            f"choose a --reduction: for one distribution, sum is the KL divergence ({total:.6g}), "
+            f"while batchmean and mean divide by its length ({total / batch:.6g})"
+        )
         fixes.insert(0, fix("the KL divergence of one distribution", reduction="sum"))
     return doubt("kl-reduction", message, *fixes)
 

@@ -60,18 +60,14 @@ def _watch_infinite(job: Job, block: Block, terms: Terms, evidence: Evidence) ->
             worst = mask & (values > 0)  # beside +inf, a -inf is only a mask
             evidence.fault("infinite", block, role, worst if worst.any() else mask, values)
             return
-    evidence.fault("overflow", block, "pred", broken.any(axis=1), loss.sum(axis=1))
+    evidence.fault("overflow", block, "pred", np.asarray(broken.any(axis=1)), loss.sum(axis=1))
 
 
 def label_ranges(job: Job, evidence: Evidence) -> Diagnostic | None:
     return next(
         filter(
             None,
-            (
-                _out_of_range(job, spec, valid, evidence)
-                for spec, valid in _ranged(job)
-                if spec.role != "pred"
-            ),
+            (_out_of_range(job, spec, valid, evidence) for spec, valid in _ranged(job) if spec.role != "pred"),
         ),
         None,
     )
@@ -85,13 +81,7 @@ def prediction_range(job: Job, evidence: Evidence) -> Diagnostic | None:
 def _out_of_range(job: Job, spec: Input, valid: Range, evidence: Evidence) -> Diagnostic | None:
     if not (fault := evidence.faults.get(f"{spec.role} range")):
         return None
-    what = (
-        "probabilities"
-        if valid.code == "not-probs"
-        else "labels"
-        if valid.code == "label-range"
-        else spec.holds
-    )
+    what = "probabilities" if valid.code == "not-probs" else "labels" if valid.code == "label-range" else spec.holds
     message = f"{what} must be {valid.text}, but {fault.place(job)} is {plain(fault.value)}"
     low, high = evidence.span(f"{spec.role} range")
     fixes: tuple[Fix, ...] = ()
@@ -121,9 +111,7 @@ def missing(job: Job, evidence: Evidence) -> Diagnostic | None:
         valid.enforced and valid.high == 1 and spec.role == fault.role for spec, valid in _ranged(job)
     )
     skippable = (
-        "skip_missing" in job.request.options
-        and not job.request["skip_missing"]
-        and fault.role != "class_weight"
+        "skip_missing" in job.request.options and not job.request["skip_missing"] and fault.role != "class_weight"
     )
     fixes = (fix("leave out the rows with a missing value", skip_missing=True),) * skippable
     return Diagnostic("missing-value", f"{fault.place(job)} is empty or NaN", fixes, forceable=not refused)
@@ -132,15 +120,9 @@ def missing(job: Job, evidence: Evidence) -> Diagnostic | None:
 def infinite(job: Job, evidence: Evidence) -> Diagnostic | None:
     if fault := evidence.faults.get("infinite"):
         masked = fault.value < 0 and job.loss.takes_indices and not job.fit.indexed
-        advice = (
-            Fix("a -inf mask works with class indices; with same-shape labels, mask with -1e9"),
-        ) * masked
-        return doubt(
-            "infinite-value", f"{fault.place(job)} is {fault.value}, so the result is not finite", *advice
-        )
-    if any(
-        key in evidence.faults for key in ("missing", "pred range", "labels range", "negative rate", "target")
-    ):
+        advice = (Fix("a -inf mask works with class indices; with same-shape labels, mask with -1e9"),) * masked
+        return doubt("infinite-value", f"{fault.place(job)} is {fault.value}, so the result is not finite", *advice)
+    if any(key in evidence.faults for key in ("missing", "pred range", "labels range", "negative rate", "target")):
         return None
     if fault := evidence.faults.get("overflow"):
         return doubt("infinite-value", f"the loss of {fault.row_place(job)} is {fault.value}")
@@ -164,7 +146,8 @@ def zero_probability(job: Job, evidence: Evidence) -> Diagnostic | None:
         return None
     if job.fit.axis is None:
         share = evidence["capped loss"] / evidence["loss"] if evidence["loss"] else 1
-        effect = f"PyTorch caps such a term at 100, and {counted(fault.total, 'such term makes', 'such terms make')} up {share:.0%} of the loss"
+        terms = counted(fault.total, "such term makes", "such terms make")
+        effect = f"PyTorch caps such a term at 100, and {terms} up {share:.0%} of the loss"
         where = fault.place(job)
     else:
         effect, where = "that alone makes the loss infinite", fault.row_place(job)

@@ -28,9 +28,7 @@ def _json_flag() -> Flag:
 
 def _or_standard_input(operands: Operands, name: str) -> Operands:
     if not operands and (sys.stdin is None or sys.stdin.isatty()):
-        raise failure(
-            "usage", f"give {name} a file or some values, or pipe them in; see lossctl {name} --help"
-        )
+        raise failure("usage", f"give {name} a file or some values, or pipe them in; see lossctl {name} --help")
     return operands or ("-",)
 
 
@@ -47,13 +45,9 @@ def loss_command(loss: Loss) -> Command:
         _showing("steps", "flag", "Show the table, in a pipe too."),
         _showing("quiet", "flag", "Print the bare result, on a terminal too.", "-q", "--quiet"),
         _json_flag(),
-        _showing(
-            "output", "text", "Write the result to .npy, .csv or .json.", "-o", "--output", metavar="FILE"
-        ),
+        _showing("output", "text", "Write the result to .npy, .csv or .json.", "-o", "--output", metavar="FILE"),
     ]
-    return Command(
-        loss.name, usage, summary, [f"{loss.name} {loss.example}"], flags, partial(_run_loss, loss)
-    )
+    return Command(loss.name, usage, summary, [f"{loss.name} {loss.example}"], flags, partial(_run_loss, loss))
 
 
 def _run_loss(loss: Loss, operands: Operands, given: Given) -> int:
@@ -61,9 +55,7 @@ def _run_loss(loss: Loss, operands: Operands, given: Given) -> int:
 
     steps, quiet, as_json, output = (given.pop(name, None) for name in ("steps", "quiet", "json", "output"))
     if quiet and (steps or as_json):
-        raise failure(
-            "usage", f"-q and {'--steps' if steps else '--json'} ask for different output: give one"
-        )
+        raise failure("usage", f"-q and {'--steps' if steps else '--json'} ask for different output: give one")
     request = Request(loss, _or_standard_input(operands, loss.name), given)
     analysed = bool(request["worst"] or request["by"])
     table = not (quiet or as_json) and (steps or analysed or sys.stdout.isatty())
@@ -222,9 +214,7 @@ def _run_explain(operands: Operands, given: Given) -> int:
     elif operands:
         loss = losses.find(operands[0], tuple(CATALOGUE))
         facts = explain.facts_of_loss(loss)
-        page = explain.facts_page(
-            f"{loss.name}: {loss.title}", facts, explain.CHOOSING * (loss in losses.MAIN)
-        )
+        page = explain.facts_page(f"{loss.name}: {loss.title}", facts, explain.CHOOSING * (loss in losses.MAIN))
     terminal.write_json(facts) if given.get("json") else terminal.show(page)
     return 0
 

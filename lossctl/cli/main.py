@@ -42,12 +42,10 @@ class Lossctl(click.Group):
         formatter.write(f"For example: lossctl ce {losses.MAIN[0].example}\n\n")
         rest = [loss for loss in losses.LOSSES + FILTERS if loss not in losses.MAIN]
         tasks = [
-            (task, ", ".join(loss.name for loss in group))
-            for task, group in groupby(rest, lambda loss: loss.task)
+            (task, ", ".join(loss.name for loss in group)) for task, group in groupby(rest, lambda loss: loss.task)
         ]
         main = [
-            (loss.name, f"{loss.title[0].upper()}{loss.title[1:]}, on {loss.inputs[0].holds}.")
-            for loss in losses.MAIN
+            (loss.name, f"{loss.title[0].upper()}{loss.title[1:]}, on {loss.inputs[0].holds}.") for loss in losses.MAIN
         ]
         with formatter.indentation():
             formatter.write_dl(main + _TOOL_LINES)

@@ -25,11 +25,7 @@ class Flag(click.Option):
         settings: dict[str, Any] = (
             {"is_flag": True} if option.kind in ("flag", "switch") else {"multiple": option.repeatable}
         )
-        shown = (
-            option.default not in (None, 0, ())
-            and option.kind not in ("flag", "switch")
-            and not option.choices
-        )
+        shown = option.default not in (None, 0, ()) and option.kind not in ("flag", "switch") and not option.choices
         default = option.default[0] if shown and option.repeatable else option.default
         super().__init__(
             [*(declarations or names), option.name],
@@ -85,14 +81,10 @@ class Command(click.Command):
             for example in self.examples:
                 formatter.write(f"  lossctl {example}\n")
         flags = [flag for flag in self.params if isinstance(flag, Flag)]
-        shown = sorted(
-            (flag for flag in flags if not flag.hidden), key=lambda flag: _GROUPS.index(flag.option.group)
-        )
+        shown = sorted((flag for flag in flags if not flag.hidden), key=lambda flag: _GROUPS.index(flag.option.group))
         for group, members in groupby(shown, lambda flag: flag.option.group):
             with formatter.section(group):
-                formatter.write_dl(
-                    [record for flag in members if (record := flag.get_help_record(ctx))], col_max=23
-                )
+                formatter.write_dl([record for flag in members if (record := flag.get_help_record(ctx))], col_max=23)
                 if group == "Reading" and any(flag.name == "pred_header" for flag in flags):
                     formatter.write_text(_AIMING)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from lossctl.diagnostics import Diagnostic
+from lossctl.leftovers import undone_by
 
 if TYPE_CHECKING:
     from lossctl.report.console import Page
@@ -40,9 +41,7 @@ def complain(diagnostics: Sequence[Diagnostic], notes: bool = False) -> None:
         from lossctl.report import console
 
         console.show(
-            console.Page(
-                lambda width: [line for one in found for line in console.diagnostic_lines(one, width)]
-            ),
+            console.Page(lambda width: [line for one in found for line in console.diagnostic_lines(one, width)]),
             sys.stderr,
         )
     elif found:
@@ -60,7 +59,5 @@ def progress() -> Iterator[ProgressBar | None]:
     from lossctl.report.progress import ProgressBar
 
     bar = ProgressBar()
-    try:
+    with undone_by(bar.close):
         yield bar
-    finally:
-        bar.close()

@@ -22,9 +22,7 @@ class Breakdown:
         self.job = job
         self.rows: list[Row] = []
         self._worst = job.request["worst"]
-        self._wanted = self._worst or (
-            default_rows(job) + 1 if job.request["rows"] is None else job.request["rows"]
-        )
+        self._wanted = self._worst or (default_rows(job) + 1 if job.request["rows"] is None else job.request["rows"])
         self._counts = np.zeros(_EXPONENTS, np.int64) if histogram else None
         self._groups = np.zeros((3, 0))  # each group's loss, denominator and rows
         self._started: Block | None = None  # the first piece of a row that is too long for one block
@@ -48,9 +46,7 @@ class Breakdown:
         if self._counts is not None:
             self._counts += np.bincount(np.maximum(losses.view(np.int64) >> 52, 0), minlength=_EXPONENTS)
         places = (
-            self._worst_places(losses)
-            if self._worst
-            else np.arange(min(self._wanted - len(self.rows), len(losses)))
+            self._worst_places(losses) if self._worst else np.arange(min(self._wanted - len(self.rows), len(losses)))
         )
         if len(places):
             captured = capture(self.job, block, places)
@@ -110,9 +106,7 @@ class Breakdown:
             Group(self._name(code), values[code].item(), int(counts[code]), shares[code].item())
             for code in np.flatnonzero(counts).tolist()
         ]
-        return (
-            groups if job.request["by"] == "class" else sorted(groups, key=lambda group: _natural(group.name))
-        )
+        return groups if job.request["by"] == "class" else sorted(groups, key=lambda group: _natural(group.name))
 
     def _name(self, code: int) -> str:
         job = self.job
@@ -135,16 +129,12 @@ class Breakdown:
         step = -(-(top - bottom) // 7) or 1
         edges = sorted(edge for edge in range(top, bottom - step + 1, -step) if edge > 0)
         lows = [0, *edges[:-1]]
-        bins = [
-            Bin(2.0 ** min(edge - 1023, 1023), int(counts[low:edge].sum())) for low, edge in zip(lows, edges)
-        ]
+        bins = [Bin(2.0 ** min(edge - 1023, 1023), int(counts[low:edge].sum())) for low, edge in zip(lows, edges)]
         return bins + [Bin(np.inf, int(self._counts[-1]))] * bool(self._counts[-1])
 
 
 def _by_row(values: Array) -> Array:
-    return (
-        values if values.ndim == 1 else values[:, 0] if values.shape[1] == 1 else np.einsum("ij->i", values)
-    )  # type: ignore[no-any-return]
+    return values if values.ndim == 1 else values[:, 0] if values.shape[1] == 1 else np.einsum("ij->i", values)
 
 
 def _severity(loss: float) -> float:

@@ -77,9 +77,7 @@ def _groups(container: Container) -> list[Choice]:
     labels = survey.labels()
     taken = [position for choice in labels for position in choice]
     families = [choice for choice in labels + survey.predictions(taken, (), False) if len(choice) > 1]
-    rest = tuple(
-        position for position in survey.rest(taken, (), False) if not container.fields[position].cell
-    )
+    rest = tuple(position for position in survey.rest(taken, (), False) if not container.fields[position].cell)
     if (
         not families
         and len(rest) > 1
@@ -129,11 +127,7 @@ def _part(operand: Operand, tally: _Tally) -> Part:
 
 def _looks(first: Array, low: float, high: float) -> str:
     def sums_to_one(values: Array) -> bool:
-        axes = [
-            axis
-            for axis in {min(1, values.ndim - 1), values.ndim - 1}
-            if axis >= 0 and values.shape[axis] > 1
-        ]
+        axes = [axis for axis in {min(1, values.ndim - 1), values.ndim - 1} if axis >= 0 and values.shape[axis] > 1]
         return any(not (np.abs(values.sum(axis) - 1) > 0.05).any() for axis in axes)
 
     if not (np.nan_to_num(first, posinf=0, neginf=0) % 1).any():

@@ -22,10 +22,10 @@ def class_indices(job: Job, block: Block, evidence: Evidence) -> tuple[Array, Ar
         and high < width + first
         and not any(low <= label <= high for label in ignore)
     ):
-        indices = stored.astype(np.intp, copy=False)
-        if stored.dtype.kind != "f" or (indices == stored).all():
+        integers = stored.astype(np.intp, copy=False)
+        if stored.dtype.kind != "f" or (integers == stored).all():
             evidence.widen("labels", low - first, high - first)
-            return indices - first if first else indices, None
+            return integers - first if first else integers, None
 
     values = stored.astype(np.float64)
     missing, ignored = np.isnan(values), np.zeros(len(values), bool)
@@ -40,9 +40,7 @@ def class_indices(job: Job, block: Block, evidence: Evidence) -> tuple[Array, Ar
     wrong = ~(valid | ignored | missing)
     if wrong.any():
         evidence.fault("fractional", block, "labels", wrong & ~whole, values)
-        evidence.fault(
-            "unknown label" if classes.matched else "labels range", block, "labels", wrong & whole, values
-        )
+        evidence.fault("unknown label" if classes.matched else "labels range", block, "labels", wrong & whole, values)
     if job.request["skip_missing"]:
         return np.where(missing, np.nan, indices), valid | missing
     evidence.fault("missing label", block, "labels", missing, values)

@@ -47,9 +47,7 @@ def confirm(job: Job, findings: Findings) -> Job:
     for container in job.inputs.containers:
         for found in container.notes:
             findings.add(found)
-    if all(
-        math.prod(job.operands[role].shape) == math.prod(shape) for role, shape in job.fit.read_as.items()
-    ):
+    if all(math.prod(job.operands[role].shape) == math.prod(shape) for role, shape in job.fit.read_as.items()):
         return job
     return Job(job.request, job.inputs, _arranged(job.request, job.inputs, Findings(force=False)))
 
@@ -57,8 +55,7 @@ def confirm(job: Job, findings: Findings) -> Job:
 def _seen(request: Request, inputs: Inputs, length: int = UNKNOWN) -> dict[str, Seen]:
     def readings(role: str) -> list[Shape]:
         found = [
-            (length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape
-            for shape in inputs.operands[role].readings()
+            (length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape for shape in inputs.operands[role].readings()
         ]
         return (
             [(math.prod(found[0]), 1)]
@@ -93,9 +90,7 @@ def _with_table_hints(request: Request, inputs: Inputs, found: Diagnostic) -> Di
         if container.whole_pairs and found.code in ("shape-mismatch", "index-labels", "broadcast"):
             return decimal_commas(container.name, overrides_for(request, side)).cause
     lengths = [
-        operand.shape[0]
-        for role in ("pred", "labels")
-        if (operand := inputs.operands.get(role)) and operand.shape
+        operand.shape[0] for role in ("pred", "labels") if (operand := inputs.operands.get(role)) and operand.shape
     ]
     if found.code != "shape-mismatch" or len(set(lengths)) < 2:
         return found
@@ -121,9 +116,7 @@ def _check_options(request: Request, inputs: Inputs, fit: Fit) -> None:
         ignoring = any(label >= 0 for label in request["ignore_index"])
         for name, given in (("ignore_index", ignoring), ("one_based", request["one_based"])):
             if given:
-                message = (
-                    f"{request.options[name].flag} is for class indices, and these labels are one-hot or soft"
-                )
+                message = f"{request.options[name].flag} is for class indices, and these labels are one-hot or soft"
                 raise failure("usage", message, fix("leave it out", None, **{name: None}))
 
 

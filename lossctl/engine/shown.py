@@ -53,9 +53,7 @@ def capture(job: Job, block: Block, places: Array) -> list[Row]:
         steps["gradient"] = terms.grad()
     losses = terms.loss.reshape(len(places), -1).sum(axis=1) / row_mean_divisor(job)
     ids = (
-        texts_of(block.asides["id"].ravel()[aside_places(job, block)])
-        if "id" in block.asides
-        else [None] * len(places)
+        texts_of(block.asides["id"].ravel()[aside_places(job, block)]) if "id" in block.asides else [None] * len(places)
     )
     rows = []
     for place in range(len(places)):
@@ -66,9 +64,7 @@ def capture(job: Job, block: Block, places: Array) -> list[Row]:
             array = step.values if isinstance(step, Picked) else step
             row = array[place if len(array) > 1 else 0]
             values[name] = (
-                float(row)
-                if array.ndim == 1
-                else np.broadcast_to(row, block.pred.shape[1:])[columns].tolist()
+                float(row) if array.ndim == 1 else np.broadcast_to(row, block.pred.shape[1:])[columns].tolist()
             )
         picked = frozenset(name for name, step in steps.items() if isinstance(step, Picked))
         number = block.row(place)

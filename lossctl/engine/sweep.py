@@ -37,24 +37,18 @@ class Wishes(NamedTuple):
     notes: bool = False  # they will be shown, even with no rows
     arrays_in_memory: bool = False
     npy_file: IO[bytes] | None = None  # where the array result will end up
-    progress: Callable[[int, float | None], None] | None = (
-        None  # takes the rows done, and their share if known
-    )
+    progress: Callable[[int, float | None], None] | None = None  # takes the rows done, and their share if known
 
 
 class Sweep:
     def __init__(self, job: Job, wishes: Wishes) -> None:
         self.job, self.wishes = job, wishes
         request, loss = job.request, job.loss
-        self.watchers = list(
-            dict.fromkeys(check.watch for stage in stages_for(job) for check in stage if check.watch)
-        )
+        self.watchers = list(dict.fromkeys(check.watch for stage in stages_for(job) for check in stage if check.watch))
         unreduced = loss.is_filter or request["reduction"] == "none"
         output = partial(Output, job, in_memory=wishes.arrays_in_memory)
         self.grad = output(wide=True, npy_file=wishes.npy_file) if request["grad"] else None
-        self.values = (
-            output(loss.is_filter, npy_file=None if self.grad else wishes.npy_file) if unreduced else None
-        )
+        self.values = output(loss.is_filter, npy_file=None if self.grad else wishes.npy_file) if unreduced else None
         # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
         usual = request["reduction"] == "mean" and not is_open_ended(job.positions)
         self.likely_divisor = max(math.prod(job.positions), 1) if usual else 1
@@ -102,9 +96,7 @@ class Sweep:
     def _count(self, block: Block, terms: Terms, evidence: Evidence) -> None:
         loss, weight = terms.loss, terms.weight
         evidence.add("loss", float(loss.sum()))
-        evidence.add(
-            "denominator", loss.size if weight is None else float(weight.sum()) * (loss.size // weight.size)
-        )
+        evidence.add("denominator", loss.size if weight is None else float(weight.sum()) * (loss.size // weight.size))
         evidence.add("weighted", weight is not None)
         evidence.add("rows", 0 if block.offset else len(block.pred))
         evidence.add("terms", loss.size)
@@ -157,13 +149,6 @@ def _denominator(job: Job, evidence: Evidence) -> float:
     own = fit.read_as["pred"]
     if job.request["reduction"] == "batchmean":  # the first axis of the predictions as given
         return denominator * math.prod(own[:1]) / max(math.prod(fit.shape), 1)
-    if (
-        fit.stretched
-        and "weight" in job.operands
-        and evidence["weighted"]
-        and "sample_weight" not in job.operands
-    ):
-        return (
-            denominator * math.prod(own) / math.prod(fit.shape)
-        )  # PyTorch sums the weights before it broadcasts
+    if fit.stretched and "weight" in job.operands and evidence["weighted"] and "sample_weight" not in job.operands:
+        return denominator * math.prod(own) / math.prod(fit.shape)  # PyTorch sums the weights before it broadcasts
     return denominator

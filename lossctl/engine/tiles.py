@@ -47,9 +47,7 @@ def is_open_ended(positions: Shape) -> bool:
 
 
 def needs_whole_rows(operands: Mapping[str, Operand]) -> bool:
-    return any(
-        isinstance(operand.values, Stream) and not operand.values.splits_rows for operand in operands.values()
-    )
+    return any(isinstance(operand.values, Stream) and not operand.values.splits_rows for operand in operands.values())
 
 
 def streams_suffice(fit: Fit, operands: Mapping[str, Operand]) -> bool:
@@ -58,9 +56,7 @@ def streams_suffice(fit: Fit, operands: Mapping[str, Operand]) -> bool:
     for role, operand in operands.items():
         if isinstance(operand.values, Stream):
             aligned = fit.aligned[role]
-            repeated = any(
-                own != size for axis, (own, size) in enumerate(zip(aligned, fit.shape)) if axis != fit.axis
-            )
+            repeated = any(own != size for axis, (own, size) in enumerate(zip(aligned, fit.shape)) if axis != fit.axis)
             interleaved = fit.axis not in (None, len(aligned) - 1) and aligned[fit.axis or 0] != 1
             if fit.axis == 0 or aligned[0] != fit.shape[0] or (not whole and (repeated or interleaved)):
                 return False

@@ -90,7 +90,7 @@ def sigmoid(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)) without overflow, and faster than logaddexp."""
-    return at_least(x, 0) + softplus_tail(x)  # type: ignore[no-any-return]
+    return at_least(x, 0) + softplus_tail(x)
 
 
 def softplus_tail(x: Array) -> Array:

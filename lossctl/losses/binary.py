@@ -97,9 +97,7 @@ def multilabel_soft_margin(x: Array, y: Array, *, weight: Array | None) -> Terms
 
 def soft_margin(x: Array, y: Array) -> Terms:
     against = -y * x
-    return Terms(
-        softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": y, "-y·x": against}
-    )
+    return Terms(softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": y, "-y·x": against})
 
 
 _LABELS = Input("labels", "0 or 1, or soft labels between", "same", BINARY)

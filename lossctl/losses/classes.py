@@ -43,7 +43,7 @@ def cross_entropy(
     @cache
     def unclipped() -> Array:
         if holds == "probs":
-            return np.log(at_least(z, 0) if clip else z, dtype=np.float64)  # type: ignore[no-any-return]
+            return np.log(at_least(z, 0) if clip else z, dtype=np.float64)
         return log_softmax(z) if holds == "logits" else z
 
     def logs() -> Array:
@@ -114,8 +114,8 @@ def _hits(x: Array, labels: Array) -> Array:
     if x.flags.f_contiguous:  # argmax would copy the block, so it is kept for ties
         top = x.max(axis=1)
         if np.count_nonzero(x == top[:, None]) == len(x):
-            return pick(x, labels) == top  # type: ignore[no-any-return]
-    return x.argmax(axis=1) == labels  # type: ignore[no-any-return]
+            return pick(x, labels) == top
+    return x.argmax(axis=1) == labels
 
 
 def nll(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:

@@ -34,7 +34,7 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
     others = np.where(listed, -np.inf, x + 1)
 
     def hinge(rows: Array, labels: Array) -> Array:
-        return np.fmax(others[rows] - x[rows, labels][:, None], 0)  # type: ignore[no-any-return]
+        return np.fmax(others[rows] - x[rows, labels][:, None], 0)
 
     hinges = np.zeros_like(x)
     for rows, labels in slots:
@@ -48,9 +48,7 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
             slope[rows, labels] -= active.sum(axis=1)
         return slope / classes
 
-    return Terms(
-        hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": listed, "hinges": hinges}
-    )
+    return Terms(hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": listed, "hinges": hinges})
 
 
 def _listed_classes(y: Array) -> list[tuple[Array, Array]]:

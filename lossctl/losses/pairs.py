@@ -37,7 +37,7 @@ def cosine_embedding(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
 
     def grad() -> Array:
         sign = 1.0 * ((y == -1) & (cosine >= margin)) - (y == 1)
-        return b * (sign / lengths)[:, None] - a * (sign * cosine / square)[:, None]  # type: ignore[no-any-return]
+        return b * (sign / lengths)[:, None] - a * (sign * cosine / square)[:, None]
 
     return Terms(
         np.where(y == 1, 1 - cosine, np.where(y == -1, np.maximum(cosine - margin, 0), 0)),
@@ -58,7 +58,7 @@ def triplet_margin(
     def grad() -> Array:
         share = (np.sign(across - far) + 1) / 2  # a tie is split, as PyTorch does
         slope = _norm_slope(to_positive, near, p) - share[:, None] * _norm_slope(to_negative, far, p)
-        return slope * (excess >= 0)[:, None]  # type: ignore[no-any-return]
+        return slope * (excess >= 0)[:, None]
 
     return Terms(
         np.maximum(excess, 0),
@@ -74,7 +74,7 @@ def triplet_margin(
 
 
 def _norm(z: Array, p: float) -> Array:
-    return np.sqrt(row_dots(z, z)) if p == 2 else np.linalg.norm(z, p, axis=1)  # type: ignore[no-any-return]
+    return np.sqrt(row_dots(z, z)) if p == 2 else np.linalg.norm(z, p, axis=1)
 
 
 def _norm_slope(z: Array, norm: Array, p: float) -> Array:
@@ -154,9 +154,7 @@ TRIPLET_MARGIN = Loss(
     example="'[[0,0]]' '[[1,0]]' '[[1,1]]'",
     options=(
         _margin(1.0, "How much nearer the positive should be.")._replace(bounds=POSITIVE),
-        Option(
-            "p", "float", "The norm of the distance.", "P", 2.0, Bounds("above 0", lambda value: value > 0)
-        ),
+        Option("p", "float", "The norm of the distance.", "P", 2.0, Bounds("above 0", lambda value: value > 0)),
         Option("eps", "float", "Added to each difference.", "EPS", 1e-6),
         Option("swap", "flag", "Use the positive's distance to the negative where it is smaller."),
     ),

@@ -47,9 +47,7 @@ def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> T
 
 
 def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
-    return (
-        huber(x, y, delta=beta, weight=None if beta == 1 else np.full((1, 1), 1 / beta)) if beta else l1(x, y)
-    )
+    return huber(x, y, delta=beta, weight=None if beta == 1 else np.full((1, 1), 1 / beta)) if beta else l1(x, y)
 
 
 MSE = Loss(

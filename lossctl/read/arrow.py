@@ -75,9 +75,7 @@ def floats(text: bytes | memoryview, starts: Array, ends: Array) -> Array | None
     offsets = np.empty(2 * len(starts), np.int32)
     offsets[::2], offsets[1::2] = starts, ends
     valid = np.full(len(starts) // 4 + 1, 0b01010101, np.uint8)
-    spans = pa.Array.from_buffers(
-        pa.string(), len(offsets) - 1, list(map(pa.py_buffer, (valid, offsets, text)))
-    )
+    spans = pa.Array.from_buffers(pa.string(), len(offsets) - 1, list(map(pa.py_buffer, (valid, offsets, text))))
     try:
         return _view(spans.cast(pa.float64()), np.float64, len(spans))[::2]
     except pa.ArrowInvalid:

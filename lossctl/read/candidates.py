@@ -41,9 +41,7 @@ class Survey:
         members = {position for _, family in self._numbered for position in family}
         return [position for position in range(len(self.fields)) if position not in members]
 
-    def _families(
-        self, positions: Iterable[int], stem_of: Callable[[str], str | None]
-    ) -> list[tuple[str, Choice]]:
+    def _families(self, positions: Iterable[int], stem_of: Callable[[str], str | None]) -> list[tuple[str, Choice]]:
         groups = defaultdict(list)
         for position in positions if self.container.named else ():
             field = self.fields[position]
@@ -68,25 +66,31 @@ class Survey:
             if self.container.named and names.is_id(field.name):
                 return 3 if names.is_index(field.name) else 1
             distinct = field.kind == "text" and len(set(field.sample)) == len(field.sample)
-            return (
-                2 if distinct and not names.is_usual(field.name) and not field.name.startswith("_") else None
-            )
+            return 2 if distinct and not names.is_usual(field.name) else None
 
         ranks = {position: found for position in self._loners if (found := rank(position)) is not None}
         return sorted(ranks, key=ranks.__getitem__) if len(self.fields) > 1 else []
 
     @cached_property
     def data(self) -> Choice:
-        return tuple(position for position in range(len(self.fields)) if position not in self.ids)
+        hollow = self.container.hollow
+        return tuple(
+            position for position in range(len(self.fields)) if position not in self.ids and position not in hollow
+        )
 
     def labels(self) -> list[Choice]:
         """The fields that are named as labels."""
         if not self.container.named:
             return []
         free = [position for position in self._loners if position not in self.ids]
-        families = [family for stem, family in self._numbered if names.is_label(stem.replace("#", ""))]
+        families = [family for stem, family in self._numbered if self._are_labels(stem, family)]
         families += [family for _, family in self._families(self._numeric(free), names.label_stem)]
         return [(position,) for position in free if names.is_label(self.fields[position].name)] + families
+
+    def _are_labels(self, stem: str, family: Choice) -> bool:
+        """class_0 and class_1 may be either one-hot labels or scores."""
+        whole = all(self.fields[position].kind == "whole" for position in family)
+        return names.is_label(stem.replace("#", "")) and (whole or "class" not in stem.lower())
 
     def _numeric(self, positions: Iterable[int]) -> list[int]:
         return [position for position in positions if self.fields[position].numeric]
@@ -101,26 +105,41 @@ class Survey:
         free = [position for position in self._loners if position not in taken and position not in self.ids]
         free = [position for position in free if not (scores and is_hard(self.fields[position]))]
         known = set(map(loose, classes))
+        members = [position for position in free if _is_member(self.fields[position], known)]
         numbered = [
-            (stem, family)
+            (stem, self._with_named_members(stem, family, members, known))
             for stem, family in self._numbered
             if family[0] not in taken
             and not names.is_aside(stem.replace("#", ""))
-            and not names.is_label(stem.replace("#", ""))
+            and not self._are_labels(stem, family)
         ]
-        found = [
-            family for stem, family in numbered if stem == "#" or names.is_prediction(stem.replace("#", ""))
-        ]
-        members = [position for position in free if _is_member(self.fields[position], known)]
+        found = [family for stem, family in numbered if stem == "#" or names.is_prediction(stem.replace("#", ""))]
+        members = [position for position in members if not any(position in family for family in found)]
         found += [family for _, family in self._families(members, names.prediction_stem)]
         grouped = {position for family in found for position in family}
         singles = [
-            position for position in free if position not in grouped and self.fields[position].kind != "text"
+            position
+            for position in free
+            if position not in grouped and (self.fields[position].kind != "text" or self.fields[position].cell)
         ]
         found += [(position,) for position in singles if names.is_prediction(self.fields[position].name)]
         if any(len(choice) > 1 or self.fields[choice[0]].cell for choice in found):
             return found
         return found + (self._named_after(self._numeric(free), classes) or [family for _, family in numbered])
+
+    def _with_named_members(self, stem: str, family: Choice, loners: list[int], known: set[str]) -> Choice:
+        """p_other belongs with p_1 and p_2."""
+        if stem == "#":
+            counts_from_0 = self.fields[family[0]].name == "0"
+            fields = {position: self.fields[position] for position in loners}
+            more = [
+                at
+                for at, field in fields.items()
+                if loose(field.name) in known or (field.kind == "decimal" and not counts_from_0)
+            ]
+        else:
+            more = [position for position in loners if names.prediction_stem(self.fields[position].name) == stem]
+        return tuple(sorted([*family, *more])) if more else family
 
     def _named_after(self, positions: list[int], classes: Collection[str]) -> list[Choice]:
         """Families with any prefix or suffix around a label's value, such as class_cat and class_dog."""
@@ -134,9 +153,7 @@ class Survey:
 
         def stem_of(name: str) -> str | None:
             lowered = name.lower()
-            return next(
-                (f"{a}#{b}" for a, b in sorted(stems) if lowered.startswith(a) and lowered.endswith(b)), None
-            )
+            return next((f"{a}#{b}" for a, b in sorted(stems) if lowered.startswith(a) and lowered.endswith(b)), None)
 
         return [family for _, family in self._families(positions, stem_of)]
 
@@ -151,9 +168,7 @@ class Survey:
             named_id = names.is_id(field.name) and field.kind == "decimal"
             return (named_id or not names.is_aside(field.name)) and not (scores and is_hard(field))
 
-        return tuple(
-            filter(is_free, self._numeric(position for position in self.data if position not in taken))
-        )
+        return tuple(filter(is_free, self._numeric(position for position in self.data if position not in taken)))
 
     def values(self, choice: Choice) -> list[str]:
         """The different values in the first rows of one field."""
@@ -175,9 +190,4 @@ def _is_member(field: Field, known: set[str]) -> bool:
     if not names.is_aside(field.name) or loose(field.name).rpartition("_")[2] in known:
         return True
     scored = names.is_probability(field.name) or "logit" in field.name.lower()
-    return (
-        scored
-        and field.kind == "decimal"
-        and not names.is_confidence(field.name)
-        and "entropy" not in field.name
-    )
+    return scored and field.kind == "decimal" and not names.is_confidence(field.name) and "entropy" not in field.name

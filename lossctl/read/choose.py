@@ -10,6 +10,7 @@ from lossctl.diagnostics import Findings, LossError, doubt, failure, fix
 from lossctl.read import names
 from lossctl.read.candidates import Choice, Survey, is_hard
 from lossctl.read.cells import split_names
+from lossctl.read.container import Field
 from lossctl.read.selectors import by_number, select
 from lossctl.request import Request
 from lossctl.words import listed, quoted
@@ -47,7 +48,7 @@ def _predictions(
     scores, per_class = _wants_scores(request), request.loss.axis == "class"
     named = survey.predictions(taken, classes, scores)
     rest = survey.rest(taken, classes, scores)
-    lists = [(position,) for position in rest if survey.fields[position].cell]
+    lists: list[Choice] = [(position,) for position in rest if survey.fields[position].cell]
     scalars = by_number(survey.container, (position for position in rest if not survey.fields[position].cell))
     unnamed = lists or [scalars] * bool(scalars)
 
@@ -71,8 +72,7 @@ def _predictions(
 def _stands_for_classes(survey: Survey, choice: Choice, values: Sequence[str]) -> bool:
     return (
         len(choice) > 1
-        and names.matching_names([survey.fields[position].name for position in choice], [*values, "0"])
-        is not None
+        and names.matching_names([survey.fields[position].name for position in choice], [*values, "0"]) is not None
     )
 
 
@@ -94,19 +94,11 @@ def from_one(survey: Survey, request: Request, findings: Findings, reserved: Col
     container = survey.container
     if container.names == [""] or len(survey.fields) == 1:
         wanted = " ".join(spec.role.upper() for spec in request.loss.inputs)
-        raise failure(
-            "usage", f"{container.name} holds one array, so give them all: {request.loss.name} {wanted}"
-        )
+        raise failure("usage", f"{container.name} holds one array, so give them all: {request.loss.name} {wanted}")
     pred = [position for choice in _given(survey, request, "pred") for position in choice]
-    labels = _given(survey, request, "label") or [
-        choice for choice in survey.labels() if choice[0] not in pred
-    ]
+    labels = _given(survey, request, "label") or [choice for choice in survey.labels() if choice[0] not in pred]
     certain = bool(labels)
-    if (
-        not labels
-        and pred
-        and len(left := [position for position in survey.data if position not in pred]) == 1
-    ):
+    if not labels and pred and len(left := [position for position in survey.data if position not in pred]) == 1:
         labels, certain = [tuple(left)], True
     labels = labels or _possible_labels(survey, request, [*pred, *reserved])
     readings = []
@@ -120,36 +112,27 @@ def from_one(survey: Survey, request: Request, findings: Findings, reserved: Col
     if set(readings[0].pred) & set(readings[0].labels):
         raise failure("usage", "--pred and --label overlap: a column cannot be both")
     _check_plain_columns(survey, readings[0].pred, request, "pred", findings)
+    _check_order(survey, survey, readings[0], request, findings)
     return readings[0]
 
 
 def _possible_labels(survey: Survey, request: Request, taken: Collection[int]) -> list[Choice]:
     discrete = request.loss.takes_indices or request.loss.label_pair is not None
     kinds = ("whole", "text") if discrete else ("whole", "decimal")
-    free = [
-        position
-        for position in survey.data
-        if position not in taken and survey.fields[position].kind in kinds
-    ]
+    free = [position for position in survey.data if position not in taken and survey.fields[position].kind in kinds]
     return [(position,) for position in free[::-1][:_MOST_OFFERS]]
 
 
 def from_two(
     first: Survey, second: Survey, request: Request, findings: Findings, reserved: Sequence[Collection[int]]
 ) -> Chosen:
-    twins = _twin_columns(first, second, request, reserved)
-    labels = _given(second, request, "label") or twins[1:] or _labels_alone(second, first, reserved[1])
-    taken = {
-        *reserved[0],
-        *(position for choice in first.labels() for position in choice if len(first.data) > len(choice)),
-    }
-    readings = []
-    for label in labels:
-        width = _width(second, label) if second.container.is_table or second.container.named else None
-        width = 1 if width is None and not second.fields[0].cell else width
-        found, _ = (
-            (twins[:1], False) if twins else _predictions(first, request, taken, second.values(label), width)
-        )
+    readings = _twins(first, second, request, reserved)
+    labels = _given(second, request, "label") or _labels_alone(second, first, reserved[1])
+    copies = [position for choice in first.labels() if len(first.data) > len(choice) for position in choice]
+    for label in () if readings else labels:
+        stated = not second.container.is_table and second.fields[label[0]].cell  # it may have any number of axes
+        width = None if stated else _width(second, label)
+        found, _ = _predictions(first, request, {*reserved[0], *copies}, second.values(label), width)
         readings += [Chosen(choice, label) for choice in found]
     if len(readings) != 1:
         raise _undecided(first, second, request, readings, "" if labels else "it has no column of labels")
@@ -164,9 +147,7 @@ def alone(survey: Survey, request: Request, findings: Findings, reserved: Collec
     """The predictions for a filter, and the labels that it passes on."""
     labels = _given(survey, request, "label") or survey.labels()
     taken = tuple(position for choice in labels for position in choice) if len(survey.fields) > 1 else ()
-    found, _ = _predictions(
-        survey, request, {*taken, *reserved}, survey.values(labels[0]) if labels else (), None
-    )
+    found, _ = _predictions(survey, request, {*taken, *reserved}, survey.values(labels[0]) if labels else (), None)
     if len(found) != 1:
         raise _undecided(survey, survey, request, [Chosen(choice) for choice in found], "")
     _check_plain_columns(survey, found[0], request, "pred", findings)
@@ -177,44 +158,50 @@ def numbers_of(survey: Survey, role: str) -> Choice:
     """An operand that is neither predictions nor labels: the field of that name, or all the numbers."""
     named = [position for position, field in enumerate(survey.fields) if field.name.lower().startswith(role)]
     if not named and not survey.container.is_table and len(survey.data) > 1:
-        raise failure(
-            "usage", f"{survey.container.name} has no key {role!r}; it has {listed(survey.container.names)}"
-        )
+        raise failure("usage", f"{survey.container.name} has no key {role!r}; it has {listed(survey.container.names)}")
     numeric = [position for position in survey.data if survey.fields[position].numeric]
     return by_number(survey.container, named or numeric or survey.data)
 
 
-def _twin_columns(
-    first: Survey, second: Survey, request: Request, reserved: Sequence[Collection[int]]
-) -> list[Choice]:
+def _twins(first: Survey, second: Survey, request: Request, reserved: Sequence[Collection[int]]) -> list[Chosen]:
     """Two tables with the same columns are compared column by column, whatever the names suggest."""
-    sides = [
-        tuple(
-            position for position in survey.data if survey.fields[position].numeric and position not in taken
-        )
+    ours, theirs = (
+        {
+            field.name: position
+            for position in survey.data
+            if (field := survey.fields[position]).numeric and position not in taken
+        }
         for survey, taken in zip((first, second), reserved)
-    ]
-    titles = [
-        {survey.fields[position].name for position in side} for survey, side in zip((first, second), sides)
-    ]
-    if request["pred"] or request["label"] or not (first.container.named and second.container.named):
+    )
+    if not (first.container.named and second.container.named and ours) or ours.keys() != theirs.keys():
         return []
-    if titles[0] != titles[1] or not titles[0] or any(first.fields[position].cell for position in sides[0]):
+    if any(first.fields[position].cell for position in ours.values()) or (
+        first.labels() and first.predictions((), (), False)
+    ):
         return []
-    if len(sides[0]) > 1 and first.labels() and first.predictions((), (), False):
-        return []
-    # A fold or a date in both is no prediction, but a weight in kilograms may be.
-    sides = [
-        tuple(
-            p
-            for p in side
-            if len(side) == 1
-            or survey.fields[p].kind == "decimal"
-            or not names.is_bookkeeping_count(survey.fields[p].name)
+
+    def reading(wanted: Collection[str]) -> Chosen:
+        pred, labels = (
+            (
+                _given(survey, request, option)
+                or [by_number(survey.container, (side[name] for name in side if name in wanted))]
+            )[0]
+            for survey, side, option in ((first, ours, "pred"), (second, theirs, "label"))
         )
-        for survey, side in zip((first, second), sides)
-    ]
-    return [by_number(survey.container, side) for survey, side in zip((first, second), sides)]
+        return Chosen(pred, labels)
+
+    for survey, option in ((first, "pred"), (second, "label")):
+        for choice in _given(survey, request, option):
+            return [reading({survey.fields[position].name for position in choice})]
+    keys = {name for name in ours if _may_be_a_key(first.fields[ours[name]], second.fields[theirs[name]])}
+    if keys and any(first.fields[position].kind == "decimal" for position in ours.values()):
+        return [reading(ours.keys() - keys)] + [reading(ours)] * (not all(map(names.is_aside, keys)))
+    return [reading(ours)]
+
+
+def _may_be_a_key(ours: Field, theirs: Field) -> bool:
+    """Whole numbers in both tables, such as a fold or a store's number."""
+    return ours.kind == theirs.kind == "whole" and any(ours.sample)
 
 
 def _labels_alone(survey: Survey, other: Survey, reserved: Collection[int]) -> list[Choice]:
@@ -232,9 +219,7 @@ def _labels_alone(survey: Survey, other: Survey, reserved: Collection[int]) -> l
     return [(position,) for position in plain or data]
 
 
-def _undecided(
-    first: Survey, second: Survey, request: Request, readings: list[Chosen], problem: str
-) -> LossError:
+def _undecided(first: Survey, second: Survey, request: Request, readings: list[Chosen], problem: str) -> LossError:
     several_labels = len({reading.labels for reading in readings}) > 1 or bool(problem)
     survey = second if several_labels else first
     container = survey.container
@@ -254,30 +239,20 @@ def _undecided(
         said = [f"{role} {quoted(text)}" for role, text in (("predictions", pred), ("labels", label)) if text]
         offers.append(fix(", ".join(said), pred=pred, label=label))
     which = "labels" if several_labels else "predictions"
-    problem = problem or (
-        f"several readings of the {which} fit" if readings else "no column holds predictions"
-    )
-    has = (
-        listed(container.names, 24) if container.named else f"no header, and {len(container.names):,} columns"
-    )
+    problem = problem or (f"several readings of the {which} fit" if readings else "no column holds predictions")
+    has = listed(container.names, 24) if container.named else f"no header, and {len(container.names):,} columns"
     flag = "--label" if several_labels else "--pred"
-    return failure(
-        "ambiguous-columns", f"{container.name}: {problem}; choose with {flag}. It has {has}", *offers
-    )
+    return failure("ambiguous-columns", f"{container.name}: {problem}; choose with {flag}. It has {has}", *offers)
 
 
-def _check_plain_columns(
-    survey: Survey, choice: Choice, request: Request, option: str, findings: Findings
-) -> None:
+def _check_plain_columns(survey: Survey, choice: Choice, request: Request, option: str, findings: Findings) -> None:
     """Without a header, only the values can tell that a column is an index, or has been left out by mistake."""
     container = survey.container
     if request[option] is not None or not container.is_table or len(choice) < 2:
         return
     between = [field for field in survey.fields[min(choice) : max(choice)] if field.kind == "text"]
     if between and not container.named:
-        message = (
-            f"{container.name}: column {between[0].name} holds text such as {quoted(between[0].sample[0])}"
-        )
+        message = f"{container.name}: column {between[0].name} holds text such as {quoted(between[0].sample[0])}"
         raise failure("ambiguous-columns", f"{message} among the numbers; choose the columns with --{option}")
     counter = list(survey.fields[0].sample)
     counts = choice[0] == 0 and len(counter) >= 4 and counter[0] in (0, 1)

@@ -41,6 +41,8 @@ def find_classes(request: Request, columns: Sequence[str], label: Field, values:
         return _matched(given, text, values)
     if len(columns) < 2:
         return Classes(vocabulary=Vocabulary() if text else None)
+    if not values and not all(map(names.numbered, columns)):  # the first labels may be a class named NA
+        return _matched(names.class_names(columns), True, values)
     if text:
         matching = names.matching_names(columns, values)
         return _matched(matching, text, values) if matching else Classes(vocabulary=Vocabulary())
@@ -63,6 +65,6 @@ def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -
     seen = set(map(label_number, values)) - set(request["ignore_index"])
     if set(numbers) == set(indices) or request["one_based"] or not seen or not seen <= set(numbers):
         return Classes(classes)
-    if seen <= set(indices):
+    if seen <= set(indices) and None not in numbers:
         return Classes(classes, unsure=True)
     return _matched(classes, False, values)

@@ -20,13 +20,9 @@ def field_from(name: str, values: list[Any]) -> Field:
     try:
         first = to_array(present[0] if present else None)
     except Malformed:
-        return (
-            Field(name, "decimal", (len(present[0]),))
-            if isinstance(present[0], list)
-            else Field(name, "other")
-        )
+        return Field(name, "decimal", (len(present[0]),)) if isinstance(present[0], list) else Field(name, "other")
     if first.dtype == object and first.shape:
-        return Field(name, "other")
+        return Field(name, "other", first.shape)
     if first.shape:
         return field_of(name, first, first.shape)
     alike = [value for value in present if isinstance(value, str) == (first.dtype == object)]
@@ -50,9 +46,7 @@ def arrays_from(
         try:
             return rows_to_array(values, field.cell)
         except Malformed as error:
-            raise failure(
-                "bad-cell", f"{place(error.index[0])}, {quoted(field.name or 'list')}: {error}"
-            ) from None
+            raise failure("bad-cell", f"{place(error.index[0])}, {quoted(field.name or 'list')}: {error}") from None
 
     def gathered(want: Want) -> Array:
         if want.numeric:
@@ -60,8 +54,6 @@ def arrays_from(
         columns = [column(position) for position in want.fields]
         if want.vocabulary:
             columns = [one if isinstance(one, list) else one.dictionary_encode() for one in columns]
-        return gather_names(
-            want, [names_of(one) if isinstance(one, list) else arrow.names(one) for one in columns]
-        )
+        return gather_names(want, [names_of(one) if isinstance(one, list) else arrow.names(one) for one in columns])
 
     return [gathered(want) for want in wants]

@@ -58,6 +58,7 @@ class Container:
     numbered_header = False  # pandas' 0,1,2 was taken for its header
     counting_first_row = False  # its first row is 0,1,2, and was taken for data
     whole_pairs = False  # every line is two whole numbers, which might be one with a decimal comma
+    hollow: frozenset[int] = frozenset()  # the columns with no name and no values
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
 
     @cached_property
@@ -72,9 +73,7 @@ class Container:
             chosen = [self.fields[position] for position in want.fields]
             nested = next((field for field in chosen if field.cell), None)
             if nested and len(chosen) > 1:
-                raise failure(
-                    "usage", f"{quoted(nested.name)} in {self.name} holds lists, so choose it alone"
-                )
+                raise failure("usage", f"{quoted(nested.name)} in {self.name} holds lists, so choose it alone")
         operands = self.values(wants)
         for want, operand in zip(wants, operands):
             operand.columns = [name for position in want.fields if (name := self.names[position])]

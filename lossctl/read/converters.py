@@ -70,9 +70,7 @@ def with_arrow(chunk: Chunk, wanted: Wanted) -> Columns | None:
                 block_size=len(chunk.data) + 1,
                 column_names=list(map(str, range(wanted.width))),
             ),
-            csv.ParseOptions(
-                delimiter=wanted.delimiter, quote_char=quoted and '"', newlines_in_values=quoted
-            ),
+            csv.ParseOptions(delimiter=wanted.delimiter, quote_char=quoted and '"', newlines_in_values=quoted),
             csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,

@@ -50,41 +50,30 @@ class Delimited(Table):
                 if filled < _FEWEST_LINES or (filled < _SAMPLE_LINES and size < _SAMPLE_BYTES):
                     lines.append(line)
                     filled, size = filled + bool(line.strip()), size + len(line)
-            if filled >= _FEWEST_LINES and (
-                filled >= _SAMPLE_LINES or size >= _SAMPLE_BYTES or len(head) > 8
-            ):
+            if filled >= _FEWEST_LINES and (filled >= _SAMPLE_LINES or size >= _SAMPLE_BYTES or len(head) > 8):
                 break
-        self.dialect = dialect = sniff(
-            self.name, lines, head[0].lines.start if head else 1, overrides, classes
-        )
+        self.dialect = dialect = sniff(self.name, lines, head[0].lines.start if head else 1, overrides, classes)
         self._chunks = chain((chunk.starting_at(dialect.start) for chunk in head), rest)
         self.fields, self.named = dialect.fields, dialect.header is not None
         self.numbered_header = dialect.counting and self.named
         self.counting_first_row = dialect.counting and not self.named
-        self.whole_pairs = dialect.whole_pairs
+        self.whole_pairs, self.hollow = dialect.whole_pairs, dialect.hollow
         self.notes: list[Diagnostic] = []
         if dialect.titles:
             titles = listed(list(map(str, dialect.titles)))
-            self.notes.append(
-                note("skipped", f"{self.name}: skipped the title above the table (line {titles})")
-            )
+            self.notes.append(note("skipped", f"{self.name}: skipped the title above the table (line {titles})"))
+        if empty := [str(column + 1) for column in sorted(self.hollow) if column < len(self.fields)]:
+            self.notes.append(note("skipped", f"{self.name}: skipped the empty column {listed(empty)}"))
         if self.numbered_header and dialect.header:
-            self.notes.append(
-                note("columns", f"{self.name}: line {dialect.header.line} is taken for pandas' header")
-            )
+            self.notes.append(note("columns", f"{self.name}: line {dialect.header.line} is taken for pandas' header"))
 
     def batches(self, wants: Sequence[Want]) -> Generator[Batch]:
         dialect = self.dialect
         width = len(self.fields) + dialect.padding
-        texts = {
-            column: want.vocabulary is not None
-            for want in wants
-            if not want.numeric
-            for column in want.fields
-        }
+        texts = {column: want.vocabulary is not None for want in wants if not want.numeric for column in want.fields}
         numbers = {column for want in wants if want.numeric for column in want.fields}
         texts |= {column: not self.fields[column].cell for column in numbers & dialect.spelled}
-        texts |= dict.fromkeys(range(len(self.fields), width), True)
+        texts |= dict.fromkeys(dialect.hollow - numbers, True)
         wanted = Wanted(
             dialect.delimiter, dialect.decimal, width, np.array(sorted(numbers - set(texts)), np.intp), texts
         )
@@ -100,9 +89,7 @@ class Delimited(Table):
                 rows, sums, last = rows + len(parsed.batch.lines), sums + parsed.sums, parsed
                 yield parsed.batch
         if empty_rows:
-            self.notes.append(
-                note("skipped", f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells")
-            )
+            self.notes.append(note("skipped", f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells"))
         if last and last.batch.lines and self._is_totals(last, rows, sums):
             self.notes.append(self._totals_row(last.batch.lines[-1]))
 
@@ -130,16 +117,14 @@ class Delimited(Table):
     def _is_regular(self, columns: Columns, wanted: Wanted, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
         for column, names in columns.texts.items():
-            if column >= len(self.fields):
+            if column in self.dialect.hollow:
                 if any(name.strip() for name in names.distinct()):
                     return False
             elif not len(wanted.numbers) and not all(map(str.strip, names.distinct())):
                 return False
         if not columns.texts:
             return True
-        return not (b'"' in chunk.data and b' "' in chunk.data) and not (
-            wanted.width == 1 and b"#" in chunk.data
-        )
+        return not (b'"' in chunk.data and b' "' in chunk.data) and not (wanted.width == 1 and b"#" in chunk.data)
 
     def _carefully(self, chunk: Chunk, wanted: Wanted) -> tuple[Columns, list[Record], int]:
         texts, width = chunk.texts(), len(self.fields)
@@ -153,6 +138,8 @@ class Delimited(Table):
                 continue
             elif len(record.cells) < width or any(record.cells[width:]):
                 raise self._ragged(record)
+            elif filled := [column for column in self.dialect.hollow if column < width and record.cells[column]]:
+                raise self._bad_cell(record.line, filled[0], "a value stands in a column that was empty above")
             else:
                 records.append(record)
         rows = [
@@ -160,9 +147,7 @@ class Delimited(Table):
             for record in records
         ]
         names = {
-            column: Names([record.cells[column] for record in records])
-            for column in wanted.texts
-            if column < width
+            column: Names([record.cells[column] for record in records]) for column in wanted.texts if column < width
         }
         return Columns(np.array(rows).reshape(len(rows), len(wanted.numbers)), names), records, empty_rows
 

@@ -21,6 +21,8 @@ from lossctl.read.separators import decimal_commas, find_decimal, find_delimiter
 from lossctl.words import counted, quoted
 
 _LIST = re.compile(rf"\[\s*[-+.\d\[nNiI]|\([-+.\d]+,|{literal.WRAPPER}")
+# Thousands and percentages are refused, but as bad cells: their column must not pass for text.
+_DRESSED = r"[-+]?\d{1,3}(\W\d{3})+([.,]\d+)?|[-+]?[\d.,]+ ?%"
 _MANY_COLUMNS = 200
 
 
@@ -30,6 +32,7 @@ class Dialect(NamedTuple):
     start: int  # the first line of data
     fields: list[Field]
     padding: int  # the empty cells that a trailing separator adds to each row
+    hollow: frozenset[int]  # the columns with no name and no values, the padding among them
     spelled: frozenset[int]  # the columns whose numbers are written as True and False, or as lists
     header: Record | None
     titles: list[int]  # the lines above the header
@@ -37,9 +40,7 @@ class Dialect(NamedTuple):
     whole_pairs: bool
 
 
-def sniff(
-    name: str, lines: Sequence[str], first: int, overrides: Overrides, classes: Collection[str]
-) -> Dialect:
+def sniff(name: str, lines: Sequence[str], first: int, overrides: Overrides, classes: Collection[str]) -> Dialect:
     """`classes` are names known to be labels, and so no header."""
     delimiter = find_delimiter(lines, overrides)
     records = [_uncommented(record, delimiter) for record in split(lines, first, delimiter) if record.cells]
@@ -70,8 +71,15 @@ def sniff(
     while width > max(named, 1) and not any(row[width - 1] for row in rows):
         width -= 1
     columns = list(zip(*rows))[:width]
+    hollow = {
+        column for column in range(width) if not any(columns[column]) and not "".join(titles[column : column + 1])
+    }
+    # Between other columns and with no header, it may be a class whose values are all missing.
+    hollow = {column for column in hollow if len(rows) > 1 and width > 1 and (header or hollow >= set(range(column)))}
     titles = [title or _unnamed(column) for column, title in enumerate(titles[:width])]
     fields = _fields(titles or [str(column + 1) for column in range(width)], columns, decimal)
+    for column in hollow:
+        fields[column] = fields[column]._replace(kind="other")
     spelled = frozenset(
         column
         for column, field in enumerate(fields)
@@ -84,6 +92,7 @@ def sniff(
         header.line + header.span if header else top,
         fields,
         len(rows[0]) - width,
+        frozenset({*hollow, *range(width, len(rows[0]))}),
         spelled,
         header,
         [record.line for record in records if record.line < top and not record.commented],
@@ -108,8 +117,8 @@ def _is_value(cell: str, decimal: str) -> bool:
 
 
 def _is_spelled(cells: Sequence[str]) -> bool:
-    first = next((cell for cell in cells if cell not in MISSING), "0")
-    return not first[0].isdigit() and (first.lower() in BOOLEANS or bool(_LIST.match(first)))
+    present = [cell for cell in cells if cell not in MISSING]
+    return 2 * sum(cell.lower() in BOOLEANS or bool(_LIST.match(cell)) for cell in present) > len(present)
 
 
 def _has_fraction(cell: str, decimal: str) -> bool:
@@ -121,7 +130,7 @@ def _numeric(cells: Sequence[str], decimal: str) -> bool:
     if cells[-1] not in MISSING and _is_value(cells[-1], decimal) and _is_value(cells[0], decimal):
         return True
     present = [cell for cell in cells if cell not in MISSING]
-    values = sum(_is_value(cell, decimal) for cell in present)
+    values = sum(_is_value(cell, decimal) or bool(re.fullmatch(_DRESSED, cell)) for cell in present)
     return 2 * values > len(present) or any(decimal in cell and _is_value(cell, decimal) for cell in present)
 
 
@@ -137,9 +146,7 @@ class _Layout(NamedTuple):
 
     def split(self, classes: Collection[str]) -> tuple[Record | None, list[Record]]:
         records, wanted = self.records, self.overrides.header
-        start = next(
-            (position for position, record in enumerate(records) if self._is_data(record)), len(records)
-        )
+        start = next((position for position, record in enumerate(records) if self._is_data(record)), len(records))
         above = [record for record in records[:start] if self._could_head(record)]
         if wanted is False:
             plain = [record for record in above if not record.commented and len(record.cells) == self.width]
@@ -160,23 +167,24 @@ class _Layout(NamedTuple):
             filled = 2 * sum(map(bool, record.cells)) > self.width
             return len(record.cells) == self.width and filled and not record.commented
         cells = [record.cells[column] for column in self.numeric[:200] if column < len(record.cells)]
-        present = [cell for cell in cells if cell not in MISSING]
+        present = [cell for cell in cells if cell not in MISSING and not re.fullmatch(_DRESSED, cell)] or [
+            "0" for cell in cells if cell not in MISSING
+        ]
         if not present or abs(len(record.cells) - self.width) > 1:
             return False
         if all(_is_value(cell, self.decimal) for cell in present):
             return not (record.commented and len(record.cells) != self.width)
         # A row with a mistyped cell is still a row. Class names such as 0.0 and 1.0 come with a usual name.
         fractions = any(_has_fraction(cell, self.decimal) for cell in present)
-        return (
-            fractions and len(record.cells) == self.width and not any(map(names.is_usual, record.cells[:200]))
-        )
+        return fractions and len(record.cells) == self.width and not any(map(names.is_usual, record.cells[:200]))
 
     def _is_incomplete(self, record: Record, header: Record | None) -> bool:
         if record.commented:
             return False
         if header or all(number(cell, self.decimal) is not None for cell in record.cells):
             return True
-        return len(record.cells) == self.width and (" " not in record.cells[0] or any(record.cells[1:]))
+        could_be_an_id = " " not in record.cells[0] and 0 not in self.numeric
+        return len(record.cells) == self.width and (could_be_an_id or any(record.cells[1:]) or self.width == 1)
 
     def _could_head(self, record: Record) -> bool:
         filled = sum(map(bool, record.cells))
@@ -186,18 +194,15 @@ class _Layout(NamedTuple):
         padded_title = self.width > 1 and filled == 1 and bool(record.cells[0]) and len(record.cells) > 1
         fits = self.width - 1 <= len(record.cells) and filled <= self.width
         if len(record.cells) == self.width - 1:
-            fits = self._has_row_names() or not self.records[-1].cells[-1]
+            enough = len(self.records) > 2 or any(map(names.is_usual, record.cells))
+            fits = (enough and self._has_row_names()) or not self.records[-1].cells[-1]
         return words and fits and (not padded_title or not self.records[-1].cells[-1])
 
     def _has_row_names(self) -> bool:
         """R's write.table gives its row names no header cell."""
         firsts = [record.cells[0] for record in self.records if len(record.cells) == self.width]
-        decimal_commas = self.width == 2 and all(
-            cell.lstrip("-").isdecimal() for cell in self.records[-1].cells
-        )
-        return decimal_commas or (
-            len(set(firsts)) == len(firsts) and not _has_fraction(firsts[-1], self.decimal)
-        )
+        decimal_commas = self.width == 2 and all(cell.lstrip("-").isdecimal() for cell in self.records[-1].cells)
+        return decimal_commas or (len(set(firsts)) == len(firsts) and not _has_fraction(firsts[-1], self.decimal))
 
     def counts(self, record: Record) -> bool:
         cells = [record.cells[column] for column in self.numeric if column < len(record.cells)]
@@ -224,14 +229,14 @@ class _Layout(NamedTuple):
 
     def _heads_text(self, body: list[Record], classes: Collection[str]) -> bool:
         """A wrong guess here changes the number of rows, so it cannot go unnoticed."""
-        while (
-            self.width == 1 and len(body) > 2 and " " in body[0].cells[0] and names.is_usual(body[1].cells[0])
-        ):
+        while self.width == 1 and len(body) > 2 and " " in body[0].cells[0] and names.is_usual(body[1].cells[0]):
             body.pop(0)
         first, rows = body[0].cells, [row.cells for row in body[1:] if len(row.cells) == self.width]
         known = set(map(loose, classes))
-        if not rows or any(loose(cell) in known for cell in first):
+        if any(loose(cell) in known for cell in first):
             return False
+        if not rows:
+            return any(map(names.is_usual, first))
         columns = list(zip(*rows))
         if any(cell in column for cell, column in zip(first, columns)):
             return False

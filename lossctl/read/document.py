@@ -21,9 +21,7 @@ from lossctl.words import quoted
 
 
 def read_document(source: Source, overrides: Overrides) -> Arrays:
-    too_large = (
-        f"{source.name} is over {limits.DOCUMENT_BYTES >> 30} GB, and JSON is read whole: save JSONL or NPY"
-    )
+    too_large = f"{source.name} is over {limits.DOCUMENT_BYTES >> 30} GB, and JSON is read whole: save JSONL or NPY"
     data = bytearray()
     if (source.size or 0) > limits.DOCUMENT_BYTES:
         raise failure("too-large", too_large)
@@ -61,13 +59,9 @@ def parse_text(name: str, text: str) -> Arrays:
 def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     """With `bare`, the values had no brackets, and so state no shape."""
     if isinstance(value, list) and value and all(isinstance(record, dict) for record in value):
-        value = {
-            key: [record.get(key) for record in value] for key in dict.fromkeys(chain.from_iterable(value))
-        }
+        value = {key: [record.get(key) for record in value] for key in dict.fromkeys(chain.from_iterable(value))}
     if isinstance(value, dict):
-        return Arrays(
-            name, {key: _member(f"{name} {quoted(key)}", item) for key, item in _columns(value).items()}
-        )
+        return Arrays(name, {key: _member(f"{name} {quoted(key)}", item) for key, item in _columns(value).items()})
     try:
         array = to_array(value)
     except Malformed as error:
@@ -80,11 +74,7 @@ def _columns(document: dict[str, Any]) -> dict[str, Any]:
     """Also pandas' to_json, which by default writes each column as an object keyed by the index."""
     if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
         try:
-            return dict(
-                zip(
-                    map(str, document["columns"]), map(list, zip(*document["data"], strict=True)), strict=True
-                )
-            )
+            return dict(zip(map(str, document["columns"]), map(list, zip(*document["data"], strict=True)), strict=True))
         except (TypeError, ValueError):
             return document
     columns = list(document.values())
@@ -106,11 +96,7 @@ def _member(name: str, value: Any) -> Member:
     else:
         # float64 would merge long ids.
         exact = array.ndim == 1 and array.dtype != object and bool((abs(array) >= 2**53).any())
-        if (
-            exact
-            and isinstance(value, list)
-            and all(type(item) is int and abs(item) < 2**63 for item in value)
-        ):
+        if exact and isinstance(value, list) and all(type(item) is int and abs(item) < 2**63 for item in value):
             return member(np.array(value), "json")
         return held(array)
 

@@ -61,9 +61,7 @@ def _existing(path: str) -> str:
     if path != "-" and not os.path.exists(path):
         folder, name = os.path.split(path)
         siblings = (
-            os.listdir(folder or ".")
-            if os.access(folder or ".", os.R_OK) and os.path.isdir(folder or ".")
-            else []
+            os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) and os.path.isdir(folder or ".") else []
         )
         raise failure(
             "unreadable",
@@ -120,9 +118,7 @@ def _detect(source: Source, overrides: Overrides) -> str:
     if head[5:9] == b"\0\0\0{":
         return "safetensors"
     if source.suffix in _BINARY_SUFFIXES:
-        raise failure(
-            "unreadable", f"{source.name} does not start as a {source.suffix} file does; is it damaged?"
-        )
+        raise failure("unreadable", f"{source.name} does not start as a {source.suffix} file does; is it damaged?")
     return _detect_text(source, overrides)
 
 
@@ -135,12 +131,12 @@ def _detect_text(source: Source, overrides: Overrides) -> str:
         return text.split("\n", overrides.skip_lines or 0)[-1].lstrip("\ufeff \t\r\n")
 
     text = start(1 << 16)
-    if source.suffix in (".jsonl", ".ndjson") and text.startswith(("{", "[")):
+    if source.suffix in (".jsonl", ".ndjson") and not re.match(r"\[\s*\{", text):
         return "jsonl"
     if not re.match(
         rf"\{{\s*[\"}}]|\[\s*([-+.\d\[\]{{\"']|null|true|false|True|False|NaN|nan|inf|Inf|$)|{_PASTED}", text
     ):
-        return "json" if source.suffix == ".json" and text.startswith(("{", "[")) else "csv"
+        return "json" if source.suffix == ".json" else "csv"
     first, _, rest = (text if "\n" in text else start(HELD_BYTES)).replace("\r", "\n").partition("\n")
     if not rest.strip() or first.count("[") + first.count("{") != first.count("]") + first.count("}"):
         return "json"

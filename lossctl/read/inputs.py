@@ -108,16 +108,14 @@ def gather(request: Request, sources: Sources, findings: Findings, with_ids: boo
     plan.want("pred", first, Want(chosen.pred))
     columns = [first.names[position] for position in chosen.pred] if first.named else []
     if len(set(columns)) < len(columns) and request["pred"] is None:
-        raise failure(
-            "ambiguous-columns", f"{first.name} has several columns of the same name: {listed(columns)}"
-        )
+        raise failure("ambiguous-columns", f"{first.name} has several columns of the same name: {listed(columns)}")
     classes = Classes(names.class_names(columns) if len(columns) > 1 else ())
     if loss.labels:
         single = len(chosen.labels) == 1 or request["positive"] is not None
         field = second.fields[chosen.labels[0]]
         if single or request["classes"] is not None:
             found = find_classes(request, columns, field, surveys[1].values(chosen.labels))
-            classes = found._replace(names=found.names or classes.names * (found.vocabulary is None))  # type: ignore[operator]
+            classes = found if found.names or found.vocabulary else found._replace(names=classes.names)
         plan.want("labels", second, Want(chosen.labels, vocabulary=classes.vocabulary))
 
     on = _want_ids(plan, surveys, chosen, keys, with_ids)
@@ -131,7 +129,9 @@ def gather(request: Request, sources: Sources, findings: Findings, with_ids: boo
         parts = [opened[role] for role in plan.roles(second) if role != "label_key"]
         step = max(_JOIN_VALUES // math.prod(opened["pred"].shape[1:]), 1)
         in_order_of(opened.pop("key"), opened.pop("label_key"), parts, step)
-    asides = {role: opened.pop(role) for role in ("id", "label_id", "group", "kept") if role in opened}
+    asides: dict[str, Operand] = {
+        role: opened.pop(role) for role in ("id", "label_id", "group", "kept") if role in opened
+    }
     _note_choices(opened, classes, first, second, findings)
     distinct = list(dict.fromkeys(containers.values()))
     return Inputs(opened, asides, classes, distinct, chosen.guessed, on, (*sorted(chosen.pred), *kept))
@@ -150,28 +150,25 @@ def open_containers(request: Request, sources: Sources) -> dict[str, Container]:
     roles = [spec.role for spec in request.loss.inputs]
     if len(request.operands) not in (1, len(roles)):
         wanted = " ".join(map(str.upper, roles)) + ", or one operand that holds them all" * (len(roles) > 1)
-        raise failure(
-            "usage", f"{request.loss.name} takes {wanted}; it was given {len(request.operands)} operands"
-        )
+        raise failure("usage", f"{request.loss.name} takes {wanted}; it was given {len(request.operands)} operands")
     arrays = request.array_options().values()
     if sum(isinstance(spec, str) and spec == "-" for spec in (*request.operands, *arrays)) > 1:
         raise failure("usage", "only one operand can be standard input")
     containers: dict[str, Container] = {}
-    known = split_names(request["classes"] or "") + [request["positive"] or ""]
+    known = [*split_names(request["classes"] or ""), request["positive"] or ""]
     for role, spec in zip(roles, request.operands):
         side = {"pred": "pred", "labels": "label"}.get(role, "")
         containers[role] = opened = open_operand(spec, role, sources, overrides_for(request, side), known)
         if role == "pred" and opened.named and len(opened.names) <= 1000:
-            known += [name for name in names.class_names(opened.names) if not names.is_usual(name)]
+            scores = [field.name for field in opened.fields if field.kind == "decimal"]
+            known += [name for name in names.class_names(scores) if not names.is_usual(name)]
     return {role: containers.get(role, containers["pred"]) for role in roles}
 
 
 def _own_fields(container: Container, role: str) -> tuple[int, ...]:
     fields = tuple(position for position, name in enumerate(container.names) if name.lower().startswith(role))
     if not fields:
-        raise failure(
-            "usage", f"{container.name} has no column or key {role!r}, so give each operand on its own"
-        )
+        raise failure("usage", f"{container.name} has no column or key {role!r}, so give each operand on its own")
     return fields
 
 
@@ -186,9 +183,7 @@ def _no_column(container: Container, name: str) -> tuple[Container, int]:
     return container, select_one(container, name, "--by")
 
 
-def _want_weights(
-    request: Request, sources: Sources, plan: _Plan, first: Container, second: Container
-) -> None:
+def _want_weights(request: Request, sources: Sources, plan: _Plan, first: Container, second: Container) -> None:
     for role, spec in request.array_options().items():
         typed_number = isinstance(spec, str) and spec.isdecimal()
         if not typed_number and (found := _column(spec, first, second)):
@@ -221,8 +216,7 @@ def _want_ids(
         [
             position
             for position in survey.ids
-            if position
-            not in chosen.pred * (survey.container is first) + chosen.labels * (survey.container is second)
+            if position not in chosen.pred * (survey.container is first) + chosen.labels * (survey.container is second)
         ]
         for survey in surveys
     )

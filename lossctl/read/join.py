@@ -70,9 +70,7 @@ def _through(feed: Feed, line: Callable[[int], int] | None) -> Callable[[int], i
     return (lambda row: line(feed.line(row))) if line else None
 
 
-def _batches(
-    pred_ids: Operand, labels: str, index: _Index, arrays: list[Array], step: int
-) -> Iterator[Batch]:
+def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array], step: int) -> Iterator[Batch]:
     drawn, unknown = [np.empty(0, np.intp)], np.empty(0, "S")
     for start in count(0, step):
         wanted = pred_ids.rows(slice(start, start + step)).ravel()

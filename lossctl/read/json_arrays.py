@@ -38,9 +38,7 @@ def with_arrays(data: bytearray) -> Any:
     except (ValueError, RecursionError):
         return None
     if isinstance(document, dict):
-        document = {
-            key: arrays.pop(item, item) if isinstance(item, str) else item for key, item in document.items()
-        }
+        document = {key: arrays.pop(item, item) if isinstance(item, str) else item for key, item in document.items()}
     elif isinstance(document, str):
         document = arrays.pop(document, None)
     return None if arrays else document
@@ -59,9 +57,7 @@ def _array(data: bytearray, start: int, stop: int) -> Array | None:
     if shape is None or any(part is None for part in numbers):
         return None
     array = np.concatenate(numbers).reshape(shape)
-    return (
-        None if array.ndim == 1 and (np.abs(array) >= 2**53).any() else array
-    )  # long ids need exact integers
+    return None if array.ndim == 1 and (np.abs(array) >= 2**53).any() else array  # long ids need exact integers
 
 
 def _split(piece: memoryview) -> tuple[Array | None, bytes]:

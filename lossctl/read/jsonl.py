@@ -29,9 +29,7 @@ class JsonLines(Table):
             raise failure("unreadable", f"{self.name} is empty")
         self._chunks = chain(head, rest)
         records = [record for _, record in islice(self._records(head[0]), _SAMPLE_RECORDS)]
-        self._sample = {
-            key: [record.get(key) for record in records] for key in dict.fromkeys(chain(*records))
-        }
+        self._sample = {key: [record.get(key) for record in records] for key in dict.fromkeys(chain(*records))}
         self.fields = [field_from(key, values) for key, values in self._sample.items()]
         self.named = self.names != [""]
 
@@ -41,14 +39,8 @@ class JsonLines(Table):
                 try:
                     record = json.loads(text)
                 except (ValueError, RecursionError) as error:
-                    cause = (
-                        f"{error.msg} at character {error.colno}"
-                        if hasattr(error, "colno")
-                        else "too deep or long"
-                    )  # type: ignore[union-attr]
-                    raise failure(
-                        "unreadable", f"{self.name} line {line} is not valid JSON: {cause}"
-                    ) from None
+                    cause = str(error).replace("line 1 column", "column").partition(" (char")[0]
+                    raise failure("unreadable", f"{self.name} line {line} is not valid JSON: {cause}") from None
                 yield line, record if isinstance(record, dict) else {"": record}
 
     def batches(self, wants: Sequence[Want]) -> Generator[Batch]:
@@ -85,9 +77,7 @@ class JsonLines(Table):
             name = self.names[position]
             return [record.get(name) for record in records] if table is None else arrow.single(table[name])
 
-        return Batch(
-            arrays_from(wants, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines
-        )
+        return Batch(arrays_from(wants, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines)
 
 
 def _with_arrow(chunk: Chunk, schema: Any) -> Any:

@@ -37,9 +37,7 @@ class Chunk(NamedTuple):
     lines: range
 
     def texts(self) -> list[str]:
-        return (
-            (self.data.replace(b"\r\n", b"\n") if b"\r" in self.data else self.data).decode().split("\n")[:-1]
-        )
+        return (self.data.replace(b"\r\n", b"\n") if b"\r" in self.data else self.data).decode().split("\n")[:-1]
 
     def starting_at(self, line: int) -> Chunk:
         skipped = min(max(line - self.lines.start, 0), len(self.lines))
@@ -75,18 +73,14 @@ def chunks(source: Source, overrides: Overrides, quoting: bool) -> Iterator[Chun
         pending = _with_newlines(pending + (piece or b"\n" * (pending[-1:] not in (b"", b"\n"))))
         cut = pending.rfind(b"\n") + 1
         if (pending.find(b"\n") if cut else len(pending)) > limits.LINE_BYTES:
-            raise failure(
-                "too-large", f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB"
-            )
+            raise failure("too-large", f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
         if quoting and not ended and len(pending) < _QUOTED_BYTES:
             cut = _outside_quotes(pending, cut)
         if cut:
             data, pending = pending[:cut], pending[cut:]
             chunk = Chunk(data, range(line, line + _count(data, b"\n")))
             line = chunk.lines.stop
-            chunk = _without_lines(
-                chunk.starting_at((overrides.skip_lines or 0) + 1), overrides.drop_line or ()
-            )
+            chunk = _without_lines(chunk.starting_at((overrides.skip_lines or 0) + 1), overrides.drop_line or ())
             _require_text(chunk, source.name, overrides)
             if chunk.lines:
                 yield chunk

@@ -54,9 +54,7 @@ def parse(text: str) -> Any:
 
 def _value(word: str) -> Any:
     if "..." in word or "…" in word:
-        raise Malformed(
-            "Python shortened it with '...', so values are missing; save it with numpy.save instead"
-        )
+        raise Malformed("Python shortened it with '...', so values are missing; save it with numpy.save instead")
     if word.lower() in BOOLEANS:
         return bool(BOOLEANS[word.lower()])
     value = number(word)

@@ -20,9 +20,7 @@ _PREDICTION = (
     rf"{_PROBABILITY}|logits?|log_?probs?|logp|preds?|predict|predictions?|predicted|scores?|outputs?|out|y_?hat"
     r"|y_?(pred|prob|proba|score)s?|forecast|estimate|fitted|mean_?pred|mu"
 )
-_PREDICTED_CLASS = (
-    r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?|argmax|top_?1|assigned"
-)
+_PREDICTED_CLASS = r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?|argmax|top_?1|assigned"
 _ID = r"(.+_)?(id|uid|uuid|guid)|idx|index|row|row_?(id|num|names?)|instance|key|(file_?)?(name|path)|file|image|sample"
 _BOOKKEEPING = (
     r"(.+_)?(fold|kfold|split|epoch|step|seed|loss|error|residual|entropy|confidence|conf|weight|correct|margin)"
@@ -45,9 +43,7 @@ def is_label(name: str) -> bool:
 
 def is_prediction(name: str) -> bool:
     """Also with a qualifier, as in logits_epoch_0 and test_probs."""
-    qualified = (
-        rf"({_PREDICTION})(_.+)?|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)"
-    )
+    qualified = rf"({_PREDICTION})(_.+)?|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)"
     return _is(qualified, name) and not is_aside(name)
 
 
@@ -92,9 +88,7 @@ def numbered(name: str) -> tuple[str, float] | None:
 
 def stem(name: str, words: str) -> str | None:
     """What a family shares around one of the words: p_# from p_cat, and #_prob from cat_prob."""
-    if match := re.match(
-        rf"(?i)(?:.*?[\W_])??(?:{words})(?:[\W_]+(?=[^\W_])|(?-i:(?<=[a-z])(?=[A-Z])))", name
-    ):
+    if match := re.match(rf"(?i)(?:.*?[\W_])??(?:{words})(?:[\W_]+(?=[^\W_])|(?-i:(?<=[a-z])(?=[A-Z])))", name):
         return match[0] + "#"
     match = re.search(rf"(?i)[\W_]+(?:{words})\W*$", name)
     return "#" + match[0] if match and match.start() else None
@@ -117,9 +111,7 @@ def matching_names(columns: Sequence[str], values: Collection[str]) -> list[str]
     def cuts(shared: str) -> list[int]:
         return sorted({0, len(shared), *(match.end() for match in re.finditer(r"[\W_]", shared))})
 
-    readings = (
-        [name[start : len(name) - end] for name in columns] for start in cuts(prefix) for end in cuts(suffix)
-    )
+    readings = ([name[start : len(name) - end] for name in columns] for start in cuts(prefix) for end in cuts(suffix))
     best = max(readings, key=lambda classes: len(known.intersection(map(loose, classes))))
     return best if known.intersection(map(loose, best)) else None
 
@@ -135,7 +127,3 @@ def class_names(columns: Sequence[str]) -> list[str]:
     suffix = re.sub(r"[^\W_]*$", "", os.path.commonprefix([name[len(prefix) :][::-1] for name in columns]))
     stripped = [name[len(prefix) : len(name) - len(suffix)] for name in columns]
     return stripped if all(stripped) else list(columns)
-
-
-def is_bookkeeping_count(name: str) -> bool:
-    return _is(r"(.+_)?(fold|kfold|split|epoch|step|seed|group)|timestamp|date|level_0", name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -43,12 +44,7 @@ def to_array(value: Any) -> Array:
         if types - {list, tuple, type(None)}:
             raise refuse(lambda item: f"{_show(item)} stands where a list belongs", _is_scalar)
         if len(set(map(len, level))) > 1:
-            raise refuse(
-                lambda item: (
-                    f"a list of {counted(len(item), 'value')} stands among lists of {len(level[0]):,}"
-                ),
-                lambda item: len(item) != len(level[0]),
-            )
+            raise refuse(partial(_ragged, len(level[0])), partial(_differs, len(level[0])))
         shape.append(width)
         if len(shape) > limits.NESTING:
             raise Malformed(f"lists are nested more than {limits.NESTING} deep")
@@ -63,6 +59,14 @@ def to_array(value: Any) -> Array:
         return np.array(level, np.float64).reshape(shape)
     except OverflowError:
         raise Malformed("a number is too large for float64") from None
+
+
+def _differs(length: int, item: Any) -> bool:
+    return len(item) != length
+
+
+def _ragged(length: int, item: Any) -> str:
+    return f"a list of {counted(len(item), 'value')} stands among lists of {length:,}"
 
 
 def _is_scalar(item: Any) -> bool:

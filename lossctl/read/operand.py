@@ -65,9 +65,7 @@ class Operand:
             return [shape]
         rows, width = shape
         if width == 1:
-            return (
-                [(), (1,), shape] if rows == 1 and not self.columns else [(rows,), shape, *[()] * (rows == 1)]
-            )
+            return [(), (1,), shape] if rows == 1 and not self.columns else [(rows,), shape, *[()] * (rows == 1)]
         if rows == 1:
             return [shape, (width,)] if self.line else [(width,), shape]
         return [shape]
@@ -88,9 +86,7 @@ class Operand:
             texts = texts_of(raw.ravel().tolist())
             return (as_ids(texts) if self.as_text == "ids" else texts).reshape(raw.shape)
         if self.vocabulary:
-            distinct, codes = (
-                (raw.ravel(), ...) if raw.dtype == object else np.unique(raw, return_inverse=True)
-            )
+            distinct, codes = (raw.ravel(), ...) if raw.dtype == object else np.unique(raw, return_inverse=True)
             return self.vocabulary.encode(texts_of(distinct.tolist()))[codes].reshape(raw.shape)
         return raw
 
@@ -146,8 +142,4 @@ class Operand:
 
     def show(self, value: Any) -> str:
         """A value as the user wrote it."""
-        return (
-            quoted(self.vocabulary.names[int(value)])
-            if self.vocabulary and not math.isnan(value)
-            else plain(value)
-        )
+        return quoted(self.vocabulary.names[int(value)]) if self.vocabulary and not math.isnan(value) else plain(value)

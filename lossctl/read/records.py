@@ -33,9 +33,7 @@ def split(lines: Sequence[str], first: int, delimiter: str) -> Iterator[Record]:
         lines = [line.replace("\t", " ").strip() for line in lines]
     if sum(map(len, lines)) > csv.field_size_limit():
         csv.field_size_limit(2 * limits.LINE_BYTES)
-    reader = csv.reader(
-        (line + "\n" for line in chain(lines, [_END])), delimiter=delimiter, skipinitialspace=True
-    )
+    reader = csv.reader((line + "\n" for line in chain(lines, [_END])), delimiter=delimiter, skipinitialspace=True)
     start = 0
     for cells in reader:
         if start < len(lines):

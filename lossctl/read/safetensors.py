@@ -48,9 +48,7 @@ def read_safetensors(source: Source) -> Arrays:
 def _member(file: IO[bytes], name: str, entry: dict[str, Any], start: int, available: int) -> Member:
     shape, (first, last) = tuple(map(int, entry["shape"])), map(int, entry["data_offsets"])
     if entry["dtype"] not in _DTYPES:
-        return Member(
-            shape, "unusable", partial(_refuse, f"{name} holds {entry['dtype']} values; save it as F32")
-        )
+        return Member(shape, "unusable", partial(_refuse, f"{name} holds {entry['dtype']} values; save it as F32"))
     layout = Layout(shape, False, np.dtype(_DTYPES[entry["dtype"]]))
     if min(first, *shape, 0) < 0 or last - first != layout.size or last > available:
         _refuse(f"{name} is cut short, or its header claims more than the file holds")

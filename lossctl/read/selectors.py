@@ -14,9 +14,7 @@ from lossctl.words import listed, quoted, suggestion
 
 def select(container: Container, text: str, flag: str) -> tuple[int, ...]:
     if container.names == [""]:
-        raise failure(
-            "usage", f"{flag} chooses columns or keys, and {container.name} is one array with neither"
-        )
+        raise failure("usage", f"{flag} chooses columns or keys, and {container.name} is one array with neither")
     whole = position_of(container, text)
     if whole is not None:
         return (whole,)
@@ -35,13 +33,9 @@ def select_one(container: Container, text: str, flag: str) -> int:
 
 def position_of(container: Container, name: str) -> int | None:
     found = [position for position, known in enumerate(container.names) if known == name]
-    found = found or [
-        position for position, known in enumerate(container.names) if known.lower() == name.lower()
-    ]
+    found = found or [position for position, known in enumerate(container.names) if known.lower() == name.lower()]
     if len(found) > 1:
-        raise failure(
-            "usage", f"{container.name} has several columns named {quoted(name)}; choose by position"
-        )
+        raise failure("usage", f"{container.name} has several columns named {quoted(name)}; choose by position")
     # Beside names such as 0 and 1, a position would be ambiguous.
     if not found and name.isdecimal() and len(name) < 10 and not any(map(str.isdecimal, container.names)):
         return int(name) - 1 if 1 <= int(name) <= len(container.names) and container.is_table else None
@@ -63,9 +57,7 @@ def _part(container: Container, part: str, flag: str) -> Iterable[int]:
         return [position]
     if "*" in part or "?" in part:
         pattern = part.lower().replace("[", "[[]")
-        matches = [
-            position for position, name in enumerate(container.names) if fnmatchcase(name.lower(), pattern)
-        ]
+        matches = [position for position, name in enumerate(container.names) if fnmatchcase(name.lower(), pattern)]
         if matches:
             return by_number(container, matches)
     elif ":" in part:
@@ -79,10 +71,6 @@ def _part(container: Container, part: str, flag: str) -> Iterable[int]:
 
 
 def unknown_column(container: Container, name: str, flag: str) -> LossError:
-    has = (
-        listed(container.names, 24)
-        if container.named
-        else f"no header, and columns 1 to {len(container.names)}"
-    )
+    has = listed(container.names, 24) if container.named else f"no header, and columns 1 to {len(container.names)}"
     hint = suggestion(name, container.names[:1000]) if container.named else ""
     return failure("usage", f"{flag}: {container.name} has no column {quoted(name)}. It has {has}{hint}")

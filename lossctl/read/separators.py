@@ -38,11 +38,9 @@ def find_delimiter(lines: Sequence[str], overrides: Overrides) -> str:
     if overrides.delimiter is not None:
         delimiter = _NAMED.get(overrides.delimiter.lower(), overrides.delimiter)
         if len(delimiter) != 1 or delimiter in '"\r\n' or not delimiter.isascii():
-            raise failure(
-                "usage", f"--delimiter takes one character, 'tab' or 'space', not {quoted(delimiter)}"
-            )
+            raise failure("usage", f"--delimiter takes one character, 'tab' or 'space', not {quoted(delimiter)}")
         return delimiter
-    numbers_found = {}
+    numbers_found: dict[str, int] = {}
     lines = [line[:_JUDGED_CHARACTERS] for line in lines]
     for delimiter in (mark for mark in ("\t", ";", ",", "|", SPACES) if any(mark in line for line in lines)):
         records = [record for record in split(lines, 1, delimiter) if record.cells]
@@ -59,7 +57,7 @@ def find_delimiter(lines: Sequence[str], overrides: Overrides) -> str:
 def _spaces_separate(records: list[Record], numbers: list[int], has_rival: bool) -> bool:
     """Spaces also stand inside names, such as `golden retriever` and `class 1`."""
     last = records[-1].cells[:_JUDGED_CELLS]
-    if numbers[-1] == len(last):
+    if all(count == len(last) for count in numbers[-5 if has_rival else -1 :]):
         return True
     ids = len({record.cells[0] for record in records}) == len(records) > 1
     decimals = any(_DECIMAL_POINT.fullmatch(cell) for cell in last)

@@ -30,11 +30,7 @@ class Names(NamedTuple):
     codes: Array | None = None
 
     def distinct(self) -> Sequence[str]:
-        return (
-            [name.decode() for name in self.names.tolist()]
-            if isinstance(self.names, np.ndarray)
-            else self.names
-        )
+        return [name.decode() for name in self.names.tolist()] if isinstance(self.names, np.ndarray) else self.names
 
 
 def gather_names(want: Want, columns: list[Names]) -> Array:

@@ -41,9 +41,7 @@ def parse_shape(text: str, sizes: dict[str, int]) -> Shape | None:
         text = next(group for group in wrapped.groups() if group is not None).strip()
         if not text:
             return ()
-    parts = re.split(
-        r"\s*,\s*|\s*[×*]\s*|\s*(?<![a-z_])x\s*(?=[\dA-Z])|(?<![=\s])\s+(?![=\s])", text.removesuffix(",")
-    )
+    parts = re.split(r"\s*,\s*|\s*[×*]\s*|\s*(?<![a-z_])x\s*(?=[\dA-Z])|(?<![=\s])\s+(?![=\s])", text.removesuffix(","))
     axes = [re.fullmatch(_AXIS, part.strip()) if part.strip() else None for part in parts]
     if not all(axes) or len(axes) > 32:
         return None

@@ -93,9 +93,7 @@ def _lines(output: Output, tiles: Iterator[Index], width: int) -> Iterator[bytes
         # pyarrow writes 1.0 as 1, and a first row of 0,1 would read as a header.
         head = min(len(values), 0 if start and fast else 64 if fast else len(values))
         text = b"".join(
-            _one_a_line(part, quick)
-            for part, quick in ((values[:head], False), (values[head:], True))
-            if len(part)
+            _one_a_line(part, quick) for part, quick in ((values[:head], False), (values[head:], True)) if len(part)
         )
         if width == 1:
             return text
@@ -188,8 +186,7 @@ def _cells(texts: Sequence[str]) -> Sequence[str]:
     if re.search(r"[^\w ./:\0]", "\0".join(texts)) is None:
         return texts
     return [
-        text if re.fullmatch(r"(-?\d+|\w[\w ./:-]*)?", text) else _text_rows([[text]]).decode()[:-1]
-        for text in texts
+        text if re.fullmatch(r"(-?\d+|\w[\w ./:-]*)?", text) else _text_rows([[text]]).decode()[:-1] for text in texts
     ]
 
 

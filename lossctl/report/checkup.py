@@ -27,7 +27,7 @@ _YES, _NO = ("✓", "bold green"), ("✗", "bold red")
 def checkup_page(checkup: Checkup) -> Page:
     def lay_out(width: int) -> Iterator[Cell]:
         for contents in checkup.contents:
-            yield from [*_contents(contents, width), ""]
+            yield from [*_contents(contents, width), Text()]
         if checkup.pred is not None:
             yield from _label_shapes(checkup, checkup.pred, width)
         elif checkup.loss:
@@ -35,7 +35,7 @@ def checkup_page(checkup: Checkup) -> Page:
         else:
             yield from _every_loss(checkup.verdicts, width)
         if checkup.command:
-            yield from ["", text("run  ", "dim") + text(command(checkup.command), "green")]
+            yield from [Text(), text("run  ", "dim") + text(command(checkup.command), "green")]
 
     return Page(lay_out)
 
@@ -45,9 +45,7 @@ def _contents(contents: Contents, width: int) -> list[Text]:
     for part in contents.parts:
         span = " to ".join(f"{end:.4g}" if end % 1 else plain(end) for end in part.span) if part.span else ""
         span += f", {part.missing:,} missing" * bool(part.missing)
-        rows.append(
-            [shortened(part.name, 24), str(part.shape or ""), text(part.dtype, "dim"), span, part.looks]
-        )
+        rows.append([shortened(part.name, 24), str(part.shape or ""), text(part.dtype, "dim"), span, part.looks])
     if not any(part.name for part in contents.parts):
         rows = [row[1:] for row in rows]
     for row in rows if (excess := grid_width(rows) - width) > 0 else ():
@@ -107,12 +105,8 @@ def _size(size: int | None) -> str:
 
 def _under(spec: Input, shape: Shape, pred: Shape, axis: int | None, fits: bool) -> list[list[Cell]]:
     per_row = spec.rule in ("index", "row") or (spec.rule == "index-or-same" and len(shape) != len(pred))
-    per_row = per_row or (
-        spec.rule == "index-or-same" and axis is not None and shape != pred and shape[axis] == 1
-    )
-    wanted: list[int | None] = [
-        None if place == axis and per_row else size for place, size in enumerate(pred)
-    ]
+    per_row = per_row or (spec.rule == "index-or-same" and axis is not None and shape != pred and shape[axis] == 1)
+    wanted: list[int | None] = [None if place == axis and per_row else size for place, size in enumerate(pred)]
     found: list[int | None] = list(shape)
     if per_row and axis is not None and len(shape) != len(pred):
         found.insert(axis, None)
@@ -123,9 +117,7 @@ def _under(spec: Input, shape: Shape, pred: Shape, axis: int | None, fits: bool)
     ]
     if fits or None in pred or rules.align(spec.rule, shape, pred, axis) is not None:
         return [row]
-    marks = [
-        "" if own == size else "^ extra" if size is None else f"^ should be {size}" for own, size in pairs
-    ]
+    marks = ["" if own == size else "^ extra" if size is None else f"^ should be {size}" for own, size in pairs]
     return [row, ["", *(text(mark, "bold red") for mark in marks)]]
 
 
@@ -135,9 +127,7 @@ def _every_loss(verdicts: list[Verdict], width: int) -> list[Text]:
     main = [verdict for verdict in verdicts if verdict.request.loss in MAIN] or verdicts
     margin = max(len(verdict.request.loss.name) for verdict in main) + 4
     for verdict in main:
-        said = verdict.error or next(
-            (found for found in verdict.diagnostics if found.level == "warning"), None
-        )
+        said = verdict.error or next((found for found in verdict.diagnostics if found.level == "warning"), None)
         if verdict.error or not verdict.fit:
             reason = f"{said.code}: {said.message}" if said else ""
         else:
@@ -159,14 +149,12 @@ def _label_shapes(checkup: Checkup, pred: Shape, width: int) -> list[Text]:
     takers = defaultdict(list)
     for loss in [checkup.loss] if checkup.loss else LOSSES:
         for shape, _ in (
-            rules.label_shapes(loss, pred, checkup.class_axis)
-            if len(loss.inputs) == 2 or checkup.loss
-            else ()
+            rules.label_shapes(loss, pred, checkup.class_axis) if len(loss.inputs) == 2 or checkup.loss else ()
         ):
             indices = loss.takes_indices and shape != pred
-            takers[
-                shape, "class indices" if indices else "the same shape" if shape == pred else "one a row"
-            ].append(loss)
+            takers[shape, "class indices" if indices else "the same shape" if shape == pred else "one a row"].append(
+                loss
+            )
     if not takers:
         return prose(
             f"{checkup.loss.name if checkup.loss else 'No loss'} cannot take predictions of shape {pred}",

@@ -21,11 +21,11 @@ def comparison_page(comparison: Comparison) -> Page:
 
     def lay_out(width: int) -> Iterator[Cell]:
         yield text(result.job.loss.title, "bold")
-        yield from [*heading(result, width), "", *step_table(result, width), ""]
-        yield from [*_pairings(comparison), ""]
+        yield from [*heading(result, width), Text(), *step_table(result, width), Text()]
+        yield from [*_pairings(comparison), Text()]
         for lesson in _lessons(comparison):
             yield from prose(lesson, width)
-        yield from ["", *_plot(width)]
+        yield from [Text(), *_plot(width)]
 
     return Page(lay_out)
 

@@ -65,12 +65,7 @@ def diagnostic_lines(found: Any, width: int) -> list[Text]:
 
 def number(value: float, digits: int) -> str:
     """Fixed point, unless that would show 0 for what is not, or run very long."""
-    if (
-        math.isfinite(value)
-        and value
-        and not 10.0**-digits / 2 <= abs(value) < 1e9
-        and (digits or abs(value) > 1)
-    ):
+    if math.isfinite(value) and value and not 10.0**-digits / 2 <= abs(value) < 1e9 and (digits or abs(value) > 1):
         return f"{value:.{max(digits - 1, 0)}e}"
     return f"{value + 0.0:.{digits}f}"
 

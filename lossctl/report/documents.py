@@ -35,11 +35,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return (
-        str(value)
-        if isinstance(value, Named) or (isinstance(value, float) and not math.isfinite(value))
-        else value
-    )
+    return str(value) if isinstance(value, Named) or (isinstance(value, float) and not math.isfinite(value)) else value
 
 
 def _diagnostics(found: Sequence[Diagnostic]) -> list[dict[str, Any]]:
@@ -94,8 +90,7 @@ def of_result(result: Result, steps: bool) -> dict[str, Any]:
 def _row(row: Row) -> dict[str, Any]:
     order = sorted(range(len(row.columns)), key=row.columns.__getitem__)
     steps = {
-        name: [step[place] for place in order] if isinstance(step, list) else step
-        for name, step in row.steps.items()
+        name: [step[place] for place in order] if isinstance(step, list) else step for name, step in row.steps.items()
     }
     index = [int(place) for place in row.name.split(",")]
     return {
@@ -137,8 +132,7 @@ def of_checkup(checkup: Checkup) -> dict[str, Any]:
     if checkup.pred is not None:
         losses = [checkup.loss] if checkup.loss else LOSSES
         wanted = {
-            loss.name: [shape for shape, _ in label_shapes(loss, checkup.pred, checkup.class_axis)]
-            for loss in losses
+            loss.name: [shape for shape, _ in label_shapes(loss, checkup.pred, checkup.class_axis)] for loss in losses
         }
         document |= {"shapes": {"predictions": checkup.pred}, "label_shapes": wanted}
     elif checkup.loss:
@@ -147,8 +141,7 @@ def of_checkup(checkup: Checkup) -> dict[str, Any]:
         document["losses"] = [_verdict(verdict) for verdict in checkup.verdicts]
     if checkup.contents:
         document["contents"] = [
-            {"name": found.name, "parts": [part._asdict() for part in found.parts]}
-            for found in checkup.contents
+            {"name": found.name, "parts": [part._asdict() for part in found.parts]} for found in checkup.contents
         ]
         document["command"] = checkup.command
     return document | {"diagnostics": _diagnostics(checkup.diagnostics)}
@@ -159,9 +152,7 @@ def _verdict(verdict: Verdict) -> dict[str, Any]:
         "loss": verdict.request.loss.name,
         "fits": verdict.error is None,
         "rule": verdict.fit and ("class-index" if verdict.fit.indexed else "same-shape"),
-        "shapes": {
-            "predictions" if role == "pred" else role: shape for role, shape in verdict.shapes.items()
-        },
+        "shapes": {"predictions" if role == "pred" else role: shape for role, shape in verdict.shapes.items()},
         "unreduced_shape": verdict.result_shape,
         "value": verdict.value,
         "diagnostics": _diagnostics(verdict.diagnostics),

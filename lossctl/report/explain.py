@@ -19,11 +19,7 @@ _LEVELS = {"stop": "error from 4 rows up, and a warning below"}
 
 
 def facts_of_loss(loss: Loss) -> dict[str, str]:
-    own = [
-        option.flag
-        for option in loss.all_options()
-        if option in loss.options or option.name in loss.weight_rules()
-    ]
+    own = [option.flag for option in loss.all_options() if option in loss.options or option.name in loss.weight_rules()]
     facts = {
         "formula": loss.formula,
         "steps": loss.steps,
@@ -38,9 +34,7 @@ def facts_of_loss(loss: Loss) -> dict[str, str]:
 
 def facts_of_code(entry: Entry) -> dict[str, str]:
     facts = {"level": _LEVELS.get(entry.level, entry.level), "when": entry.rule, "why": entry.why}
-    facts |= {
-        name: f"lossctl {args}" for name, args in (("wrong", entry.wrong), ("right", entry.right)) if args
-    }
+    facts |= {name: f"lossctl {args}" for name, args in (("wrong", entry.wrong), ("right", entry.right)) if args}
     return {name: fact for name, fact in facts.items() if fact}
 
 
@@ -51,7 +45,7 @@ def facts_page(title: str, facts: dict[str, str], closing: str = "") -> Page:
             runnable = fact.startswith("lossctl ")
             first, *rest = [text(" " * 11 + fact, "green")] if runnable else prose(fact, width, "", " " * 11)
             yield from [text(f"  {name:<9}", "dim") + first[11:], *rest]
-        yield from ["", *prose(closing, width)] if closing else []
+        yield from [Text(), *prose(closing, width)] if closing else []
 
     return Page(lay_out)
 
@@ -60,9 +54,7 @@ def index_page() -> Page:
     def lay_out(width: int) -> Iterator[Cell]:
         for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.task):
             yield text(task, "bold")
-            yield from grid(
-                [[text(loss.name.ljust(22), "green"), loss.title] for loss in losses], "<<", indent="  "
-            )
+            yield from grid([[text(loss.name.ljust(22), "green"), loss.title] for loss in losses], "<<", indent="  ")
         yield from [
             Text(),
             text("Diagnostics", "bold"),

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 from lossctl.diagnostics import failure
+from lossctl.leftovers import undone_by
 
 _FORMS = ("npy", "csv", "json")
 
@@ -39,13 +41,11 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
             with open(target, "wb") as file:
                 yield file
             return
-        with open(partial, "x+b") as file:
-            if os.path.exists(target):
-                os.chmod(partial, os.stat(target).st_mode)
-            yield file
-        os.replace(partial, target)
+        with undone_by(lambda: Path(partial).unlink(missing_ok=True)):
+            with open(partial, "x+b") as file:
+                if os.path.exists(target):
+                    os.chmod(partial, os.stat(target).st_mode)
+                yield file
+            os.replace(partial, target)
     except OSError as error:
         raise failure("unwritable", f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            os.remove(partial)

@@ -26,10 +26,7 @@ def command(args: Sequence[str]) -> str:
 def _shell_word(arg: str) -> str:
     if printable(arg) == arg:
         return shlex.quote(arg) if not arg.startswith("=") else "'" + arg.replace("'", "'\"'\"'") + "'"
-    safe = (
-        chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}"
-        for byte in os.fsencode(arg)
-    )
+    safe = (chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}" for byte in os.fsencode(arg))
     return "$'" + "".join(safe) + "'"
 
 

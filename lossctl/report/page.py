@@ -28,7 +28,7 @@ def result_page(result: Result) -> Page:
             _groups(result, width),
             _histogram(result, width),
         ):
-            yield from ["", *section] if section else []
+            yield from [Text(), *section] if section else []
 
     return Page(lay_out)
 
@@ -61,9 +61,7 @@ def heading(result: Result, width: int) -> list[Text]:
         shape = fit.read_as[role]
         own = names if shape == fit.shape else [name for axis, name in enumerate(names) if axis != fit.axis]
         shown = (
-            named(shape, own)
-            if shape in (fit.shape, without(fit.shape, fit.axis)) and role in meanings
-            else str(shape)
+            named(shape, own) if shape in (fit.shape, without(fit.shape, fit.axis)) and role in meanings else str(shape)
         )
         label = (
             "predictions"
@@ -104,9 +102,7 @@ def _total(result: Result, width: int) -> list[Text]:
         text(number(result.number, digits) + " bits" * bool(request["bits"]), "bold green"),
     )
     denominator = (
-        f"{result.denominator:,}"
-        if isinstance(result.denominator, int)
-        else number(result.denominator, digits)
+        f"{result.denominator:,}" if isinstance(result.denominator, int) else number(result.denominator, digits)
     )
     if result.values:
         line = text(
@@ -144,9 +140,7 @@ def _groups(result: Result, width: int) -> list[Text]:
         return []
     request = result.job.request
     shown = (
-        groups
-        if len(groups) <= _MOST_GROUPS
-        else sorted(groups, key=lambda group: -group.share)[: _MOST_GROUPS // 2]
+        groups if len(groups) <= _MOST_GROUPS else sorted(groups, key=lambda group: -group.share)[: _MOST_GROUPS // 2]
     )
     rows: list[list[Cell]] = [[shortened(request["by"], 24), "loss", "count", "share"]]
     for group in shown:
@@ -160,9 +154,9 @@ def _groups(result: Result, width: int) -> list[Text]:
             ]
         )
     rest = f"… the {len(shown)} largest shares of {len(groups):,} groups; --json lists them all"
-    return _with_bars(rows, [group.share for group in shown], "<>>>", width) + prose(
-        rest, width, "dim", " "
-    ) * (shown is not groups)
+    return _with_bars(rows, [group.share for group in shown], "<>>>", width) + prose(rest, width, "dim", " ") * (
+        shown is not groups
+    )
 
 
 def _histogram(result: Result, width: int) -> list[Text]:

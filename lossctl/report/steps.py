@@ -70,9 +70,7 @@ class _Table:
     def stacked(self, shown: int, rows: list[Row]) -> tuple[list[list[Cell]], list[int]]:
         """The steps run from top to bottom. Also gives the line at which each row starts."""
         chosen = [sorted(range(min(shown, len(row.columns))), key=row.columns.__getitem__) for row in rows]
-        names = [
-            [self._column_name(row.columns[place]) for place in places] for row, places in zip(rows, chosen)
-        ]
+        names = [[self._column_name(row.columns[place]) for place in places] for row, places in zip(rows, chosen)]
         alike = all(found == names[0] for found in names)
         lead = ["row", *["id"] * self.short_ids, *["label"] * self.has_labels]
         by_row = self.has_loss or any(isinstance(step, float) for step in rows[0].steps.values())
@@ -80,7 +78,7 @@ class _Table:
         cells: list[list[Cell]] = [[*lead, "step", *(names[0] if alike else [""] * shown), *last]]
         starts = []
         for row, places, titles in zip(rows, chosen, names):
-            lines = (
+            lines: list[list[Cell]] = (
                 []
                 if alike
                 else [
@@ -110,9 +108,7 @@ class _Table:
             own = [row.columns[place] == row.label_column for place in places]
             values: list[Cell]
             if isinstance(step, list):
-                values = [
-                    self._number(name, step[place], "cyan" * is_own) for place, is_own in zip(places, own)
-                ]
+                values = [self._number(name, step[place], "cyan" * is_own) for place, is_own in zip(places, own)]
             elif name in row.picked:
                 cell = self._number(name, step, "cyan")
                 values = [(_marked(cell) if name == "pick" else cell) if is_own else "" for is_own in own]

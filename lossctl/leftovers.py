@@ -1,0 +1,22 @@
+"""What must be undone however the process ends, by a signal too."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_pending: list[Callable[[], object]] = []
+
+
+@contextmanager
+def undone_by(undo: Callable[[], object]) -> Iterator[None]:
+    _pending.append(undo)
+    try:
+        yield
+    finally:
+        undo()
+        _pending.remove(undo)
+
+
+def clear() -> None:
+    for undo in _pending:
+        with suppress(Exception):
+            undo()

@@ -1,0 +1,192 @@
+"""Damage, limits and signals: a one-line cause and the right exit status, and never a partial result."""
+
+import gzip
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import LOSSCTL, ce, classifier, cli, save, value, write
+from test_formats import WRITERS
+
+X, Y = classifier(300, 4)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits and devices")
+on_unix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and FIFOs")
+
+
+def refusal(*args, stdin=b""):
+    done = cli(*args, stdin=stdin)
+    assert (done.status, done.out) == (2, "")
+    (line,) = (line for line in done.err.splitlines() if not line.startswith("note"))
+    return line
+
+
+SEALED = [name for name in WRITERS if name.endswith((".json", ".gz", ".parquet", ".npz", ".safetensors"))]
+
+
+@pytest.mark.parametrize("name", SEALED)
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.999])
+def test_truncated_files(name, share, any_size):
+    WRITERS[name](name, X, Y)
+    data = Path(name).read_bytes()
+    assert name in refusal("ce", write(name, data[: int(len(data) * share)]))
+
+
+@pytest.mark.parametrize("name", ["pandas.csv.gz", "records.json.gz", "plain.npz", "packed.npz"])
+def test_a_flipped_byte_fails_the_checksum(name, any_size):
+    WRITERS[name](name, X, Y)
+    data = bytearray(Path(name).read_bytes())
+    data[len(data) // 2] ^= 4
+    assert cli("ce", write(name, bytes(data)))[:2] == (2, "")
+
+
+@pytest.mark.parametrize("name", ["pandas.csv", "records.jsonl"])
+def test_a_table_that_ends_inside_a_row(name, any_size):
+    WRITERS[name](name, X, Y)
+    done = cli("ce", write(name, Path(name).read_bytes()[:-30]))
+    assert (done.status, done.out) == (2, "") and " line " in done.err
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_npy_that_is_cut_short_or_goes_on(order, any_size):
+    data = Path(save("x.npy", np.asarray(X, order=order))).read_bytes()
+    for damaged, cause in ((data[:-8], "cut short"), (data[:40], "damaged"), (data * 2, "several arrays")):
+        assert cause in refusal("ce", write("x.npy", damaged), save("y.npy", Y))
+        assert cause in refusal("ce", "-", "y.npy", stdin=damaged)
+
+
+class Trap:
+    def __reduce__(self):
+        return open, ("sprung", "w")
+
+
+def test_what_is_not_an_array_of_numbers():
+    os.mkdir("folder")
+    np.savez("objects.npz", logits=X, labels=np.array([Trap()] * 300))
+    for operand, cause in (
+        ("folder", "is a folder"),
+        ("nothing.csv", "there is no file"),
+        (write("blank.csv", "\n \n"), "empty"),
+        (write("header.csv", "p0,p1,label\n"), "no rows"),
+        (save("complex.npy", X * 1j), "complex128"),
+        (save("objects.npy", np.array([Trap()])), ".astype(str)"),
+        (save("records.npy", np.zeros(3, [("a", "f8")])), "real numbers"),
+        (write("model.pt", b"PK\x03\x04"), "numpy.save"),
+        (write("data", pickle.dumps(Trap())), "pickles"),
+        (write("book.xlsx", b"PK\x03\x04"), "CSV"),
+        (write("noise.npy", b"noise"), "damaged"),
+    ):
+        assert cause in refusal("ce", operand, "0,1")
+    assert ".astype(str)" in refusal("ce", "objects.npz")
+    assert not os.path.exists("sprung")
+
+
+def npy_header(shape):
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+def capped(command, file_bytes=None):
+    """Runs a shell command within 1.5 GB and 20 seconds."""
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (1500 << 20,) * 2)
+        if file_bytes:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes,) * 2)
+
+    command = command.replace("lossctl", " ".join(LOSSCTL))
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=20, preexec_fn=limit)
+    assert (done.returncode, done.stdout) == (2, ""), done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("lossctl softmax claims.npy", "cut short"),
+        ("gzip < claims.npy | lossctl sigmoid", "cut short"),
+        ("lossctl ce claims.safetensors", "cut short"),
+        ("lossctl softmax deep.json", "nested"),
+        ("lossctl softmax deep.txt", "nested"),
+        ("lossctl ce deep.jsonl", "not valid JSON"),
+        ("yes 1, | tr -d '\\n' | lossctl softmax", "longer than"),
+        ("yes 1, | tr -d '\\n' | gzip -1 | lossctl softmax", "longer than"),
+        ("lossctl softmax /dev/zero", "longer than"),
+        ("lossctl softmax huge.json", "JSON is read whole"),
+        ("(echo [; yes '1.0000000000000000000000,') | lossctl softmax", "JSON is read whole"),
+        ("lossctl mse column.npy row.npy --force", "10,000,000,000 values"),
+    ],
+)
+def test_input_past_a_limit(command, cause):
+    write("claims.npy", npy_header((10**9, 10**3)) + bytes(100_000))
+    write("claims.safetensors", (10**7).to_bytes(8, "little") + b"{}")
+    write("deep.json", "[" * 100_000 + "]" * 100_000)
+    write("deep.txt", "tensor(" + "[" * 100_000)
+    write("deep.jsonl", '{"a":' + "[" * 100_000 + "\n")
+    os.truncate(write("huge.json", "[[1, 2], "), 2 << 30)
+    save("column.npy", np.zeros((100_000, 1)))
+    save("row.npy", np.zeros(100_000))
+    assert cause in capped(command)
+
+
+@on_linux
+@pytest.mark.parametrize("target", ["-o out.npy", "-o out.csv", "> /dev/null"])
+def test_a_full_disk(target):
+    save("x.npy", np.random.default_rng(0).normal(size=(300_000, 10)))
+    write("out.npy", "old"), write("out.csv", "old")
+    assert "cannot write" in capped(f"lossctl softmax x.npy {target}", file_bytes=1 << 20)
+    assert sorted(os.listdir()) == ["out.csv", "out.npy", "x.npy"] and Path("out.npy").read_text() == "old"
+    assert "No space left" in capped("lossctl softmax 1,2 > /dev/full")
+
+
+@on_unix
+@pytest.mark.parametrize("sent", [0, 6 << 20])
+def test_ctrl_c_while_waiting_on_a_pipe(sent):
+    with subprocess.Popen(
+        [*LOSSCTL, "softmax", "-o", "out.npy"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdin.write(b"1.5,2.5\n" * (sent // 8))
+        process.stdin.flush()
+        while not os.listdir() and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(0.5)  # until it waits
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(10), process.stderr.read(), os.listdir()) == (130, b"", [])
+
+
+@on_unix
+@pytest.mark.parametrize("flags", [(), ("--json",), ("--steps", "--rows", "3000")])
+def test_a_closed_pipe(flags):
+    save("x.npy", np.random.default_rng(0).normal(size=(50_000, 10)))
+    with subprocess.Popen(
+        [*LOSSCTL, "softmax", "x.npy", *flags], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdout.read(10)
+        process.stdout.close()
+        assert (process.wait(20), process.stderr.read()) == (141, b"")
+
+
+@on_unix
+def test_fifos(any_size):
+    contents = {"x": gzip.compress(Path(save("x.npy", X)).read_bytes()), "y": "\n".join(map(str, Y))}
+    for name, data in contents.items():
+        os.mkfifo(name)
+        threading.Thread(target=write, args=(name, data), daemon=True).start()
+    assert value("ce", "x", "y") == pytest.approx(ce(X, Y))
+
+
+def test_without_positional_reads_as_on_windows(small_blocks, monkeypatch):
+    monkeypatch.delattr(os, "preadv", raising=False)
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    assert value("ce", save("x.npy", X), save("y.npy", Y)) == pytest.approx(ce(X, Y))
