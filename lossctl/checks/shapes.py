@@ -116,7 +116,7 @@ def fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
         return None
     # PyTorch takes a row's length from before the broadcast, which no loss of a whole row can mean.
     whole = all(part[-1:] == full[-1:] for role, part in parts.items() if role != "labels")
-    if loss.axis and not (whole and len(pred) == len(full)):
+    if loss.axis and not (whole and len(pred) == len(full) and full[-1]):
         return None
     aligned = {role: _padded(part, len(full)) for role, part in parts.items()}
     return Fit(full, axis_of(loss, len(full), None), dict(shapes), aligned)

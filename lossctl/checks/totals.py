@@ -25,7 +25,7 @@ def all_ignored(job: Job, evidence: Evidence) -> Diagnostic | None:
 
 
 def kl_reduction(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if "reduction" in job.request.given:
+    if "reduction" in job.request.given or not evidence["denominator"]:
         return None
     total, batch = evidence["loss"], (job.fit.shape or (1,))[0]
     message = (

@@ -110,8 +110,9 @@ def _check_options(request: Request, inputs: Inputs, fit: Fit) -> None:
         raise failure("usage", f"--classes names {named}, but the predictions have {fit.width:,}")
     if request["shift"] and not fit.positions:
         raise failure("usage", "--shift needs a sequence of predictions")
-    if request["by"] == "class" and not (request.loss.takes_indices or request.loss.label_pair):
-        raise failure("usage", f"{request.loss.name} has no classes; give --by a column")
+    one_label_a_term = request.loss.label_pair and (fit.axis is None or fit.aligned["labels"][fit.axis] == 1)
+    if request["by"] == "class" and not (request.loss.takes_indices or one_label_a_term):
+        raise failure("usage", f"{request.loss.name} has no one class for each loss; give --by a column")
     if request.loss.takes_indices and not fit.indexed:
         ignoring = any(label >= 0 for label in request["ignore_index"])
         for name, given in (("ignore_index", ignoring), ("one_based", request["one_based"])):

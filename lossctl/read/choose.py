@@ -32,6 +32,10 @@ def _width(survey: Survey, choice: Choice) -> int:
     return len(choice) * math.prod(survey.fields[choice[0]].cell)
 
 
+def _is_discrete(request: Request) -> bool:
+    return request.loss.takes_indices or request.loss.label_pair is not None
+
+
 def _wants_scores(request: Request) -> bool:
     return request.holds in ("logits", "probs", "log-probs") and not request.loss.is_filter
 
@@ -103,6 +107,9 @@ def from_one(survey: Survey, request: Request, findings: Findings, reserved: Col
     labels = labels or _possible_labels(survey, request, [*pred, *reserved])
     readings = []
     for label in labels:
+        if len(labels) == 1 and survey.fields[label[0]].kind == "text" and not _is_discrete(request):
+            names_of = f"{quoted(survey.fields[label[0]].name)} in {container.name} holds names"
+            raise failure("text-labels", f"{names_of}, and {request.loss.name} needs numbers")
         taken = {*label, *reserved, *(position for other in labels if certain for position in other)}
         found, guessed = _predictions(survey, request, taken, survey.values(label), _width(survey, label))
         readings += [Chosen(choice, label, guessed) for choice in found]
@@ -117,8 +124,7 @@ def from_one(survey: Survey, request: Request, findings: Findings, reserved: Col
 
 
 def _possible_labels(survey: Survey, request: Request, taken: Collection[int]) -> list[Choice]:
-    discrete = request.loss.takes_indices or request.loss.label_pair is not None
-    kinds = ("whole", "text") if discrete else ("whole", "decimal")
+    kinds = ("whole", "text") if _is_discrete(request) else ("whole", "decimal")
     free = [position for position in survey.data if position not in taken and survey.fields[position].kind in kinds]
     return [(position,) for position in free[::-1][:_MOST_OFFERS]]
 

@@ -84,7 +84,11 @@ class Container:
     def selector(self, fields: Sequence[int]) -> str:
         """The shortest --pred or --label that chooses these fields."""
         names = [self.names[position] for position in fields]
-        if len(names) > 3 and list(fields) == list(range(fields[0], fields[-1] + 1)):
+        if (
+            len(names) > 2
+            and not any(":" in name for name in names)
+            and list(fields) == list(range(fields[0], fields[-1] + 1))
+        ):
             return f"{names[0]}:{names[-1]}"
         return ",".join(f'"{name}"' if "," in name and len(names) > 1 else name for name in names)
 

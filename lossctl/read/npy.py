@@ -44,7 +44,10 @@ def read_npy(source: Source) -> Arrays:
 def read_npz(source: Source) -> Arrays:
     import zipfile
 
-    archive = zipfile.ZipFile(source.seekable())
+    try:
+        archive = zipfile.ZipFile(source.seekable())
+    except NotImplementedError as error:
+        raise failure("unreadable", f"cannot read {source.name}: {error}") from None
 
     def open_member(entry: zipfile.ZipInfo, name: str) -> tuple[IO[bytes], Layout]:
         try:

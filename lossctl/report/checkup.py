@@ -14,7 +14,7 @@ from lossctl.checks import shapes as rules
 from lossctl.checkup import Checkup, Verdict
 from lossctl.losses import LOSSES, MAIN
 from lossctl.losses.record import Input
-from lossctl.report.console import Cell, Page, grid, grid_width, prose, text
+from lossctl.report.console import Cell, Page, grid, prose, text
 from lossctl.report.messages import command
 from lossctl.words import plain, shortened
 
@@ -45,12 +45,13 @@ def _contents(contents: Contents, width: int) -> list[Text]:
     for part in contents.parts:
         span = " to ".join(f"{end:.4g}" if end % 1 else plain(end) for end in part.span) if part.span else ""
         span += f", {part.missing:,} missing" * bool(part.missing)
-        rows.append([shortened(part.name, 24), str(part.shape or ""), text(part.dtype, "dim"), span, part.looks])
-    if not any(part.name for part in contents.parts):
-        rows = [row[1:] for row in rows]
-    for row in rows if (excess := grid_width(rows) - width) > 0 else ():
-        row[-1] = shortened(str(row[-1]), max(max(len(str(other[-1])) for other in rows) - excess, 13))
-    return [text(contents.name, "bold"), *grid(rows, "<<<<<", indent="  ")]
+        name = [shortened(part.name, 30)] * any(other.name for other in contents.parts)
+        rows.append([*name, str(part.shape or ""), text(part.dtype, "dim"), span])
+    lines = [text(contents.name, "bold")]
+    for line, part in zip(grid(rows, "<<<<", indent="  "), contents.parts):
+        beside = line + text(f"  {part.looks}" * bool(part.looks), "cyan")
+        lines += [beside] if beside.cell_len <= width else [line, *prose(part.looks, width, "cyan", "    ")]
+    return lines
 
 
 def _one_loss(verdict: Verdict, width: int) -> list[Text]:

@@ -33,7 +33,7 @@ def comparison_page(comparison: Comparison) -> Page:
 def _pairings(comparison: Comparison) -> list[Text]:
     digits = comparison.result.job.request["digits"]
     rows: list[list[Cell]] = [["activation", "loss", "value", "gradient", ""]]
-    for pairing, value, gradient, ruled_out in comparison.outcomes:
+    for pairing, value, gradient, _ in comparison.outcomes:
         if value is None or gradient is None:
             rows.append(
                 [
@@ -41,7 +41,7 @@ def _pairings(comparison: Comparison) -> list[Text]:
                     text(pairing.loss, "dim"),
                     "-",
                     "-",
-                    text(f"ruled out: {ruled_out}", "dim"),
+                    text("ruled out", "dim"),
                 ]
             )
         else:
@@ -51,11 +51,10 @@ def _pairings(comparison: Comparison) -> list[Text]:
 
 def _lessons(comparison: Comparison) -> Iterator[str]:
     yield "The gradient is for the logits: its length in a row, averaged over the rows."
-    obstacle = comparison.outcomes[0].ruled_out
     if comparison.result.job.fit.axis is not None:
-        yield "Sigmoid outputs are independent. Softmax outputs sum to 1" + (
-            ", so they cannot match these labels." if obstacle else "."
-        )
+        yield "Sigmoid outputs are independent. Softmax outputs sum to 1."
+    if obstacle := comparison.outcomes[0].ruled_out:
+        yield f"Softmax is ruled out: {obstacle}."
     if any(outcome.pairing is DIFFERENCE for outcome in comparison.outcomes):
         yield "Softmax over two logits is the sigmoid of their difference: the same loss."
 

@@ -42,7 +42,12 @@ class _Table:
         self.has_loss = self.job.loss.reduction is not None
 
     def _number(self, name: str, value: float, style: str = "") -> Text:
-        whole = name in _WHOLE_STEPS and value.is_integer() and abs(value) < 1e9
+        whole = (
+            name in _WHOLE_STEPS
+            and self.job.holds not in ("values", "means")
+            and value.is_integer()
+            and abs(value) < 1e9
+        )
         return text(
             f"{value:.0f}" if whole else number(value, self.digits),
             style or ("bold" if name == "loss" else ""),

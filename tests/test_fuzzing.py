@@ -1,0 +1,73 @@
+"""Whatever the parsers are given, the answer is a result or a diagnostic."""
+
+import numpy as np
+import pytest
+from helpers import cli, write
+from hypothesis import given
+from hypothesis import strategies as st
+from test_tables import FORMS
+
+from lossctl.read import arrow, lines
+
+PIECES = [*',;\t \n\r"#[]().-e01{}:*x=é²', "nan", "inf", "NA", "True", "tensor(", "label", "p0", "...", "1e999"]
+
+
+@st.composite
+def damaged(draw, *originals):
+    text = draw(st.sampled_from(originals))
+    for _ in range(draw(st.integers(0, 4))):
+        start = draw(st.integers(0, len(text)))
+        text = text[:start] + draw(st.sampled_from(["", *PIECES])) + text[start + draw(st.integers(0, 3)) :]
+    return text
+
+
+def answer(*args, stdin=""):
+    done = cli(args[0], "--json", *args[1:], stdin=stdin)
+    assert (done.status == 0) == all(found["level"] != "error" for found in done.json["diagnostics"])
+    return done.json
+
+
+@given(damaged("[[1,2],[3,4]]", "1,2,3", "tensor([[1., 2.]], grad_fn=<X>)", "[[1. 2.] [3. 4.]]", '{"p":[1]}'))
+def test_literals_and_pasted_text(text):
+    answer("sigmoid", "--", text)
+    answer("sigmoid", stdin=text)
+
+
+@given(damaged("32x10", "torch.Size([32, 10])", "B,T,V", "()", "N=3,C=4"))
+def test_shapes(text):
+    answer("check", "ce", "--", text, "32")
+
+
+@given(damaged("p0:p2", "p*", "p0,p1", "2:4"))
+def test_column_choices(text):
+    answer("ce", f"--pred={text}", stdin=FORMS["clean"])
+
+
+@given(damaged(*FORMS.values()))
+def test_a_table_means_the_same_to_every_converter(text):
+    whole = answer("ce", write("t.csv", text))["value"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "CHUNK_BYTES", 300)
+        patch.setattr(arrow, "WORTH_LOADING", 0)
+        assert answer("ce", "t.csv")["value"] == whole
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ("kl", "[]", "2"),
+        ("kl", "[[]]", "[[]]"),
+        ("multilabel-soft-margin", "[]", "[-1]"),
+        ("multilabel-soft-margin", "[[1,0],[0,1]]", "[[1,0],[0,1]]", "--by", "class"),
+    ],
+)
+def test_found_by_fuzzing(args):
+    assert answer(*args)["value"] is None
+
+
+def test_a_zip_file_of_an_unknown_version():
+    np.savez("t.npz", logits=[[1.0, 2.0]], labels=[0])
+    with open("t.npz", "rb") as file:
+        data = bytearray(file.read())
+    data[data.index(b"PK\x01\x02") + 6] = 235
+    assert answer("ce", write("t.npz", bytes(data)))["diagnostics"][0]["code"] == "unreadable"
