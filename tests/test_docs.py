@@ -1,0 +1,82 @@
+"""The docs' examples run, and show what the program shows today."""
+
+import html
+import importlib.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lossctl import limits
+from lossctl.checks.catalogue import CATALOGUE
+from lossctl.losses import LOSSES
+
+ROOT = Path(__file__).resolve().parent.parent
+specification = importlib.util.spec_from_file_location("generate", ROOT / "docs" / "generate.py")
+generate = importlib.util.module_from_spec(specification)
+specification.loader.exec_module(generate)
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the examples are for POSIX shells")
+each_page = pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def rounded(text):
+    """The last digits depend on the processor."""
+    return re.sub(r"\d\.\d{13,}", lambda match: f"{float(match[0]):.11g}", text)
+
+
+@each_page
+def test_the_page_is_current(page):
+    assert rounded(page.read_text("utf-8")) == rounded(generate.current(page)), "run python docs/generate.py"
+
+
+@each_page
+def test_its_python_runs_and_prints_what_it_says(page):
+    for script in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if "import torch" in script:
+            pytest.importorskip("torch")
+        done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.splitlines() == re.findall(r"print\(.*  # (.*)", script)
+
+
+@each_page
+def test_its_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", generate.PICTURES)
+def test_the_picture_is_current(name):
+    def lettering(svg):
+        return "".join(html.unescape("".join(re.findall(r"<text[^>]*>([^<]*)", svg))).split())
+
+    assert lettering((ROOT / "docs" / name).read_text("utf-8")) == lettering(generate.picture(generate.PICTURES[name]))
+
+
+def test_every_flag_and_limit_is_documented():
+    manual = "".join(page.read_text("utf-8") for page in generate.PAGES)
+    flags = {option.flag for loss in LOSSES for option in loss.all_options() if not option.hidden}
+    assert [flag for flag in flags if flag not in manual] == []
+    for limit in (limits.COLUMNS, limits.ROW_VALUES, limits.BROADCAST_VALUES, limits.DISTINCT_NAMES):
+        assert f"| {limit:,}" in manual
+    assert f"| {limits.LINE_BYTES >> 20} MB" in manual and f"| {limits.DOCUMENT_BYTES >> 30} GB" in manual
+
+
+def test_the_catalogue_has_every_code_that_is_raised():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "lossctl").rglob("*.py"))
+    raised = re.findall(
+        r'\b(?:failure|doubt|note|warning|Diagnostic|Range|stop)\(\s*(?:job, evidence, )?"([a-z0-9-]+)"', source
+    )
+    assert set(raised) == set(CATALOGUE)
+
+
+def test_the_training_example():
+    pytest.importorskip("torch")
+    script = [sys.executable, ROOT / "examples" / "first_batch.py"]
+    stopped = subprocess.run(script, capture_output=True, text=True)
+    assert stopped.returncode == 1 and "softmax-twice" in stopped.stderr
+    fixed = subprocess.run([*script, "--fixed"], capture_output=True, text=True, check=True)
+    assert fixed.stderr == "" and float(fixed.stdout.split()[-1]) < 0.3
