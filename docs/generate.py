@@ -91,7 +91,8 @@ def on_a_terminal(command):
 def picture(command):
     console = Console(file=io.StringIO(), record=True, width=80)
     console.print(Text(f"$ {command}", "bold"), Text.from_ansi(on_a_terminal(command)), sep="\n")
-    return re.sub(r"@font-face \{.*?\}\s*", "", console.export_svg(title="", unique_id="lossctl"), flags=re.DOTALL)
+    svg = console.export_svg(title="", unique_id="lossctl").replace("<svg ", '<svg xml:space="preserve" ', 1)
+    return re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)  # it would fetch a font from the web
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lossctl.arrays import Shape
-from lossctl.checks.misfits import Arranger, Seen
+from lossctl.checks.arrange import arrange
+from lossctl.checks.misfits import Seen
 from lossctl.checks.shapes import Fit
 from lossctl.diagnostics import Diagnostic, Findings, LossError, failure
 from lossctl.fixes import Outcome, resolve
@@ -164,9 +165,7 @@ def _on_shapes(
         ordered = seen if request.operands[0] is operands[0] else seen[::-1]  # a fix may swap them
         roles = {spec.role: found for spec, found in zip(request.loss.inputs, ordered)}
         given = {key: value for key, value in weights.items() if key in request.given}
-        fit = Arranger(request, roles | given).arrange(
-            Findings(bool(request["force"])) if findings is None else findings
-        )
+        fit = arrange(request, roles | given, Findings(bool(request["force"])) if findings is None else findings)
         return Outcome(None, fit, {role: found.readings[0] for role, found in roles.items()})
 
     def verdict(request: Request) -> Verdict:

@@ -224,6 +224,13 @@ def test_a_bad_label_is_placed_in_its_own_file_after_a_join(any_size):
     assert "y.csv line 42" in problem("ce", x, y, "--on", "id")["message"]
 
 
+def test_the_ids_of_a_third_operand_and_of_weights_must_agree_too(any_size):
+    x, y = (csv({"id": IDS, "value": X[:, column]}, f"{column}.csv") for column in (0, 1))
+    shuffled = csv({"id": np.array(IDS)[ORDER], "value": P[ORDER, 0]})
+    assert problem("gaussian", x, y, shuffled)["code"] == "id-mismatch"
+    assert problem("mse", x, y, "--sample-weight", shuffled)["code"] == "id-mismatch"
+
+
 def test_pandas_indexes(any_size):
     pd.DataFrame(X).to_csv("x.csv")
     pd.Series(Y, index=ORDER * 3, name="label").to_csv("held_out.csv")

@@ -1,4 +1,4 @@
-"""Chooses the reading of the shapes that fits, or names the one mistake behind those that do not."""
+"""Names the one mistake behind shapes that do not fit, or that fit in a way that is seldom meant."""
 
 from __future__ import annotations
 
@@ -7,18 +7,14 @@ from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
-from lossctl import limits
 from lossctl.arrays import Array, Shape, np
 from lossctl.checks import shapes as rules
 from lossctl.checks.shapes import Fit, Shapes, describe, either, expected, without
-from lossctl.diagnostics import Change, Diagnostic, Findings, Fix, LossError, doubt, failure, fix
+from lossctl.diagnostics import Change, Diagnostic, Fix, doubt, fix
 from lossctl.losses import MAIN
 from lossctl.losses.classes import CE
-from lossctl.losses.record import Input
 from lossctl.request import Request
 from lossctl.words import counted
-
-SAMPLE_WEIGHT = Input("sample_weight", "weights", "rows")
 
 
 class Seen(NamedTuple):
@@ -36,7 +32,7 @@ def swap(request: Request, seen: Mapping[str, Seen]) -> Fix:
     return fix("swap the columns", pred=seen["labels"].selector, label=seen["pred"].selector)
 
 
-class Arranger:
+class Misfits:
     def __init__(self, request: Request, seen: Mapping[str, Seen]) -> None:
         self.request, self.loss, self.seen = request, request.loss, seen
         self.class_axis: int | None = request["class_axis"]
@@ -44,63 +40,16 @@ class Arranger:
         self.readings = [dict(zip(roles, shapes)) for shapes in product(*(seen[role].readings for role in roles))]
         self.shapes = self.readings[0]
 
-    def arrange(self, findings: Findings) -> Fit:
-        found = self._choose(findings)
-        for spec in (*self.loss.weights, SAMPLE_WEIGHT):
-            if spec.role in self.seen:
-                self._add_weight(found, spec, findings)
-        return found
-
-    def _choose(self, findings: Findings) -> Fit:
-        fits = [found for shapes in self.readings if (found := rules.fit(self.loss, shapes, self.class_axis))]
-        clean = [found for found in fits if not self._doubt(found)]
-        if clean and (clean[0] is fits[0] or fits[0].width == 1):  # as one row, flat scores are flat scores still
-            if not (self.request["squeeze"] or self.request["force"]):
-                self._require_agreement(clean)
-            return min(clean, key=lambda found: len(found.shape)) if self.request["squeeze"] else clean[0]
-        if self.request["squeeze"] and (squeezed := self._squeezed()):
-            return squeezed
-        found = fits[0] if fits else rules.fit_by_broadcasting(self.loss, self.shapes)
-        problem = (self._doubt(fits[0]) if fits else None) or self._misfit(found)
-        details = self._details(found.read_as if found else self.shapes)
-        findings.add(problem._replace(details=details, forceable=found is not None))
-        assert found is not None
-        if not fits and math.prod(found.shape) > limits.BROADCAST_VALUES:
-            size = f"{math.prod(found.shape):,} values, and the limit is {limits.BROADCAST_VALUES:,}"
-            raise failure("too-large", f"broadcasting to {found.shape} would make {size}")
-        return found
-
-    def _squeezed(self) -> Fit | None:
+    def squeezed(self) -> Fit | None:
         for shapes in self.readings:
             for squeezed, class_axis in rules.squeezings(shapes, self.class_axis):
-                if (found := rules.fit(self.loss, squeezed, class_axis)) and not self._doubt(found):
+                if (found := rules.fit(self.loss, squeezed, class_axis)) and not self.doubt_about(found):
                     return found
         return None
 
-    def _require_agreement(self, fits: list[Fit]) -> None:
-        def meaning(found: Fit) -> tuple[int, ...]:
-            batch = found.shape[:1] if self.request["reduction"] == "batchmean" else ()
-            return (math.prod(found.positions), math.prod(batch))
-
-        if len(set(map(meaning, fits))) > 1:
-            flat, table = (
-                min(fits, key=lambda found: len(found.shape)),
-                max(fits, key=lambda found: len(found.shape)),
-            )
-            message = (
-                f"{self.seen['pred'].name} may have the shape {flat.shape} or {table.shape}, and the two give "
-                "different losses; brackets, JSON and NPY state a shape"
-            )
-            fixes = [fix(f"read it as {flat.shape}", squeeze=True)]
-            if fits[0] is not flat:
-                fixes.append(fix(f"read it as {fits[0].shape}", force=True))
-            elif all(isinstance(typed, str) and typed[0] in "-.0123456789" for typed in self.request.operands):
-                fixes.append(Fix(f"for {table.shape}, write each operand as [[…]]"))
-            raise failure("ambiguous-shape", message, *fixes)
-
     # Shapes that PyTorch takes, and reads in a way that is seldom meant.
 
-    def _doubt(self, found: Fit) -> Diagnostic | None:
+    def doubt_about(self, found: Fit) -> Diagnostic | None:
         if self.loss.axis != "class":
             return None
         if found.width == 1:
@@ -129,7 +78,7 @@ class Arranger:
 
     # Shapes that do not fit.
 
-    def _misfit(self, stretched: Fit | None) -> Diagnostic:
+    def misfit(self, stretched: Fit | None) -> Diagnostic:
         if self.loss.is_filter or not self.loss.ranks[0] <= len(self.shapes["pred"]) <= self.loss.ranks[1]:
             return self._extra_axis(stretched) or self._mismatch()
         return (
@@ -180,7 +129,7 @@ class Arranger:
         return None
 
     def _extra_axis(self, stretched: Fit | None) -> Diagnostic | None:
-        if self.loss.is_filter or not (squeezed := self._squeezed()):
+        if self.loss.is_filter or not (squeezed := self.squeezed()):
             return None
         remedy = fix("drop the size-1 axis", squeeze=True)
         if stretched:
@@ -240,7 +189,7 @@ class Arranger:
         ]
         return Diagnostic("shape-mismatch", message, tuple(fixes[:2]))
 
-    def _details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
+    def details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
         pred = shapes["pred"]
         axis = rules.axis_of(self.loss, len(pred), self.class_axis)
         lines = [("predictions", self._name("pred") + describe(self.loss, pred, axis))]
@@ -258,35 +207,6 @@ class Arranger:
         """Typed values and arrays in memory go by their role, which needs no repeating."""
         name = self.seen[role].name
         return "" if name.lower() == role else f"{name}  "
-
-    def _add_weight(self, found: Fit, spec: Input, findings: Findings) -> None:
-        seen, flag = self.seen[spec.role], self.request.options[spec.role].flag
-        pred = found.read_as["pred"] if spec.rule == "same" else found.shape
-        for shape in seen.readings:
-            if (aligned := rules.align(spec.rule, shape, pred, found.axis)) is not None:
-                found.read_as[spec.role] = shape
-                found.aligned[spec.role] = (1,) * (len(found.shape) - len(aligned)) + aligned
-                break
-        else:
-            options = either(expected(spec.rule, pred, found.axis))
-            described = describe(self.loss, pred, found.axis)
-            message = f"{flag} has the shape {seen.readings[0]}, but predictions {described} need {options}"
-            on_axis_1 = spec.rule == "trailing" and len(pred) > 2 and seen.readings[0] == pred[1:2]
-            raise failure("weight-shape", message, *self._reshaped(spec, pred)[:1] if on_axis_1 else ())
-        if spec.rule == "trailing" and len(pred) > 2 and shape == pred[1:2] == pred[-1:] != (1,) and found.axis is None:
-            message = f"{flag} fits both axis 1 and the last axis of {pred}, and PyTorch would use the last"
-            findings.add(doubt("weight-axis", message, *self._reshaped(spec, pred)))
-
-    def _reshaped(self, spec: Input, pred: Shape) -> list[Fix]:
-        sample, size = self.seen[spec.role].sample, pred[1]
-        fixes = []
-        for where, shape in (("axis 1", (size,) + (1,) * (len(pred) - 2)), ("the last axis", (1, size))):
-            text = f"for {where}, give it the shape {shape}"
-            if sample is None or size > 100:
-                fixes.append(Fix(text))
-            else:
-                fixes.append(fix(text, None, **{spec.role: str(sample.reshape(shape).tolist()).replace(" ", "")}))
-        return fixes
 
 
 def _binary_instead(request: Request) -> Fix:
@@ -315,10 +235,3 @@ def _may_be_whole(seen: Seen) -> bool:
 
 def _is_within(seen: Seen, low: float, high: float) -> bool:
     return seen.sample is None or not ((seen.sample < low) | (seen.sample > high)).any()
-
-
-def fits_cleanly(request: Request, seen: Mapping[str, Seen]) -> Fit | None:
-    try:
-        return Arranger(request, seen).arrange(Findings(force=False))
-    except LossError:
-        return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,41 +24,51 @@ def _is_counter(ids: Operand) -> bool:
     return counts and is_index(ids.columns[0])
 
 
-def _disagreement(inputs: Inputs, row: int, ours: bytes, theirs: bytes) -> Diagnostic:
-    pairs = (inputs.asides["id"], ours), (inputs.asides["label_id"], theirs)
+def _rivals(asides: Mapping[str, object]) -> list[str]:
+    """The ids of each table but the first."""
+    return [role for role in asides if role.startswith("id ")] if "id" in asides else []
+
+
+def _disagreement(inputs: Inputs, role: str, row: int, ours: bytes, theirs: bytes) -> Diagnostic:
+    pairs = (inputs.asides["id"], ours), (inputs.asides[role], theirs)
     here, there = (f"{ids.place([row, 0][: len(ids.shape)])} is {quoted(as_text(text))}" for ids, text in pairs)
-    seen = f"{here}, but {there}"
-    message = f"the ids disagree, so the rows cannot be paired by position: {seen}. Pair them with --on {inputs.on}"
+    message = f"the ids disagree, so the rows cannot be paired by position: {here}, but {there}"
     by_position = Fix("if the rows do belong together as they stand, --force pairs them by position")
-    return doubt("id-mismatch", message, fix("pair the rows by id", on=inputs.on), by_position)
+    if inputs.on is None:
+        return doubt("id-mismatch", message, Fix("save the tables in the same order"), by_position)
+    by_id = fix("pair the rows by id", on=inputs.on)
+    return doubt("id-mismatch", f"{message}. Pair them with --on {inputs.on}", by_id, by_position)
 
 
 def first_ids(inputs: Inputs) -> Diagnostic | None:
     """Most disagreements show in the first rows, and explain whatever else does not fit."""
-    if "label_id" not in inputs.asides or any(_is_counter(inputs.asides[role]) for role in ("id", "label_id")):
-        return None
-    pairs = zip(inputs.asides["id"].sample.ravel(), inputs.asides["label_id"].sample.ravel())
-    return next((_disagreement(inputs, row, a, b) for row, (a, b) in enumerate(pairs) if a != b), None)
+    for role in _rivals(inputs.asides):
+        ours, theirs = inputs.asides["id"], inputs.asides[role]
+        pairs = () if _is_counter(ours) or _is_counter(theirs) else zip(ours.sample.ravel(), theirs.sample.ravel())
+        for row, (a, b) in enumerate(pairs):
+            if a != b:
+                return _disagreement(inputs, role, row, a, b)
+    return None
 
 
 def watch_ids(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    if "label_id" not in block.asides:
-        return
-    ours, theirs = block.asides["id"].ravel(), block.asides["label_id"].ravel()
-    differ = np.flatnonzero(ours != theirs)
-    if len(differ):
-        row = differ[0]
-        evidence.firsts["ids"] = (block.tile[0].start + int(row), ours[row], theirs[row])
-        evidence.add("id balance", sum(map(hash, ours[differ].tolist())) - sum(map(hash, theirs[differ].tolist())))
+    for role in _rivals(block.asides):
+        ours, theirs = block.asides["id"].ravel(), block.asides[role].ravel()
+        differ = np.flatnonzero(ours != theirs)
+        if len(differ):
+            row = differ[0]
+            evidence.firsts[role] = (block.tile[0].start + int(row), ours[row], theirs[row])
+            evidence.add(role, sum(map(hash, ours[differ].tolist())) - sum(map(hash, theirs[differ].tolist())))
 
 
 def ids(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if "ids" not in evidence.firsts:
-        return None
-    # A fresh index 0, 1, 2… beside other ids is no rival order, unless it holds the very same ids.
-    if evidence["id balance"] and any(_is_counter(job.inputs.asides[role]) for role in ("id", "label_id")):
-        return note("columns", "one table's index only counts its rows, so the rows are paired by position")
-    return _disagreement(job.inputs, *evidence.firsts["ids"])
+    found = None
+    for role in evidence.firsts.keys() & _rivals(job.inputs.asides):
+        # A fresh index 0, 1, 2… is no rival order, unless the other table holds the very same ids.
+        if not evidence[role] or not any(_is_counter(job.inputs.asides[side]) for side in ("id", role)):
+            return _disagreement(job.inputs, role, *evidence.firsts[role])
+        found = note("columns", "one table's index only counts its rows, so the rows are paired by position")
+    return found
 
 
 def text_labels(request: Request, inputs: Inputs) -> Diagnostic | None:

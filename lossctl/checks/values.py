@@ -12,14 +12,12 @@ from lossctl.checks.labels import binary_fixes
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, warning
 from lossctl.job import ROUNDING, Block, Job
 from lossctl.losses.binary import LOG_FLOOR
-from lossctl.losses.record import Input, Range, Terms
+from lossctl.losses.record import SAMPLE_WEIGHT, Input, Range, Terms
 from lossctl.words import counted, plain
-
-_SAMPLE_WEIGHT = Input("sample_weight", "weights", "rows", Range("negative-weight", "0 or more", 0))
 
 
 def _ranged(job: Job) -> list[tuple[Input, Range]]:
-    specs = (*job.loss.inputs, _SAMPLE_WEIGHT)
+    specs = (*job.loss.inputs, SAMPLE_WEIGHT)
     return [(spec, valid) for spec in specs if spec.role in job.operands and (valid := job.valid(spec))]
 
 

@@ -7,7 +7,8 @@ import math
 from lossctl import limits
 from lossctl.arrays import Shape
 from lossctl.checks import pairing
-from lossctl.checks.misfits import Arranger, Seen, fits_cleanly
+from lossctl.checks.arrange import arrange, fits_cleanly
+from lossctl.checks.misfits import Seen
 from lossctl.checks.shapes import Fit
 from lossctl.diagnostics import Diagnostic, Findings, Fix, LossError, failure, fix, note
 from lossctl.engine.tiles import streams_suffice
@@ -73,7 +74,7 @@ def _seen(request: Request, inputs: Inputs, length: int = UNKNOWN) -> dict[str, 
 
 def _arranged(request: Request, inputs: Inputs, findings: Findings) -> Fit:
     try:
-        return Arranger(request, _seen(request, inputs)).arrange(findings)
+        return arrange(request, _seen(request, inputs), findings)
     except LossError as error:
         # The way a table was read may be the cause, and the shapes only its echo.
         for container in inputs.containers:

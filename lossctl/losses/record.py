@@ -37,6 +37,9 @@ class Input(NamedTuple):
     valid: Range | None = None
 
 
+SAMPLE_WEIGHT = Input("sample_weight", "weights", "rows", Range("negative-weight", "0 or more", 0))
+
+
 class Picked(NamedTuple):
     """A step that takes one value a row, from the label's column."""
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 from lossctl.diagnostics import Findings, failure, fix, note
 from lossctl.options import OVERRIDES
-from lossctl.read import choose, names
+from lossctl.read import choose, ids, names
 from lossctl.read.candidates import Survey
 from lossctl.read.cells import Vocabulary, split_names
 from lossctl.read.classes import Classes, find_classes
@@ -17,18 +15,17 @@ from lossctl.read.container import Container, Want
 from lossctl.read.formats import open_operand
 from lossctl.read.lines import Overrides
 from lossctl.read.operand import Operand
+from lossctl.read.plan import Plan
 from lossctl.read.selectors import position_of, select_one, unknown_column
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources
 from lossctl.request import Request
 from lossctl.stored import UNKNOWN
 from lossctl.words import listed, quoted
 
-_JOIN_VALUES = 1 << 18
-
 
 class Inputs(NamedTuple):
     operands: dict[str, Operand]  # by role: the loss's inputs and weights
-    asides: dict[str, Operand]  # one value for each index of axis 0: id, label_id, group, kept
+    asides: dict[str, Operand]  # one value for each index of axis 0: id, id of each other table, group, kept
     classes: Classes
     containers: list[Container]
     guessed: bool = False
@@ -45,96 +42,51 @@ class Inputs(NamedTuple):
         }
 
 
-class _Plan:
-    """What is wanted of each container, so that each is read once."""
-
-    def __init__(self) -> None:
-        self._wants: dict[Container, dict[str, Want]] = defaultdict(dict)
-
-    def want(self, role: str, container: Container, want: Want) -> None:
-        self._wants[container][role] = want
-
-    def roles(self, container: Container) -> list[str]:
-        return list(self._wants[container])
-
-    def reserved(self, container: Container) -> list[int]:
-        """The fields that serve another purpose, and so are no predictions. Rows may be grouped by their label."""
-        wants = self._wants.get(container, {}).values()
-        fields = [position for want in wants for position in want.fields]
-        return [
-            position
-            for position in fields
-            if len(container.fields) > 1 and not names.is_label(container.names[position])
-        ]
-
-    def open(self) -> dict[str, Operand]:
-        opened: dict[str, Operand] = {}
-        for container, wants in self._wants.items():
-            with reading(container.name):
-                opened |= zip(wants, container.open(list(wants.values())))
-        return opened
-
-
 def gather(request: Request, sources: Sources, findings: Findings, with_ids: bool) -> Inputs:
     """With `with_ids`, rows will be shown, so their ids are read too."""
-    loss, plan = request.loss, _Plan()
-    containers = open_containers(request, sources)
+    plan, containers = Plan(), _open_containers(request, sources)
     first, second = containers["pred"], containers.get("labels", containers["pred"])
-    keys = _join_keys(request, first, second)
-    surveys = [Survey(first, keys[0]), Survey(second, keys[1])]
     _check_headers(first, second, request)
+    keys = ids.join_keys(request, first, second)
+    surveys = {container: Survey(container, keys.get(container)) for container in containers.values()}
 
-    for spec in loss.inputs[1:]:
-        if spec.role != "labels":
-            container = containers[spec.role]
-            fields = (
-                _own_fields(container, spec.role)
-                if container is first
-                else choose.numbers_of(Survey(container), spec.role)
-            )
-            plan.want(spec.role, container, Want(fields))
-    _want_weights(request, sources, plan, first, second)
-    if request["by"] not in (None, "class"):
-        container, position = _column(request["by"], first, second) or _no_column(first, request["by"])
-        plan.want("group", container, Want((position,), vocabulary=Vocabulary(labels=False)))
-    reserved = [plan.reserved(container) for container in (first, second)]
-
-    if loss.labels is None:
-        chosen = choose.alone(surveys[0], request, findings, reserved[0])
-    elif first is second:
-        chosen = choose.from_one(surveys[0], request, findings, reserved[0])
-    else:
-        chosen = choose.from_two(surveys[0], surveys[1], request, findings, reserved)
+    _want_the_rest(request, sources, plan, containers, surveys)
+    chosen = _choose(request, surveys[first], surveys[second], plan, findings)
+    classes = _classes(request, first, surveys[second], chosen)
     plan.want("pred", first, Want(chosen.pred))
+    if request.loss.labels:
+        plan.want("labels", second, Want(chosen.labels, vocabulary=classes.vocabulary))
+    if kept := _kept_fields(surveys[first], chosen) if request.loss.is_filter else ():
+        plan.want("kept", first, Want(kept, "strings"))
+    on = ids.want(plan, list(surveys.values()), keys, with_ids)
+
+    operands = plan.open()
+    if keys:
+        ids.join(operands, plan.roles(second))
+    asides = {role: operands.pop(role) for role in list(operands) if role.startswith(("id", "group", "kept"))}
+    _note_choices(operands, classes, first, second, findings)
+    return Inputs(operands, asides, classes, list(surveys), chosen.guessed, on, (*sorted(chosen.pred), *kept))
+
+
+def _choose(request: Request, first: Survey, second: Survey, plan: Plan, findings: Findings) -> choose.Chosen:
+    reserved = [plan.reserved(survey.container) for survey in (first, second)]
+    if request.loss.labels is None:
+        return choose.alone(first, request, findings, reserved[0])
+    if first is second:
+        return choose.from_one(first, request, findings, reserved[0])
+    return choose.from_two(first, second, request, findings, reserved)
+
+
+def _classes(request: Request, first: Container, second: Survey, chosen: choose.Chosen) -> Classes:
     columns = [first.names[position] for position in chosen.pred] if first.named else []
     if len(set(columns)) < len(columns) and request["pred"] is None:
         raise failure("ambiguous-columns", f"{first.name} has several columns of the same name: {listed(columns)}")
-    classes = Classes(names.class_names(columns) if len(columns) > 1 else ())
-    if loss.labels:
-        single = len(chosen.labels) == 1 or request["positive"] is not None
-        field = second.fields[chosen.labels[0]]
-        if single or request["classes"] is not None:
-            found = find_classes(request, columns, field, surveys[1].values(chosen.labels))
-            classes = found if found.names or found.vocabulary else found._replace(names=classes.names)
-        plan.want("labels", second, Want(chosen.labels, vocabulary=classes.vocabulary))
-
-    on = _want_ids(plan, surveys, chosen, keys, with_ids)
-    kept = _kept_fields(surveys[0], chosen) if loss.is_filter else ()
-    if kept:
-        plan.want("kept", first, Want(kept, "strings"))
-    opened = plan.open()
-    if keys[0] is not None:
-        from lossctl.read.join import in_order_of
-
-        parts = [opened[role] for role in plan.roles(second) if role != "label_key"]
-        step = max(_JOIN_VALUES // math.prod(opened["pred"].shape[1:]), 1)
-        in_order_of(opened.pop("key"), opened.pop("label_key"), parts, step)
-    asides: dict[str, Operand] = {
-        role: opened.pop(role) for role in ("id", "label_id", "group", "kept") if role in opened
-    }
-    _note_choices(opened, classes, first, second, findings)
-    distinct = list(dict.fromkeys(containers.values()))
-    return Inputs(opened, asides, classes, distinct, chosen.guessed, on, (*sorted(chosen.pred), *kept))
+    shown = names.class_names(columns) if len(columns) > 1 else ()
+    told = request["positive"] is not None or request["classes"] is not None
+    if request.loss.labels is None or (len(chosen.labels) > 1 and not told):
+        return Classes(shown)
+    found = find_classes(request, columns, second.fields[chosen.labels[0]], second.values(chosen.labels))
+    return found if found.names or found.vocabulary else found._replace(names=shown)
 
 
 def overrides_for(request: Request, side: str) -> Overrides:
@@ -146,7 +98,7 @@ def overrides_for(request: Request, side: str) -> Overrides:
     return Overrides(f"{side}_" if len(request.operands) > 1 and side else "", **values)
 
 
-def open_containers(request: Request, sources: Sources) -> dict[str, Container]:
+def _open_containers(request: Request, sources: Sources) -> dict[str, Container]:
     roles = [spec.role for spec in request.loss.inputs]
     if len(request.operands) not in (1, len(roles)):
         wanted = " ".join(map(str.upper, roles)) + ", or one operand that holds them all" * (len(roles) > 1)
@@ -179,59 +131,29 @@ def _column(name: Any, *containers: Container) -> tuple[Container, int] | None:
     return None
 
 
-def _no_column(container: Container, name: str) -> tuple[Container, int]:
-    return container, select_one(container, name, "--by")
-
-
-def _want_weights(request: Request, sources: Sources, plan: _Plan, first: Container, second: Container) -> None:
+def _want_the_rest(
+    request: Request, sources: Sources, plan: Plan, containers: dict[str, Container], surveys: dict[Container, Survey]
+) -> None:
+    """A third operand, weights, and the column to group by."""
+    first = containers["pred"]
+    for role, container in containers.items():
+        if role not in ("pred", "labels"):
+            fields = _own_fields(first, role) if container is first else choose.numbers_of(surveys[container], role)
+            plan.want(role, container, Want(fields))
     for role, spec in request.array_options().items():
         typed_number = isinstance(spec, str) and spec.isdecimal()
-        if not typed_number and (found := _column(spec, first, second)):
+        if not typed_number and (found := _column(spec, *containers.values())):
             plan.want(role, found[0], Want((found[1],)))
         elif first.named and isinstance(spec, str) and spec.isidentifier() and not os.path.exists(spec):
             raise unknown_column(first, spec, request.options[role].flag)
         else:
-            container = open_operand(spec, role, sources, Overrides())
-            plan.want(role, container, Want(choose.numbers_of(Survey(container), role)))
-
-
-def _join_keys(request: Request, first: Container, second: Container) -> tuple[int | None, int | None]:
-    if request["on"] is None:
-        return None, None
-    if first is second or len(request.operands) > 2:
-        raise failure("usage", "--on pairs the rows of two tables, so it needs two operands")
-    left, equals, right = request["on"].partition("=")
-    return select_one(first, left, "--on"), select_one(second, right if equals else left, "--on")
-
-
-def _want_ids(
-    plan: _Plan,
-    surveys: list[Survey],
-    chosen: choose.Chosen,
-    keys: tuple[int | None, int | None],
-    shown: bool,
-) -> str | None:
-    first, second = (survey.container for survey in surveys)
-    ours, theirs = (
-        [
-            position
-            for position in survey.ids
-            if position not in chosen.pred * (survey.container is first) + chosen.labels * (survey.container is second)
-        ]
-        for survey in surveys
-    )
-    if keys[0] is not None and keys[1] is not None:
-        plan.want("key", first, Want((keys[0],), "ids"))
-        plan.want("label_key", second, Want((keys[1],), "ids"))
-    elif first is not second and ours and theirs:
-        alike = [(a, b) for a in ours for b in theirs if first.names[a].lower() == second.names[b].lower()]
-        a, b = alike[0] if alike and first.named else (ours[0], theirs[0])
-        plan.want("id", first, Want((a,), "ids"))
-        plan.want("label_id", second, Want((b,), "ids"))
-        return first.names[a] if first.names[a] == second.names[b] else f"{first.names[a]}={second.names[b]}"
-    if shown and (ours or theirs):
-        plan.want("id", first if ours else second, Want(((ours or theirs)[0],), "ids"))
-    return None
+            survey = Survey(open_operand(spec, role, sources, Overrides()))
+            plan.want(role, survey.container, Want(choose.numbers_of(survey, role)))
+            if role == "sample_weight":
+                surveys[survey.container] = survey
+    if (by := request["by"]) not in (None, "class"):
+        container, position = _column(by, *containers.values()) or (first, select_one(first, by, "--by"))
+        plan.want("group", container, Want((position,), vocabulary=Vocabulary(labels=False)))
 
 
 def _kept_fields(survey: Survey, chosen: choose.Chosen) -> tuple[int, ...]:
