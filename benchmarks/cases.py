@@ -328,6 +328,19 @@ WIDER = [
     ),
     Case(
         "wide",
+        "`softmax`, CSV to CSV",
+        "table-1000000x10.csv",
+        "lossctl softmax {0} > out.csv",
+        PANDAS + "t = pd.read_csv('{0}')\n"
+        f"t[{TEN}] = torch.tensor(t[{TEN}].to_numpy()).softmax(1).numpy()\nt.to_csv('out.csv', index=False)",
+        (
+            POLARS + "t = pl.read_csv('{0}')\n"
+            "pl.DataFrame(softmax(t.drop('label').to_numpy())).with_columns(t['label']).write_csv('out.csv')",
+        ),
+        **SILENT,
+    ),
+    Case(
+        "wide",
         "`softmax`, `log` and `nll` in a pipeline",
         "table-1000000x10.csv",
         "lossctl softmax {0} | lossctl log | lossctl nll",

@@ -24,18 +24,21 @@ class _Overrides(TypedDict, total=False):
     header: bool
     skip_lines: int
     drop_line: int | Sequence[int]
+    keep_blank_lines: bool
     encoding: str
     pred_format: str
     pred_delimiter: str
     pred_header: bool
     pred_skip_lines: int
     pred_drop_line: int | Sequence[int]
+    pred_keep_blank_lines: bool
     pred_encoding: str
     label_format: str
     label_delimiter: str
     label_header: bool
     label_skip_lines: int
     label_drop_line: int | Sequence[int]
+    label_keep_blank_lines: bool
     label_encoding: str
 
 

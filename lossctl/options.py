@@ -113,6 +113,7 @@ OVERRIDES = _grouped(
     Option("header", "switch", "Whether the first row names the columns."),
     Option("skip_lines", "int", "Skip the first N lines.", "N", None, NOT_NEGATIVE),
     Option("drop_line", "int", "Leave out line N. Repeatable.", "N", None, POSITIVE, repeatable=True),
+    Option("keep_blank_lines", "flag", "In one column, a blank line is a missing value."),
     Option("encoding", "text", "The text encoding, if not UTF-8.", "NAME"),
 )
 # --pred-delimiter and --label-delimiter aim --delimiter at one operand, and so on.
@@ -126,7 +127,7 @@ COLUMNS = _grouped(
 )
 ROWS = _grouped(
     "Reading",
-    Option("on", "text", "Pair two tables' rows by id: ID or PRED_ID=LABEL_ID.", "ID"),
+    Option("on", "text", "Pair two tables' rows by id: ID, or A,B, or PRED_ID=LABEL_ID.", "ID"),
     Option("skip_missing", "flag", "Leave out rows with an empty, NA, ? or NaN value."),
 )
 

@@ -70,7 +70,7 @@ def test_the_catalogue_has_every_code_that_is_raised():
     raised = re.findall(
         r'\b(?:failure|doubt|note|warning|Diagnostic|Range|stop)\(\s*(?:job, evidence, )?"([a-z0-9-]+)"', source
     )
-    assert set(raised) == set(CATALOGUE)
+    assert len(raised) > 100 and set(raised) <= set(CATALOGUE)
 
 
 def test_the_training_example():

@@ -65,6 +65,16 @@ def test_found_by_fuzzing(args):
     assert answer(*args)["value"] is None
 
 
+@pytest.mark.parametrize("text", ["tens\ror([\r[0.2,0.8]\n,[0.6,0.4]]", "label,[[]]", "1e999"])
+def test_tables_found_by_fuzzing(text):
+    answer("sigmoid", stdin=text)
+    answer("check", stdin=text)
+
+
+def test_a_shift_with_no_sequence():
+    assert answer("check", "nll", "--shift", "32", "()")["diagnostics"][0]["code"] == "usage"
+
+
 def test_a_zip_file_of_an_unknown_version():
     np.savez("t.npz", logits=[[1.0, 2.0]], labels=[0])
     with open("t.npz", "rb") as file:

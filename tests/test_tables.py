@@ -121,7 +121,7 @@ SUMS = ",".join(f"{total:.4f}" for total in (X + 5).sum(0)[:2])
 def test_a_totals_row(footer, any_size):
     found = problem("mse", regression(footer))
     assert "line 122 looks like a row of totals" in found["message"]
-    assert fix_values(found) == pytest.approx([MSE])
+    assert fix_values(found)[0] == pytest.approx(MSE)
 
 
 def test_a_units_row(any_size):

@@ -17,6 +17,8 @@ from lossctl.request import Request
 
 def arrange(request: Request, seen: Mapping[str, Seen], findings: Findings) -> Fit:
     found = _choose(Misfits(request, seen), findings)
+    if request["shift"] and not found.positions:
+        raise failure("usage", "--shift needs a sequence of predictions")
     for spec in (*request.loss.weights, SAMPLE_WEIGHT):
         if spec.role in seen:
             _add_weight(request, found, spec, seen[spec.role], findings)

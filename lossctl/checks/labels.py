@@ -50,7 +50,8 @@ def class_indices(job: Job, evidence: Evidence) -> Diagnostic | None:
     if fault := evidence.faults.get("unknown label"):
         known = listed(job.inputs.classes.names)
         message = f"{fault.place(job)} is {labels.show(fault.value)}, which is none of the classes: {known}"
-        return Diagnostic("label-range", message, _ignoring(job, fault, evidence) if not labels.vocabulary else ())
+        fixes = () if labels.vocabulary else _ignoring(job, fault, evidence)
+        return Diagnostic("label-range", message, (*fixes, by_position(job)) if job.inputs.classes.unsure else fixes)
     low, high = evidence.span("labels")
     fault = evidence.faults.get("labels range")
     as_mask = fix("read 255 as the foreground", classes="0,255", ignore_index=None)
@@ -76,6 +77,10 @@ def class_indices(job: Job, evidence: Evidence) -> Diagnostic | None:
         return Diagnostic("void-label", f"{where}, which usually marks a place with no label; {valid}", fixes)
     fixes = (fix("the labels count from 0", one_based=None),) if first and fault.distinct == {0} else ()
     return Diagnostic("label-range", f"{where}, but {valid}", fixes)
+
+
+def by_position(job: Job) -> Fix:
+    return fix("label 0 is the first column", classes=",".join(map(str, range(job.fit.width))))
 
 
 def _ignoring(job: Job, fault: Fault, evidence: Evidence) -> tuple[Fix, ...]:

@@ -13,6 +13,8 @@ from lossctl.checks.shapes import Fit, Shapes, describe, either, expected, witho
 from lossctl.diagnostics import Change, Diagnostic, Fix, doubt, fix
 from lossctl.losses import MAIN
 from lossctl.losses.classes import CE
+from lossctl.read.cells import loose
+from lossctl.read.names import class_names
 from lossctl.request import Request
 from lossctl.words import counted
 
@@ -108,11 +110,10 @@ class Misfits:
         if len(pred) == 1 and pred == labels and not _may_be_distribution(self.seen["labels"]):
             return flat_scores(self.request, pred[0])
         others = [other for other in reversed(range(len(pred))) if without(pred, other) == labels and pred[other] > 1]
-        if others and len(pred) > 1:
+        if others and len(pred) > 1 and axis is not None:
             choices = [-1 if other == len(pred) - 1 else other for other in others]
             where = "the last axis" if choices[0] == -1 else f"axis {choices[0]}"
-            reads = f"axis {self.class_axis if axis is None else axis}"
-            message = f"the classes seem to be on {where}, but {self.loss.name} reads {reads}"
+            message = f"the classes seem to be on {where}, but {self.loss.name} reads axis {axis}"
             return Diagnostic(
                 "class-axis",
                 message,
@@ -150,8 +151,9 @@ class Misfits:
         holds = self.request.holds
         fixes = [fix("ce takes class indices", "ce", from_=holds if holds in ("probs", "log-probs") else None)]
         columns = self.seen["pred"].selector.split(",")
-        if holds == "probs" and len(columns) == 2:
-            fixes.append(fix("or score the second column alone", pred=columns[1]))
+        for column, name in zip(columns, class_names(columns)) if holds == "probs" and len(columns) == 2 else ():
+            if loose(name) == loose(self.request["positive"] or "1"):
+                fixes.append(fix("score the positive class's column alone", pred=column))
         message = f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
         return Diagnostic("index-labels", message, tuple(fixes))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence
+from lossctl.checks.labels import by_position
 from lossctl.diagnostics import Diagnostic, doubt, fix, warning
 from lossctl.job import Block, Job
 from lossctl.losses.record import Terms
@@ -52,17 +53,18 @@ def watch_one_based(job: Job, block: Block, terms: Terms, evidence: Evidence) ->
 
 def one_based(job: Job, evidence: Evidence) -> Diagnostic | None:
     classes = job.inputs.classes
-    if not job.fit.indexed or job.request["one_based"] or classes.matched or not evidence["rows"]:
+    if not job.fit.indexed or job.request["one_based"] or not evidence["rows"]:
         return None
     low, high = evidence.span("labels")
-    numbers = [float(name) for name in classes.names if classes.unsure and name.lstrip("-").isdecimal()]
-    if numbers and low in numbers and high in numbers:
+    if classes.unsure and classes.numbers[int(low)] >= 0 and classes.numbers[int(high)] < job.fit.width:
         return doubt(
             "one-based",
             f"the columns are numbered {listed(classes.names)}, so a label may be such a number, or a position from 0",
             fix("match the labels with the columns' numbers", classes=",".join(classes.names)),
-            fix("label 0 is the first column", classes=",".join(map(str, range(len(classes.names))))),
+            by_position(job),
         )
+    if classes.matched:
+        return None
     if low >= 1 and (gain := _plainly_better(job, "lower", evidence)):
         message = f"no label is 0, and they fit far better counted from 1: {gain}"
         return warning("one-based", message, fix("count the labels from 1", one_based=True))

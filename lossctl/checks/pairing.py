@@ -25,14 +25,18 @@ def _is_counter(ids: Operand) -> bool:
 
 
 def _rivals(asides: Mapping[str, object]) -> list[str]:
-    """The ids of each table but the first."""
-    return [role for role in asides if role.startswith("id ")] if "id" in asides else []
+    """Each of these should agree with the ids of the same role without " rival"."""
+    return [role for role in asides if role.endswith(" rival") and _own(role) in asides]
+
+
+def _own(role: str) -> str:
+    return role.removesuffix(" rival")
 
 
 def _disagreement(inputs: Inputs, role: str, row: int, ours: bytes, theirs: bytes) -> Diagnostic:
-    pairs = (inputs.asides["id"], ours), (inputs.asides[role], theirs)
+    pairs = (inputs.asides[_own(role)], ours), (inputs.asides[role], theirs)
     here, there = (f"{ids.place([row, 0][: len(ids.shape)])} is {quoted(as_text(text))}" for ids, text in pairs)
-    message = f"the ids disagree, so the rows cannot be paired by position: {here}, but {there}"
+    message = f"the tables disagree, so their rows cannot be paired by position: {here}, but {there}"
     by_position = Fix("if the rows do belong together as they stand, --force pairs them by position")
     if inputs.on is None:
         return doubt("id-mismatch", message, Fix("save the tables in the same order"), by_position)
@@ -43,7 +47,7 @@ def _disagreement(inputs: Inputs, role: str, row: int, ours: bytes, theirs: byte
 def first_ids(inputs: Inputs) -> Diagnostic | None:
     """Most disagreements show in the first rows, and explain whatever else does not fit."""
     for role in _rivals(inputs.asides):
-        ours, theirs = inputs.asides["id"], inputs.asides[role]
+        ours, theirs = inputs.asides[_own(role)], inputs.asides[role]
         pairs = () if _is_counter(ours) or _is_counter(theirs) else zip(ours.sample.ravel(), theirs.sample.ravel())
         for row, (a, b) in enumerate(pairs):
             if a != b:
@@ -53,7 +57,7 @@ def first_ids(inputs: Inputs) -> Diagnostic | None:
 
 def watch_ids(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
     for role in _rivals(block.asides):
-        ours, theirs = block.asides["id"].ravel(), block.asides[role].ravel()
+        ours, theirs = block.asides[_own(role)].ravel(), block.asides[role].ravel()
         differ = np.flatnonzero(ours != theirs)
         if len(differ):
             row = differ[0]
@@ -63,12 +67,28 @@ def watch_ids(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
 
 def ids(job: Job, evidence: Evidence) -> Diagnostic | None:
     found = None
-    for role in evidence.firsts.keys() & _rivals(job.inputs.asides):
+    for role in (role for role in _rivals(job.inputs.asides) if role in evidence.firsts):
         # A fresh index 0, 1, 2… is no rival order, unless the other table holds the very same ids.
-        if not evidence[role] or not any(_is_counter(job.inputs.asides[side]) for side in ("id", role)):
+        if not evidence[role] or not any(_is_counter(job.inputs.asides[side]) for side in (_own(role), role)):
             return _disagreement(job.inputs, role, *evidence.firsts[role])
         found = note("columns", "one table's index only counts its rows, so the rows are paired by position")
     return found
+
+
+def blank_lines(inputs: Inputs) -> Diagnostic | None:
+    """In a table of one column, a missing value may be written as a blank line. Skipping it would shift the rows."""
+    gappy = [container for container in inputs.containers if container.blank_lines]
+    if len(gappy) < 2 or len({container.blank_lines for container in gappy}) == 1:
+        return None
+    if len({len(container.blank_lines) for container in gappy}) > 1:
+        return None
+    return doubt(
+        "ambiguous-table",
+        f"{' and '.join(container.name for container in gappy)} have blank lines in different places, "
+        "which may be missing values",
+        fix("read them as missing values", keep_blank_lines=True),
+        fix("they mean nothing", force=True),
+    )
 
 
 def text_labels(request: Request, inputs: Inputs) -> Diagnostic | None:

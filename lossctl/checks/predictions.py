@@ -117,8 +117,8 @@ def sigmoid_twice(job: Job, evidence: Evidence) -> Diagnostic | None:
     named = bool(pred.columns) and all(map(is_probability, pred.columns[:100]))
     seen = f"all {evidence['values']:,} values of {pred.title()} lie in [0, 1] (from {low:.4g} to {high:.4g})"
     remedy = Fix("leave this step out") if job.loss.is_filter else fix("score them as probabilities", "bce")
-    if job.loss.label_pair == (-1, 1):
-        remedy = fix("score them as probabilities", "bce", positive=job.request["positive"] or "1")
+    if job.loss.task != "Main" and not job.loss.is_filter:
+        remedy = fix("give it the logits, or score these with plain bce", "bce", positive=job.request["positive"])
     if high - low <= 0.5 and not named:
         return note("sigmoid-twice", f"{seen}; they are read as logits", remedy)
     message = f"{seen}, so they look like probabilities, but {job.loss.name} takes logits"

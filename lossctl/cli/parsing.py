@@ -14,7 +14,7 @@ from lossctl.options import Option
 _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 _SHIELD = "\0"  # no real argument can hold it
 _GROUPS = ("Meaning", "Reading", "Showing")
-_AIMING = "--pred-delimiter, --label-header and the like aim one of the last six at one operand."
+_AIMING = "--pred-delimiter, --label-header and the like aim one of the last seven at one operand."
 
 
 class Flag(click.Option):

@@ -96,7 +96,7 @@ def _measure(container: Container, groups: list[Choice]) -> list[Part]:
     operands = container.open([Want(group) for group in groups]) if groups else []
     tallies = [_Tally() for _ in operands]
     if container.is_table and operands:
-        step = max(_STEP_VALUES // sum(math.prod(operand.shape[1:]) for operand in operands), 1)
+        step = max(_STEP_VALUES // (1 + sum(math.prod(operand.shape[1:]) for operand in operands)), 1)
         for start in count(0, step):
             blocks = [operand.rows(slice(start, start + step)) for operand in operands]
             if not len(blocks[0]):

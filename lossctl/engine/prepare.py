@@ -48,6 +48,7 @@ def confirm(job: Job, findings: Findings) -> Job:
     for container in job.inputs.containers:
         for found in container.notes:
             findings.add(found)
+    findings.add(pairing.blank_lines(job.inputs))
     if all(math.prod(job.operands[role].shape) == math.prod(shape) for role, shape in job.fit.read_as.items()):
         return job
     return Job(job.request, job.inputs, _arranged(job.request, job.inputs, Findings(force=False)))
@@ -97,6 +98,9 @@ def _with_table_hints(request: Request, inputs: Inputs, found: Diagnostic) -> Di
         return found
     hints: list[Fix] = [Fix(f"--on {inputs.on} lists the ids that are missing")] * (inputs.on is not None)
     for (container, side), own, other in zip(sides, lengths, lengths[::-1]):
+        if container.blank_lines and own + len(container.blank_lines) == other:
+            text = f"if the blank lines of {container.name} are missing values"
+            hints.append(overrides_for(request, side).fix(text, keep_blank_lines=True))
         if container.is_table and own - other == (-1 if container.named else 1):
             text = f"if the first line of {container.name} is {'data' if container.named else 'a header'}"
             hints.append(overrides_for(request, side).fix(text, header=not container.named))
@@ -109,8 +113,8 @@ def _check_options(request: Request, inputs: Inputs, fit: Fit) -> None:
     if request["classes"] is not None and len(inputs.classes.names) != fit.width:
         named = counted(len(inputs.classes.names), "class", "classes")
         raise failure("usage", f"--classes names {named}, but the predictions have {fit.width:,}")
-    if request["shift"] and not fit.positions:
-        raise failure("usage", "--shift needs a sequence of predictions")
+    if request["one_based"] and inputs.classes.vocabulary:
+        raise failure("usage", "--one-based is for numbers, and these labels are names")
     one_label_a_term = request.loss.label_pair and (fit.axis is None or fit.aligned["labels"][fit.axis] == 1)
     if request["by"] == "class" and not (request.loss.takes_indices or one_label_a_term):
         raise failure("usage", f"{request.loss.name} has no one class for each loss; give --by a column")

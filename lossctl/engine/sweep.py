@@ -52,7 +52,7 @@ class Sweep:
         # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
         usual = request["reduction"] == "mean" and not is_open_ended(job.positions)
         self.likely_divisor = max(math.prod(job.positions), 1) if usual else 1
-        self.kept = KeptColumns(_KEPT_VALUES // job.fit.width) if "kept" in job.inputs.asides else None
+        self.kept = KeptColumns(_KEPT_VALUES // max(job.fit.width, 1)) if "kept" in job.inputs.asides else None
         summary = wishes.detail >= Detail.SUMMARY and loss.reduction is not None
         self.breakdown = Breakdown(job, summary) if wishes.detail else None
         self.finishers: dict[str, Callable[[float], float]] = {}

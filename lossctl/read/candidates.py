@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from lossctl.read import names
 from lossctl.read.cells import as_text, loose
 from lossctl.read.container import Container, Field
-from lossctl.read.selectors import by_number
+from lossctl.read.selectors import by_number, select
+from lossctl.request import Request
 
 Choice = tuple[int, ...]
 
@@ -26,14 +28,24 @@ _HARD_NAMES = {
 }
 
 
+class Chosen(NamedTuple):
+    pred: Choice
+    labels: Choice = ()
+    guessed: bool = False  # the predictions are simply the columns that were left
+
+
+def given(survey: Survey, request: Request, option: str) -> list[Choice]:
+    return [select(survey.container, request[option], f"--{option}")] if request[option] is not None else []
+
+
 class Survey:
-    def __init__(self, container: Container, key: int | None = None) -> None:
+    def __init__(self, container: Container, key: Choice = ()) -> None:
         self.container, self.fields = container, container.fields
         self._key = key
 
     @cached_property
     def _numbered(self) -> list[tuple[str, Choice]]:
-        return self._families(range(len(self.fields)), lambda name: (names.numbered(name) or [None])[0])
+        return self.families(range(len(self.fields)), lambda name: (names.numbered(name) or [None])[0])
 
     @cached_property
     def _loners(self) -> list[int]:
@@ -41,11 +53,11 @@ class Survey:
         members = {position for _, family in self._numbered for position in family}
         return [position for position in range(len(self.fields)) if position not in members]
 
-    def _families(self, positions: Iterable[int], stem_of: Callable[[str], str | None]) -> list[tuple[str, Choice]]:
+    def families(self, positions: Iterable[int], stem_of: Callable[[str], str | None]) -> list[tuple[str, Choice]]:
         groups = defaultdict(list)
         for position in positions if self.container.named else ():
             field = self.fields[position]
-            if not field.cell and position != self._key and (stem := stem_of(field.name)):
+            if not field.cell and position not in self._key and (stem := stem_of(field.name)):
                 groups[stem].append(position)
         return [
             (stem, by_number(self.container, group))
@@ -59,7 +71,7 @@ class Survey:
 
         def rank(position: int) -> int | None:
             field = self.fields[position]
-            if position == self._key:
+            if position in self._key:
                 return 0
             if field.cell or field.kind in ("decimal", "other"):
                 return None
@@ -84,13 +96,15 @@ class Survey:
             return []
         free = [position for position in self._loners if position not in self.ids]
         families = [family for stem, family in self._numbered if self._are_labels(stem, family)]
-        families += [family for _, family in self._families(self._numeric(free), names.label_stem)]
+        families += [family for _, family in self.families(self._numeric(free), names.label_stem)]
         return [(position,) for position in free if names.is_label(self.fields[position].name)] + families
 
     def _are_labels(self, stem: str, family: Choice) -> bool:
-        """class_0 and class_1 may be either one-hot labels or scores."""
-        whole = all(self.fields[position].kind == "whole" for position in family)
-        return names.is_label(stem.replace("#", "")) and (whole or "class" not in stem.lower())
+        """class_0 and class_1 may be either one-hot labels or scores, and so may LABEL_0 beside a plain label."""
+        if not names.is_label(stem.replace("#", "")):
+            return False
+        has_rival = "class" in stem.lower() or any(names.is_label(self.fields[at].name) for at in self._loners)
+        return not has_rival or all(self.fields[position].kind == "whole" for position in family)
 
     def _numeric(self, positions: Iterable[int]) -> list[int]:
         return [position for position in positions if self.fields[position].numeric]
@@ -115,7 +129,7 @@ class Survey:
         ]
         found = [family for stem, family in numbered if stem == "#" or names.is_prediction(stem.replace("#", ""))]
         members = [position for position in members if not any(position in family for family in found)]
-        found += [family for _, family in self._families(members, names.prediction_stem)]
+        found += [family for _, family in self.families(members, names.prediction_stem)]
         grouped = {position for family in found for position in family}
         singles = [
             position
@@ -155,7 +169,7 @@ class Survey:
             lowered = name.lower()
             return next((f"{a}#{b}" for a, b in sorted(stems) if lowered.startswith(a) and lowered.endswith(b)), None)
 
-        return [family for _, family in self._families(positions, stem_of)]
+        return [family for _, family in self.families(positions, stem_of)]
 
     def rest(self, taken: Collection[int], classes: Collection[str], scores: bool) -> Choice:
         """The fields that hold numbers and have no other job."""
@@ -187,7 +201,10 @@ def _is_member(field: Field, known: set[str]) -> bool:
     """p_loss may be a class, as in win, draw and loss. pred_loss and prob_max are not."""
     if field.kind == "text" or names.is_predicted_class(field.name):
         return False
-    if not names.is_aside(field.name) or loose(field.name).rpartition("_")[2] in known:
+    if loose(field.name).rpartition("_")[2] in known:
         return True
+    if not names.is_aside(field.name):
+        return not names.is_statistic(field.name)
     scored = names.is_probability(field.name) or "logit" in field.name.lower()
-    return scored and field.kind == "decimal" and not names.is_confidence(field.name) and "entropy" not in field.name
+    summary = names.is_statistic(field.name) or names.is_confidence(field.name)
+    return scored and field.kind == "decimal" and not summary

@@ -54,7 +54,7 @@ def texts_of(values: Iterable[Any]) -> Array:
 def as_ids(texts: Iterable[str] | Array) -> Array:
     """Fixed-width UTF-8, which compares and joins at array speed."""
     if isinstance(texts, np.ndarray) and texts.dtype.kind == "S":
-        return np.strings.strip(texts)
+        return _without_point_zero(np.strings.strip(texts))
     encoded = [text.strip().encode(errors="replace") for text in texts]
     if max(map(len, encoded), default=0) > ID_BYTES:  # one long id would widen them all
         from hashlib import sha256
@@ -63,7 +63,15 @@ def as_ids(texts: Iterable[str] | Array) -> Array:
             text if len(text) <= ID_BYTES else text[:100] + b"..." + sha256(text).hexdigest().encode()
             for text in encoded
         ]
-    return np.array(encoded, "S")
+    return _without_point_zero(np.array(encoded, "S"))
+
+
+def _without_point_zero(ids: Array) -> Array:
+    """pandas writes the id 7 as 7.0 once its column has held a NaN."""
+    for place in np.flatnonzero(np.strings.endswith(ids, b".0")):
+        if ids[place][:-2].isdigit():
+            ids[place] = ids[place][:-2]
+    return ids
 
 
 def split_names(text: str) -> list[str]:

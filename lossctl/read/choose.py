@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
-from lossctl.diagnostics import Findings, LossError, doubt, failure, fix
+from lossctl.diagnostics import Findings, LossError, failure, fix
 from lossctl.read import names
-from lossctl.read.candidates import Choice, Survey, is_hard
+from lossctl.read.candidates import Choice, Chosen, Survey, given, is_hard
 from lossctl.read.cells import split_names
-from lossctl.read.container import Field
-from lossctl.read.selectors import by_number, select
+from lossctl.read.doubts import check_choice, check_plain_columns
+from lossctl.read.pairs import paired_families, twins
+from lossctl.read.selectors import by_number
 from lossctl.request import Request
 from lossctl.words import listed, quoted
 
 _MOST_OFFERS = 8
-
-
-class Chosen(NamedTuple):
-    pred: Choice
-    labels: Choice = ()
-    guessed: bool = False  # the predictions are simply the columns that were left
-
-
-def _given(survey: Survey, request: Request, option: str) -> list[Choice]:
-    return [select(survey.container, request[option], f"--{option}")] if request[option] is not None else []
 
 
 def _width(survey: Survey, choice: Choice) -> int:
@@ -44,8 +34,8 @@ def _predictions(
     survey: Survey, request: Request, taken: Collection[int], values: Sequence[str], label_width: int | None
 ) -> tuple[list[Choice], bool]:
     """The readings that fit labels of that width, and whether they are a guess."""
-    if given := _given(survey, request, "pred"):
-        return given, False
+    if chosen := given(survey, request, "pred"):
+        return chosen, False
     if len(survey.fields) == 1 and not taken and not (survey.container.named and is_hard(survey.fields[0])):
         return [(0,)], False
     classes = [*values, *split_names(request["classes"] or "")]
@@ -60,17 +50,27 @@ def _predictions(
         return _width(survey, choice) > 1 if per_class else label_width in (None, _width(survey, choice))
 
     if fitting := list(filter(fits, named)):
-        return fitting, False
+        # With no names among the labels, nothing shows that every member of p_cat, p_dog, p_extra is a class.
+        return fitting, per_class and _are_indices(values) and not names.numbered(survey.fields[fitting[0][-1]].name)
     if label_width == 1 and not per_class and survey.container.named:
         # p0, p1 are classes, and the shape rule will say so. pred_a, pred_b are two models.
         families = [choice for choice in named if _stands_for_classes(survey, choice, values) and scores]
         singles = [position for choice in named or unnamed for position in choice]
+        if singles and scores and not named:  # a nameless leftover is no likelier than a confidence
+            singles += [position for position in survey.data if names.is_confidence(survey.fields[position].name)]
         return families or [(position,) for position in singles], False
     if named and not any(map(fits, unnamed)):
         return named, False
     if per_class and unnamed == [scalars] and survey.container.named:
+        decimals = tuple(at for at in survey.data if survey.fields[at].kind == "decimal" and at not in taken)
+        if _are_indices(values) and len(scalars) < max(map(int, values)) + 1 == len(decimals) and "0" in values:
+            return [decimals], True  # as in win, draw, loss
         return _without_counts(survey, scalars, classes), True
     return unnamed, False
+
+
+def _are_indices(values: Sequence[str]) -> bool:
+    return bool(values) and all(map(str.isdecimal, values))
 
 
 def _stands_for_classes(survey: Survey, choice: Choice, values: Sequence[str]) -> bool:
@@ -99,14 +99,14 @@ def from_one(survey: Survey, request: Request, findings: Findings, reserved: Col
     if container.names == [""] or len(survey.fields) == 1:
         wanted = " ".join(spec.role.upper() for spec in request.loss.inputs)
         raise failure("usage", f"{container.name} holds one array, so give them all: {request.loss.name} {wanted}")
-    pred = [position for choice in _given(survey, request, "pred") for position in choice]
-    labels = _given(survey, request, "label") or [choice for choice in survey.labels() if choice[0] not in pred]
-    certain = bool(labels)
+    pred = [position for choice in given(survey, request, "pred") for position in choice]
+    labels = given(survey, request, "label") or [choice for choice in survey.labels() if choice[0] not in pred]
+    readings = paired_families(survey, survey, request)
+    certain = bool(labels or readings)
     if not labels and pred and len(left := [position for position in survey.data if position not in pred]) == 1:
         labels, certain = [tuple(left)], True
     labels = labels or _possible_labels(survey, request, [*pred, *reserved])
-    readings = []
-    for label in labels:
+    for label in () if readings else labels:
         if len(labels) == 1 and survey.fields[label[0]].kind == "text" and not _is_discrete(request):
             names_of = f"{quoted(survey.fields[label[0]].name)} in {container.name} holds names"
             raise failure("text-labels", f"{names_of}, and {request.loss.name} needs numbers")
@@ -118,8 +118,7 @@ def from_one(survey: Survey, request: Request, findings: Findings, reserved: Col
         raise _undecided(survey, survey, request, readings, problem)
     if set(readings[0].pred) & set(readings[0].labels):
         raise failure("usage", "--pred and --label overlap: a column cannot be both")
-    _check_plain_columns(survey, readings[0].pred, request, "pred", findings)
-    _check_order(survey, survey, readings[0], request, findings)
+    check_choice(survey, survey, readings[0], request, findings)
     return readings[0]
 
 
@@ -132,8 +131,8 @@ def _possible_labels(survey: Survey, request: Request, taken: Collection[int]) -
 def from_two(
     first: Survey, second: Survey, request: Request, findings: Findings, reserved: Sequence[Collection[int]]
 ) -> Chosen:
-    readings = _twins(first, second, request, reserved)
-    labels = _given(second, request, "label") or _labels_alone(second, first, reserved[1])
+    readings = twins(first, second, request, reserved) or paired_families(first, second, request)
+    labels = given(second, request, "label") or _labels_alone(second, first, reserved[1])
     copies = [position for choice in first.labels() if len(first.data) > len(choice) for position in choice]
     for label in () if readings else labels:
         stated = not second.container.is_table and second.fields[label[0]].cell  # it may have any number of axes
@@ -142,72 +141,28 @@ def from_two(
         readings += [Chosen(choice, label) for choice in found]
     if len(readings) != 1:
         raise _undecided(first, second, request, readings, "" if labels else "it has no column of labels")
-    chosen = readings[0]
-    _check_plain_columns(first, chosen.pred, request, "pred", findings)
-    _check_plain_columns(second, chosen.labels, request, "label", findings)
-    _check_order(first, second, chosen, request, findings)
-    return chosen
+    check_choice(first, second, readings[0], request, findings)
+    return readings[0]
 
 
 def alone(survey: Survey, request: Request, findings: Findings, reserved: Collection[int]) -> Chosen:
     """The predictions for a filter, and the labels that it passes on."""
-    labels = _given(survey, request, "label") or survey.labels()
+    labels = given(survey, request, "label") or survey.labels()
     taken = tuple(position for choice in labels for position in choice) if len(survey.fields) > 1 else ()
     found, _ = _predictions(survey, request, {*taken, *reserved}, survey.values(labels[0]) if labels else (), None)
     if len(found) != 1:
         raise _undecided(survey, survey, request, [Chosen(choice) for choice in found], "")
-    _check_plain_columns(survey, found[0], request, "pred", findings)
+    check_plain_columns(survey, found[0], request, "pred", findings)
     return Chosen(found[0], tuple(position for position in taken if position not in found[0]))
 
 
 def numbers_of(survey: Survey, role: str) -> Choice:
     """An operand that is neither predictions nor labels: the field of that name, or all the numbers."""
-    named = [position for position, field in enumerate(survey.fields) if field.name.lower().startswith(role)]
+    named = [position for position, field in enumerate(survey.fields) if names.has_role(field.name, role)]
     if not named and not survey.container.is_table and len(survey.data) > 1:
         raise failure("usage", f"{survey.container.name} has no key {role!r}; it has {listed(survey.container.names)}")
     numeric = [position for position in survey.data if survey.fields[position].numeric]
     return by_number(survey.container, named or numeric or survey.data)
-
-
-def _twins(first: Survey, second: Survey, request: Request, reserved: Sequence[Collection[int]]) -> list[Chosen]:
-    """Two tables with the same columns are compared column by column, whatever the names suggest."""
-    ours, theirs = (
-        {
-            field.name: position
-            for position in survey.data
-            if (field := survey.fields[position]).numeric and position not in taken
-        }
-        for survey, taken in zip((first, second), reserved)
-    )
-    if not (first.container.named and second.container.named and ours) or ours.keys() != theirs.keys():
-        return []
-    if any(first.fields[position].cell for position in ours.values()) or (
-        first.labels() and first.predictions((), (), False)
-    ):
-        return []
-
-    def reading(wanted: Collection[str]) -> Chosen:
-        pred, labels = (
-            (
-                _given(survey, request, option)
-                or [by_number(survey.container, (side[name] for name in side if name in wanted))]
-            )[0]
-            for survey, side, option in ((first, ours, "pred"), (second, theirs, "label"))
-        )
-        return Chosen(pred, labels)
-
-    for survey, option in ((first, "pred"), (second, "label")):
-        for choice in _given(survey, request, option):
-            return [reading({survey.fields[position].name for position in choice})]
-    keys = {name for name in ours if _may_be_a_key(first.fields[ours[name]], second.fields[theirs[name]])}
-    if keys and any(first.fields[position].kind == "decimal" for position in ours.values()):
-        return [reading(ours.keys() - keys)] + [reading(ours)] * (not all(map(names.is_aside, keys)))
-    return [reading(ours)]
-
-
-def _may_be_a_key(ours: Field, theirs: Field) -> bool:
-    """Whole numbers in both tables, such as a fold or a store's number."""
-    return ours.kind == theirs.kind == "whole" and any(ours.sample)
 
 
 def _labels_alone(survey: Survey, other: Survey, reserved: Collection[int]) -> list[Choice]:
@@ -249,47 +204,3 @@ def _undecided(first: Survey, second: Survey, request: Request, readings: list[C
     has = listed(container.names, 24) if container.named else f"no header, and {len(container.names):,} columns"
     flag = "--label" if several_labels else "--pred"
     return failure("ambiguous-columns", f"{container.name}: {problem}; choose with {flag}. It has {has}", *offers)
-
-
-def _check_plain_columns(survey: Survey, choice: Choice, request: Request, option: str, findings: Findings) -> None:
-    """Without a header, only the values can tell that a column is an index, or has been left out by mistake."""
-    container = survey.container
-    if request[option] is not None or not container.is_table or len(choice) < 2:
-        return
-    between = [field for field in survey.fields[min(choice) : max(choice)] if field.kind == "text"]
-    if between and not container.named:
-        message = f"{container.name}: column {between[0].name} holds text such as {quoted(between[0].sample[0])}"
-        raise failure("ambiguous-columns", f"{message} among the numbers; choose the columns with --{option}")
-    counter = list(survey.fields[0].sample)
-    counts = choice[0] == 0 and len(counter) >= 4 and counter[0] in (0, 1)
-    if container.named or not counts or counter != [counter[0] + step for step in range(len(counter))]:
-        return
-    if option == "label" or any(survey.fields[position].kind == "decimal" for position in choice[1:]):
-        last = container.names[choice[-1]] if choice[-1] + 1 < len(container.names) else ""
-        rest = f"2:{last}" if choice == tuple(range(len(choice))) else container.selector(choice[1:])
-        findings.add(
-            doubt(
-                "ambiguous-columns",
-                f"{container.name}: the first column counts the rows, so it may be an index and not data",
-                fix("leave the index out", None, **{option: rest}),
-                fix("it is data", None, **{option: container.selector(choice)}),
-            )
-        )
-
-
-def _check_order(first: Survey, second: Survey, chosen: Chosen, request: Request, findings: Findings) -> None:
-    if not (first.container.named and second.container.named) or request["label"] is not None:
-        return
-    ours = names.class_names([first.fields[position].name.lower() for position in chosen.pred])
-    theirs = names.class_names([second.fields[position].name.lower() for position in chosen.labels])
-    if ours != theirs and sorted(ours) == sorted(theirs):
-        place = dict(zip(theirs, chosen.labels))
-        reordered = second.container.selector([place[name] for name in ours])
-        findings.add(
-            doubt(
-                "column-order",
-                f"the columns stand in different orders: {listed(ours)} in {first.container.name}, "
-                f"but {listed(theirs)} in {second.container.name}",
-                fix("read the labels in the predictions' order", label=reordered),
-            )
-        )

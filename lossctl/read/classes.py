@@ -17,7 +17,7 @@ class Classes(NamedTuple):
     numbers: Sequence[float] = ()  # the label that each column stands for, where that is not its index
     vocabulary: Vocabulary | None = None  # for labels that are read as text
     positive: float | None = None  # the label, or the code, that counts as 1
-    unsure: bool = False  # the columns are numbered from 1, and the labels may be too
+    unsure: bool = False  # the labels were matched with the columns' numbers, and might be positions instead
 
     @property
     def matched(self) -> bool:
@@ -65,6 +65,4 @@ def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -
     seen = set(map(label_number, values)) - set(request["ignore_index"])
     if set(numbers) == set(indices) or request["one_based"] or not seen or not seen <= set(numbers):
         return Classes(classes)
-    if seen <= set(indices) and None not in numbers:
-        return Classes(classes, unsure=True)
-    return _matched(classes, False, values)
+    return _matched(classes, False, values)._replace(unsure=None not in numbers)

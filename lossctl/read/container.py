@@ -59,6 +59,7 @@ class Container:
     counting_first_row = False  # its first row is 0,1,2, and was taken for data
     whole_pairs = False  # every line is two whole numbers, which might be one with a decimal comma
     hollow: frozenset[int] = frozenset()  # the columns with no name and no values
+    blank_lines: tuple[int, ...] = ()  # of a table with one column, counted from its first row
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
 
     @cached_property
@@ -142,6 +143,10 @@ class Arrays(Container):
         if len({found.shape for found in members}) > 1:
             raise failure("unreadable", f"the chosen keys of {self.name} differ in length")
         columns = [part.rows(slice(None)).ravel() for part in operands]
+        if want.text:
+            for part in operands:
+                part.as_text = want.text
+            return Operand(self.name, np.stack([part.rows(slice(None)).ravel() for part in operands]).T)
         stacked = Operand(self.name, np.stack(columns).T, "json")
         stacked.from_table = True
         return stacked

@@ -80,7 +80,7 @@ def _layout(name: str, found: Iterable[Record], delimiter: str, overrides: Overr
     decimal = find_decimal(name, late, delimiter, overrides)
     numeric = [
         column
-        for column, cells in enumerate(zip(*(row.cells for row in late[-8:])))
+        for column, cells in enumerate(zip(*(row.cells[:width] for row in late[-8:])))
         if MANY_COLUMNS < column < width - MANY_COLUMNS or holds_numbers(cells, decimal)
     ]
     return Layout(name, records, width, numeric, decimal, overrides)

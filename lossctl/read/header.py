@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         filled = sum(map(bool, record.cells))
         words = any(cell not in MISSING for cell in record.cells)
         if self.numeric and len(record.cells) == self.width:
-            words = any(record.cells[column] not in MISSING for column in self.numeric)
+            words = any(self._cell(record, column) not in MISSING for column in self.numeric)
         padded_title = self.width > 1 and filled == 1 and bool(record.cells[0]) and len(record.cells) > 1
         fits = self.width - 1 <= len(record.cells) and filled <= self.width
         if len(record.cells) == self.width - 1:
@@ -128,11 +128,10 @@ class Layout(NamedTuple):
         usual = [sum(map(names.is_usual, record.cells[:200])) for record in (upper, lower)]
         if usual[1] > usual[0] or len(upper.cells) < len(lower.cells):
             return lower
-        dropped = self.overrides.drop_line or ()
         raise failure(
             "ambiguous-table",
             f"{self.name} has two rows of text above its numbers: line {lower.line} "
             f"({quoted(', '.join(lower.cells[:6]))}) may be a row of units, or the header under a title",
-            self.overrides.fix(f"line {lower.line} holds units", drop_line=(*dropped, lower.line)),
+            self.overrides.dropping(lower.line),
             self.overrides.fix(f"line {lower.line} is the header", skip_lines=lower.line - 1),
         )

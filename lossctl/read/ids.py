@@ -6,46 +6,102 @@ import math
 from collections.abc import Mapping
 
 from lossctl.diagnostics import failure
-from lossctl.read.candidates import Survey
-from lossctl.read.container import Container, Want
+from lossctl.read import names
+from lossctl.read.candidates import Choice, Survey, is_hard
+from lossctl.read.container import Container, Field, Want
 from lossctl.read.operand import Operand
 from lossctl.read.plan import Plan
-from lossctl.read.selectors import select_one
+from lossctl.read.selectors import select
 from lossctl.request import Request
 
 _JOIN_VALUES = 1 << 18
+_MOST_PAIRS = 4
 
 
-def join_keys(request: Request, first: Container, second: Container) -> dict[Container, int]:
+def join_keys(request: Request, first: Container, second: Container) -> dict[Container, Choice]:
     if request["on"] is None:
         return {}
     if first is second or len(request.operands) > 2:
         raise failure("usage", "--on pairs the rows of two tables, so it needs two operands")
     left, equals, right = request["on"].partition("=")
-    return {first: select_one(first, left, "--on"), second: select_one(second, right if equals else left, "--on")}
+    keys = {first: select(first, left, "--on"), second: select(second, right if equals else left, "--on")}
+    if len(keys[first]) != len(keys[second]):
+        raise failure("usage", "--on needs as many columns on one side as on the other")
+    return keys
 
 
-def want(plan: Plan, surveys: list[Survey], keys: Mapping[Container, int], shown: bool) -> str | None:
-    """Returns what --on would say, where there are just two tables and both have ids."""
+def want(plan: Plan, surveys: list[Survey], keys: Mapping[Container, Choice], shown: bool) -> str | None:
+    """Asks for the join's keys, an id to show, and each pair of columns that should agree row by row.
+
+    Returns what --on would say, where there are just two tables and they share ids.
+    """
     for role, (container, key) in zip(("key", "label_key"), keys.items()):
-        plan.want(role, container, Want((key,), "ids"))
-    tables = [
-        (survey.container, found)
-        for survey in surveys
-        if survey.container not in list(keys)[1:] and (found := plan.unscored(survey.container, survey.ids))
+        plan.want(role, container, Want(key, "ids"))
+    titles = [(survey.container, at) for survey in surveys for at in plan.unscored(survey.container, survey.ids)]
+    if shown and titles:
+        plan.want("id", titles[0][0], Want((titles[0][1],), "ids"))
+    first = surveys[0].container
+    pairs = [
+        (ours, other.container, theirs)
+        for other in surveys[1:]
+        if other.container not in keys
+        for ours, theirs in _counterparts(plan, surveys[0], other)
     ]
-    if not tables or (len(tables) == 1 and not shown):
-        return None
-    first, ours = tables[0]
-    theirs = {container.names[position].lower() for container, found in tables[1:] for position in found}
-    own = next((position for position in ours if first.named and first.names[position].lower() in theirs), ours[0])
-    plan.want("id", first, Want((own,), "ids"))
-    name = other = first.names[own]
-    for number, (container, found) in enumerate(tables[1:]):
-        position = next((position for position in found if container.names[position].lower() == name.lower()), found[0])
-        plan.want(f"id {number}", container, Want((position,), "ids"))
-        other = container.names[position]
-    return (name if name == other else f"{name}={other}") if len(tables) == len(surveys) == 2 else None
+    for number, (ours, container, theirs) in enumerate(pairs):
+        plan.want(f"id {number}", first, Want((ours,), "ids"))
+        plan.want(f"id {number} rival", container, Want((theirs,), "ids"))
+    on = [
+        (first.names[ours], other.names[theirs])
+        for ours, other, theirs in pairs
+        if not names.is_label(first.names[ours])
+    ]
+    named = [pair for pair in on if not names.is_index(pair[0])] or on
+    likely = [
+        pair
+        for pair in named
+        if any(first.names[at] == pair[0] and _is_distinct(first.fields[at]) for at in surveys[0].ids)
+    ]
+    left, right = (",".join(side) for side in zip(*(likely[:1] or named or [("", "")])))
+    return None if len(surveys) != 2 or not left else left if left == right else f"{left}={right}"
+
+
+def _is_distinct(field: Field) -> bool:
+    return len(set(field.sample)) == len(field.sample)
+
+
+def _counterparts(plan: Plan, first: Survey, second: Survey) -> list[tuple[int, int]]:
+    """The columns of the same name that neither table has scored. Failing an id among them, the likeliest ids."""
+    pairs = []
+    if first.container.named and second.container.named:
+        ours, theirs = (
+            {survey.fields[at].name.lower(): at for at in plan.unscored(survey.container, range(len(survey.fields)))}
+            for survey in (first, second)
+        )
+        alike = [(ours[name], theirs[name]) for name in ours if name in theirs]
+        pairs = [(a, b) for a, b in alike if a in first.ids or _could_be_keys(first.fields[a], second.fields[b])]
+        pairs.sort(key=lambda pair: first.ids.index(pair[0]) if pair[0] in first.ids else len(first.ids))
+    if not any(a in first.ids for a, _ in pairs):
+        own, other = (
+            [at for at in plan.unscored(s.container, s.ids) if not _is_prose(s.fields[at])] for s in (first, second)
+        )
+        pairs[:0] = list(zip(own[:1], other[:1]))
+    if not pairs:  # a copy of the labels beside the predictions shows their order too
+        copies = [(a[0], b[0]) for a in first.labels() for b in second.labels() if len(a) == len(b) == 1]
+        copies = [(a, b) for a, b in copies if plan.unscored(first.container, [a])]
+        pairs = [(a, b) for a, b in copies if _could_be_keys(first.fields[a], second.fields[b])]
+    return pairs[:_MOST_PAIRS]
+
+
+def _could_be_keys(ours: Field, theirs: Field) -> bool:
+    """Values that vary, and that the two tables have in common."""
+    values = set(ours.sample), set(theirs.sample)
+    if ours.cell or theirs.cell or ours.kind != theirs.kind or max(map(len, values)) < 2 or is_hard(ours):
+        return False
+    return ours.kind != "decimal" or values[0] == values[1]
+
+
+def _is_prose(field: Field) -> bool:
+    return field.kind == "text" and not names.is_id(field.name) and all(" " in text for text in field.sample)
 
 
 def join(operands: dict[str, Operand], label_roles: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lossctl.diagnostics import Findings, failure, fix, note
 from lossctl.options import OVERRIDES
 from lossctl.read import choose, ids, names
-from lossctl.read.candidates import Survey
+from lossctl.read.candidates import Chosen, Survey
 from lossctl.read.cells import Vocabulary, split_names
 from lossctl.read.classes import Classes, find_classes
 from lossctl.read.container import Container, Want
@@ -25,7 +25,7 @@ from lossctl.words import listed, quoted
 
 class Inputs(NamedTuple):
     operands: dict[str, Operand]  # by role: the loss's inputs and weights
-    asides: dict[str, Operand]  # one value for each index of axis 0: id, id of each other table, group, kept
+    asides: dict[str, Operand]  # one value for each index of axis 0: ids, group, kept
     classes: Classes
     containers: list[Container]
     guessed: bool = False
@@ -48,7 +48,7 @@ def gather(request: Request, sources: Sources, findings: Findings, with_ids: boo
     first, second = containers["pred"], containers.get("labels", containers["pred"])
     _check_headers(first, second, request)
     keys = ids.join_keys(request, first, second)
-    surveys = {container: Survey(container, keys.get(container)) for container in containers.values()}
+    surveys = {container: Survey(container, keys.get(container, ())) for container in containers.values()}
 
     _want_the_rest(request, sources, plan, containers, surveys)
     chosen = _choose(request, surveys[first], surveys[second], plan, findings)
@@ -68,7 +68,7 @@ def gather(request: Request, sources: Sources, findings: Findings, with_ids: boo
     return Inputs(operands, asides, classes, list(surveys), chosen.guessed, on, (*sorted(chosen.pred), *kept))
 
 
-def _choose(request: Request, first: Survey, second: Survey, plan: Plan, findings: Findings) -> choose.Chosen:
+def _choose(request: Request, first: Survey, second: Survey, plan: Plan, findings: Findings) -> Chosen:
     reserved = [plan.reserved(survey.container) for survey in (first, second)]
     if request.loss.labels is None:
         return choose.alone(first, request, findings, reserved[0])
@@ -77,7 +77,7 @@ def _choose(request: Request, first: Survey, second: Survey, plan: Plan, finding
     return choose.from_two(first, second, request, findings, reserved)
 
 
-def _classes(request: Request, first: Container, second: Survey, chosen: choose.Chosen) -> Classes:
+def _classes(request: Request, first: Container, second: Survey, chosen: Chosen) -> Classes:
     columns = [first.names[position] for position in chosen.pred] if first.named else []
     if len(set(columns)) < len(columns) and request["pred"] is None:
         raise failure("ambiguous-columns", f"{first.name} has several columns of the same name: {listed(columns)}")
@@ -118,7 +118,7 @@ def _open_containers(request: Request, sources: Sources) -> dict[str, Container]
 
 
 def _own_fields(container: Container, role: str) -> tuple[int, ...]:
-    fields = tuple(position for position, name in enumerate(container.names) if name.lower().startswith(role))
+    fields = tuple(position for position, name in enumerate(container.names) if names.has_role(name, role))
     if not fields:
         raise failure("usage", f"{container.name} has no column or key {role!r}, so give each operand on its own")
     return fields
@@ -156,7 +156,7 @@ def _want_the_rest(
         plan.want("group", container, Want((position,), vocabulary=Vocabulary(labels=False)))
 
 
-def _kept_fields(survey: Survey, chosen: choose.Chosen) -> tuple[int, ...]:
+def _kept_fields(survey: Survey, chosen: Chosen) -> tuple[int, ...]:
     """A filter passes on a table's ids and labels."""
     if not survey.container.is_table and len(chosen.pred) == 1:
         return ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import count
 
 import numpy as np
@@ -53,7 +54,7 @@ class _Index:
 
 def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], step: int) -> None:
     """Rearranges the operands of the labels' table so that their rows follow `pred_ids`."""
-    ids = label_ids.rows(slice(None)).ravel()
+    ids = _joined(label_ids.rows(slice(None)))
     arrays = [part.rows(slice(None)) for part in parts]
     if not len(ids) or any(array.shape[:1] != ids.shape for array in arrays):
         raise _mismatch([f"{label_ids.name} does not have one id for each row of labels"])
@@ -65,6 +66,11 @@ def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], ste
         part.values, part.dtype, part.line = column, "", _through(feed, part.line)
 
 
+def _joined(ids: Array) -> Array:
+    """One id from several columns."""
+    return ids if ids.ndim == 1 else reduce(lambda a, b: np.strings.add(np.strings.add(a, b"\t"), b), ids.T)
+
+
 def _through(feed: Feed, line: Callable[[int], int] | None) -> Callable[[int], int] | None:
     """The feed's "lines" are the rows that it drew from the labels' table."""
     return (lambda row: line(feed.line(row))) if line else None
@@ -73,7 +79,7 @@ def _through(feed: Feed, line: Callable[[int], int] | None) -> Callable[[int], i
 def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array], step: int) -> Iterator[Batch]:
     drawn, unknown = [np.empty(0, np.intp)], np.empty(0, "S")
     for start in count(0, step):
-        wanted = pred_ids.rows(slice(start, start + step)).ravel()
+        wanted = _joined(pred_ids.rows(slice(start, start + step)))
         if not len(wanted):
             break
         drawn.append(rows := index.rows(wanted))

@@ -12,6 +12,7 @@ import numpy as np
 from lossctl import limits
 from lossctl.diagnostics import Fix, LossError, failure, fix
 from lossctl.read.source import Source
+from lossctl.words import listed
 
 CHUNK_BYTES = 1 << 20
 _QUOTED_BYTES = 4 << 20  # how far to look for the end of a quoted cell
@@ -26,10 +27,15 @@ class Overrides(NamedTuple):
     header: bool | None = None
     skip_lines: int | None = None
     drop_line: tuple[int, ...] | None = None
+    keep_blank_lines: bool | None = None
     encoding: str | None = None
 
     def fix(self, text: str, **options: object) -> Fix:
         return fix(text, None, **{self.side + name: value for name, value in options.items()})
+
+    def dropping(self, *lines: int) -> Fix:
+        text = f"leave out line {listed(list(map(str, lines)))}, if it is no data"
+        return self.fix(text, drop_line=(*(self.drop_line or ()), *lines))
 
 
 class Chunk(NamedTuple):

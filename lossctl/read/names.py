@@ -11,7 +11,7 @@ from lossctl.read.cells import label_number, loose
 UNNAMED = "unnamed"  # stands in for the empty header of pandas' index and R's row names
 
 _LABEL = (
-    r"(y_?)?(true|truth|gold|actual|obs|observed|ground_?truth|gt|target|label|real|expected)s?"
+    r"(y_?)?(true|truth|gold|actual|obs|observed|ground_?truth|gt|target|label|expected)s?"
     r"(_?(label|class|value|id|idx|index|y)s?)?|y|y_(test|val|valid)|class(_(id|idx|index|label))?"
     r"|(label|class)_true|outcome|(test|val|valid|eval)_(label|target|y)s?"
 )
@@ -21,10 +21,11 @@ _PREDICTION = (
     r"|y_?(pred|prob|proba|score)s?|forecast|estimate|fitted|mean_?pred|mu"
 )
 _PREDICTED_CLASS = r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?|argmax|top_?1|assigned"
-_ID = r"(.+_)?(id|uid|uuid|guid)|idx|index|row|row_?(id|num|names?)|instance|key|(file_?)?(name|path)|file|image|sample"
+_ID = r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index|row|row_?(id|num|names?)|instance|key|(file_?)?(name|path)|file|image|sample"
 _BOOKKEEPING = (
     r"(.+_)?(fold|kfold|split|epoch|step|seed|loss|error|residual|entropy|confidence|conf|weight|correct|margin)"
-    r"|timestamp|time|date|group|rank|level_0|.*_(max|top1)|(max|top1?)_.*"
+    r"|timestamp|time|date|group|rank|level_0"
+    r"|.*_(std|sd|sigma|var|variance|lower|upper)|.*_(max|top1)|(max|top1?)_.*"
 )
 
 
@@ -44,7 +45,7 @@ def is_label(name: str) -> bool:
 def is_prediction(name: str) -> bool:
     """Also with a qualifier, as in logits_epoch_0 and test_probs."""
     qualified = rf"({_PREDICTION})(_.+)?|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)"
-    return _is(qualified, name) and not is_aside(name)
+    return _is(f"{qualified}|mean", name) and not is_aside(name)
 
 
 def is_probability(name: str) -> bool:
@@ -65,6 +66,16 @@ def is_predicted_class(name: str) -> bool:
 
 def is_confidence(name: str) -> bool:
     return _is(r"(.+_)?(confidence|conf)|(max|top1?)_(prob|proba|probability|score)|(prob|p)_max", name)
+
+
+def is_statistic(name: str) -> bool:
+    """A figure worked out from a family, and no member of it."""
+    return _is(r".+_(mean|avg|std|var|diff|sum|min|max|norm|margin|entropy)", name)
+
+
+def has_role(name: str, role: str) -> bool:
+    """var and variance_0 are variances, and variant is not."""
+    return _is(rf"{role}(s|iances?)?(_.+|\d+)?", name)
 
 
 def is_aside(name: str) -> bool:
@@ -94,12 +105,20 @@ def stem(name: str, words: str) -> str | None:
     return "#" + match[0] if match and match.start() else None
 
 
+def marks_predictions(name: str) -> str | None:
+    return stem(name, f"{_PREDICTION}|hat")
+
+
+def marks_labels(name: str) -> str | None:
+    return stem(name, "y_true|true|truth|gold|actual|obs|targets?|labels?|is")
+
+
 def prediction_stem(name: str) -> str | None:
-    return None if _is(_PREDICTION, name) else stem(name, _PREDICTION)
+    return None if _is(_PREDICTION, name) else marks_predictions(name)
 
 
 def label_stem(name: str) -> str | None:
-    return None if is_label(name) else stem(name, "y_true|true|truth|gold|actual|obs|targets?|labels?|is")
+    return None if is_label(name) else marks_labels(name)
 
 
 def matching_names(columns: Sequence[str], values: Collection[str]) -> list[str] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from lossctl.read import names
 from lossctl.read.container import Container, Want
@@ -30,10 +31,10 @@ class Plan:
             if len(container.fields) > 1 and not names.is_label(container.names[position])
         ]
 
-    def unscored(self, container: Container, fields: list[int]) -> list[int]:
-        """Those of the fields that are neither predictions nor labels."""
-        wants = self._wants[container]
-        scored = {position for role in ("pred", "labels") if role in wants for position in wants[role].fields}
+    def unscored(self, container: Container, fields: Iterable[int]) -> list[int]:
+        """Those of the fields that the loss itself does not read."""
+        wants = [want for role, want in self._wants[container].items() if not want.text and role != "group"]
+        scored = {position for want in wants for position in want.fields}
         return [position for position in fields if position not in scored]
 
     def open(self) -> dict[str, Operand]:

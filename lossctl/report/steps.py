@@ -144,7 +144,8 @@ class _Table:
             parts.append(f"the {which} {len(result.rows):,} of {counted(result.rows_counted, 'row')}")
         if shown < total and self.job.loss.axis == "class":
             own = not self.job.loss.is_filter
-            parts.append(f"{'the label and ' * own}the top {shown - own} of {total:,} classes")
+            kept = ["the label"] * own + [f"the top {shown - own}"] * (shown > own)
+            parts.append(f"{' and '.join(kept)} of {total:,} classes")
         elif shown < total:
             parts.append(f"{shown} of {total:,} values a row")
         return prose("… " + "; ".join(parts), width, "dim", " ") if parts else []
