@@ -66,14 +66,15 @@ class Checkup(NamedTuple):
 
     @property
     def command(self) -> list[str] | None:
-        """What to run next, for data: a loss that passes with the least to say, or else a fix."""
+        return self.next_run() if self.contents else None
+
+    def next_run(self) -> list[str] | None:
+        """A loss that passes with the least to say, or else a fix."""
         passing = [verdict for verdict in self.verdicts if verdict.error is None]
         passing.sort(
             key=lambda verdict: any(found.fixes and found.code != "label-dtype" for found in verdict.diagnostics)
         )
         fixes = [fix.args for verdict in self.verdicts if verdict.error for fix in verdict.error.fixes if fix.args]
-        if not self.contents:
-            return None
         return passing[0].request.args() if passing else next(iter(fixes), None)
 
     def __rich__(self) -> Any:
@@ -206,11 +207,11 @@ def _seen(spec: Any, options: Mapping[str, Any], sources: Sources) -> Seen:
 
 def _on_data(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], sources: Sources) -> Checkup:
     from lossctl.engine.sweep import Wishes
-    from lossctl.run import run
+    from lossctl.run import evaluate, run
 
-    def verdict(request: Request) -> Verdict:
+    def verdict(request: Request, with_fixes: bool) -> Verdict:
         try:
-            result = run(request, Wishes(notes=loss is not None), sources)
+            result = (run if with_fixes else evaluate)(request, Wishes(notes=True), sources)
         except LossError as error:
             shapes = {"pred" if role == "predictions" else role: shape for role, shape in error.shapes.items()}
             if error.exit_code == 2 and (loss or error.cause.code in ("too-large", "unwritable")):
@@ -222,7 +223,13 @@ def _on_data(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, A
         return _on_shapes(loss, operands, options, [_seen(operands[0], options, sources)], {})
     request = partial(_request, operands=operands, options=options, lenient=loss is None)
     losses = [loss] if loss else MAIN if len(operands) < 3 else _candidates(None, len(operands))
-    return Checkup(loss, [verdict(request(one)) for one in losses])
+    checkup = Checkup(loss, [verdict(request(one), with_fixes=loss is not None) for one in losses])
+    # Working out fixes takes reruns, so among several losses it is done only until there is a command to offer.
+    for position, found in enumerate(checkup.verdicts):
+        if loss or checkup.next_run():
+            break
+        checkup.verdicts[position] = verdict(found.request, with_fixes=True)
+    return checkup
 
 
 def _holds_labels(spec: Any, options: Mapping[str, Any], sources: Sources) -> bool:

@@ -31,7 +31,7 @@ def compare(operands: tuple[Any, ...], options: Mapping[str, Any], wishes: Wishe
     with Sources(keep_pipes=True) as sources:
         request = Request(COMPARE, operands, options)
         try:
-            result = evaluate(request, sources, wishes)
+            result = evaluate(request, wishes, sources)
             if any(found.fixes for found in result.diagnostics):
                 result = run(request, wishes, sources)
         except LossError as error:

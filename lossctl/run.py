@@ -16,11 +16,11 @@ from lossctl.request import Request
 from lossctl.result import Result
 
 
-def evaluate(request: Request, sources: Sources, wishes: Wishes) -> Result:
+def evaluate(request: Request, wishes: Wishes, sources: Sources) -> Result:
     """One run, with its fixes not yet worked out."""
     findings = Findings(bool(request["force"]))
     inputs = None
-    np.empty(12 << 20, np.uint8)  # once a large block has been freed, glibc keeps smaller ones for reuse
+    np.empty(16 << 20, np.uint8)  # once a large block has been freed, glibc keeps smaller ones for reuse
     try:
         with np.errstate(all="ignore"):
             inputs = gather(request, sources, findings, with_ids=wishes.detail > Detail.NUMBER)
@@ -51,7 +51,7 @@ def run(request: Request, wishes: Wishes, sources: Sources | None = None) -> Res
 
         expectation = Expectation(request, sources, rerun)
     try:
-        result = evaluate(request, sources, wishes)
+        result = evaluate(request, wishes, sources)
         if expectation:
             expectation.verify(result)
     except LossError as error:

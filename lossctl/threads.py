@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Out = TypeVar("Out")
 
-MOST_THREADS = 8  # beyond this the interpreter lock is the limit, and memory still grows
+MOST_THREADS = 4  # beyond this the interpreter lock is the limit, and memory still grows
 
 
 def thread_count() -> int:

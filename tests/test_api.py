@@ -91,7 +91,7 @@ def test_input_is_neither_changed_nor_copied_whole(order, monkeypatch):
     result = lossctl.compute("ce", x, np.zeros(25_000, np.int64))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.value == pytest.approx(np.log(1000)) and peak < x.nbytes / 4
+    assert result.value == pytest.approx(np.log(1000)) and peak < x.nbytes / 2
 
 
 def python(script):

@@ -28,10 +28,9 @@ class Task(NamedTuple):
 def tasks(job: Job) -> Iterator[Task]:
     streams = [role for role, operand in job.operands.items() if isinstance(operand.values, Stream)]
     tabular = tiles.needs_whole_rows(job.operands)
-    whole_rows = tabular or (job.request["skip_missing"] and job.fit.axis is None)
     asides: dict[str, Array] = {}
     previous = None
-    for tile in tiles.tiles(job.positions, tiles.positions_per_tile(job.fit, bool(whole_rows))):
+    for tile in tiles.tiles(job.positions, tiles.positions_per_tile(job)):
         early = {role: _read(job, role, tile) for role in streams}
         if tabular:
             lengths = {len(early[role]) for role in streams if not job.operands[role].values.splits_rows}  # type: ignore[union-attr]

@@ -26,7 +26,7 @@ def prepare(request: Request, inputs: Inputs, findings: Findings) -> Job:
     lengths = [inputs.operands[spec.role].shape[:1] for spec in request.loss.inputs]
     length = next((found[0] for found in lengths if found not in ((), (1,), (UNKNOWN,))), UNKNOWN)
     fit = fits_cleanly(request, _seen(request, inputs, length))
-    if fit is None or request["shift"] or not streams_suffice(fit, inputs.operands):
+    if fit is None or request["shift"] or not streams_suffice(Job(request, inputs, fit)):
         for operand in (*inputs.operands.values(), *inputs.asides.values()):
             operand.settle()
         fit = _arranged(request, inputs, findings)

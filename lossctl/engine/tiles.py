@@ -7,22 +7,25 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from lossctl.arrays import Index, Shape
-from lossctl.checks.shapes import Fit
+from lossctl.job import Job
 from lossctl.read.operand import Operand, Stream
 from lossctl.stored import UNKNOWN
 
-BLOCK_VALUES = 1 << 18
-_BLOCK_TERMS = 1 << 16  # each term has several intermediates, where a class has one
+BLOCK_VALUES = 1 << 19  # smaller blocks leave the threads waiting for the interpreter lock
+_MOST_ROWS = 1 << 16
 _FEWEST_ROWS = 4  # so that neighbouring positions can be compared, even with a large vocabulary
 
 
-def positions_per_tile(fit: Fit, whole_rows: bool) -> int:
-    if fit.axis is None:
-        budget = min(_BLOCK_TERMS, BLOCK_VALUES)
-    else:
-        budget = min(BLOCK_VALUES // fit.width, _BLOCK_TERMS)
-        budget = max(budget, _FEWEST_ROWS if fit.width <= BLOCK_VALUES else 1)
-    return max(budget, math.prod(fit.positions[1:]) if whole_rows else 1)
+def positions_per_tile(job: Job) -> int:
+    fit, tabular = job.fit, needs_whole_rows(job.operands)
+    # Only the leanest kernels get a full block. The others keep several intermediates of its size.
+    lean = job.loss.widens and fit.axis is not None
+    values = BLOCK_VALUES // (1 if lean and fit.indexed and not tabular else 2 if lean else 4)
+    if fit.axis is not None:
+        fewest = _FEWEST_ROWS if fit.indexed and 2 * fit.width <= BLOCK_VALUES else 1
+        values = max(min(values // fit.width, _MOST_ROWS), fewest)
+    whole_rows = tabular or (job.request["skip_missing"] and fit.axis is None)
+    return max(values, math.prod(fit.positions[1:]) if whole_rows else 1)
 
 
 def tiles(positions: Shape, budget: int) -> Iterator[Index]:
@@ -50,10 +53,11 @@ def needs_whole_rows(operands: Mapping[str, Operand]) -> bool:
     return any(isinstance(operand.values, Stream) and not operand.values.splits_rows for operand in operands.values())
 
 
-def streams_suffice(fit: Fit, operands: Mapping[str, Operand]) -> bool:
+def streams_suffice(job: Job) -> bool:
     """Whether the tiles ask for each stream's values once, and in their order."""
-    whole = math.prod(fit.positions[1:]) <= positions_per_tile(fit, needs_whole_rows(operands))
-    for role, operand in operands.items():
+    fit = job.fit
+    whole = math.prod(fit.positions[1:]) <= positions_per_tile(job)
+    for role, operand in job.operands.items():
         if isinstance(operand.values, Stream):
             aligned = fit.aligned[role]
             repeated = any(own != size for axis, (own, size) in enumerate(zip(aligned, fit.shape)) if axis != fit.axis)

@@ -48,7 +48,8 @@ def log_softmax(x: Array) -> Array:
 
 def log_softmax_at(x: Array, labels: Array) -> Array:
     """One entry a row of log_softmax, as -log1p(others / own), in a third of the passes."""
-    exps = np.exp(x, dtype=np.float64)
+    widened = np.asarray(x, np.float64)
+    exps = np.exp(widened, out=None if widened is x else widened)
     flat, positions = _flat_positions(exps, labels)
     own = flat.take(positions)
     flat[positions] = 0
@@ -85,7 +86,7 @@ def sigmoid(x: Array) -> Array:
     odds_against: Array = -x
     np.exp(odds_against, out=odds_against)
     odds_against += 1
-    return 1 / odds_against
+    return np.reciprocal(odds_against, out=odds_against)
 
 
 def softplus(x: Array) -> Array:

@@ -73,7 +73,10 @@ def _scores(predicted: Array, y: Array, unweighted: bool) -> dict[str, Score]:
 def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
     plain = bce_logits(x, y)
     p = sigmoid(x)
-    miss = (1 - 2 * y) * p + y
+    miss = y * -2
+    miss += 1
+    miss *= p
+    miss += y
     focus = miss**gamma
     balance = (2 * alpha - 1) * y + (1 - alpha) if alpha >= 0 else np.ones((1, 1))
 
@@ -82,8 +85,10 @@ def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
         steepening = np.where(miss == 0, 0, gamma * focus * (p * sigmoid(-x) / miss) * (1 - 2 * y))
         return balance * (plain.grad() * focus + plain.loss * steepening)
 
+    loss = plain.loss * focus
+    loss *= balance
     return Terms(
-        balance * plain.loss * focus,
+        loss,
         grad,
         lambda: {"logit": x, "sigmoid": p, "label": y, "bce": plain.loss, "focus": focus, "alpha": balance},
         scores=lambda: _scores(x > 0, y, False),

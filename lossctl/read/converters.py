@@ -39,7 +39,8 @@ def _by_offsets(chunk: Chunk, wanted: Wanted) -> Columns | None:
     ends = np.flatnonzero((text == ord(wanted.delimiter)) | (text == ord("\n")))
     if len(ends) != len(chunk.lines) * wanted.width:
         return None
-    starts = np.append(0, ends[:-1] + 1).reshape(-1, wanted.width)
+    ends = ends.astype(np.int32)
+    starts = np.insert(ends[:-1] + 1, 0, 0).reshape(-1, wanted.width)
     ends = ends.reshape(starts.shape)
     if (text[ends[:, -1]] != ord("\n")).any():
         return None

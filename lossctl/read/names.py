@@ -21,7 +21,10 @@ _PREDICTION = (
     r"|y_?(pred|prob|proba|score)s?|forecast|estimate|fitted|mean_?pred|mu"
 )
 _PREDICTED_CLASS = r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?|argmax|top_?1|assigned"
-_ID = r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index|row|row_?(id|num|names?)|instance|key|(file_?)?(name|path)|file|image|sample"
+_ID = (
+    r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index"
+    r"|row|row_?(id|num|names?)|instance|key|(file_?)?(name|path)|file|image|sample"
+)
 _BOOKKEEPING = (
     r"(.+_)?(fold|kfold|split|epoch|step|seed|loss|error|residual|entropy|confidence|conf|weight|correct|margin)"
     r"|timestamp|time|date|group|rank|level_0"
