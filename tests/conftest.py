@@ -25,7 +25,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a few hundred rows take the streaming, threaded paths of a large input."""
-    monkeypatch.setattr(tiles, "BLOCK_VALUES", 128)
+    monkeypatch.setattr(tiles, "BLOCK_VALUES", 256)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 256)
     monkeypatch.setattr(npy, "_LOADED_BYTES", 64)
     monkeypatch.setattr(npy, "_SLAB_BYTES", 1024)

@@ -85,10 +85,10 @@ def test_the_keywords_are_the_flags():
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_input_is_neither_changed_nor_copied_whole(order, monkeypatch):
     monkeypatch.setenv("LOSSCTL_THREADS", "2")
-    x = np.zeros((25_000, 1000), np.float32, order)
+    x = np.zeros((50_000, 1000), np.float32, order)
     x.flags.writeable = False
     tracemalloc.start()
-    result = lossctl.compute("ce", x, np.zeros(25_000, np.int64))
+    result = lossctl.compute("ce", x, np.zeros(50_000, np.int64))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.value == pytest.approx(np.log(1000)) and peak < x.nbytes / 2

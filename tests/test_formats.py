@@ -104,7 +104,7 @@ def test_pyarrow_writes_the_same_numbers(monkeypatch):
     name=st.sampled_from(list(WRITERS)),
     rows=st.integers(1, 120),
     classes=st.sampled_from([2, 3, 11, 40, 320]),
-    block=st.sampled_from([16, 100, 1 << 18]),
+    block=st.sampled_from([16, 400, 1 << 20]),
     chunk=st.sampled_from([64, 1000, 1 << 20]),
     seed=st.integers(0, 1000),
 )

@@ -185,7 +185,7 @@ def test_the_gradient_is_the_slope_of_the_value(loss):
 @each_loss
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_float32_is_widened_before_any_arithmetic(loss, order, monkeypatch):
-    monkeypatch.setattr("lossctl.engine.blocks._FEW_COLUMNS", 0)
+    monkeypatch.setattr("lossctl.engine.tiles.FEW_COLUMNS", 0)
     narrow = [np.asarray(operand, order=order) for operand in operands_for(loss, 50, np.float32)]
     wide = [operand.astype(np.float64) if operand.dtype.kind == "f" else operand for operand in narrow]
     variants = [{}]

@@ -15,9 +15,6 @@ from lossctl.engine.labels import class_indices, signs
 from lossctl.job import Block, Job
 from lossctl.read.operand import Stream
 
-# NumPy reduces a short last axis several times slower than it adds long columns.
-_FEW_COLUMNS = 32
-
 
 class Task(NamedTuple):
     tile: Index
@@ -96,7 +93,7 @@ def build(job: Job, task: Task, evidence: Evidence) -> Block:
     if job.request["skip_missing"]:
         block = _without_missing(block, evidence)
 
-    by_columns = job.fit.axis is not None and (job.fit.width <= _FEW_COLUMNS or block.pred.flags.f_contiguous)
+    by_columns = job.fit.axis is not None and (job.fit.width <= tiles.FEW_COLUMNS or block.pred.flags.f_contiguous)
     order: Literal["F", "C"] = "F" if by_columns else "C"
     converted = {}
     for role, values in block.arrays.items():

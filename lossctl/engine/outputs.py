@@ -72,7 +72,7 @@ class Output:
         self.shape = shape
 
     def divide(self, divisor: float) -> None:
-        for tile in self.tiles(BLOCK_VALUES) if divisor != 1 else ():
+        for tile in self.tiles(BLOCK_VALUES // 4) if divisor != 1 else ():
             values = self[tile]
             # Where every row is ignored the mean is 0/0, but PyTorch's gradient is 0.
             self._values[tile] = values / divisor if divisor else np.where(values == 0, 0, values / 0)

@@ -11,18 +11,25 @@ from lossctl.job import Job
 from lossctl.read.operand import Operand, Stream
 from lossctl.stored import UNKNOWN
 
-BLOCK_VALUES = 1 << 19  # smaller blocks leave the threads waiting for the interpreter lock
+BLOCK_VALUES = 1 << 20  # small blocks leave the threads waiting for the interpreter lock
+FEW_COLUMNS = 32  # NumPy reduces a short last axis several times slower than it adds long columns
 _MOST_ROWS = 1 << 16
 _FEWEST_ROWS = 4  # so that neighbouring positions can be compared, even with a large vocabulary
 
 
+def _block_values(job: Job, tabular: bool) -> int:
+    """Only the leanest kernels get a full block. The others keep several intermediates of its size."""
+    if not job.loss.widens or job.fit.axis is None:
+        return BLOCK_VALUES // 8
+    one_pass = job.fit.indexed and not any(job.request[name] for name in ("grad", "label_smoothing", "clip"))
+    return BLOCK_VALUES if one_pass and job.fit.width > FEW_COLUMNS and not tabular else BLOCK_VALUES // 4
+
+
 def positions_per_tile(job: Job) -> int:
     fit, tabular = job.fit, needs_whole_rows(job.operands)
-    # Only the leanest kernels get a full block. The others keep several intermediates of its size.
-    lean = job.loss.widens and fit.axis is not None
-    values = BLOCK_VALUES // (1 if lean and fit.indexed and not tabular else 2 if lean else 4)
+    values = _block_values(job, tabular)
     if fit.axis is not None:
-        fewest = _FEWEST_ROWS if fit.indexed and 2 * fit.width <= BLOCK_VALUES else 1
+        fewest = _FEWEST_ROWS if fit.indexed and _FEWEST_ROWS * fit.width <= BLOCK_VALUES else 1
         values = max(min(values // fit.width, _MOST_ROWS), fewest)
     whole_rows = tabular or (job.request["skip_missing"] and fit.axis is None)
     return max(values, math.prod(fit.positions[1:]) if whole_rows else 1)
