@@ -178,6 +178,12 @@ def test_a_closed_pipe(flags):
 
 
 @on_unix
+def test_a_closed_standard_output():
+    done = subprocess.run(" ".join([*LOSSCTL, "mse 1 2 >&-"]), shell=True, capture_output=True)
+    assert (done.returncode, done.stderr) == (2, b"")
+
+
+@on_unix
 def test_fifos(any_size):
     contents = {"x": gzip.compress(Path(save("x.npy", X)).read_bytes()), "y": "\n".join(map(str, Y))}
     for name, data in contents.items():

@@ -159,6 +159,11 @@ def test_bad_targets(target):
     assert np.array_equal(np.load("x.npy"), X)
 
 
+def test_csv_cannot_hold_three_axes():
+    assert "write .npy or .json" in problem("sigmoid", "[[[1,2]]]", "-o", "out.csv", status=2)["message"]
+    assert os.listdir() == []
+
+
 AWKWARD = ["[bold]a[/]", "b\x1b[31m", "=1+1", 'it\'s "c", d']
 
 

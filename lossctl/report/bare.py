@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lossctl.arrays import Array, Index
+from lossctl.diagnostics import failure
 from lossctl.result import Result
 from lossctl.threads import ordered_map
 from lossctl.words import printable
@@ -31,6 +32,8 @@ def pieces(result: Result, form: str | None = None) -> Iterator[bytes | memoryvi
         yield from _npy(output) if output else _npy_number(result.value)
     elif output is None:
         yield (json_number(result.value) if form == "json" else repr(result.value)).encode() + b"\n"
+    elif form == "csv" and len(output.shape) > 2:
+        raise failure("usage", f"the result has the shape {output.shape}, and CSV holds two axes: write .npy or .json")
     elif form == "json" or len(output.shape) > 2:
         yield from json_array(output)
         yield b"\n"
