@@ -81,3 +81,7 @@ def test_a_zip_file_of_an_unknown_version():
         data = bytearray(file.read())
     data[data.index(b"PK\x01\x02") + 6] = 235
     assert answer("ce", write("t.npz", bytes(data)))["diagnostics"][0]["code"] == "unreadable"
+
+
+def test_a_decimal_comma_with_nothing_after_it(any_size):
+    assert answer("mse", stdin="y;pred\n" + "0,5;2,5\n" * 100 + "1,;3,\n")["value"] == 4

@@ -21,7 +21,7 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 def number(text: str, decimal: str = ".") -> float | None:
     """The cell's value, NaN if it is missing, and None if it is no number."""
     if decimal == ",":
-        if "." in text or text.endswith(","):
+        if "." in text:
             return None
         text = text.replace(",", ".")
     if not text.isascii():
