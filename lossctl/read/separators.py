@@ -40,7 +40,7 @@ def find_delimiter(lines: Sequence[str], overrides: Overrides) -> str:
         if len(delimiter) != 1 or delimiter in '"\r\n' or not delimiter.isascii():
             raise failure("usage", f"--delimiter takes one character, 'tab' or 'space', not {quoted(delimiter)}")
         return delimiter
-    numbers_found: dict[str, int] = {}
+    numbers_found: dict[str, float] = {}
     lines = [line[:_JUDGED_CHARACTERS] for line in lines]
     for delimiter in (mark for mark in ("\t", ";", ",", "|", SPACES) if any(mark in line for line in lines)):
         records = [record for record in split(lines, 1, delimiter) if record.cells]
@@ -50,7 +50,8 @@ def find_delimiter(lines: Sequence[str], overrides: Overrides) -> str:
         rows = [record.cells[:_JUDGED_CELLS] for record in records if len(record.cells) > 1]
         numbers = [sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) for cells in rows]
         if width > 1 and (delimiter != SPACES or _spaces_separate(records, numbers, bool(numbers_found))):
-            numbers_found[delimiter] = sum(numbers)
+            # Split at its commas, 0,5;2,5 shows as many numbers as it should, so commas must win clearly.
+            numbers_found[delimiter] = sum(numbers) * (0.8 if delimiter == "," else 1)
     return max(numbers_found, key=numbers_found.__getitem__, default=ONE_COLUMN)
 
 
