@@ -129,6 +129,15 @@ def test_where_pytorch_rounds_to_zero():
     assert value("soft-margin", "-710", "1") == 710
 
 
+@pytest.mark.parametrize("label", [0, 1])
+def test_bce_keeps_its_digits_near_both_ends(label):
+    small = 10.0 ** np.linspace(-40, -0.4, 200)
+    p = np.concatenate([small, 1 - small[small > 1e-15]])
+    found = lossctl.compute("bce", p, np.full(len(p), label), reduction="none", force=True).value
+    exact = [float(-mpmath.log(one) if label else -mpmath.log1p(-one)) for one in p.tolist()]
+    np.testing.assert_allclose(found, exact, rtol=1e-15)
+
+
 def example(loss):
     return [loss.name, *shlex.split(loss.example)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lossctl.arrays import Array, np
+from lossctl.losses.tabulated import exp, softplus_tail
 
 
 def row_sums(x: Array) -> Array:
@@ -27,15 +28,14 @@ def minus(x: Array, y: Array) -> Array:
 
 
 def softmax(x: Array) -> Array:
-    exps = minus(x, x.max(axis=1, keepdims=True))
-    np.exp(exps, out=exps)
+    exps = exp(minus(x, x.max(axis=1, keepdims=True)))
     exps *= 1 / row_sums(exps)[:, None]
     return exps
 
 
 def log_softmax(x: Array) -> Array:
     shifted = minus(x, x.max(axis=1, keepdims=True))
-    exps = np.exp(shifted)
+    exps = exp(shifted)
     rest = row_sums(exps) - 1
     if (rest < 1e-4).any():
         # Adding the maximum's exp(0) rounded the others away: sum them apart from it.
@@ -48,8 +48,7 @@ def log_softmax(x: Array) -> Array:
 
 def log_softmax_at(x: Array, labels: Array) -> Array:
     """One entry a row of log_softmax, as -log1p(others / own), in a third of the passes."""
-    widened = np.asarray(x, np.float64)
-    exps = np.exp(widened, out=None if widened is x else widened)
+    exps = exp(x)
     flat, positions = _flat_positions(exps, labels)
     own = flat.take(positions)
     flat[positions] = 0
@@ -83,8 +82,7 @@ def one_hot(labels: Array, like: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    odds_against: Array = -x
-    np.exp(odds_against, out=odds_against)
+    odds_against = exp(-x)
     odds_against += 1
     return np.reciprocal(odds_against, out=odds_against)
 
@@ -92,14 +90,6 @@ def sigmoid(x: Array) -> Array:
 def softplus(x: Array) -> Array:
     """log(1 + exp(x)) without overflow, and faster than logaddexp."""
     return at_least(x, 0) + softplus_tail(x)
-
-
-def softplus_tail(x: Array) -> Array:
-    tail: Array = np.abs(x)
-    np.negative(tail, out=tail)
-    np.exp(tail, out=tail)
-    np.log1p(tail, out=tail)
-    return tail
 
 
 def scaled(values: Array, weight: Array | None) -> Array:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from lossctl.arrays import Array, np
-from lossctl.losses.activations import at_least, cooled, row_sums, scaled, sigmoid, softplus, softplus_tail
+from lossctl.losses.activations import at_least, cooled, row_sums, scaled, sigmoid, softplus
 from lossctl.losses.record import BINARY, PROBABILITY, SIGNED, Input, Loss, Score, Steps, Terms
+from lossctl.losses.tabulated import softplus_tail
 from lossctl.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
 
 LOG_FLOOR = -100.0  # PyTorch's cap on each term of bce
@@ -15,14 +16,22 @@ EPS = 9.999999960041972e-13  # PyTorch's 1e-12, which it rounds to float32 in ev
 
 def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
     p = np.clip(x, clip, 1 - clip) if clip else x
-    log_p = np.log(p)
-    log_q = np.log(np.clip(1 - x, clip, 1 - clip)) if clip else np.log1p(-p)  # 1 - (1 - 1e-16) is not 1e-16
-    log_p, log_q = at_least(log_p, LOG_FLOOR), at_least(log_q, LOG_FLOOR)
-    loss = (y - 1) * log_q - y * log_p
+
+    def logs() -> tuple[Array, Array]:
+        log_q = np.log(np.clip(1 - x, clip, 1 - clip)) if clip else np.log1p(-p)  # 1 - (1 - 1e-16) is not 1e-16
+        return at_least(np.log(p), LOG_FLOOR), at_least(log_q, LOG_FLOOR)
+
+    if clip or not _are_hard(y):
+        log_p, log_q = logs()
+        loss = (y - 1) * log_q - y * log_p
+    else:  # each label picks one log, so the other is not taken
+        picked = np.abs(p + (y - 1))
+        loss = np.abs(y - p) - (1 - picked)  # what 1 - p lost in rounding
+        loss -= at_least(np.log(picked), LOG_FLOOR)
     return Terms(
         scaled(loss, weight),
         lambda: scaled((p == x) * (p - y) / np.maximum(p * (1 - p), EPS), weight),
-        lambda: {"p": x, **({"clip": p} if clip else {}), **_mixing(log_p, log_q, y, -loss)},
+        lambda: {"p": x, **({"clip": p} if clip else {}), **_mixing(*logs(), y, -loss)},
         scores=lambda: _scores(p > 0.5, y, weight is None),
     )
 
@@ -60,9 +69,12 @@ def bce_logits(
     )
 
 
+def _are_hard(y: Array) -> bool:
+    return bool(((y == 0) | (y == 1)).all())
+
+
 def _mixing(log_p: Array, log_q: Array, y: Array, mixed: Array) -> Steps:
-    hard = bool(((y == 0) | (y == 1)).all())
-    return {"log p": log_p, "log(1-p)": log_q, "label": y, "pick" if hard else "mix": mixed}
+    return {"log p": log_p, "log(1-p)": log_q, "label": y, "pick" if _are_hard(y) else "mix": mixed}
 
 
 def _scores(predicted: Array, y: Array, unweighted: bool) -> dict[str, Score]:

@@ -19,6 +19,7 @@ from lossctl.losses.activations import (
     softmax,
 )
 from lossctl.losses.record import Input, Loss, Picked, Score, Steps, Terms
+from lossctl.losses.tabulated import exp
 from lossctl.options import CLIP, FRACTION, TEMPERATURE, Option
 
 
@@ -78,7 +79,7 @@ def cross_entropy(
         pull = target() * (logs() == unclipped()) if clip else target()
         total = pull.sum(axis=1, keepdims=True)
         if holds == "logits":
-            return cooled(pull * np.expm1(unclipped()) + np.exp(unclipped()) * (total - pull), temperature)
+            return cooled(pull * np.expm1(unclipped()) + exp(unclipped()) * (total - pull), temperature)
         if holds == "log-probs":
             return -pull
         slope = np.where(pull == 0, 0, -pull / z)

@@ -7,18 +7,19 @@ import math
 from lossctl.arrays import Array, np
 from lossctl.losses.activations import at_least
 from lossctl.losses.record import Input, Loss, Range, Terms
+from lossctl.losses.tabulated import exp
 from lossctl.options import NOT_NEGATIVE, REDUCTION, Option
 
 
 def kl(x: Array, y: Array, *, log_target: bool) -> Terms:
-    p = np.exp(y) if log_target else y
+    p = exp(y) if log_target else y
     log_p = y if log_target else np.log(y if y.all() else y + (y == 0))  # 0 log 0 is 0
     ratio = log_p - x
     return Terms(p * ratio, lambda: -p, lambda: {"log q": x, "p": p, "log p/q": ratio})
 
 
 def poisson(x: Array, y: Array, *, log_input: bool, full: bool, eps: float) -> Terms:
-    rate, log_rate = (np.exp(x), x) if log_input else (x, np.log(x + eps))
+    rate, log_rate = (exp(x), x) if log_input else (x, np.log(x + eps))
     loss = rate - y * log_rate
     shown = {"rate": rate, "log rate": log_rate, "count": y}
     if full:
