@@ -19,10 +19,10 @@ _FEWEST_ROWS = 4  # so that neighbouring positions can be compared, even with a 
 
 def _block_values(job: Job, tabular: bool) -> int:
     """Only the leanest kernels get a full block. The others keep several intermediates of its size."""
-    if not job.loss.widens or job.fit.axis is None:
-        return BLOCK_VALUES // 8
     one_pass = job.fit.indexed and not any(job.request[name] for name in ("grad", "label_smoothing", "clip"))
-    return BLOCK_VALUES if one_pass and job.fit.width > FEW_COLUMNS and not tabular else BLOCK_VALUES // 4
+    if tabular or not (job.loss.widens and one_pass):
+        return BLOCK_VALUES // 4
+    return BLOCK_VALUES if job.fit.width > FEW_COLUMNS else BLOCK_VALUES // 2
 
 
 def positions_per_tile(job: Job) -> int:
