@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from lossctl.engine import tiles
 from lossctl.read import arrow, lines
+from lossctl.report import digits
 
 X, Y = classifier(300, 12)
 X = X.astype(np.float32).astype(np.float64)
@@ -90,14 +91,17 @@ def test_pyarrow_changes_no_digit(name, small_blocks, monkeypatch):
     assert cli("ce", name, "--reduction", "none") == fast and fast.status == 0
 
 
-def test_pyarrow_writes_the_same_numbers(monkeypatch):
-    monkeypatch.setattr("lossctl.report.bare._TEXT_VALUES", 100)
-    x = np.where(X > 2, -np.inf, X * 9)
-    fast = cli("log-softmax", save("x.npy", x)).out, report("log-softmax", "x.npy")["value"]
-    monkeypatch.setattr(arrow, "available", lambda: False)
-    plain = np.loadtxt(cli("log-softmax", "x.npy").out.splitlines(), delimiter=",")
-    assert np.array_equal(np.loadtxt(fast[0].splitlines(), delimiter=","), plain)
-    assert np.array_equal(np.array(fast[1], float), plain)
+@pytest.mark.parametrize("with_orjson", [True, False])
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1), (-1, 7), (2, -1)])
+def test_text_output_reads_back_bit_for_bit(with_orjson, shape, monkeypatch):
+    monkeypatch.setattr(digits, "TILE_VALUES", 100)
+    monkeypatch.setattr(digits, "find_spec", lambda name: with_orjson)
+    sizes = np.abs(np.random.default_rng(0).integers(2**63, size=1393).view(float))
+    x = np.append([0, 1, 2, 1e22, 5e-324, np.inf, np.nan], sizes).reshape(shape)
+    distances = "l1", save("x.npy", x), save("y.npy", np.zeros_like(x)), "--reduction=none", "--force"
+    as_csv = np.loadtxt(cli(*distances).out.splitlines(), delimiter=",", ndmin=x.ndim)
+    np.testing.assert_array_equal(as_csv, x, strict=True)
+    np.testing.assert_array_equal(np.array(report(*distances)["value"], float), x, strict=True)
 
 
 @given(

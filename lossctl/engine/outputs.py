@@ -102,11 +102,10 @@ class KeptColumns:
         import json
 
         for start in range(0, len(cells), self._step):
-            rows = cells[start : start + self._step]
-            print(json.dumps(rows.reshape(len(rows), -1).T.tolist()), file=self._file)
+            print(json.dumps(cells[start : start + self._step].ravel().tolist()), file=self._file)
 
-    def blocks(self) -> Iterator[list[list[str]]]:
-        """Some rows at a time, as columns."""
+    def blocks(self) -> Iterator[list[str]]:
+        """The cells of some rows at a time, row after row."""
         import json
 
         self._file.seek(0)

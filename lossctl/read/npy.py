@@ -18,7 +18,7 @@ from lossctl.read.source import Source
 from lossctl.stored import Stored, extent
 
 _LOADED_BYTES = 1 << 20  # smaller arrays are simply read whole
-_SLAB_BYTES = 24 << 20
+_SLAB_BYTES = 16 << 20
 
 
 class Layout(NamedTuple):

@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lossctl.arrays import Array, Index
+from lossctl.arrays import Index
 from lossctl.diagnostics import failure
+from lossctl.report import digits
 from lossctl.result import Result
-from lossctl.threads import ordered_map
 from lossctl.words import printable
 
 if TYPE_CHECKING:
     from lossctl.engine.outputs import Output
 
-_TEXT_VALUES = 1 << 16
 _BINARY_VALUES = 1 << 18
 _LONGEST_ROW = 500_000  # a longer vector is written as a column, since its line could not be read back
 
@@ -68,47 +67,6 @@ def _npy(output: Output) -> Iterator[bytes | memoryview]:
         yield np.ascontiguousarray(output[tile]).reshape(-1).view(np.uint8).data
 
 
-def _one_a_line(values: Array, fast: bool) -> bytes:
-    if not fast:
-        return "\n".join(map(repr, values.tolist())).encode() + b"\n"
-    import pyarrow as pa
-    from pyarrow import csv as arrow_csv
-
-    column = pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
-    sink = pa.BufferOutputStream()
-    arrow_csv.write_csv(
-        pa.RecordBatch.from_arrays([column], [""]),
-        sink,
-        arrow_csv.WriteOptions(include_header=False, batch_size=len(values)),
-    )
-    return sink.getvalue().to_pybytes()  # type: ignore[no-any-return]
-
-
-def _lines(output: Output, tiles: Iterator[Index], width: int) -> Iterator[bytes]:
-    """The values with commas between them, and a line end after each `width`."""
-    from lossctl.read import arrow
-
-    fast = math.prod(output.shape) > 2 * _TEXT_VALUES and arrow.available()
-
-    def render(tile: Index) -> bytes:
-        start = sum(part.start * math.prod(output.shape[axis + 1 :]) for axis, part in enumerate(tile))
-        values = np.ascontiguousarray(output[tile]).reshape(-1)
-        # pyarrow writes 1.0 as 1, and a first row of 0,1 would read as a header.
-        head = min(len(values), 0 if start and fast else 64 if fast else len(values))
-        text = b"".join(
-            _one_a_line(part, quick) for part, quick in ((values[:head], False), (values[head:], True)) if len(part)
-        )
-        if width == 1:
-            return text
-        characters = np.frombuffer(text, np.uint8).copy()
-        ends = np.flatnonzero(characters == ord("\n"))
-        characters[ends] = ord(",")
-        characters[ends[(width - 1 - start) % width :: width]] = ord("\n")
-        return characters.tobytes()
-
-    return ordered_map(render, tiles)
-
-
 def json_array(output: Output) -> Iterator[bytes]:
     shape = output.shape
     if not shape or not all(shape):
@@ -118,7 +76,7 @@ def json_array(output: Output) -> Iterator[bytes]:
     periods = [math.prod(shape[axis:-1]) for axis in range(1, len(shape))]
     yield b"[" * len(shape)
     row = 0
-    for text in _lines(output, output.tiles(_TEXT_VALUES), shape[-1]):
+    for text in digits.lines(output, shape[-1]):
         if b"n" in text:
             text = re.sub(rb"-?inf|nan", rb'"\g<0>"', text)
         *ended, rest = text.split(b"\n")
@@ -141,7 +99,7 @@ def _csv(result: Result, output: Output) -> Iterator[bytes]:
     width = shape[-1] if len(shape) == 2 or as_row else 1
     if result.kept is None:
         yield _text_rows([header]) if header else b""
-        yield from _lines(output, output.tiles(_TEXT_VALUES), width)
+        yield from digits.lines(output, width)
         return
     yield from _with_kept_columns(result, output, header, width)
 
@@ -170,27 +128,28 @@ def _with_kept_columns(result: Result, output: Output, header: list[str], width:
     before = sum(position < inputs.order[0] for position in inputs.order[-len(names) :])
     if header:
         yield _text_rows([names[:before] + header + names[before:]])
-    blocks: list[list[list[str]]] = []
+    blocks: list[list[str]] = []
 
     def tiles() -> Iterator[Index]:
-        start = 0
-        for columns in result.kept.blocks():  # type: ignore[union-attr]
-            blocks.append(columns)
-            yield (slice(start, start + len(columns[0])), *(slice(0, size) for size in output.shape[1:]))
-            start += len(columns[0])
+        stop = 0
+        for cells in result.kept.blocks():  # type: ignore[union-attr]
+            blocks.append(cells)
+            start, stop = stop, stop + len(cells) // len(names)
+            yield (slice(start, stop), *(slice(0, size) for size in output.shape[1:]))
 
-    for text in _lines(output, tiles(), width):
-        columns = [_cells(column) for column in blocks.pop(0)]
-        rows = zip(*columns[:before], text.decode().split("\n"), *columns[before:])
-        yield ("\n".join(map(",".join, rows)) + "\n").encode(errors="replace")
+    # Numbers hold no %, so their lines can be the template that the kept cells are put into.
+    head, tail = b"%s," * before, b",%s" * (len(names) - before) + b"\n"
+    for text in digits.lines(output, width, tiles()):
+        template = head + text[:-1].replace(b"\n", tail + head) + tail
+        yield template % _cells(blocks.pop(0))
 
 
-def _cells(texts: Sequence[str]) -> Sequence[str]:
-    if re.search(r"[^\w ./:\0]", "\0".join(texts)) is None:
-        return texts
-    return [
-        text if re.fullmatch(r"(-?\d+|\w[\w ./:-]*)?", text) else _text_rows([[text]]).decode()[:-1] for text in texts
-    ]
+def _cells(texts: Sequence[str]) -> tuple[bytes, ...]:
+    """Most blocks need no quoting at all, and one search shows that."""
+    if re.search(r"[^\w ./:-]", "".join(texts)) is None and "\n-" not in "\n".join(["", *texts]):
+        return tuple(map(str.encode, texts))
+    plain = re.compile(r"(-?\d+|\w[\w ./:-]*)?")
+    return tuple(text.encode() if plain.fullmatch(text) else _text_rows([[text]])[:-1] for text in texts)
 
 
 def _text_rows(rows: list[list[str]]) -> bytes:

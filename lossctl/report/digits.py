@@ -1,0 +1,46 @@
+"""Large arrays as lines of text, each value with the fewest digits that read back as the same float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lossctl.arrays import Array, Index
+from lossctl.threads import ordered_map
+
+if TYPE_CHECKING:
+    from lossctl.engine.outputs import Output
+
+TILE_VALUES = 1 << 16
+
+
+def lines(output: Output, width: int, tiles: Iterator[Index] | None = None) -> Iterator[bytes]:
+    """For each tile, its values with commas between them, and a line end after each `width`."""
+    as_list = _with_orjson if output.size > TILE_VALUES and find_spec("orjson") else _with_repr
+
+    def render(tile: Index) -> bytes:
+        start = sum(part.start * math.prod(output.shape[axis + 1 :]) for axis, part in enumerate(tile))
+        characters = np.frombuffer(as_list(np.ravel(output[tile])), np.uint8)[1:].copy()
+        characters[-1] = ord(",")
+        ends = np.flatnonzero(characters == ord(","))
+        characters[ends[(width - 1 - start) % width :: width]] = ord("\n")
+        return characters.tobytes()
+
+    return ordered_map(render, tiles or output.tiles(TILE_VALUES))
+
+
+def _with_repr(values: Array) -> bytes:
+    return f"[{','.join(map(repr, values.tolist()))}]".encode()
+
+
+def _with_orjson(values: Array) -> bytes:
+    """Twenty times faster than repr. It writes null for what JSON has no number for."""
+    import orjson
+
+    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    not_finite = values[~np.isfinite(values)]
+    return text.replace(b"null", b"%a") % tuple(not_finite.tolist()) if len(not_finite) else text
