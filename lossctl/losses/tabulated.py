@@ -69,7 +69,9 @@ def _nearest(x: Array, low: int) -> tuple[Array, Array]:
 
 @cache
 def _exp_sixths() -> Array:
-    sixths: Array = np.exp(_grid(-_EXP_REACH, _EXP_REACH)) / 6
+    sixths = _grid(-_EXP_REACH, _EXP_REACH)
+    np.exp(sixths, out=sixths)
+    sixths /= 6
     return sixths
 
 
