@@ -24,14 +24,14 @@ def thread_count() -> int:
     return min(cores or 1, MOST_THREADS)
 
 
-def ordered_map(work: Callable[[Item], Out], items: Iterable[Item]) -> Iterator[Out]:
+def ordered_map(work: Callable[[Item], Out], items: Iterable[Item], most: int | None = None) -> Iterator[Out]:
     """Like Executor.map, but it draws items only as fast as results are taken, so memory stays flat.
 
     Items are drawn on the calling thread. No worker waits on a pipe, and Ctrl-C is prompt.
     """
     source = iter(items)
     first = list(islice(source, 2))
-    threads = thread_count()
+    threads = min(thread_count(), most) if most else thread_count()
     if len(first) < 2 or threads == 1:
         yield from map(work, chain(first, source))
         return

@@ -26,6 +26,7 @@ from lossctl.threads import ordered_map
 from lossctl.words import counted, listed
 
 _BLANKS = 1000
+_WIDE_COLUMNS = 10_000  # describing so many takes the memory that further threads would need
 _SAMPLE_LINES, _SAMPLE_BYTES, _FEWEST_LINES = 200, 1 << 18, 3
 
 
@@ -77,11 +78,11 @@ class Delimited(Table):
             dialect.delimiter, dialect.decimal, width, np.array(sorted(numbers - set(texts)), np.intp), texts
         )
         fast = self.source.weight > arrow.WORTH_LOADING and arrow.available()
-        places = {column: place for place, column in enumerate(wanted.numbers.tolist())}
-        picks = [_pick([places.get(column, -1) for column in want.fields]) for want in wants]
+        picks = [_pick(want.fields, wanted.numbers) for want in wants]
         parse = partial(self._parse, wants=list(zip(wants, picks)), wanted=wanted, fast=fast)
         suspects, empty_rows = Suspects(self.name, dialect, self.overrides), 0
-        for batch, blanks, glimpse in ordered_map(parse, (chunk for chunk in self._chunks if chunk.lines)):
+        most = 2 if width > _WIDE_COLUMNS else None
+        for batch, blanks, glimpse in ordered_map(parse, (chunk for chunk in self._chunks if chunk.lines), most):
             empty_rows += len(blanks.rows)
             if len(self.fields) == 1:
                 self.blank_lines = (*self.blank_lines, *(line - dialect.start for line in blanks.lines[:_BLANKS]))[
@@ -158,12 +159,12 @@ class Delimited(Table):
         return np.array(values) if texts.codes is None else np.array(values)[texts.codes]
 
 
-def _pick(places: list[int]) -> slice | Array | None:
+def _pick(columns: Sequence[int], converted: Array) -> slice | Array | None:
     """How to take these columns from a chunk's numbers, if they are all there."""
-    if min(places) < 0:
+    places: Array = converted.searchsorted(columns)
+    if places.max() == len(converted) or (converted[places] != columns).any():
         return None
-    consecutive = places == list(range(places[0], places[-1] + 1))
-    return slice(places[0], places[-1] + 1) if consecutive else np.array(places)
+    return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 
 
 def _compact(lines: list[int]) -> Sequence[int]:
