@@ -3,7 +3,7 @@
     python benchmarks/run.py [WORD...] [--runs N] [--data FOLDER]
 
 A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, showing,
-scaling and api. The inputs take about 9 GB. Needs a Unix, and `pip install '.[bench]'`.
+scaling and api. The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
 """
 
 import argparse
