@@ -182,6 +182,25 @@ def test_users_text_stays_text(any_size):
     assert report("ce", "--from", "probs", stdin=piped)["value"] == pytest.approx(ce(X[:, :4], Y % 4))
 
 
+def histogram_of(losses):
+    shown = table("l1", save("x.npy", losses), save("y.npy", np.zeros_like(losses)), "--force")
+    rows = re.findall(r"(?m)^ +(?:below (\S+)|\S+ to (\S+)|not finite) +(\d+)", shown)
+    return [float(first or later or "inf") for first, later, _ in rows], [int(count) for *_, count in rows]
+
+
+@pytest.mark.parametrize(("low", "high"), [(7, 19), (0.5, 8), (0.01, 3), (1e-9, 100)])
+def test_the_histogram_spreads_a_narrow_or_a_wide_range(low, high, any_size):
+    losses = np.geomspace(low, high, 900)
+    edges, counts = histogram_of(losses)
+    assert 4 <= len(counts) <= 8 and sum(counts) == 900
+    np.testing.assert_allclose(np.cumsum(counts), np.searchsorted(losses, edges), atol=1)  # edges show 3 digits
+
+
+def test_the_histogram_counts_what_is_not_finite_apart():
+    edges, counts = histogram_of(np.array([0.0, 1, 2, np.inf, np.nan] * 10))
+    assert (edges[-1], counts[-1], sum(counts)) == (np.inf, 20, 50)
+
+
 def test_help_fits_one_screen():
     lines = cli("--help").out.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80

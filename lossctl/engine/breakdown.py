@@ -7,10 +7,12 @@ import numpy as np
 from lossctl.arrays import Array
 from lossctl.engine.shown import aside_places, capture, class_name, row_mean_divisor
 from lossctl.job import Block, Job
+from lossctl.losses.activations import at_least
 from lossctl.losses.record import Terms
 from lossctl.result import Bin, Group, Row
 
-_EXPONENTS = 2048  # of a float64
+# A float64's exponent and next two bits number its quarter of an octave. The last four are not finite.
+_QUARTERS, _LOWER_BITS = 1 << 13, 50
 
 
 def default_rows(job: Job) -> int:
@@ -23,7 +25,7 @@ class Breakdown:
         self.rows: list[Row] = []
         self._worst = job.request["worst"]
         self._wanted = self._worst or (default_rows(job) + 1 if job.request["rows"] is None else job.request["rows"])
-        self._counts = np.zeros(_EXPONENTS, np.int64) if histogram else None
+        self._counts = np.zeros(_QUARTERS, np.int64) if histogram else None
         self._groups = np.zeros((3, 0))  # each group's loss, denominator and rows
         self._started: Block | None = None  # the first piece of a row that is too long for one block
         self._so_far = np.zeros(1)
@@ -44,7 +46,8 @@ class Breakdown:
         if (divisor := row_mean_divisor(self.job)) != 1:
             losses = losses / divisor
         if self._counts is not None:
-            self._counts += np.bincount(np.maximum(losses.view(np.int64) >> 52, 0), minlength=_EXPONENTS)
+            quarters = (at_least(losses, 0).view(np.int64) >> _LOWER_BITS) & (_QUARTERS - 1)  # NaN may have a sign
+            self._counts += np.bincount(quarters, minlength=_QUARTERS)
         places = (
             self._worst_places(losses) if self._worst else np.arange(min(self._wanted - len(self.rows), len(losses)))
         )
@@ -119,18 +122,19 @@ class Breakdown:
         return f"{(job.loss.label_pair or (0, 1))[code]:g}"
 
     def histogram(self) -> list[Bin]:
-        """At most eight bins, between powers of 2. The lowest takes in the long tail towards 0."""
-        if self._counts is None or not self._counts[:-1].any():
+        """At most eight bins, on a log scale. The lowest takes in the long tail towards 0."""
+        if self._counts is None or not (counts := self._counts[:-4]).any():
             return []
-        counts = self._counts[:-1]
         cumulative = np.cumsum(counts)
         top = int(np.flatnonzero(counts)[-1]) + 1
-        bottom = max(int(np.searchsorted(cumulative, 0.1 * cumulative[-1])), top - 21, 1)
-        step = -(-(top - bottom) // 7) or 1
-        edges = sorted(edge for edge in range(top, bottom - step + 1, -step) if edge > 0)
-        lows = [0, *edges[:-1]]
-        bins = [Bin(2.0 ** min(edge - 1023, 1023), int(counts[low:edge].sum())) for low, edge in zip(lows, edges)]
-        return bins + [Bin(np.inf, int(self._counts[-1]))] * bool(self._counts[-1])
+        bottom = max(int(np.searchsorted(cumulative, 0.1 * cumulative[-1])), top - 84, 1)
+        step = next(step for step in (1, 2, 4, 8, 12) if top - bottom <= 7 * step)
+        top += -top % min(step, 4)  # for round edges
+        edges = sorted(range(top, min(bottom, top - 1), -step))
+        limits = (np.minimum(edges, len(counts) - 1) << _LOWER_BITS).view(np.float64).tolist()
+        bins = [Bin(limit, int(counts[low:edge].sum())) for limit, low, edge in zip(limits, [0, *edges], edges)]
+        not_finite = int(self._counts[-4:].sum())
+        return bins + [Bin(np.inf, not_finite)] * bool(not_finite)
 
 
 def _by_row(values: Array) -> Array:
