@@ -292,3 +292,9 @@ def test_a_printed_command_can_be_pasted(name):
     assert "\x1b" not in printed
     pasted = subprocess.run(["bash", "-c", command.replace("lossctl", shlex.join(LOSSCTL), 1)], capture_output=True)
     assert float(pasted.stdout) == pytest.approx(RIGHT)
+
+
+def test_a_negative_loss_is_no_sign_of_shifted_labels():
+    logits = np.random.default_rng(0).normal(20, 1, (200, 5))
+    found = report("nll", save("x.npy", logits), save("y.npy", np.arange(200) % 4 + 1), "--force")
+    assert [one["code"] for one in found["diagnostics"]] == ["not-log-probs"]

@@ -41,7 +41,7 @@ def _plainly_better(job: Job, key: str, evidence: Evidence) -> str | None:
     if evidence[f"{key} rows"] < _FEWEST_ROWS:
         return None
     given, instead = (np.divide(*evidence[f"{key} {name}"]) for name in ("as given", "instead"))
-    if instead < given / 2 and instead < 0.8 * math.log(job.fit.width) * job.unit:
+    if abs(instead) < given / 2 and instead < 0.8 * math.log(job.fit.width) * job.unit:
         return f"on {evidence[f'{key} rows']:,} rows, the loss falls from {given:.4g} to {instead:.4g}"
     return None
 
