@@ -122,6 +122,13 @@ def test_cross_entropy_keeps_its_digits_on_confident_rows(scale, one_hot):
     np.testing.assert_allclose(found, [exact_ce(row, label) for row, label in zip(x.tolist(), y)], 2e-13, 1e-200)
 
 
+@pytest.mark.parametrize("offset", [0, -225, -235, 225, 235, 708, -800, 3000])
+def test_the_gradient_is_the_same_at_any_offset_of_the_logits(offset):
+    x, y = np.random.default_rng(0).integers(-8, 3, (40, 6)).astype(float), np.arange(40) % 6
+    found = lossctl.compute("ce", x + offset, y, reduction="sum", grad=True).grad
+    np.testing.assert_allclose(found, softmax(x) - np.eye(6)[y], rtol=1e-11)
+
+
 def test_where_pytorch_rounds_to_zero():
     assert value("ce", "[[37,0]]", "[0]") == pytest.approx(math.log1p(math.exp(-37)), rel=1e-14, abs=0)
     assert value("bce-logits", "-40", "0") == pytest.approx(math.exp(-40), rel=1e-14, abs=0)

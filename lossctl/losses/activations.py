@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lossctl.arrays import Array, np
 from lossctl.losses.tabulated import exp, softplus_tail
 
@@ -46,8 +48,11 @@ def log_softmax(x: Array) -> Array:
     return shifted
 
 
-def log_softmax_at(x: Array, labels: Array) -> Array:
-    """One entry a row of log_softmax, as -log1p(others / own), in a third of the passes."""
+def log_softmax_at(x: Array, labels: Array) -> tuple[Array, Callable[[], Array]]:
+    """One entry a row of log_softmax, as -log1p(others / own), in a third of the passes.
+
+    With it comes the gradient of its negative, which reuses the same exponentials.
+    """
     exps = exp(x)
     flat, positions = _flat_positions(exps, labels)
     own = flat.take(positions)
@@ -56,10 +61,19 @@ def log_softmax_at(x: Array, labels: Array) -> Array:
     odds /= own
     picked: Array = -np.log1p(odds)
     # Without the usual shift by the maximum, exp can leave float64's range. Those rows go the long way.
-    if not (own.min(initial=1) > 1e-100 and np.isfinite(own.max(initial=0) + picked.sum())):
-        far = ~((own > 1e-100) & np.isfinite(own + picked))
+    far = None
+    if not (own.min(initial=1) > 1e-100 and own.max(initial=0) < 1e100 and np.isfinite(picked.sum())):
+        far = ~((own > 1e-100) & (own < 1e100) & np.isfinite(picked))
         picked[far] = pick(log_softmax(x[far]), labels[far])
-    return picked
+
+    def grad() -> Array:
+        slope: Array = exps * (1 / (own + own * odds))[:, None]
+        if far is not None:
+            slope[far] = softmax(x[far])
+        slope[np.arange(len(labels)), labels] = np.expm1(picked)  # p - 1 would round to 0 on a confident row
+        return slope
+
+    return picked, grad
 
 
 def pick(x: Array, labels: Array) -> Array:

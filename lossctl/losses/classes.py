@@ -61,7 +61,7 @@ def cross_entropy(
         return target() * (logs() if holds == "logits" else np.where(target() == 0, 0, logs()))
 
     if one_term:
-        picked = log_softmax_at(z, y) if holds == "logits" else pick(z, y)
+        picked, slope_at = log_softmax_at(z, y) if holds == "logits" else (pick(z, y), None)
         picked = np.log(picked) if holds == "probs" else picked
         loss = scaled(-picked, own_weight)
     elif indexed:
@@ -72,9 +72,8 @@ def cross_entropy(
         loss = -(row_dots(target(), logs()) if holds == "logits" else row_sums(products()))
 
     def grad() -> Array:
-        if one_term and holds == "logits":
-            slope = softmax(z)
-            slope[np.arange(len(y)), y] = np.expm1(picked)  # p - 1 would round to 0 on a confident row
+        if one_term and slope_at:
+            slope = slope_at()
             return cooled(slope if own_weight is None else slope * own_weight[:, None], temperature)
         pull = target() * (logs() == unclipped()) if clip else target()
         total = pull.sum(axis=1, keepdims=True)
