@@ -67,7 +67,7 @@ def cross_entropy(
     elif indexed:
         loss = (label_smoothing - 1) * scaled(pick(logs(), y), own_weight)
         if label_smoothing:
-            loss -= label_smoothing / classes * row_sums(scaled(logs(), weight))
+            loss -= label_smoothing / classes * (row_sums(logs()) if weight is None else row_dots(logs(), weight))
     else:
         loss = -(row_dots(target(), logs()) if holds == "logits" else row_sums(products()))
 
