@@ -1,5 +1,7 @@
 """Finding the columns, matching names with classes, and pairing rows by id."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -237,6 +239,60 @@ def test_pandas_indexes(any_size):
     assert value("ce", "x.csv", "held_out.csv") == pytest.approx(RIGHT)
     pd.Series(Y[ORDER], index=ORDER, name="label").to_csv("shuffled.csv")
     assert fix_values(problem("ce", "x.csv", "shuffled.csv")) == pytest.approx([RIGHT])
+
+
+SAVERS = {
+    "csv": pd.DataFrame.to_csv,
+    "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=40),
+    "json": lambda frame, path: frame.to_json(path, double_precision=15),
+    "split.json": lambda frame, path: frame.to_json(path, orient="split", double_precision=15),
+}
+SCORES, TRUTH = pd.DataFrame(family("p{}")), pd.DataFrame({"label": Y})
+
+
+def saved_by_pandas(frames, suffixes):
+    paths = [f"{side}.{suffix}" for side, suffix in zip("xy", suffixes)]
+    for frame, suffix, path in zip(frames, suffixes, paths):
+        SAVERS[suffix](frame, path)
+    return paths
+
+
+each_pair_of_formats = pytest.mark.parametrize("suffixes", list(itertools.product(SAVERS, repeat=2)), ids="+".join)
+
+
+@each_pair_of_formats
+@pytest.mark.parametrize("blocks", ["whole", "streamed"])
+@pytest.mark.parametrize("order", [ORDER, slice(None, None, -1)], ids=["shuffled", "reversed"])
+@pytest.mark.parametrize("index", [pd.RangeIndex(150), pd.RangeIndex(50, 200, name="id"), pd.Index(IDS, name="id")])
+def test_an_index_outside_the_columns_is_an_id_too(suffixes, blocks, order, index, request):
+    if blocks == "streamed":
+        request.getfixturevalue("small_blocks")
+    paths = saved_by_pandas((SCORES.set_axis(index), TRUTH.set_axis(index).iloc[order]), suffixes)
+    found = problem("ce", *paths)
+    assert found["code"] == "id-mismatch" and fix_values(found) == pytest.approx([RIGHT])
+
+
+@each_pair_of_formats
+@pytest.mark.parametrize("index", [pd.RangeIndex(150), pd.RangeIndex(600, 750), ORDER * 3])
+def test_a_fresh_index_is_no_rival_and_no_class(suffixes, index):
+    paths = saved_by_pandas((SCORES, TRUTH.set_axis(index)), suffixes)
+    assert value("ce", *paths) == value("ce", *paths, "--pred", "p0:") == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "json"])
+def test_row_numbers_are_no_rival_to_names(suffix):
+    frames = SCORES.set_axis(pd.RangeIndex(600, 750)), TRUTH.set_axis(pd.Index(IDS, name="id"))
+    assert value("ce", *saved_by_pandas(frames, (suffix, "csv"))) == pytest.approx(RIGHT)
+
+
+@pytest.mark.parametrize("suffix", SAVERS)
+def test_the_index_of_sample_weights_must_agree_too(suffix):
+    paths, weights = saved_by_pandas((SCORES, TRUTH), (suffix, suffix)), pd.DataFrame({"w": P[:, 0]})
+    args = "ce", *paths, "--sample-weight", f"w.{suffix}"
+    SAVERS[suffix](weights, args[-1])
+    assert value(*args) == pytest.approx(np.average(ce_rows(X, Y), weights=P[:, 0]))
+    SAVERS[suffix](weights.iloc[::-1], args[-1])
+    assert problem(*args)["code"] == "id-mismatch"
 
 
 def test_the_same_columns_in_another_order():

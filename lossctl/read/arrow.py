@@ -82,6 +82,13 @@ def floats(text: bytes | memoryview, starts: Array, ends: Array) -> Array | None
         return None
 
 
+def of_range(values: Any) -> Any:
+    import pyarrow as pa
+
+    integers = np.arange(values.start, values.stop, values.step, dtype=np.int64)
+    return pa.Array.from_buffers(pa.int64(), len(integers), [None, pa.py_buffer(integers)])
+
+
 def names(array: Any) -> Names:
     from pyarrow import types
 

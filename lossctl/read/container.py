@@ -10,7 +10,7 @@ import numpy as np
 
 from lossctl.arrays import Array, Shape
 from lossctl.diagnostics import Diagnostic, failure
-from lossctl.read.cells import Vocabulary
+from lossctl.read.cells import Vocabulary, texts_of
 from lossctl.read.operand import Operand, Values
 from lossctl.words import quoted
 
@@ -50,6 +50,13 @@ class Want(NamedTuple):
         return not self.text and self.vocabulary is None
 
 
+class RowIndex(NamedTuple):
+    """pandas' index, where a file keeps it outside its columns."""
+
+    name: str
+    values: Sequence[Any]
+
+
 class Container:
     name: str
     fields: list[Field]
@@ -61,10 +68,17 @@ class Container:
     hollow: frozenset[int] = frozenset()  # the columns with no name and no values
     blank_lines: tuple[int, ...] = ()  # of a table with one column, counted from its first row
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
+    index: RowIndex | None = None
+    index_added = False  # as the last field
 
     @cached_property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    def add_index(self, index: RowIndex) -> None:
+        self.names.append(index.name)
+        self.fields.append(Field(index.name, "text", (), texts_of(index.values[:32]).tolist()))
+        self.index_added = True
 
     def values(self, wants: Sequence[Want]) -> list[Operand]:
         raise NotImplementedError
@@ -126,6 +140,10 @@ class Arrays(Container):
         operand = Operand(self.name, found.open(), found.dtype)
         operand.as_text = "strings" if text else None
         return field_of(key, operand.sample, cell)
+
+    def add_index(self, index: RowIndex) -> None:
+        super().add_index(index)
+        self.members = {**self.members, index.name: member(texts_of(index.values), "str")}
 
     def values(self, wants: Sequence[Want]) -> list[Operand]:
         return [self._operand(want) for want in wants]

@@ -12,9 +12,10 @@ from lossctl import limits
 from lossctl.arrays import Array
 from lossctl.diagnostics import LossError, failure
 from lossctl.read import arrow, literal
-from lossctl.read.container import Arrays, Member, member
+from lossctl.read.container import Arrays, Member, RowIndex, member
 from lossctl.read.json_arrays import with_arrays
 from lossctl.read.lines import Overrides, as_utf8, not_utf8
+from lossctl.read.names import UNNAMED
 from lossctl.read.nested import Malformed, to_array
 from lossctl.read.source import Source
 from lossctl.words import quoted
@@ -61,7 +62,10 @@ def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     if isinstance(value, list) and value and all(isinstance(record, dict) for record in value):
         value = {key: [record.get(key) for record in value] for key in dict.fromkeys(chain.from_iterable(value))}
     if isinstance(value, dict):
-        return Arrays(name, {key: _member(f"{name} {quoted(key)}", item) for key, item in _columns(value).items()})
+        columns, index = _columns(value)
+        arrays = Arrays(name, {key: _member(f"{name} {quoted(key)}", item) for key, item in columns.items()})
+        arrays.index = RowIndex(UNNAMED, list(index)) if isinstance(index, list | np.ndarray) and len(index) else None
+        return arrays
     try:
         array = to_array(value)
     except Malformed as error:
@@ -70,17 +74,18 @@ def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     return Arrays(name, {"": held(array.reshape(1, -1) if bare else array)}, bare)
 
 
-def _columns(document: dict[str, Any]) -> dict[str, Any]:
-    """Also pandas' to_json, which by default writes each column as an object keyed by the index."""
+def _columns(document: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The columns and any index. pandas' to_json by default writes each column as an object keyed by the index."""
     if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
         try:
-            return dict(zip(map(str, document["columns"]), map(list, zip(*document["data"], strict=True)), strict=True))
+            values = map(list, zip(*document["data"], strict=True))
+            return dict(zip(map(str, document["columns"]), values, strict=True)), document.get("index")
         except (TypeError, ValueError):
-            return document
+            return document, None
     columns = list(document.values())
     if columns and all(isinstance(column, dict) and list(column) == list(columns[0]) for column in columns):
-        return {key: list(column.values()) for key, column in document.items()}
-    return document
+        return {key: list(column.values()) for key, column in document.items()}, list(columns[0])
+    return document, None
 
 
 def held(array: Array) -> Member:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from lossctl.diagnostics import failure
 from lossctl.read import names
 from lossctl.read.candidates import Choice, Survey, is_hard
-from lossctl.read.container import Container, Field, Want
+from lossctl.read.cells import as_text
+from lossctl.read.container import Container, Field, RowIndex, Want
 from lossctl.read.operand import Operand
 from lossctl.read.plan import Plan
 from lossctl.read.selectors import select
@@ -16,6 +18,27 @@ from lossctl.request import Request
 
 _JOIN_VALUES = 1 << 18
 _MOST_PAIRS = 4
+
+
+def add_indexes(containers: Collection[Container], joining: bool) -> None:
+    """An index that a file keeps outside its columns becomes one, where another table has its counterpart."""
+
+    def alike(*ids: Sequence[Any]) -> bool:
+        return len({as_text(first).isdecimal() for some in ids for first in some[:1]}) == 1
+
+    def is_rival(index: RowIndex, other: Container) -> bool:
+        if other.index:
+            return other.index != index
+        return any(
+            field.name.lower() == index.name.lower() or (names.is_id(field.name) and alike(field.sample, index.values))
+            for field in other.fields
+        )
+
+    for container in containers:
+        if (index := container.index) and index.name not in container.names:
+            others = (other for other in containers if other is not container)
+            if any(joining or is_rival(index, other) for other in others):
+                container.add_index(index)
 
 
 def join_keys(request: Request, first: Container, second: Container) -> dict[Container, Choice]:

@@ -47,6 +47,7 @@ def gather(request: Request, sources: Sources, findings: Findings, with_ids: boo
     plan, containers = Plan(), _open_containers(request, sources)
     first, second = containers["pred"], containers.get("labels", containers["pred"])
     _check_headers(first, second, request)
+    ids.add_indexes(containers.values(), request["on"] is not None)
     keys = ids.join_keys(request, first, second)
     surveys = {container: Survey(container, keys.get(container, ())) for container in containers.values()}
 
@@ -148,9 +149,10 @@ def _want_the_rest(
             raise unknown_column(first, spec, request.options[role].flag)
         else:
             survey = Survey(open_operand(spec, role, sources, Overrides()))
-            plan.want(role, survey.container, Want(choose.numbers_of(survey, role)))
             if role == "sample_weight":
+                ids.add_indexes([first, survey.container], joining=False)
                 surveys[survey.container] = survey
+            plan.want(role, survey.container, Want(choose.numbers_of(survey, role)))
     if (by := request["by"]) not in (None, "class"):
         container, position = _column(by, *containers.values()) or (first, select_one(first, by, "--by"))
         plan.want("group", container, Want((position,), vocabulary=Vocabulary(labels=False)))

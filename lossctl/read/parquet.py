@@ -9,7 +9,8 @@ from typing import Any
 from lossctl.diagnostics import failure
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
-from lossctl.read.container import Field, Want
+from lossctl.read.container import Field, RowIndex, Want
+from lossctl.read.names import UNNAMED
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
 
@@ -32,6 +33,7 @@ class Parquet(Table):
         if first is None:
             raise failure("unreadable", f"{self.name} has no rows of data")
         self.fields = [_field(name, column) for name, column in zip(first.schema.names, first.columns)]
+        self.index = _range_index(file)
 
     def _open(self, **options: Any) -> Any:
         from pyarrow import parquet
@@ -42,7 +44,7 @@ class Parquet(Table):
         )
 
     def batches(self, wants: Sequence[Want]) -> Generator[Batch]:
-        used = sorted({position for want in wants for position in want.fields})
+        used = sorted({position for want in wants for position in want.fields if not self._is_index(position)})
         coded = [self.names[position] for want in wants if want.vocabulary for position in want.fields]
         width = sum(math.prod(self.fields[position].cell) for position in used)
         batches = self._open(read_dictionary=coded).iter_batches(
@@ -53,11 +55,26 @@ class Parquet(Table):
             yield self._convert(batch, wants, start)
             start += len(batch)
 
+    def _is_index(self, position: int) -> bool:
+        return self.index_added and position == len(self.fields) - 1
+
     def _convert(self, batch: Any, wants: Sequence[Want], start: int) -> Batch:
         def column(position: int) -> Any:
+            if self.index and self._is_index(position):
+                return arrow.of_range(self.index.values[start : start + len(batch)])
             return batch.column(self.names[position])
 
         return Batch(arrays_from(wants, self.fields, column, lambda row: f"{self.name} row {start + row}"))
+
+
+def _range_index(file: Any) -> RowIndex | None:
+    """pandas saves a RangeIndex only as its three numbers, which other writers pass on even after a filter."""
+    try:
+        (index,) = file.schema_arrow.pandas_metadata["index_columns"]
+        rows = range(index["start"], index["stop"], index["step"])
+        return RowIndex(str(index["name"] or UNNAMED), rows) if len(rows) == file.metadata.num_rows else None
+    except (TypeError, KeyError, ValueError, OverflowError):
+        return None
 
 
 def _field(name: str, column: Any) -> Field:

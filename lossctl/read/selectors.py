@@ -55,15 +55,16 @@ def by_number(container: Container, positions: Iterable[int]) -> tuple[int, ...]
 def _part(container: Container, part: str, flag: str) -> Iterable[int]:
     if (position := position_of(container, part)) is not None:
         return [position]
+    own = container.names[: len(container.names) - container.index_added]
     if "*" in part or "?" in part:
         pattern = part.lower().replace("[", "[[]")
-        matches = [position for position, name in enumerate(container.names) if fnmatchcase(name.lower(), pattern)]
+        matches = [position for position, name in enumerate(own) if fnmatchcase(name.lower(), pattern)]
         if matches:
             return by_number(container, matches)
     elif ":" in part:
         first, _, last = part.partition(":")
         start = select_one(container, first, flag) if first else 0
-        stop = select_one(container, last, flag) if last else len(container.names) - 1
+        stop = select_one(container, last, flag) if last else len(own) - 1
         if start > stop:
             raise failure("usage", f"{flag} {quoted(part)} runs backwards: {quoted(last)} stands first")
         return range(start, stop + 1)
