@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from lossctl.checks.shapes import Fit
 from lossctl.losses.record import PROBABILITY, Input, Range, Terms
 from lossctl.read.inputs import Inputs
 from lossctl.request import Request
+
+Number = TypeVar("Number", int, Array)
 
 ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
 
@@ -56,12 +58,14 @@ def _take(array: Array, places: Array) -> Array:
     return array.T.take(places, axis=-1).T if array.flags.f_contiguous else array.take(places, axis=0)
 
 
-def unravel(number: int, shape: Shape) -> list[int]:
-    index: list[int] = []
+def unravel(number: Number, shape: Shape) -> list[Number]:
+    """Unlike np.unravel_index, it takes a shape whose length is not yet known."""
+    index: list[Number] = []
     for size in reversed(shape[1:]):
         number, place = divmod(number, size)
         index.insert(0, place)
-    return [number, *index][: len(shape)]
+    index.insert(0, number)
+    return index[: len(shape)]
 
 
 class Job:

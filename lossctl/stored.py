@@ -23,6 +23,11 @@ def extent(index: Index, shape: Shape) -> Shape:
     return tuple(len(range(*part.indices(size))) for part, size in zip(index, shape))
 
 
+def start_of(index: Index, shape: Shape) -> int:
+    """How many values stand before the index, in C order."""
+    return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(index))
+
+
 class Stored:
     def __init__(self, file: IO[bytes], shape: Shape, dtype: Any, offset: int = 0, fortran: bool = False) -> None:
         self.file, self.shape, self.offset, self.fortran = file, shape, offset, fortran

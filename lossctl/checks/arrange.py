@@ -81,7 +81,7 @@ def _add_weight(request: Request, found: Fit, spec: Input, seen: Seen, findings:
     for shape in seen.readings:
         if (aligned := rules.align(spec.rule, shape, pred, found.axis)) is not None:
             found.read_as[spec.role] = shape
-            found.aligned[spec.role] = (1,) * (len(found.shape) - len(aligned)) + aligned
+            found.aligned[spec.role] = rules.padded(aligned, len(found.shape))
             break
     else:
         options = either(expected(spec.rule, pred, found.axis))

@@ -116,7 +116,3 @@ def all_hold(values: Array, test: Callable[[Array], Array]) -> bool:
 
 def in_unit(values: Array) -> Array:
     return ~((values < 0) | (values > 1))
-
-
-def zero_or_one(values: Array) -> Array:
-    return (values == 0) | (values == 1)

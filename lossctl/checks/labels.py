@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from lossctl.checks.evidence import Evidence, Fault, all_hold, stop, zero_or_one
+from lossctl.checks.evidence import Evidence, Fault, all_hold, stop
 from lossctl.checks.misfits import Seen, flat_scores, swap
 from lossctl.checks.sums import normalized_axis, slack, watch_other_axes
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, warning
 from lossctl.job import Block, Job
-from lossctl.losses.activations import row_sums
+from lossctl.losses.activations import row_sums, zero_or_one
 from lossctl.losses.record import Terms
 from lossctl.words import listed, plain, quoted
 

@@ -81,7 +81,7 @@ class Misfits:
     # Shapes that do not fit.
 
     def misfit(self, stretched: Fit | None) -> Diagnostic:
-        if self.loss.is_filter or not self.loss.ranks[0] <= len(self.shapes["pred"]) <= self.loss.ranks[1]:
+        if self.loss.is_filter or not self.loss.takes_rank(self.shapes["pred"]):
             return self._extra_axis(stretched) or self._mismatch()
         return (
             self._swapped()
@@ -167,7 +167,7 @@ class Misfits:
     def _mismatch(self) -> Diagnostic:
         loss, pred = self.loss, self.shapes["pred"]
         axis = rules.axis_of(loss, len(pred), self.class_axis)
-        if not loss.ranks[0] <= len(pred) <= loss.ranks[1] or (axis is not None and not pred[axis]):
+        if not loss.takes_rank(pred) or (axis is not None and not pred[axis]):
             return Diagnostic("shape-mismatch", f"{loss.name} cannot take the shape {pred}. {rules.rule_text(loss)}")
         if loss.axis and axis is None:
             return Diagnostic(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from lossctl.arrays import Array
-from lossctl.checks.evidence import Evidence, all_hold, in_unit, stop, zero_or_one
+from lossctl.checks.evidence import Evidence, all_hold, in_unit, stop
 from lossctl.checks.sums import LOGSUMEXP_SLACK, PROBED_CLASSES, normalized_axis, slack, watch_other_axes
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note, warning
 from lossctl.job import Block, Job
-from lossctl.losses.activations import log_softmax, row_sums
+from lossctl.losses.activations import log_softmax, row_sums, zero_or_one
 from lossctl.losses.record import Terms
 from lossctl.read.names import is_probability
 from lossctl.words import plain

@@ -43,13 +43,13 @@ def _with_one(shape: Shape, axis: int) -> Shape:
     return (*shape[:axis], 1, *shape[axis:])
 
 
-def _padded(shape: Shape, rank: int) -> Shape:
+def padded(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
     rank = max(map(len, shapes))
-    sizes = [set(column) - {1} for column in zip(*(_padded(shape, rank) for shape in shapes))]
+    sizes = [set(column) - {1} for column in zip(*(padded(shape, rank) for shape in shapes))]
     return tuple(max(found, default=1) for found in sizes) if all(len(found) < 2 for found in sizes) else None
 
 
@@ -75,7 +75,7 @@ def align(rule: Rule, shape: Shape, pred: Shape, axis: int | None) -> Shape | No
     if rule == "classes" and axis is not None and shape == (pred[axis],):
         return (1,) * axis + shape + (1,) * (len(pred) - axis - 1)
     if rule == "trailing" and broadcast(shape, pred) == pred:
-        return _padded(shape, len(pred))
+        return padded(shape, len(pred))
     if rule == "variance":
         reduced = len(shape) == len(pred) and [own for own, size in zip(shape, pred) if own != size] == [1]
         if reduced or shape in ((), pred[:-1]):
@@ -86,7 +86,7 @@ def align(rule: Rule, shape: Shape, pred: Shape, axis: int | None) -> Shape | No
 def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None:
     pred = shapes["pred"]
     axis = axis_of(loss, len(pred), class_axis)
-    if not loss.ranks[0] <= len(pred) <= loss.ranks[1] or (loss.axis and (axis is None or not pred[axis])):
+    if not loss.takes_rank(pred) or (loss.axis and (axis is None or not pred[axis])):
         return None
     aligned = {}
     for spec in loss.inputs:
@@ -102,7 +102,7 @@ def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None
 def fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
     """What PyTorch would make of shapes that differ."""
     pred = shapes["pred"]
-    if loss.broadcasts == "never" or not loss.ranks[0] <= len(pred) <= loss.ranks[1]:
+    if loss.broadcasts == "never" or not loss.takes_rank(pred):
         return None
     parts = {}
     for spec in loss.inputs:
@@ -118,7 +118,7 @@ def fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
     whole = all(part[-1:] == full[-1:] for role, part in parts.items() if role != "labels")
     if loss.axis and not (whole and len(pred) == len(full) and full[-1]):
         return None
-    aligned = {role: _padded(part, len(full)) for role, part in parts.items()}
+    aligned = {role: padded(part, len(full)) for role, part in parts.items()}
     return Fit(full, axis_of(loss, len(full), None), dict(shapes), aligned)
 
 
@@ -198,7 +198,7 @@ def rule_text(loss: Loss) -> str:
 def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[tuple[Shape, str]]:
     """What the loss takes beside predictions of this shape. Nothing, if it cannot take them."""
     axis = axis_of(loss, len(pred), class_axis)
-    if not loss.ranks[0] <= len(pred) <= loss.ranks[1] or (loss.axis and axis is None):
+    if not loss.takes_rank(pred) or (loss.axis and axis is None):
         return []
     if loss.axis == "class" and axis is not None and pred[axis] < 2:
         return []

@@ -6,7 +6,7 @@ import numpy as np
 
 from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence
-from lossctl.job import Block, Job
+from lossctl.job import Block, Job, unravel
 
 LOGSUMEXP_SLACK = 0.05
 PROBED_CLASSES = 32
@@ -21,11 +21,7 @@ def watch_other_axes(job: Job, block: Block, role: str, probabilities: Array, ev
     """Adds up, for the first classes, the line through the first position along each other axis."""
     if not job.positions:
         return
-    rest, index = block.first + block.places(), list[Array]()
-    for size in reversed(job.positions[1:]):
-        rest, place = np.divmod(rest, size)
-        index.insert(0, place)
-    index.insert(0, rest)
+    index = unravel(block.first + block.places(), job.positions)
     elsewhere = sum(place != 0 for place in index)
     for axis, place in enumerate(index):
         on_line = elsewhere == (place != 0)

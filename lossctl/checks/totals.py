@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from lossctl.checks.evidence import Evidence, all_hold, in_unit, zero_or_one
+from lossctl.checks.evidence import Evidence, all_hold, in_unit
 from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note, warning
 from lossctl.job import Block, Job
+from lossctl.losses.activations import zero_or_one
 from lossctl.losses.record import Terms
 from lossctl.words import counted
 

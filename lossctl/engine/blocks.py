@@ -14,6 +14,7 @@ from lossctl.engine import tiles
 from lossctl.engine.labels import class_indices, signs
 from lossctl.job import Block, Job
 from lossctl.read.operand import Stream
+from lossctl.stored import start_of
 
 
 class Task(NamedTuple):
@@ -79,7 +80,7 @@ def build(job: Job, task: Task, evidence: Evidence) -> Block:
     for role, rule in job.rules.items():
         values = task.early[role] if role in task.early else _read(job, role, task.tile)
         arrays["class_weight" if rule == "classes" else role] = _as_rows(job, role, values, sizes, rule)
-    start = sum(part.start * math.prod(job.positions[axis + 1 :]) for axis, part in enumerate(task.tile))
+    start = start_of(task.tile, job.positions)
     first, offset = divmod(start, job.fit.width) if job.fit.axis is None else (start, 0)
     block = Block(task.tile, first, len(arrays["pred"]), offset, arrays, task.asides)
 

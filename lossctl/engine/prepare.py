@@ -45,13 +45,17 @@ def confirm(job: Job, findings: Findings) -> Job:
     """The same job once every operand has been read to its end, and so has its true shape."""
     for operand in job.operands.values():
         operand.finish()
-    for container in job.inputs.containers:
-        for found in container.notes:
-            findings.add(found)
+    _add_notes(job.inputs, findings)
     findings.add(pairing.blank_lines(job.inputs))
     if all(math.prod(job.operands[role].shape) == math.prod(shape) for role, shape in job.fit.read_as.items()):
         return job
     return Job(job.request, job.inputs, _arranged(job.request, job.inputs, Findings(force=False)))
+
+
+def _add_notes(inputs: Inputs, findings: Findings) -> None:
+    for container in inputs.containers:
+        for found in container.notes:
+            findings.add(found)
 
 
 def _seen(request: Request, inputs: Inputs, length: int = UNKNOWN) -> dict[str, Seen]:
@@ -78,9 +82,7 @@ def _arranged(request: Request, inputs: Inputs, findings: Findings) -> Fit:
         return arrange(request, _seen(request, inputs), findings)
     except LossError as error:
         # The way a table was read may be the cause, and the shapes only its echo.
-        for container in inputs.containers:
-            for found in container.notes:
-                findings.add(found)
+        _add_notes(inputs, findings)
         raise LossError(_with_table_hints(request, inputs, error.cause)) from None
 
 

@@ -89,6 +89,10 @@ def _flat_positions(x: Array, labels: Array) -> tuple[Array, Array]:
     return x.ravel(), labels + np.arange(0, rows * width, width)
 
 
+def zero_or_one(values: Array) -> Array:
+    return (values == 0) | (values == 1)
+
+
 def one_hot(labels: Array, like: Array) -> Array:
     rows = np.zeros_like(like, np.float64)
     rows[np.arange(len(labels)), labels] = 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lossctl.arrays import Array, np
-from lossctl.losses.activations import at_least, cooled, row_sums, scaled, sigmoid, softplus
+from lossctl.losses.activations import at_least, cooled, row_sums, scaled, sigmoid, softplus, zero_or_one
 from lossctl.losses.record import BINARY, PROBABILITY, SIGNED, Input, Loss, Score, Steps, Terms
 from lossctl.losses.tabulated import softplus_tail
 from lossctl.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
@@ -21,7 +21,7 @@ def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
         log_q = np.log(np.clip(1 - x, clip, 1 - clip)) if clip else np.log1p(-p)  # 1 - (1 - 1e-16) is not 1e-16
         return at_least(np.log(p), LOG_FLOOR), at_least(log_q, LOG_FLOOR)
 
-    if clip or not _are_hard(y):
+    if clip or not zero_or_one(y).all():
         log_p, log_q = logs()
         loss = (y - 1) * log_q - y * log_p
     else:  # each label picks one log, so the other is not taken
@@ -69,12 +69,8 @@ def bce_logits(
     )
 
 
-def _are_hard(y: Array) -> bool:
-    return bool(((y == 0) | (y == 1)).all())
-
-
 def _mixing(log_p: Array, log_q: Array, y: Array, mixed: Array) -> Steps:
-    return {"log p": log_p, "log(1-p)": log_q, "label": y, "pick" if _are_hard(y) else "mix": mixed}
+    return {"log p": log_p, "log(1-p)": log_q, "label": y, "pick" if zero_or_one(y).all() else "mix": mixed}
 
 
 def _scores(predicted: Array, y: Array, unweighted: bool) -> dict[str, Score]:

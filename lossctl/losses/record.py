@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from lossctl import options as shared
-from lossctl.arrays import Array
+from lossctl.arrays import Array, Shape
 from lossctl.options import Option
 
 # How an operand's shape follows from the predictions'.
@@ -112,6 +112,9 @@ class Loss(NamedTuple):
         """The negative and the positive label of a binary loss."""
         valid = self.labels.valid if self.labels else None
         return (valid.low, valid.high) if valid and valid.code == BINARY.code else None
+
+    def takes_rank(self, shape: Shape) -> bool:
+        return self.ranks[0] <= len(shape) <= self.ranks[1]
 
     def weight_rules(self) -> dict[str, Rule]:
         return {spec.role: spec.rule for spec in self.weights}

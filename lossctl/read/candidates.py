@@ -77,8 +77,7 @@ class Survey:
                 return None
             if self.container.named and names.is_id(field.name):
                 return 3 if names.is_index(field.name) else 1
-            distinct = field.kind == "text" and len(set(field.sample)) == len(field.sample)
-            return 2 if distinct and not names.is_usual(field.name) else None
+            return 2 if field.kind == "text" and field.distinct and not names.is_usual(field.name) else None
 
         ranks = {position: found for position in self._loners if (found := rank(position)) is not None}
         return sorted(ranks, key=ranks.__getitem__) if len(self.fields) > 1 else []
@@ -183,6 +182,9 @@ class Survey:
             return (named_id or not names.is_aside(field.name)) and not (scores and is_hard(field))
 
         return tuple(filter(is_free, self._numeric(position for position in self.data if position not in taken)))
+
+    def classes(self, choice: Choice) -> list[str]:
+        return names.class_names([self.fields[position].name for position in choice])
 
     def values(self, choice: Choice) -> list[str]:
         """The different values in the first rows of one field."""

@@ -29,6 +29,10 @@ class Field(NamedTuple):
     def numeric(self) -> bool:
         return self.kind in ("whole", "decimal")
 
+    @property
+    def distinct(self) -> bool:
+        return len(set(self.sample)) == len(self.sample)
+
 
 def field_of(name: str, first_rows: Array, cell: Shape) -> Field:
     flat = first_rows.ravel()
@@ -160,11 +164,11 @@ class Arrays(Container):
             return operands[0]
         if len({found.shape for found in members}) > 1:
             raise failure("unreadable", f"the chosen keys of {self.name} differ in length")
-        columns = [part.rows(slice(None)).ravel() for part in operands]
+        for part in operands:
+            part.as_text = want.text
+        columns = np.stack([part.rows(slice(None)).ravel() for part in operands]).T
         if want.text:
-            for part in operands:
-                part.as_text = want.text
-            return Operand(self.name, np.stack([part.rows(slice(None)).ravel() for part in operands]).T)
-        stacked = Operand(self.name, np.stack(columns).T, "json")
+            return Operand(self.name, columns)
+        stacked = Operand(self.name, columns, "json")
         stacked.from_table = True
         return stacked

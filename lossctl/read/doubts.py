@@ -47,14 +47,10 @@ def check_plain_columns(survey: Survey, choice: Choice, request: Request, option
         )
 
 
-def _classes(survey: Survey, choice: Choice) -> list[str]:
-    return names.class_names([survey.fields[position].name for position in choice])
-
-
 def _column_order(first: Survey, second: Survey, chosen: Chosen, request: Request) -> Diagnostic | None:
     if not second.container.named or request["label"] is not None or len(chosen.labels) < 2:
         return None
-    ours, theirs = _classes(first, chosen.pred), _classes(second, chosen.labels)
+    ours, theirs = first.classes(chosen.pred), second.classes(chosen.labels)
     places = {loose(name): place for place, name in enumerate(theirs)}
     shared = {place: places[loose(name)] for place, name in enumerate(ours) if loose(name) in places}
     renumbered = len(shared) < len(ours) and all(map(str.isdecimal, ours + theirs))  # p1, p2 beside y0, y1
@@ -70,7 +66,7 @@ def _column_order(first: Survey, second: Survey, chosen: Chosen, request: Reques
 
 
 def _contradicted_classes(survey: Survey, chosen: Chosen, request: Request) -> Diagnostic | None:
-    own, told = _classes(survey, chosen.pred), split_names(request["classes"] or "")
+    own, told = survey.classes(chosen.pred), split_names(request["classes"] or "")
     if list(map(loose, own)) == list(map(loose, told)) or sorted(map(loose, own)) != sorted(map(loose, told)):
         return None
     message = f"--classes says {listed(told)}, but the columns are named {listed(own)}"

@@ -80,16 +80,10 @@ def want(plan: Plan, surveys: list[Survey], keys: Mapping[Container, Choice], sh
     ]
     named = [pair for pair in on if not names.is_index(pair[0])] or on
     likely = [
-        pair
-        for pair in named
-        if any(first.names[at] == pair[0] and _is_distinct(first.fields[at]) for at in surveys[0].ids)
+        pair for pair in named if any(first.names[at] == pair[0] and first.fields[at].distinct for at in surveys[0].ids)
     ]
     left, right = (",".join(side) for side in zip(*(likely[:1] or named or [("", "")])))
     return None if len(surveys) != 2 or not left else left if left == right else f"{left}={right}"
-
-
-def _is_distinct(field: Field) -> bool:
-    return len(set(field.sample)) == len(field.sample)
 
 
 def _counterparts(plan: Plan, first: Survey, second: Survey) -> list[tuple[int, int]]:

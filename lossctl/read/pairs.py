@@ -67,4 +67,4 @@ def paired_families(first: Survey, second: Survey, request: Request) -> list[Cho
 
 
 def _classes(survey: Survey, family: Choice) -> list[str]:
-    return list(map(loose, names.class_names([survey.fields[position].name for position in family])))
+    return list(map(loose, survey.classes(family)))

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from lossctl import limits
-from lossctl.diagnostics import failure
+from lossctl.diagnostics import LossError, failure
 from lossctl.read.container import Arrays, Member
 from lossctl.read.npy import Layout
 from lossctl.read.operand import Values
@@ -38,9 +38,9 @@ def read_safetensors(source: Source) -> Arrays:
         for key, entry in json.loads(file.read(header_size)).items():
             if key != "__metadata__":
                 members[key] = _member(file, f"{key!r} in {source.name}", entry, start, available)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        if hasattr(error, "diagnostics"):
-            raise
+    except LossError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise failure("unreadable", f"{source.name} has a damaged safetensors header") from None
     return Arrays(source.name, members)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lossctl import limits
 from lossctl.arrays import Index
 from lossctl.diagnostics import failure
 from lossctl.report import digits
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from lossctl.engine.outputs import Output
 
 _BINARY_VALUES = 1 << 18
-_LONGEST_ROW = 500_000  # a longer vector is written as a column, since its line could not be read back
 
 
 def pieces(result: Result, form: str | None = None) -> Iterator[bytes | memoryview]:
@@ -92,7 +92,7 @@ def _csv(result: Result, output: Output) -> Iterator[bytes]:
     job, shape = result.job, output.shape
     pred = job.operands["pred"]
     from_column = pred.from_table and pred.line is not None and pred.shape[1:] == (1,)
-    as_row = job.loss.is_filter and len(shape) == 1 and shape[0] <= _LONGEST_ROW
+    as_row = job.loss.is_filter and len(shape) == 1 and shape[0] <= limits.COLUMNS  # so that it can be read back
     header = _header(result, output) if job.loss.is_filter else []
     if from_column and (header or result.kept or job.fit.axis is None):
         as_row = False
@@ -145,7 +145,7 @@ def _with_kept_columns(result: Result, output: Output, header: list[str], width:
 
 
 def _cells(texts: Sequence[str]) -> tuple[bytes, ...]:
-    """Most blocks need no quoting at all, and one search shows that."""
+    """Most blocks need no quoting at all, and that is quick to see."""
     if re.search(r"[^\w ./:-]", "".join(texts)) is None and "\n-" not in "\n".join(["", *texts]):
         return tuple(map(str.encode, texts))
     plain = re.compile(r"(-?\d+|\w[\w ./:-]*)?")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lossctl.arrays import Array, Index
+from lossctl.stored import start_of
 from lossctl.threads import ordered_map
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def lines(output: Output, width: int, tiles: Iterator[Index] | None = None) -> I
     as_list = _with_orjson if output.size > TILE_VALUES and find_spec("orjson") else _with_repr
 
     def render(tile: Index) -> bytes:
-        start = sum(part.start * math.prod(output.shape[axis + 1 :]) for axis, part in enumerate(tile))
+        start = start_of(tile, output.shape)
         characters = np.frombuffer(as_list(np.ravel(output[tile])), np.uint8)[1:].copy()
         characters[-1] = ord(",")
         ends = np.flatnonzero(characters == ord(","))
