@@ -16,7 +16,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from lossctl.checks.catalogue import CATALOGUE
+from lossctl.core.catalogue import CATALOGUE
 from lossctl.losses import LOSSES
 from lossctl.losses.filters import FILTERS
 from lossctl.report.explain import facts_of_code, facts_of_loss

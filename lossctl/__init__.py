@@ -3,8 +3,8 @@
 TYPE_CHECKING = False  # spares importing typing
 if TYPE_CHECKING:
     from lossctl.api import check, compute
-    from lossctl.diagnostics import Diagnostic, Fix, LossError, LossWarning
-    from lossctl.result import Result
+    from lossctl.core.diagnostics import Diagnostic, Fix, LossError, LossWarning
+    from lossctl.core.result import Result
 
 __all__ = ["Diagnostic", "Fix", "LossError", "LossWarning", "Result", "check", "compute"]
 
@@ -15,5 +15,5 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'lossctl' has no attribute {name!r}")
     from importlib import import_module
 
-    module = "api" if name.islower() else "result" if name == "Result" else "diagnostics"
+    module = "api" if name.islower() else "core.result" if name == "Result" else "core.diagnostics"
     return getattr(import_module(f"lossctl.{module}"), name)

@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 
-from lossctl import leftovers
+from lossctl.core import cleanup
 
 
 def _interrupted(number: int, frame: object) -> None:
     """Exits at once: a KeyboardInterrupt can be swallowed by an import that is under way."""
-    leftovers.clear()
+    cleanup.clear()
     os._exit(128 + number)
 
 

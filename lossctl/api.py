@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from lossctl import checkup
-from lossctl.diagnostics import Diagnostic, LossError, LossWarning
-from lossctl.engine.sweep import Detail, Wishes
+from lossctl.commands import check as checkup
+from lossctl.commands.score import run
+from lossctl.core.diagnostics import Diagnostic, LossError, LossWarning
+from lossctl.core.result import Result
+from lossctl.engine.stream import Detail, RunOptions
 from lossctl.losses import find
 from lossctl.request import Request
-from lossctl.result import Result
-from lossctl.run import run
 
 Operand = Any  # an array, a tensor, nested lists, a table or mapping of them, or a path
 Names = str | Sequence[str | int]
@@ -90,7 +90,7 @@ class Keywords(_Overrides, total=False):
 
 def compute(loss: str, /, *operands: Operand, **keywords: Unpack[Keywords]) -> Result:
     """The loss of the operands, in PyTorch's order. Raises LossError instead of giving a doubtful number."""
-    result = run(Request(find(loss), operands, keywords), Wishes(Detail.ROWS, arrays_in_memory=True))
+    result = run(Request(find(loss), operands, keywords), RunOptions(Detail.ROWS, arrays_in_memory=True))
     _warn(result.diagnostics)
     return result
 
@@ -107,6 +107,6 @@ def check(loss: str, /, *operands: Operand, **keywords: Unpack[Keywords]) -> che
 def _warn(diagnostics: Sequence[Diagnostic]) -> None:
     for found in diagnostics:
         if found.level == "warning":
-            from lossctl.report.messages import as_python
+            from lossctl.core.messages import as_python
 
             warnings.warn(as_python(found), LossWarning, stacklevel=3)

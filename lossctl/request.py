@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from lossctl.arrays import Array
-from lossctl.diagnostics import Change, failure
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Change, failure
+from lossctl.core.options import Option
+from lossctl.core.words import suggestion
 from lossctl.losses import find
 from lossctl.losses.record import Loss
-from lossctl.options import Option
-from lossctl.words import suggestion
 
 _SIDES = {"pred": "label", "label": "pred"}
 

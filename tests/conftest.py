@@ -2,7 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lossctl.engine import tiles
-from lossctl.read import arrow, lines, npy, source
+from lossctl.read import arrow, lines, source
+from lossctl.read.formats import npy
 
 settings.register_profile(
     "seeded",

@@ -24,7 +24,7 @@ from helpers import (
     write,
 )
 
-from lossctl.checks.catalogue import CATALOGUE
+from lossctl.core.catalogue import CATALOGUE
 
 EXAMPLES = [code for code, entry in CATALOGUE.items() if entry.wrong]
 
@@ -250,7 +250,7 @@ def test_a_place_is_given_in_the_users_own_names(any_size):
 
 
 def test_fixes_have_no_value_on_a_large_input(monkeypatch):
-    monkeypatch.setattr("lossctl.limits.RERUN_BYTES", 100)
+    monkeypatch.setattr("lossctl.core.limits.RERUN_BYTES", 100)
     first = problem("ce", save("x.npy", P), save("y.npy", Y))["fixes"][0]
     assert (first["args"], first["value"]) == (["ce", "x.npy", "y.npy", "--from", "probs"], None)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from lossctl import limits
-from lossctl.checks.catalogue import CATALOGUE
+from lossctl.core import limits
+from lossctl.core.catalogue import CATALOGUE
 from lossctl.losses import LOSSES
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -68,7 +68,8 @@ def test_every_flag_and_limit_is_documented():
 def test_the_catalogue_has_every_code_that_is_raised():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "lossctl").rglob("*.py"))
     raised = re.findall(
-        r'\b(?:failure|doubt|note|warning|Diagnostic|Range|stop)\(\s*(?:job, evidence, )?"([a-z0-9-]+)"', source
+        r'\b(?:failure|overridable_error|note|warning|Diagnostic|Range|stop)\(\s*(?:job, evidence, )?"([a-z0-9-]+)"',
+        source,
     )
     assert len(raised) > 100 and set(raised) <= set(CATALOGUE)
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import ce_rows
 
 import lossctl
-from lossctl.losses import tabulated
+from lossctl.losses.numerics import tabulated
 
 EXACT = {
     tabulated.exp: (128, mpmath.exp),

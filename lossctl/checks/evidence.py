@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lossctl.arrays import Array
-from lossctl.diagnostics import Diagnostic, Fix
-from lossctl.job import Block, Job
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Diagnostic, Fix
+from lossctl.engine.plan import Block, Job
 from lossctl.losses.record import Terms
 
 _MOST_DISTINCT = 8

@@ -7,13 +7,13 @@ import math
 import numpy as np
 
 from lossctl.checks.evidence import Evidence, Fault, all_hold, stop
-from lossctl.checks.misfits import Seen, flat_scores, swap
+from lossctl.checks.shapes.misfits import OperandPreview, flat_scores, swap
 from lossctl.checks.sums import normalized_axis, slack, watch_other_axes
-from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, warning
-from lossctl.job import Block, Job
-from lossctl.losses.activations import row_sums, zero_or_one
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
+from lossctl.core.words import listed, plain, quoted
+from lossctl.engine.plan import Block, Job
+from lossctl.losses.numerics.activations import row_sums, zero_or_one
 from lossctl.losses.record import Terms
-from lossctl.words import listed, plain, quoted
 
 _VOID = {255.0, -1.0}
 
@@ -29,7 +29,7 @@ def watch_swapped(job: Job, block: Block, terms: Terms, evidence: Evidence) -> N
 def swapped(job: Job, evidence: Evidence) -> Diagnostic | None:
     if evidence["scores"] or evidence.span("hard predictions") != (0, 1) or not evidence["continuous labels"]:
         return None
-    seen = {role: Seen(operand.name, [], None, operand.selector) for role, operand in job.operands.items()}
+    seen = {role: OperandPreview(operand.name, [], None, operand.selector) for role, operand in job.operands.items()}
     message = (
         f"the operands look swapped: {job.operands['pred'].title()} is all 0 or 1, as labels are, "
         f"while {job.operands['labels'].title()} is continuous"
@@ -105,7 +105,7 @@ def watch_soft_labels(job: Job, block: Block, terms: Terms, evidence: Evidence) 
 
 def soft_labels(job: Job, evidence: Evidence) -> Diagnostic | None:
     if fault := evidence.faults.get("negative labels"):
-        return doubt(
+        return overridable_error(
             "soft-labels",
             f"same-shape labels are probabilities, but {fault.place(job)} is {plain(fault.value)}",
         )
@@ -118,13 +118,13 @@ def soft_labels(job: Job, evidence: Evidence) -> Diagnostic | None:
         axis = -1 if axis == len(job.fit.shape) - 1 else axis
         where = "the last axis" if axis == -1 else f"axis {axis}"
         message = f"the labels sum to 1 along {where}, but {job.loss.name} reads the classes from axis {job.fit.axis}"
-        return doubt("class-axis", message, fix(f"read the classes from {where}", class_axis=axis))
+        return overridable_error("class-axis", message, fix(f"read the classes from {where}", class_axis=axis))
     message = f"a row of same-shape labels must sum to 1, but {fault.row_place(job)} sums to {plain(fault.value)}"
     independent = fix(
         "several true labels a row, or none, need a sigmoid each",
         "bce" if job.holds == "probs" else "bce-logits",
     )
-    return doubt(
+    return overridable_error(
         "soft-labels",
         message,
         Fix("divide each row by its sum") if evidence["not multi-label"] else independent,
@@ -141,7 +141,9 @@ def positive_label(job: Job, evidence: Evidence) -> Diagnostic | None:
         others = f"{labels.show(low)} and {labels.show(high)}"
         if not evidence["positives"]:
             return Diagnostic("label-range", f"no label is {asked}; {labels.title()} holds {others}")
-        return doubt("label-range", f"--positive needs two label values, but beside {asked} there are {others}")
+        return overridable_error(
+            "label-range", f"--positive needs two label values, but beside {asked} there are {others}"
+        )
     if not evidence["positives"] and low == high and (labels.vocabulary or low != 0):
         return warning("label-range", f"no label is {asked}: all are {labels.show(low)}, and count as negative")
     return None
@@ -170,7 +172,7 @@ def index_lists(job: Job, evidence: Evidence) -> Diagnostic | None:
     if evidence["index lists"] or job.fit.width == 1 or not evidence["rows"]:
         return None
     lists = f"torch.where(labels == 1, torch.arange({job.fit.width}), -1).sort(descending=True).values"
-    return doubt(
+    return overridable_error(
         "mask-labels",
         f"{job.operands['labels'].title()} is a 0/1 mask, but {job.loss.name} takes lists of class indices ended by -1",
         Fix("list the classes: [0,1,0,1] becomes [1,3,-1,-1]", pytorch=f"{job.loss.pytorch}(pred, {lists})"),

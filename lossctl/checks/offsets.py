@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence
 from lossctl.checks.labels import by_position
-from lossctl.diagnostics import Diagnostic, doubt, fix, warning
-from lossctl.job import Block, Job
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Diagnostic, fix, overridable_error, warning
+from lossctl.core.words import listed
+from lossctl.engine.plan import Block, Job
 from lossctl.losses.record import Terms
-from lossctl.words import listed
 
 _FEWEST_ROWS = 30
 _SAMPLE_VALUES = 1 << 15
@@ -57,7 +57,7 @@ def one_based(job: Job, evidence: Evidence) -> Diagnostic | None:
         return None
     low, high = evidence.span("labels")
     if classes.unsure and classes.numbers[int(low)] >= 0 and classes.numbers[int(high)] < job.fit.width:
-        return doubt(
+        return overridable_error(
             "one-based",
             f"the columns are numbered {listed(classes.names)}, so a label may be such a number, or a position from 0",
             fix("match the labels with the columns' numbers", classes=",".join(classes.names)),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from lossctl.checks import labels, offsets, pairing, predictions, totals, values
 from lossctl.checks.evidence import Check, Evidence
-from lossctl.diagnostics import Findings
-from lossctl.job import Job
+from lossctl.core.diagnostics import Findings
+from lossctl.engine.plan import Job
 
 # Within a stage, only the first finding is reported.
 _STAGES = (

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lossctl.bind.operands import Inputs
 from lossctl.checks.evidence import Evidence
-from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note
-from lossctl.job import Block, Job
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error
+from lossctl.core.words import counted, listed, quoted
+from lossctl.engine.plan import Block, Job
 from lossctl.losses.record import Terms
 from lossctl.read.cells import as_text, texts_of
-from lossctl.read.inputs import Inputs
 from lossctl.read.names import is_index
 from lossctl.read.operand import Operand
 from lossctl.request import Request
-from lossctl.words import counted, listed, quoted
 
 
 def _is_counter(ids: Operand) -> bool:
@@ -39,9 +39,9 @@ def _disagreement(inputs: Inputs, role: str, row: int, ours: bytes, theirs: byte
     message = f"the tables disagree, so their rows cannot be paired by position: {here}, but {there}"
     by_position = Fix("if the rows do belong together as they stand, --force pairs them by position")
     if inputs.on is None:
-        return doubt("id-mismatch", message, Fix("save the tables in the same order"), by_position)
+        return overridable_error("id-mismatch", message, Fix("save the tables in the same order"), by_position)
     by_id = fix("pair the rows by id", on=inputs.on)
-    return doubt("id-mismatch", f"{message}. Pair them with --on {inputs.on}", by_id, by_position)
+    return overridable_error("id-mismatch", f"{message}. Pair them with --on {inputs.on}", by_id, by_position)
 
 
 def first_ids(inputs: Inputs) -> Diagnostic | None:
@@ -82,7 +82,7 @@ def blank_lines(inputs: Inputs) -> Diagnostic | None:
         return None
     if len({len(container.blank_lines) for container in gappy}) > 1:
         return None
-    return doubt(
+    return overridable_error(
         "ambiguous-table",
         f"{' and '.join(container.name for container in gappy)} have blank lines in different places, "
         "which may be missing values",
@@ -118,7 +118,7 @@ def guessed_columns(job: Job, evidence: Evidence) -> Diagnostic | None:
     if not 1 < len(used) < job.fit.width or evidence["rows"] < job.fit.width * (2 if vocabulary else 20):
         return None
     spare = listed([quoted(name) for name in pred.columns if name not in used])
-    return doubt(
+    return overridable_error(
         "ambiguous-columns",
         f"{pred.name}: no label in {counted(evidence['rows'], 'row')} stands for {spare}, which may not be a class",
         fix("leave it out", pred=",".join(used)),

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence, all_hold, in_unit, stop
 from lossctl.checks.sums import LOGSUMEXP_SLACK, PROBED_CLASSES, normalized_axis, slack, watch_other_axes
-from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note, warning
-from lossctl.job import Block, Job
-from lossctl.losses.activations import log_softmax, row_sums, zero_or_one
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error, warning
+from lossctl.core.words import plain
+from lossctl.engine.plan import Block, Job
+from lossctl.losses.numerics.activations import log_softmax, row_sums, zero_or_one
 from lossctl.losses.record import Terms
 from lossctl.read.names import is_probability
-from lossctl.words import plain
 
 
 def logsumexp(x: Array) -> Array:
@@ -122,7 +122,7 @@ def sigmoid_twice(job: Job, evidence: Evidence) -> Diagnostic | None:
     if high - low <= 0.5 and not named:
         return note("sigmoid-twice", f"{seen}; they are read as logits", remedy)
     message = f"{seen}, so they look like probabilities, but {job.loss.name} takes logits"
-    return doubt("sigmoid-twice", message, remedy, fix("they really are logits", force=True))
+    return overridable_error("sigmoid-twice", message, remedy, fix("they really are logits", force=True))
 
 
 def watch_two_logits(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
@@ -172,12 +172,12 @@ def kl_operands(job: Job, evidence: Evidence) -> Diagnostic | None:
     if fault := evidence.faults.get("target"):
         seen, logs = f"{fault.place(job)} is {plain(fault.value)}", job.request["log_target"]
         if logs:
-            return doubt(
+            return overridable_error(
                 "not-log-probs",
                 f"--log-target takes log-probabilities, but {seen}",
                 fix("they are probabilities", log_target=None),
             )
-        return doubt(
+        return overridable_error(
             "not-probs",
             f"the labels must be probabilities, but {seen}",
             fix("they are log-probabilities", log_target=True),
@@ -194,4 +194,4 @@ def negative_rate(job: Job, evidence: Evidence) -> Diagnostic | None:
     if not (fault := evidence.faults.get("negative rate")):
         return None
     message = f"a rate cannot be negative, but {fault.place(job)} is {plain(fault.value)}"
-    return doubt("negative-rate", message, fix("they are log-rates", log_input=None))
+    return overridable_error("negative-rate", message, fix("they are log-rates", log_input=None))

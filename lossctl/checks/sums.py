@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence
-from lossctl.job import Block, Job, unravel
+from lossctl.core.arrays import Array
+from lossctl.engine.plan import Block, Job, unravel
 
 LOGSUMEXP_SLACK = 0.05
 PROBED_CLASSES = 32

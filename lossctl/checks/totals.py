@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from lossctl.checks.evidence import Evidence, all_hold, in_unit
-from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, note, warning
-from lossctl.job import Block, Job
-from lossctl.losses.activations import zero_or_one
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error, warning
+from lossctl.core.words import counted
+from lossctl.engine.plan import Block, Job
+from lossctl.losses.numerics.activations import zero_or_one
 from lossctl.losses.record import Terms
-from lossctl.words import counted
 
 _FLOAT16_MAX = 65504
 
@@ -21,7 +21,9 @@ def all_ignored(job: Job, evidence: Evidence) -> Diagnostic | None:
     if not evidence["rows"] and (evidence["ignored"] or evidence["skipped"]):
         cause = "every row is ignored" if evidence["ignored"] else "every row has a missing value"
     if job.request["reduction"] in ("mean", "batchmean"):
-        return doubt("all-ignored", f"{cause}, so the mean divides by 0", fix("take the sum", reduction="sum"))
+        return overridable_error(
+            "all-ignored", f"{cause}, so the mean divides by 0", fix("take the sum", reduction="sum")
+        )
     return None if evidence["ignored"] or evidence["rows"] else warning("all-ignored", cause)
 
 
@@ -43,7 +45,7 @@ def kl_reduction(job: Job, evidence: Evidence) -> Diagnostic | None:
             f"while batchmean and mean divide by its length ({total / batch:.6g})"
         )
         fixes.insert(0, fix("the KL divergence of one distribution", reduction="sum"))
-    return doubt("kl-reduction", message, *fixes)
+    return overridable_error("kl-reduction", message, *fixes)
 
 
 def skipped(job: Job, evidence: Evidence) -> Diagnostic | None:

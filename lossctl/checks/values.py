@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence
 from lossctl.checks.labels import binary_fixes
-from lossctl.diagnostics import Diagnostic, Fix, doubt, fix, warning
-from lossctl.job import ROUNDING, Block, Job
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
+from lossctl.core.words import counted, plain
+from lossctl.engine.plan import ROUNDING, Block, Job
 from lossctl.losses.binary import LOG_FLOOR
 from lossctl.losses.record import SAMPLE_WEIGHT, Input, Range, Terms
-from lossctl.words import counted, plain
 
 
 def _ranged(job: Job) -> list[tuple[Input, Range]]:
@@ -119,13 +119,15 @@ def infinite(job: Job, evidence: Evidence) -> Diagnostic | None:
     if fault := evidence.faults.get("infinite"):
         masked = fault.value < 0 and job.loss.takes_indices and not job.fit.indexed
         advice = (Fix("a -inf mask works with class indices; with same-shape labels, mask with -1e9"),) * masked
-        return doubt("infinite-value", f"{fault.place(job)} is {fault.value}, so the result is not finite", *advice)
+        return overridable_error(
+            "infinite-value", f"{fault.place(job)} is {fault.value}, so the result is not finite", *advice
+        )
     if any(key in evidence.faults for key in ("missing", "pred range", "labels range", "negative rate", "target")):
         return None
     if fault := evidence.faults.get("overflow"):
-        return doubt("infinite-value", f"the loss of {fault.row_place(job)} is {fault.value}")
+        return overridable_error("infinite-value", f"the loss of {fault.row_place(job)} is {fault.value}")
     if not job.loss.is_filter and not math.isfinite(evidence["loss"]) and "zero" not in evidence.faults:
-        return doubt("infinite-value", "the sum of the losses is too large for float64")
+        return overridable_error("infinite-value", "the sum of the losses is too large for float64")
     return None
 
 

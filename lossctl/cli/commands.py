@@ -10,9 +10,9 @@ from typing import Any
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.parsing import Command, Flag
-from lossctl.diagnostics import failure
+from lossctl.core.diagnostics import failure
+from lossctl.core.options import Option
 from lossctl.losses.record import Loss
-from lossctl.options import Option
 
 Operands = tuple[str, ...]
 Given = dict[str, Any]
@@ -33,7 +33,7 @@ def _or_standard_input(operands: Operands, name: str) -> Operands:
 
 
 def loss_command(loss: Loss) -> Command:
-    from lossctl.checks.shapes import rule_text
+    from lossctl.losses.shape_rules import rule_text
 
     roles = [spec.role.upper() for spec in loss.inputs]
     usage = "[X]" if loss.is_filter else f"[{roles[0]} [{' '.join(roles[1:])}]]"
@@ -60,23 +60,23 @@ def _run_loss(loss: Loss, operands: Operands, given: Given) -> int:
     analysed = bool(request["worst"] or request["by"])
     table = not (quiet or as_json) and (steps or analysed or sys.stdout.isatty())
 
-    from lossctl.engine.sweep import Detail, Wishes
+    from lossctl.commands.score import run
+    from lossctl.engine.stream import Detail, RunOptions
     from lossctl.report import bare
-    from lossctl.run import run
 
     detail = Detail.SUMMARY if table or steps else Detail.ROWS if as_json and analysed else Detail.NUMBER
-    wishes = Wishes(detail, notes=bool(as_json))
+    run_options = RunOptions(detail, notes=bool(as_json))
     if output:
         from lossctl.report import files
 
         form = files.form_of(output, [*request.operands, *request.array_options().values()])
         with files.replacing(output) as file, terminal.progress() as progress:
             in_place = form == "npy" and file.readable() and not as_json
-            result = run(request, wishes._replace(npy_file=file if in_place else None, progress=progress))
+            result = run(request, run_options._replace(npy_file=file if in_place else None, progress=progress))
             file.writelines(bare.pieces(result, form))
     else:
         with terminal.progress() as progress:
-            result = run(request, wishes._replace(progress=progress))
+            result = run(request, run_options._replace(progress=progress))
     if as_json:
         from lossctl.report.documents import of_result
 
@@ -111,7 +111,7 @@ def check_command() -> Command:
 
 
 def _run_check(operands: Operands, given: Given) -> int:
-    from lossctl.checkup import check
+    from lossctl.commands.check import check
 
     as_json, loss = given.pop("json", None), None
     if operands and _names_a_loss(operands[0], len(operands)):
@@ -129,7 +129,7 @@ def _run_check(operands: Operands, given: Given) -> int:
 
 def _names_a_loss(word: str, operands: int) -> bool:
     """A mistyped loss would otherwise pass for the name of an axis."""
-    from lossctl.words import suggestion
+    from lossctl.core.words import suggestion
 
     if os.path.isfile(word) or "." in word.removeprefix("torch.").removeprefix("nn.").removeprefix("F."):
         return False
@@ -162,18 +162,18 @@ def compare_command() -> Command:
 
 
 def _run_compare(operands: Operands, given: Given) -> int:
-    from lossctl.compare import compare
-    from lossctl.engine.sweep import Wishes
+    from lossctl.commands.compare import compare
+    from lossctl.engine.stream import RunOptions
 
     as_json = given.pop("json", None)
     with terminal.progress() as progress:
-        comparison = compare(_or_standard_input(operands, "compare"), given, Wishes(progress=progress))
+        comparison = compare(_or_standard_input(operands, "compare"), given, RunOptions(progress=progress))
     if as_json:
         from lossctl.report.documents import of_comparison
 
         terminal.write_json(of_comparison(comparison))
     else:
-        from lossctl.report.comparison import comparison_page
+        from lossctl.report.compare import comparison_page
 
         terminal.show(comparison_page(comparison))
         terminal.complain(comparison.result.diagnostics)
@@ -195,13 +195,13 @@ def explain_command() -> Command:
 
 
 def _complete_topics(context: Any, parameter: Any, start: str) -> list[str]:
-    from lossctl.checks.catalogue import CATALOGUE
+    from lossctl.core.catalogue import CATALOGUE
 
     return [name for name in (*(loss.name for loss in losses.LOSSES), *CATALOGUE) if name.startswith(start)]
 
 
 def _run_explain(operands: Operands, given: Given) -> int:
-    from lossctl.checks.catalogue import CATALOGUE
+    from lossctl.core.catalogue import CATALOGUE
     from lossctl.report import explain
 
     if len(operands) > 1:

@@ -13,7 +13,7 @@ import click
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.commands import TOOLS, loss_command
-from lossctl.diagnostics import LossError, failure
+from lossctl.core.diagnostics import LossError, failure
 from lossctl.losses.filters import FILTERS
 
 _TOOL_LINES = [

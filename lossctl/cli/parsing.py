@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from lossctl.options import Option
+from lossctl.core.options import Option
 
 _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 _SHIELD = "\0"  # no real argument can hold it

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from lossctl.diagnostics import Diagnostic
-from lossctl.leftovers import undone_by
+from lossctl.core.cleanup import undone_by
+from lossctl.core.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from lossctl.report.console import Page
@@ -45,7 +45,7 @@ def complain(diagnostics: Sequence[Diagnostic], notes: bool = False) -> None:
             sys.stderr,
         )
     elif found:
-        from lossctl.report.messages import as_text
+        from lossctl.core.messages import as_text
 
         print(*map(as_text, found), sep="\n", file=sys.stderr)
     sys.stderr.flush()

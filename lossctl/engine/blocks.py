@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lossctl.arrays import Array, Index, Shape
 from lossctl.checks.evidence import Evidence
+from lossctl.core.arrays import Array, Index, Shape
+from lossctl.core.stored import start_of
 from lossctl.engine import tiles
 from lossctl.engine.labels import class_indices, signs
-from lossctl.job import Block, Job
+from lossctl.engine.plan import Block, Job
 from lossctl.read.operand import Stream
-from lossctl.stored import start_of
 
 
 class Task(NamedTuple):

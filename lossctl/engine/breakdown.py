@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from lossctl.arrays import Array
-from lossctl.engine.shown import aside_places, capture, class_name, row_mean_divisor
-from lossctl.job import Block, Job
-from lossctl.losses.activations import at_least
+from lossctl.core.arrays import Array
+from lossctl.core.result import Bin, Group, Row
+from lossctl.engine.plan import Block, Job
+from lossctl.engine.rows import aside_places, capture, class_name, row_mean_divisor
+from lossctl.losses.numerics.activations import at_least
 from lossctl.losses.record import Terms
-from lossctl.result import Bin, Group, Row
 
 # A float64's exponent and next two bits number its quarter of an octave. The last four are not finite.
 _QUARTERS, _LOWER_BITS = 1 << 13, 50

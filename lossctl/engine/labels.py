@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lossctl.arrays import Array
 from lossctl.checks.evidence import Evidence
-from lossctl.job import Block, Job
+from lossctl.core.arrays import Array
+from lossctl.engine.plan import Block, Job
 
 
 def class_indices(job: Job, block: Block, evidence: Evidence) -> tuple[Array, Array | None]:

@@ -8,11 +8,11 @@ from typing import IO
 
 import numpy as np
 
-from lossctl.arrays import Array, Index, Shape
+from lossctl.core.arrays import Array, Index, Shape
+from lossctl.core.stored import Stored
 from lossctl.engine.blocks import full_index
+from lossctl.engine.plan import Block, Job
 from lossctl.engine.tiles import BLOCK_VALUES, is_open_ended, tiles
-from lossctl.job import Block, Job
-from lossctl.stored import Stored
 
 _HELD_VALUES = 1 << 21
 NPY_HEADER_BYTES = 512  # room for any shape

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Mapping
 from itertools import product
 
-from lossctl.arrays import Index, Shape
-from lossctl.job import Job
+from lossctl.core.arrays import Index, Shape
+from lossctl.core.stored import UNKNOWN
+from lossctl.engine.plan import Job
 from lossctl.read.operand import Operand, Stream
-from lossctl.stored import UNKNOWN
 
 BLOCK_VALUES = 1 << 20  # small blocks leave the threads waiting for the interpreter lock
 FEW_COLUMNS = 32  # NumPy reduces a short last axis several times slower than it adds long columns

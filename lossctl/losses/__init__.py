@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from lossctl.diagnostics import failure
+from lossctl.core.diagnostics import failure
+from lossctl.core.words import quoted, suggestion
 from lossctl.losses import binary, classes, distributions, margins, pairs, regression
 from lossctl.losses.filters import FILTERS
 from lossctl.losses.record import Loss
-from lossctl.words import quoted, suggestion
 
 _FAMILIES = (classes, binary, regression, distributions, margins, pairs)
 LOSSES: tuple[Loss, ...] = tuple(

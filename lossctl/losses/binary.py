@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import math
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import at_least, cooled, row_sums, scaled, sigmoid, softplus, zero_or_one
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
+from lossctl.losses.numerics.activations import (
+    apply_temperature,
+    at_least,
+    row_sums,
+    scaled,
+    sigmoid,
+    softplus,
+    zero_or_one,
+)
+from lossctl.losses.numerics.tabulated import softplus_tail
 from lossctl.losses.record import BINARY, PROBABILITY, SIGNED, Input, Loss, Score, Steps, Terms
-from lossctl.losses.tabulated import softplus_tail
-from lossctl.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
 
 LOG_FLOOR = -100.0  # PyTorch's cap on each term of bce
 EPS = 9.999999960041972e-13  # PyTorch's 1e-12, which it rounds to float32 in every precision
@@ -45,7 +53,7 @@ def bce_logits(
     temperature: float = 1,
     clip: float = 0,
 ) -> Terms:
-    unclipped = cooled(x, temperature)
+    unclipped = apply_temperature(x, temperature)
     limit = math.log((1 - clip) / clip) if clip else 0
     z = np.clip(unclipped, -limit, limit) if clip else unclipped
     tail = softplus_tail(z)
@@ -59,7 +67,7 @@ def bce_logits(
 
     def grad() -> Array:
         slope = (1 - y) * sigmoid(z) - scaled(y, pos_weight) * sigmoid(-z)
-        return cooled(scaled(slope * (z == unclipped) if clip else slope, weight), temperature)
+        return apply_temperature(scaled(slope * (z == unclipped) if clip else slope, weight), temperature)
 
     return Terms(
         scaled(loss, weight),

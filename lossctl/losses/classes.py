@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from functools import cache
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import (
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import CLIP, FRACTION, TEMPERATURE, Option
+from lossctl.losses.numerics.activations import (
+    apply_temperature,
     at_least,
-    cooled,
     log_softmax,
     log_softmax_at,
     one_hot,
@@ -18,9 +19,8 @@ from lossctl.losses.activations import (
     scaled,
     softmax,
 )
+from lossctl.losses.numerics.tabulated import exp
 from lossctl.losses.record import Input, Loss, Picked, Score, Steps, Terms
-from lossctl.losses.tabulated import exp
-from lossctl.options import CLIP, FRACTION, TEMPERATURE, Option
 
 
 def cross_entropy(
@@ -38,7 +38,7 @@ def cross_entropy(
     one_term = indexed and not (label_smoothing or clip)
     x = x if holds == "logits" or (one_term and not normalize) else np.asarray(x, np.float64)
     totals = x.sum(axis=1, keepdims=True) if normalize else 1
-    z = x / totals if normalize else cooled(x, temperature)
+    z = x / totals if normalize else apply_temperature(x, temperature)
     own_weight = weight[0, y] if indexed and weight is not None else None
 
     @cache
@@ -74,11 +74,11 @@ def cross_entropy(
     def grad() -> Array:
         if one_term and slope_at:
             slope = slope_at()
-            return cooled(slope if own_weight is None else slope * own_weight[:, None], temperature)
+            return apply_temperature(slope if own_weight is None else slope * own_weight[:, None], temperature)
         pull = target() * (logs() == unclipped()) if clip else target()
         total = pull.sum(axis=1, keepdims=True)
         if holds == "logits":
-            return cooled(pull * np.expm1(unclipped()) + exp(unclipped()) * (total - pull), temperature)
+            return apply_temperature(pull * np.expm1(unclipped()) + exp(unclipped()) * (total - pull), temperature)
         if holds == "log-probs":
             return -pull
         slope = np.where(pull == 0, 0, -pull / z)

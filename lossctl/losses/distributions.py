@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import at_least
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import NOT_NEGATIVE, REDUCTION, Option
+from lossctl.losses.numerics.activations import at_least
+from lossctl.losses.numerics.tabulated import exp
 from lossctl.losses.record import Input, Loss, Range, Terms
-from lossctl.losses.tabulated import exp
-from lossctl.options import NOT_NEGATIVE, REDUCTION, Option
 
 
 def kl(x: Array, y: Array, *, log_target: bool) -> Terms:

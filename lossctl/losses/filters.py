@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import cooled, log_softmax, sigmoid, softmax
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import TEMPERATURE
+from lossctl.losses.numerics.activations import apply_temperature, log_softmax, sigmoid, softmax
 from lossctl.losses.record import Input, Loss, Range, Terms
-from lossctl.options import TEMPERATURE
 
 
 def _kernel(name: str, function: Callable[[Array], Array]) -> Callable[..., Terms]:
     def kernel(x: Array, temperature: float = 1) -> Terms:
-        result = function(cooled(x, temperature))
+        result = function(apply_temperature(x, temperature))
         return Terms(result, lambda: np.zeros_like(x), lambda: {"input": x, name: result})
 
     return kernel

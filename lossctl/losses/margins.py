@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import pick, scaled
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import Option, between
 from lossctl.losses.classes import CLASS_INDICES, CLASS_WEIGHT
+from lossctl.losses.numerics.activations import pick, scaled
 from lossctl.losses.record import Input, Loss, Picked, Terms
-from lossctl.options import Option, between
 
 
 def multi_margin(x: Array, y: Array, *, weight: Array | None, p: int, margin: float) -> Terms:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import one_hot, sigmoid, softmax
+from lossctl.core.arrays import Array, np
 from lossctl.losses.binary import bce_logits
 from lossctl.losses.classes import CE, cross_entropy
+from lossctl.losses.numerics.activations import one_hot, sigmoid, softmax
 from lossctl.losses.record import BINARY, Input, Score, Steps, Terms
 from lossctl.losses.regression import mse
 

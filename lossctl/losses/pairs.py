@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import at_least, row_dots
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import POSITIVE, Bounds, Option
 from lossctl.losses.binary import EPS
+from lossctl.losses.numerics.activations import at_least, row_dots
 from lossctl.losses.record import SIGNED, Input, Loss, Terms
-from lossctl.options import POSITIVE, Bounds, Option
 
 
 def hinge_embedding(x: Array, y: Array, *, margin: float) -> Terms:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from lossctl import options as shared
-from lossctl.arrays import Array, Shape
-from lossctl.options import Option
+from lossctl.core import options as shared
+from lossctl.core.arrays import Array, Shape
+from lossctl.core.options import Option
 
 # How an operand's shape follows from the predictions'.
 Rule = Literal["same", "index", "index-or-same", "row", "variance", "classes", "trailing", "rows"]

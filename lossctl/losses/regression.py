@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from lossctl.arrays import Array, np
-from lossctl.losses.activations import minus, scaled
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import NOT_NEGATIVE, POSITIVE, Option
+from lossctl.losses.numerics.activations import scaled, subtract_as_float64
 from lossctl.losses.record import Input, Loss, Score, Terms
-from lossctl.options import NOT_NEGATIVE, POSITIVE, Option
 
 
 def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
-    difference = minus(x, y)
+    difference = subtract_as_float64(x, y)
     square = difference * difference
     return Terms(
         scaled(square, weight),
@@ -23,7 +23,7 @@ def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
 
 
 def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
-    difference = minus(x, y)
+    difference = subtract_as_float64(x, y)
     size = np.abs(difference)
     return Terms(
         scaled(size, weight),
@@ -34,7 +34,7 @@ def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
 
 
 def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> Terms:
-    difference = minus(x, y)
+    difference = subtract_as_float64(x, y)
     slope = np.clip(difference, -delta, delta)
     loss = slope * -0.5
     loss += difference

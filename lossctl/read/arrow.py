@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lossctl.arrays import Array, Shape
+from lossctl.core.arrays import Array, Shape
 from lossctl.read.cells import ID_BYTES
 from lossctl.read.table import Names, names_of
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from threading import Lock
 from typing import Any
 
-from lossctl import limits
-from lossctl.arrays import Array, np
-from lossctl.diagnostics import failure
+from lossctl.core import limits
+from lossctl.core.arrays import Array, np
+from lossctl.core.diagnostics import failure
 
 MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"])
 ID_BYTES = 256

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lossctl.arrays import Array
-from lossctl.diagnostics import failure
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import failure
+from lossctl.core.words import quoted
 from lossctl.read import arrow
-from lossctl.read.container import Field, Want, field_of
+from lossctl.read.container import Field, FieldSelection, field_of
 from lossctl.read.nested import Malformed, rows_to_array, to_array
 from lossctl.read.table import gather_names, names_of, side_by_side
-from lossctl.words import quoted
 
 
 def field_from(name: str, values: list[Any]) -> Field:
@@ -33,7 +33,7 @@ def field_from(name: str, values: list[Any]) -> Field:
 
 
 def arrays_from(
-    wants: Sequence[Want], fields: Sequence[Field], column: Callable[[int], Any], place: Callable[[int], str]
+    wants: Sequence[FieldSelection], fields: Sequence[Field], column: Callable[[int], Any], place: Callable[[int], str]
 ) -> list[Array]:
     """`column` gives a field's values as a list or as a pyarrow array, and `place` names a row."""
 
@@ -48,7 +48,7 @@ def arrays_from(
         except Malformed as error:
             raise failure("bad-cell", f"{place(error.index[0])}, {quoted(field.name or 'list')}: {error}") from None
 
-    def gathered(want: Want) -> Array:
+    def gathered(want: FieldSelection) -> Array:
         if want.numeric:
             return side_by_side([numbers(position) for position in want.fields])
         columns = [column(position) for position in want.fields]

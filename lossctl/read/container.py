@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lossctl.arrays import Array, Shape
-from lossctl.diagnostics import Diagnostic, failure
+from lossctl.core.arrays import Array, Shape
+from lossctl.core.diagnostics import Diagnostic, failure
+from lossctl.core.words import quoted
 from lossctl.read.cells import Vocabulary, texts_of
 from lossctl.read.operand import Operand, Values
-from lossctl.words import quoted
 
 Kind = Literal["whole", "decimal", "text", "other"]
 
@@ -42,7 +42,7 @@ def field_of(name: str, first_rows: Array, cell: Shape) -> Field:
     return Field(name, "whole" if whole else "decimal", cell, () if cell else flat.astype(float).tolist())
 
 
-class Want(NamedTuple):
+class FieldSelection(NamedTuple):
     """Fields to read side by side: as numbers, as ids, as strings, or as the codes of a vocabulary."""
 
     fields: tuple[int, ...]
@@ -69,7 +69,7 @@ class Container:
     numbered_header = False  # pandas' 0,1,2 was taken for its header
     counting_first_row = False  # its first row is 0,1,2, and was taken for data
     whole_pairs = False  # every line is two whole numbers, which might be one with a decimal comma
-    hollow: frozenset[int] = frozenset()  # the columns with no name and no values
+    empty_columns: frozenset[int] = frozenset()  # the columns with no name and no values
     blank_lines: tuple[int, ...] = ()  # of a table with one column, counted from its first row
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
     index: RowIndex | None = None
@@ -84,10 +84,10 @@ class Container:
         self.fields.append(Field(index.name, "text", (), texts_of(index.values[:32]).tolist()))
         self.index_added = True
 
-    def values(self, wants: Sequence[Want]) -> list[Operand]:
+    def values(self, wants: Sequence[FieldSelection]) -> list[Operand]:
         raise NotImplementedError
 
-    def open(self, wants: Sequence[Want]) -> list[Operand]:
+    def open(self, wants: Sequence[FieldSelection]) -> list[Operand]:
         for want in wants:
             chosen = [self.fields[position] for position in want.fields]
             nested = next((field for field in chosen if field.cell), None)
@@ -149,10 +149,10 @@ class Arrays(Container):
         super().add_index(index)
         self.members = {**self.members, index.name: member(texts_of(index.values), "str")}
 
-    def values(self, wants: Sequence[Want]) -> list[Operand]:
+    def values(self, wants: Sequence[FieldSelection]) -> list[Operand]:
         return [self._operand(want) for want in wants]
 
-    def _operand(self, want: Want) -> Operand:
+    def _operand(self, want: FieldSelection) -> Operand:
         members = [self.members[self.names[position]] for position in want.fields]
         for field in (self.fields[position] for position in want.fields):
             if want.numeric and field.kind == "text":

@@ -9,16 +9,16 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from lossctl import limits
-from lossctl.diagnostics import Fix, LossError, failure, fix
+from lossctl.core import limits
+from lossctl.core.diagnostics import Fix, LossError, failure, fix
+from lossctl.core.words import listed
 from lossctl.read.source import Source
-from lossctl.words import listed
 
 CHUNK_BYTES = 1 << 20
 _QUOTED_BYTES = 4 << 20  # how far to look for the end of a quoted cell
 
 
-class Overrides(NamedTuple):
+class ReadOptions(NamedTuple):
     """The reading options for one operand. `side` is the prefix that aims a fix at it."""
 
     side: str = ""
@@ -67,11 +67,11 @@ def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
             text.detach()
 
 
-def chunks(source: Source, overrides: Overrides, quoting: bool) -> Iterator[Chunk]:
+def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chunk]:
     """With `quoting`, a chunk does not end inside a quoted cell."""
     line = 1
     pending = b""
-    pieces = as_utf8(source.open(), overrides.encoding)
+    pieces = as_utf8(source.open(), options.encoding)
     ended = False
     while not ended:
         piece = next(pieces, None)
@@ -86,8 +86,8 @@ def chunks(source: Source, overrides: Overrides, quoting: bool) -> Iterator[Chun
             data, pending = pending[:cut], pending[cut:]
             chunk = Chunk(data, range(line, line + _count(data, b"\n")))
             line = chunk.lines.stop
-            chunk = _without_lines(chunk.starting_at((overrides.skip_lines or 0) + 1), overrides.drop_line or ())
-            _require_text(chunk, source.name, overrides)
+            chunk = _without_lines(chunk.starting_at((options.skip_lines or 0) + 1), options.drop_line or ())
+            _require_text(chunk, source.name, options)
             if chunk.lines:
                 yield chunk
 
@@ -121,7 +121,7 @@ def _without_lines(chunk: Chunk, dropped: tuple[int, ...]) -> Chunk:
     return Chunk(b"\n".join(kept) + b"\n", chunk.lines)
 
 
-def _require_text(chunk: Chunk, name: str, overrides: Overrides) -> None:
+def _require_text(chunk: Chunk, name: str, options: ReadOptions) -> None:
     offset = chunk.data.find(b"\0")
     try:
         if not chunk.data.isascii():
@@ -129,11 +129,11 @@ def _require_text(chunk: Chunk, name: str, overrides: Overrides) -> None:
     except UnicodeDecodeError as error:
         offset = error.start
     if offset >= 0:
-        raise not_utf8(name, chunk.data, offset, chunk.lines.start, overrides)
+        raise not_utf8(name, chunk.data, offset, chunk.lines.start, options)
 
 
-def not_utf8(name: str, data: bytes, offset: int, first_line: int, overrides: Overrides) -> LossError:
+def not_utf8(name: str, data: bytes, offset: int, first_line: int, options: ReadOptions) -> LossError:
     line = first_line + data.count(b"\n", 0, offset)
     likely = "utf-16" if b"\0" in data else "cp1252"
     message = f"{name} line {line} is not UTF-8 text; if it is text, name its encoding with --encoding"
-    return failure("unreadable", message, overrides.fix(f"read it as {likely}", encoding=likely))
+    return failure("unreadable", message, options.fix(f"read it as {likely}", encoding=likely))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from lossctl import limits
+from lossctl.core import limits
+from lossctl.core.words import quoted
 from lossctl.read.cells import BOOLEANS, number
 from lossctl.read.nested import Malformed
-from lossctl.words import quoted
 
 WRAPPER = r"(?:(?:np|numpy|torch|jnp|tf)\.)?(?:[Aa]rray|[Tt]ensor|b?float\d+|u?int\d+)\("
 _TOKEN = (

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from lossctl import limits
-from lossctl.arrays import Array, Shape
+from lossctl.core import limits
+from lossctl.core.arrays import Array, Shape
+from lossctl.core.words import counted, quoted, shortened
 from lossctl.read.cells import texts_of
-from lossctl.words import counted, quoted, shortened
 
 _SPELLED = ("inf", "-inf", "nan")  # as lossctl's own JSON writes them
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lossctl.arrays import Array, Index, Shape
+from lossctl.core.arrays import Array, Index, Shape
+from lossctl.core.stored import Stored
+from lossctl.core.words import listed, plain, quoted
 from lossctl.read.cells import Vocabulary, as_ids, texts_of
 from lossctl.read.source import reading
-from lossctl.stored import Stored
-from lossctl.words import listed, plain, quoted
 
 SAMPLE_VALUES = 1 << 12
 
@@ -31,7 +31,7 @@ class Stream:
         """The first values, or fewer than asked for, without using them up."""
         raise NotImplementedError
 
-    def settled(self) -> Array | Stored:
+    def materialized(self) -> Array | Stored:
         """The same values with a known shape, to read in any order."""
         raise NotImplementedError
 
@@ -112,10 +112,10 @@ class Operand:
                 return 0.5 * 10.0**-decimals
         return 0
 
-    def settle(self) -> None:
+    def materialize(self) -> None:
         if isinstance(self.values, Stream):
             with reading(self.name):
-                self.values = self.values.settled()
+                self.values = self.values.materialized()
 
     def finish(self) -> None:
         if isinstance(self.values, Stream):

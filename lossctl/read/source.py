@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import IO, Any
 
-from lossctl import limits
-from lossctl.diagnostics import LossError, failure
+from lossctl.core import limits
+from lossctl.core.diagnostics import LossError, failure
 
 HELD_BYTES = 4 << 20  # a pipe that ends within this stays in memory, so it can be read again
 _GZIP_RATIO = 4

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossctl.arrays import Array, Index, Shape
-from lossctl.diagnostics import failure
+from lossctl.core.arrays import Array, Index, Shape
+from lossctl.core.diagnostics import failure
+from lossctl.core.stored import UNKNOWN, Stored
 from lossctl.read.cells import as_ids, texts_of
-from lossctl.read.container import Container, Want
+from lossctl.read.container import Container, FieldSelection
 from lossctl.read.operand import Operand, Stream
 from lossctl.read.source import Source, reading
-from lossctl.stored import UNKNOWN, Stored
 
 
 class Batch(NamedTuple):
@@ -33,7 +33,7 @@ class Names(NamedTuple):
         return [name.decode() for name in self.names.tolist()] if isinstance(self.names, np.ndarray) else self.names
 
 
-def gather_names(want: Want, columns: list[Names]) -> Array:
+def gather_names(want: FieldSelection, columns: list[Names]) -> Array:
     arrays = []
     for column in columns:
         if want.vocabulary:
@@ -60,10 +60,10 @@ class Table(Container):
     is_table = True
     source: Source
 
-    def batches(self, wants: Sequence[Want]) -> Generator[Batch]:
+    def batches(self, wants: Sequence[FieldSelection]) -> Generator[Batch]:
         raise NotImplementedError
 
-    def values(self, wants: Sequence[Want]) -> list[Operand]:
+    def values(self, wants: Sequence[FieldSelection]) -> list[Operand]:
         batches = self.batches(wants)
         self.source.on_close(batches.close)
         feed = Feed(self.name, batches, len(wants))
@@ -164,7 +164,7 @@ class Queued(Stream):
             for queue in self._feed.queues:
                 queue.clear()
 
-    def settled(self) -> Array | Stored:
+    def materialized(self) -> Array | Stored:
         self._feed.spool()
         spool = self._feed.spools[self._position]
         if spool is None:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lossctl import limits
-from lossctl.arrays import Index
-from lossctl.diagnostics import failure
+from lossctl.core import limits
+from lossctl.core.arrays import Index
+from lossctl.core.diagnostics import failure
+from lossctl.core.result import Result
+from lossctl.core.words import printable
 from lossctl.report import digits
-from lossctl.result import Result
-from lossctl.words import printable
 
 if TYPE_CHECKING:
     from lossctl.engine.outputs import Output

@@ -11,8 +11,8 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from lossctl.report import messages
-from lossctl.words import printable
+from lossctl.core import messages
+from lossctl.core.words import printable
 
 Cell = str | Text
 GAP = 2

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lossctl.arrays import Array, Index
-from lossctl.stored import start_of
-from lossctl.threads import ordered_map
+from lossctl.core.arrays import Array, Index
+from lossctl.core.stored import start_of
+from lossctl.core.threads import ordered_map
 
 if TYPE_CHECKING:
     from lossctl.engine.outputs import Output

@@ -7,14 +7,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lossctl.checks.catalogue import CATALOGUE
-from lossctl.diagnostics import Diagnostic, LossError
-from lossctl.read.typed_shapes import Named
+from lossctl.commands.typed_shapes import Named
+from lossctl.core.catalogue import CATALOGUE
+from lossctl.core.diagnostics import Diagnostic, LossError
 
 if TYPE_CHECKING:
-    from lossctl.checkup import Checkup, Verdict
-    from lossctl.compare import Comparison
-    from lossctl.result import Result, Row
+    from lossctl.commands.check import Checkup, Verdict
+    from lossctl.commands.compare import Comparison
+    from lossctl.core.result import Result, Row
 
 
 def encode(document: Mapping[str, Any]) -> Iterator[bytes]:
@@ -125,8 +125,8 @@ def of_comparison(comparison: Comparison) -> dict[str, Any]:
 
 
 def of_checkup(checkup: Checkup) -> dict[str, Any]:
-    from lossctl.checks.shapes import label_shapes
     from lossctl.losses import LOSSES
+    from lossctl.losses.shape_rules import label_shapes
 
     document: dict[str, Any] = {"loss": checkup.loss and checkup.loss.name, "fits": checkup.fits}
     if checkup.pred is not None:

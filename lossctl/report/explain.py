@@ -7,11 +7,11 @@ from itertools import groupby
 
 from rich.text import Text
 
-from lossctl.checks.catalogue import CATALOGUE, Entry
-from lossctl.checks.shapes import rule_text
+from lossctl.core.catalogue import CATALOGUE, Entry
 from lossctl.losses import LOSSES
 from lossctl.losses.filters import FILTERS
 from lossctl.losses.record import Loss
+from lossctl.losses.shape_rules import rule_text
 from lossctl.report.console import Cell, Page, grid, prose, text
 
 CHOOSING = "One right class: softmax and ce. Independent labels: sigmoid and bce. Real values: mse."

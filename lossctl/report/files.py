@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from lossctl.diagnostics import failure
-from lossctl.leftovers import undone_by
+from lossctl.core.cleanup import undone_by
+from lossctl.core.diagnostics import failure
 
 _FORMS = ("npy", "csv", "json")
 

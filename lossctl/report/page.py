@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from lossctl.checks.shapes import axis_names, named, row_letter, without
-from lossctl.diagnostics import Diagnostic
-from lossctl.job import Job
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.result import Result
+from lossctl.core.words import counted, shortened
+from lossctl.engine.plan import Job
+from lossctl.losses.shape_rules import axis_names, named, row_letter, without
 from lossctl.report.console import Cell, Page, bar, diagnostic_lines, grid, grid_width, number, prose, text
 from lossctl.report.steps import step_table
-from lossctl.result import Result
-from lossctl.words import counted, shortened
 
 _MOST_GROUPS = 40
 _SPELLED = {"probs": "probabilities", "log-probs": "log-probabilities"}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from rich.text import Text
 
-from lossctl.engine.shown import class_name, row_mean_divisor
+from lossctl.core.result import Result, Row
+from lossctl.core.words import counted, shortened
+from lossctl.engine.rows import class_name, row_mean_divisor
 from lossctl.report.console import Cell, grid, grid_width, number, prose, text
-from lossctl.result import Result, Row
-from lossctl.words import counted, shortened
 
 _WHOLE_STEPS = ("label", "count", "listed")
 _SHORT_ID, _SHORT_NAME = 12, 16
@@ -130,7 +130,7 @@ class _Table:
         return lines
 
     def _column_name(self, column: int) -> str:
-        from lossctl.job import unravel
+        from lossctl.engine.plan import unravel
 
         fit = self.job.fit
         if fit.axis is None and len(fit.shape) > 2:

@@ -1,0 +1,1 @@
+"""Fields become operands: which column plays which part, the classes, keys and joins."""

@@ -1,0 +1,68 @@
+"""Which label value each prediction column stands for. Names are matched, and never sorted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lossctl.core.diagnostics import failure
+from lossctl.read import names
+from lossctl.read.cells import Vocabulary, label_number, split_names
+from lossctl.read.container import Field
+from lossctl.request import Request
+
+
+class Classes(NamedTuple):
+    names: Sequence[str] = ()  # one a column, for showing
+    numbers: Sequence[float] = ()  # the label that each column stands for, where that is not its index
+    vocabulary: Vocabulary | None = None  # for labels that are read as text
+    positive: float | None = None  # the label, or the code, that counts as 1
+    unsure: bool = False  # the labels were matched with the columns' numbers, and might be positions instead
+
+    @property
+    def matched(self) -> bool:
+        return bool(self.numbers or (self.vocabulary and self.names))
+
+
+def find_classes(request: Request, columns: Sequence[str], label: Field, values: Sequence[str]) -> Classes:
+    """`columns` are the predictions' names, if they have any, and `values` are some of the labels."""
+    text = label.kind == "text"
+    if (positive := request["positive"]) is not None:
+        number = label_number(positive)
+        if text or number is None:
+            return Classes(vocabulary=Vocabulary([positive]), positive=0)
+        return Classes(positive=number)
+    if not request.loss.takes_indices:
+        return Classes(vocabulary=Vocabulary() if text and request.loss.label_pair else None)
+    if request["classes"] is not None:
+        given = split_names(request["classes"])
+        if len(set(given)) < len(given) or not all(given):
+            raise failure("usage", "--classes must name each class once")
+        return _matched(given, text, values)
+    if len(columns) < 2:
+        return Classes(vocabulary=Vocabulary() if text else None)
+    if not values and not all(map(names.numbered, columns)):  # the first labels may be a class named NA
+        return _matched(names.class_names(columns), True, values)
+    if text:
+        matching = names.matching_names(columns, values)
+        return _matched(matching, text, values) if matching else Classes(vocabulary=Vocabulary())
+    return _numbered(names.class_names(columns), values, request)
+
+
+def _matched(classes: Sequence[str], text: bool, values: Sequence[str]) -> Classes:
+    numbers = [number for name in classes if (number := label_number(name)) is not None]
+    if text or (len(numbers) < len(classes) and set(map(label_number, values)) <= set(numbers)):
+        return Classes(classes, vocabulary=Vocabulary(classes))
+    if len(numbers) < len(classes):
+        return Classes(classes)  # the labels are indices, and the names are only for showing
+    return Classes(classes, numbers if numbers != list(range(len(classes))) else ())
+
+
+def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -> Classes:
+    """Columns such as p_1, p_2, p_5 are named after the labels' values, unless the labels are plainly indices."""
+    numbers = [label_number(name) for name in classes]
+    indices = range(len(classes))
+    seen = set(map(label_number, values)) - set(request["ignore_index"])
+    if set(numbers) == set(indices) or request["one_based"] or not seen or not seen <= set(numbers):
+        return Classes(classes)
+    return _matched(classes, False, values)._replace(unsure=None not in numbers)

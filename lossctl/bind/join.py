@@ -1,0 +1,106 @@
+"""Pairs the rows of two tables by id. The labels are held in memory, and the predictions stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from itertools import count
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.words import counted, listed, quoted
+from lossctl.read.cells import as_text
+from lossctl.read.operand import Operand
+from lossctl.read.table import Batch, Feed
+
+_EXAMPLES = 3
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class _Index:
+    """Finds ids by a sorted hash, several times faster than a dict. Every match is confirmed on the id itself."""
+
+    def __init__(self, ids: Array) -> None:
+        self.ids = ids
+        for self._seed in count(1):
+            hashes = self._hashed(ids)
+            self._order = np.argsort(hashes)
+            self._hashes = hashes[self._order]
+            alike = np.flatnonzero(self._hashes[1:] == self._hashes[:-1])
+            if (ids[self._order[alike]] == ids[self._order[alike + 1]]).all():
+                self.repeated = np.unique(ids[self._order[alike]])
+                return
+
+    def _hashed(self, ids: Array) -> Array:
+        words = ids.astype(f"S{-(-self.ids.itemsize // 8) * 8}").view(np.uint64).reshape(len(ids), -1)
+        hashes = np.full(len(ids), self._seed, np.uint64)
+        for word in words.T:
+            hashes = (hashes ^ word) * _MIXER
+            hashes ^= hashes >> np.uint64(29)
+        return hashes
+
+    def rows(self, wanted: Array) -> Array:
+        """The row of each id, or -1."""
+        hashes = self._hashed(wanted)
+        order, rows = (
+            np.argsort(hashes),
+            np.empty(len(wanted), np.intp),
+        )  # in order, the search stays in the cache
+        rows[order] = self._order.take(self._hashes.searchsorted(hashes[order]), mode="clip")
+        return np.where(self.ids[rows] == wanted, rows, -1)
+
+
+def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], step: int) -> None:
+    """Rearranges the operands of the labels' table so that their rows follow `pred_ids`."""
+    ids = _joined(label_ids.rows(slice(None)))
+    arrays = [part.rows(slice(None)) for part in parts]
+    if not len(ids) or any(array.shape[:1] != ids.shape for array in arrays):
+        raise _mismatch([f"{label_ids.name} does not have one id for each row of labels"])
+    index = _Index(ids)
+    if len(index.repeated):
+        raise _mismatch([_some(len(index.repeated), index.repeated, f"repeated in {label_ids.name}")])
+    feed = Feed(pred_ids.name, _batches(pred_ids, label_ids.name, index, arrays, step), len(parts))
+    for part, column in zip(parts, feed.columns()):
+        part.values, part.dtype, part.line = column, "", _through(feed, part.line)
+
+
+def _joined(ids: Array) -> Array:
+    """One id from several columns."""
+    return ids if ids.ndim == 1 else reduce(lambda a, b: np.strings.add(np.strings.add(a, b"\t"), b), ids.T)
+
+
+def _through(feed: Feed, line: Callable[[int], int] | None) -> Callable[[int], int] | None:
+    """The feed's "lines" are the rows that it drew from the labels' table."""
+    return (lambda row: line(feed.line(row))) if line else None
+
+
+def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array], step: int) -> Iterator[Batch]:
+    drawn, unknown = [np.empty(0, np.intp)], np.empty(0, "S")
+    for start in count(0, step):
+        wanted = _joined(pred_ids.rows(slice(start, start + step)))
+        if not len(wanted):
+            break
+        drawn.append(rows := index.rows(wanted))
+        unknown = np.append(unknown, wanted[rows < 0])[:_EXAMPLES]
+        if not len(unknown):
+            yield Batch([array[rows] for array in arrays], rows)  # type: ignore[arg-type]
+    counts = np.bincount(np.concatenate(drawn) + 1, minlength=len(index.ids) + 1)
+    unused, reused = index.ids[counts[1:] == 0], index.ids[counts[1:] > 1]
+    problems = [
+        (int(counts[0]), unknown, f"in {pred_ids.name} but missing from {labels}"),
+        (len(unused), unused, f"in {labels} but missing from {pred_ids.name}"),
+        (len(reused), reused, f"repeated in {pred_ids.name}"),
+    ]
+    if found := [_some(*problem) for problem in problems if problem[0]]:
+        raise _mismatch(found)
+
+
+def _some(total: int, examples: Array, where: str) -> str:
+    shown = listed([quoted(as_text(name)) for name in examples[:_EXAMPLES]]) + ", …" * (total > _EXAMPLES)
+    return f"{counted(total, 'id is', 'ids are')} {where} ({shown})"
+
+
+def _mismatch(problems: list[str]) -> LossError:
+    return failure("id-mismatch", "; ".join(problems))

@@ -1,0 +1,1 @@
+"""What each command finds out, as data. The command line and the Python API both call these."""

@@ -1,0 +1,1 @@
+"""Plain typed data that every stage shares, and the few helpers that all of them need."""

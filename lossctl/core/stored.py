@@ -1,0 +1,107 @@
+"""An array in a file, read and written by position. A memory map would count against resident memory."""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from threading import Lock
+from typing import IO, Any
+
+import numpy as np
+
+from lossctl.core.arrays import Array, Index, Shape
+
+UNKNOWN = 1 << 62  # the length of a table that has not been read to its end
+
+_CALL_COST = 1 << 14  # one more read costs about as much as reading this many more bytes
+_LONGEST_DETOUR = 8 << 20
+_SEEKING = Lock()
+
+
+def extent(index: Index, shape: Shape) -> Shape:
+    return tuple(len(range(*part.indices(size))) for part, size in zip(index, shape))
+
+
+def start_of(index: Index, shape: Shape) -> int:
+    """How many values stand before the index, in C order."""
+    return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(index))
+
+
+class Stored:
+    def __init__(self, file: IO[bytes], shape: Shape, dtype: Any, offset: int = 0, fortran: bool = False) -> None:
+        self.file, self.shape, self.offset, self.fortran = file, shape, offset, fortran
+        self.dtype = np.dtype(dtype)
+
+    @classmethod
+    def temporary(cls, shape: Shape, dtype: Any = np.float64, fortran: bool = False) -> Stored:
+        import tempfile
+
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        stored = cls(file, shape, dtype, fortran=fortran)
+        weakref.finalize(stored, file.close)
+        return stored
+
+    def __getitem__(self, index: Index) -> Array:
+        order = -1 if self.fortran else 1
+        index, shape = index[::order], self.shape[::order]
+        sizes = extent(index, shape)
+        out = np.empty(sizes, self.dtype)
+        if not out.size:
+            return out.T if self.fortran else out
+        axis = self._cheapest_split(sizes, shape)
+        offsets = self._offsets(index, shape, axis)
+        if sizes[axis + 1 :] == shape[axis + 1 :]:
+            for offset, run in zip(offsets, out.reshape(len(offsets), -1).view(np.uint8)):
+                self._read(run, offset)
+        else:
+            span = np.empty((sizes[axis], *shape[axis + 1 :]), self.dtype)
+            for offset, run in zip(offsets, out.reshape(-1, *sizes[axis:])):
+                self._read(span.reshape(-1).view(np.uint8), offset)
+                run[...] = span[(slice(None), *index[axis + 1 :])]
+        return out.T if self.fortran else out
+
+    def __setitem__(self, index: Index, values: Array) -> None:
+        sizes = extent(index, self.shape)
+        partial = [axis for axis, size in enumerate(sizes) if size != self.shape[axis]]
+        offsets = self._offsets(index, self.shape, max(partial, default=0))
+        runs = np.ascontiguousarray(values, self.dtype).reshape(len(offsets), -1).view(np.uint8)
+        with _SEEKING:
+            for offset, run in zip(offsets, runs):
+                self.file.seek(offset)
+                while len(run):
+                    run = run[self.file.write(run.data) :]
+            self.file.flush()
+
+    def resize(self, shape: Shape) -> None:
+        """What was never written reads as 0."""
+        self.shape = shape
+        self.file.truncate(self.offset + math.prod(shape) * self.dtype.itemsize)
+
+    def _cheapest_split(self, sizes: Shape, shape: Shape) -> int:
+        """Each read spans a slice of this axis and all of the later ones: few long reads, or many short ones."""
+
+        def cost(axis: int) -> float:
+            span = sizes[axis] * math.prod(shape[axis + 1 :]) * self.dtype.itemsize
+            exact = sizes[axis + 1 :] == shape[axis + 1 :]
+            return math.prod(sizes[:axis]) * (span + _CALL_COST) if exact or span <= _LONGEST_DETOUR else math.inf
+
+        return 0 if sizes[1:] == shape[1:] else min(range(len(shape)), key=cost)
+
+    def _offsets(self, index: Index, shape: Shape, axis: int) -> list[int]:
+        offsets = [self.offset]
+        for outer, part in enumerate(index[: axis + 1]):
+            stride = math.prod(shape[outer + 1 :]) * self.dtype.itemsize
+            steps = range(*part.indices(shape[outer]))[: 1 if outer == axis else None]
+            offsets = [offset + step * stride for offset in offsets for step in steps]
+        return offsets
+
+    def _read(self, buffer: Array, offset: int) -> None:
+        if hasattr(os, "preadv"):
+            count = os.preadv(self.file.fileno(), [buffer.data], offset)
+        else:
+            with _SEEKING:
+                self.file.seek(offset)
+                count = self.file.readinto(buffer.data)  # type: ignore[attr-defined]
+        if count != len(buffer):
+            raise EOFError("the file ends before its data does")

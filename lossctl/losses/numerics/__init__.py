@@ -1,0 +1,1 @@
+"""Array arithmetic that the kernels share."""

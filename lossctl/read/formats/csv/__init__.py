@@ -1,0 +1,1 @@
+"""Text in columns: its dialect, its header and its parsers."""

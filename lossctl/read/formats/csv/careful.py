@@ -1,0 +1,93 @@
+"""The careful reader of a table's rows. It defines what they mean, and finds the place of each fault."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.words import counted, quoted
+from lossctl.read.cells import number
+from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes
+from lossctl.read.formats.csv.dialect import Dialect
+from lossctl.read.formats.csv.records import Record, split
+from lossctl.read.lines import Chunk, ReadOptions
+from lossctl.read.table import Names
+
+
+class Blanks(NamedTuple):
+    """The numbers of the lines that were passed over."""
+
+    lines: list[int]  # with nothing on them
+    rows: list[int]  # with bare separators
+
+
+class CarefulReader:
+    def __init__(self, name: str, dialect: Dialect, options: ReadOptions) -> None:
+        self.name, self.dialect, self.options, self.fields = name, dialect, options, dialect.fields
+
+    def read(self, chunk: Chunk, wanted: CsvColumnTypes) -> tuple[Columns, list[int], Blanks]:
+        texts, width = chunk.texts(), len(self.fields)
+        records, blanks = [], Blanks([], [])
+        for record in split(texts, chunk.lines.start, wanted.delimiter):
+            if record.span > 1:
+                start = record.line - chunk.lines.start
+                self._require_closed(record, texts[start : start + record.span])
+            if not record.cells and width == 1 and self.options.keep_blank_lines:
+                records.append(record._replace(cells=[""]))
+            elif not record.cells or (record.blank and (width > 1 or len(record.cells) > 1)):
+                (blanks.rows if record.cells else blanks.lines).append(record.line)
+            elif record.commented and self._is_comment(record):
+                continue
+            elif len(record.cells) < width or any(record.cells[width:]):
+                raise self._ragged(record)
+            elif filled := [column for column in self.dialect.empty_columns if column < width and record.cells[column]]:
+                raise self.bad_cell(record.line, filled[0], "a value stands in a column that was empty above")
+            else:
+                records.append(record)
+        rows = [
+            [self._number(record.cells[column], record.line, column) for column in wanted.numbers.tolist()]
+            for record in records
+        ]
+        names = {
+            column: Names([record.cells[column] for record in records]) for column in wanted.texts if column < width
+        }
+        numbers = np.array(rows).reshape(len(rows), len(wanted.numbers))
+        return Columns(numbers, names), [record.line for record in records], blanks
+
+    def _is_comment(self, record: Record) -> bool:
+        """A row may start with an id such as #12, and an Excel error such as #DIV/0! is a bad cell."""
+        if re.fullmatch(r"#[A-Z/0]+[!?]?", record.cells[0]):
+            return False
+        if len(record.cells) < len(self.fields) or record.cells[0].startswith("# ") or record.cells[0] == "#":
+            return True
+        return self.fields[0].numeric
+
+    def _require_closed(self, record: Record, lines: list[str]) -> None:
+        def is_row(line: str) -> bool:
+            cells = next(split([line.replace('"', "")], 0, self.dialect.delimiter)).cells
+            scalars = [cell for cell, field in zip(cells, self.fields) if field.numeric and not field.cell]
+            numeric = all(number(cell, self.dialect.decimal) is not None for cell in scalars)
+            return len(cells) >= len(self.fields) and numeric and not any(field.cell for field in self.fields)
+
+        if not record.closed or all(map(is_row, lines)):
+            raise failure("unreadable", f"{self.name} line {record.line}: a quote is opened and never closed")
+
+    def _ragged(self, record: Record) -> LossError:
+        found = f"{counted(len(record.cells), 'cell')} ({quoted(', '.join(record.cells[:8]))})"
+        message = f"{self.name} line {record.line} has {found}, and the table has {len(self.fields):,}"
+        return failure("unreadable", message, self.options.dropping(record.line))
+
+    def _number(self, cell: str, line: int, column: int) -> float:
+        value = number(cell, self.dialect.decimal)
+        if value is None:
+            raise self.bad_cell(line, column, f"{quoted(cell)} is not a number")
+        return value
+
+    def bad_cell(self, line: int, column: int, problem: str) -> LossError:
+        name = quoted(self.fields[column].name) if self.dialect.header else column + 1
+        if self.dialect.decimal == ",":
+            problem += " (this table has decimal commas)"
+        return failure("bad-cell", f"{self.name} line {line}, column {name}: {problem}", self.options.dropping(line))

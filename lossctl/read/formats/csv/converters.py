@@ -1,0 +1,127 @@
+"""Fast ways to convert a regular chunk of a table. Each gives up, with None, on anything it is not sure of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.read import arrow
+from lossctl.read.cells import MISSING
+from lossctl.read.formats.csv.records import SPACES
+from lossctl.read.lines import Chunk
+from lossctl.read.table import Names
+
+_ARROW_COLUMNS = 300  # beyond this, pyarrow's CSV reader grows slow, and takes far more memory
+
+
+class CsvColumnTypes(NamedTuple):
+    delimiter: str
+    decimal: str
+    width: int
+    numbers: Array  # the columns to convert, in order
+    texts: dict[int, bool]  # the columns to keep as text, and whether their values repeat
+
+
+class Columns(NamedTuple):
+    numbers: Array  # (rows, len(wanted.numbers))
+    texts: dict[int, Names]
+
+
+def _by_offsets(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
+    """For wide tables of bare numbers."""
+    if wanted.texts or wanted.decimal != "." or b'"' in chunk.data:
+        return None
+    text = np.frombuffer(chunk.data, np.uint8)
+    ends = np.flatnonzero((text == ord(wanted.delimiter)) | (text == ord("\n")))
+    if len(ends) != len(chunk.lines) * wanted.width:
+        return None
+    ends = ends.astype(np.int32)
+    starts = np.insert(ends[:-1] + 1, 0, 0).reshape(-1, wanted.width)
+    ends = ends.reshape(starts.shape)
+    if (text[ends[:, -1]] != ord("\n")).any():
+        return None
+    ends[:, -1] -= text[ends[:, -1] - 1] == ord("\r")
+    if len(wanted.numbers) < wanted.width:
+        starts, ends = starts[:, wanted.numbers], ends[:, wanted.numbers]
+    numbers = arrow.floats(chunk.data, starts.ravel(), ends.ravel())
+    return None if numbers is None else Columns(numbers.reshape(starts.shape).copy(), {})
+
+
+def with_arrow(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
+    import pyarrow as pa
+    from pyarrow import csv
+
+    if wanted.width > _ARROW_COLUMNS:
+        return _by_offsets(chunk, wanted)
+    repeating = pa.dictionary(pa.int32(), pa.string())
+    types = {str(column): pa.float64() for column in wanted.numbers}
+    types |= {str(column): repeating if repeats else pa.string() for column, repeats in wanted.texts.items()}
+    quoted = b'"' in chunk.data
+    if wanted.delimiter == SPACES and (b"  " in chunk.data or b"\t" in chunk.data):
+        return None
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(chunk.data),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(chunk.data) + 1,
+                column_names=list(map(str, range(wanted.width))),
+            ),
+            csv.ParseOptions(delimiter=wanted.delimiter, quote_char=quoted and '"', newlines_in_values=quoted),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=list(MISSING),
+                decimal_point=wanted.decimal,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != len(chunk.lines):
+        return None
+    arrays = [arrow.single(column) for column in table.columns]
+    numbers = np.empty((len(wanted.numbers), table.num_rows))
+    for row, array in zip(numbers, arrays):
+        row[:] = arrow.numbers(array)
+    if len(numbers) and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
+        return None  # perhaps a row of bare separators
+    return Columns(numbers.T, dict(zip(wanted.texts, map(arrow.names, arrays[len(numbers) :]))))
+
+
+def with_numpy(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
+    lines = chunk.texts()
+    if wanted.decimal == ",":
+        if wanted.texts or wanted.delimiter == "," or b"." in chunk.data:
+            return None
+        lines = [line.replace(",", ".") for line in lines]
+    kinds = np.full(wanted.width, "U1")
+    kinds[wanted.numbers], kinds[list(wanted.texts)] = "f8", "O"
+    starts = [0, *(np.flatnonzero(kinds[1:] != kinds[:-1]) + 1).tolist(), wanted.width]
+    runs = [(str(start), str(kinds[start]), (stop - start,)) for start, stop in pairwise(starts)]
+    table = load_text(lines, runs, None if wanted.delimiter == SPACES else wanted.delimiter)
+    if table is None:
+        return None
+    numbers = [table[name] for name, kind, _ in runs if kind == "f8"] or [np.empty((len(table), 0))]
+    texts = {
+        int(name) + offset: Names(table[name][:, offset].tolist())
+        for name, kind, (count,) in runs
+        if kind == "O"
+        for offset in range(count)
+    }
+    return Columns(np.concatenate(numbers, axis=1), texts)
+
+
+def load_text(lines: Sequence[str], dtype: Any, delimiter: str | None) -> Array | None:
+    """One record for each line, or None."""
+    if not lines[0].strip():  # NumPy would warn about a chunk with no data
+        return None
+    try:
+        table = np.loadtxt(lines, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=1)
+    except ValueError:
+        return None
+    return table if len(table) == len(lines) else None

@@ -1,0 +1,190 @@
+"""CSV, TSV and text in columns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator, Sequence
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Diagnostic, note
+from lossctl.core.threads import ordered_map
+from lossctl.core.words import counted, listed
+from lossctl.read import arrow, literal
+from lossctl.read.cells import BOOLEANS, MISSING, number
+from lossctl.read.container import FieldSelection
+from lossctl.read.formats.csv.careful import Blanks, CarefulReader
+from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes, load_text, with_arrow, with_numpy
+from lossctl.read.formats.csv.dialect import sniff
+from lossctl.read.formats.csv.summary_rows import ChunkSummary, SummaryRowDetector, summarize_chunk
+from lossctl.read.lines import Chunk, ReadOptions, chunks
+from lossctl.read.nested import Malformed, rows_to_array
+from lossctl.read.source import Source
+from lossctl.read.table import Batch, Names, Table, gather_names, side_by_side
+
+_BLANKS = 1000
+_WIDE_COLUMNS = 10_000  # describing so many takes the memory that further threads would need
+_SAMPLE_LINES, _SAMPLE_BYTES, _FEWEST_LINES = 200, 1 << 18, 3
+
+
+class _Parsed(NamedTuple):
+    batch: Batch
+    blanks: Blanks
+    summary: ChunkSummary | None
+
+
+class Delimited(Table):
+    def __init__(self, source: Source, options: ReadOptions, classes: Collection[str]) -> None:
+        self.source, self.name, self.options = source, source.name, options
+        rest = chunks(source, options, quoting=True)
+        head: list[Chunk] = []
+        lines: list[str] = []
+        filled = size = 0
+        for chunk in rest:
+            head += [chunk] if filled or chunk.data.strip() else []
+            for line in chunk.texts() if head else ():
+                if filled < _FEWEST_LINES or (filled < _SAMPLE_LINES and size < _SAMPLE_BYTES):
+                    lines.append(line)
+                    filled, size = filled + bool(line.strip()), size + len(line)
+            if filled >= _FEWEST_LINES and (filled >= _SAMPLE_LINES or size >= _SAMPLE_BYTES or len(head) > 8):
+                break
+        self.dialect = dialect = sniff(self.name, lines, head[0].lines.start if head else 1, options, classes)
+        self._chunks = chain((chunk.starting_at(dialect.start) for chunk in head), rest)
+        self.fields, self.named = dialect.fields, dialect.header is not None
+        self.numbered_header = dialect.counting and self.named
+        self.counting_first_row = dialect.counting and not self.named
+        self.whole_pairs, self.empty_columns = dialect.whole_pairs, dialect.empty_columns
+        self._careful = CarefulReader(self.name, dialect, options)
+        self.notes: list[Diagnostic] = []
+        if dialect.titles:
+            titles = listed(list(map(str, dialect.titles)))
+            self.notes.append(note("skipped", f"{self.name}: skipped the title above the table (line {titles})"))
+        if empty := [str(column + 1) for column in sorted(self.empty_columns) if column < len(self.fields)]:
+            self.notes.append(note("skipped", f"{self.name}: skipped the empty column {listed(empty)}"))
+        if self.numbered_header and dialect.header:
+            self.notes.append(note("columns", f"{self.name}: line {dialect.header.line} is taken for pandas' header"))
+
+    def batches(self, wants: Sequence[FieldSelection]) -> Generator[Batch]:
+        dialect = self.dialect
+        width = len(self.fields) + dialect.padding
+        texts = {column: want.vocabulary is not None for want in wants if not want.numeric for column in want.fields}
+        numbers = {column for want in wants if want.numeric for column in want.fields}
+        texts |= {column: not self.fields[column].cell for column in numbers & dialect.spelled}
+        texts |= dict.fromkeys(dialect.empty_columns - numbers, True)
+        wanted = CsvColumnTypes(
+            dialect.delimiter, dialect.decimal, width, np.array(sorted(numbers - set(texts)), np.intp), texts
+        )
+        fast = self.source.weight > arrow.WORTH_LOADING and arrow.available()
+        picks = [_pick(want.fields, wanted.numbers) for want in wants]
+        parse = partial(self._parse, wants=list(zip(wants, picks)), wanted=wanted, fast=fast)
+        detector, empty_rows = SummaryRowDetector(self.name, dialect, self.options), 0
+        most = 2 if width > _WIDE_COLUMNS else None
+        for batch, blanks, summary in ordered_map(parse, (chunk for chunk in self._chunks if chunk.lines), most):
+            empty_rows += len(blanks.rows)
+            if len(self.fields) == 1:
+                self.blank_lines = (*self.blank_lines, *(line - dialect.start for line in blanks.lines[:_BLANKS]))[
+                    :_BLANKS
+                ]
+            if summary:
+                detector.add(summary)
+                yield batch
+        if empty_rows:
+            self.notes.append(note("skipped", f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells"))
+        self.notes += detector.found()
+
+    def _parse(
+        self, chunk: Chunk, wants: list[tuple[FieldSelection, slice | Array | None]], wanted: CsvColumnTypes, fast: bool
+    ) -> _Parsed:
+        lines: Sequence[int] = chunk.lines
+        blanks, columns = Blanks([], []), None
+        # A quote left open on the last line swallows no other row, so the converters would not notice it.
+        if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 == 0:
+            columns = (with_arrow(chunk, wanted) if fast else None) or with_numpy(chunk, wanted)
+        if columns is None or not self._is_regular(columns, wanted, chunk):
+            columns, found, blanks = self._careful.read(chunk, wanted)
+            lines = _compact(found)
+        if not lines:
+            return _Parsed(Batch([], lines), blanks, None)
+        arrays = [self._array(want, pick, columns, wanted, lines) for want, pick in wants]
+        return _Parsed(Batch(arrays, lines), blanks, summarize_chunk(chunk, lines, columns.numbers, self.dialect))
+
+    def _is_regular(self, columns: Columns, wanted: CsvColumnTypes, chunk: Chunk) -> bool:
+        """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
+        for column, names in columns.texts.items():
+            if column in self.dialect.empty_columns:
+                if any(name.strip() for name in names.distinct()):
+                    return False
+            elif not len(wanted.numbers) and not all(map(str.strip, names.distinct())):
+                return False
+        if not columns.texts:
+            return True
+        return not (b'"' in chunk.data and b' "' in chunk.data) and not (wanted.width == 1 and b"#" in chunk.data)
+
+    def _array(
+        self,
+        want: FieldSelection,
+        pick: slice | Array | None,
+        columns: Columns,
+        wanted: CsvColumnTypes,
+        lines: Sequence[int],
+    ) -> Array:
+        if not want.numeric:
+            return gather_names(want, [columns.texts[column] for column in want.fields])
+        if pick is not None:
+            return columns.numbers[:, pick]
+        return side_by_side(
+            [
+                self._from_text(column, columns.texts[column], lines)
+                if column in columns.texts
+                else columns.numbers[:, wanted.numbers.searchsorted(column)]
+                for column in want.fields
+            ]
+        )
+
+    def _from_text(self, column: int, texts: Names, lines: Sequence[int]) -> Array:
+        """Numbers that no converter knows: True and False, and lists inside a cell."""
+        shape = self.fields[column].cell
+        if len(shape) == 1 and (lists := _flat_lists(texts, shape[0])) is not None:
+            return lists
+        values = []
+        for position, text in enumerate(map(str.strip, texts.distinct())):
+            try:
+                value = BOOLEANS.get(text.lower(), number(text, self.dialect.decimal))
+                values.append(
+                    rows_to_array(
+                        [None if text in MISSING else literal.parse(text) if value is None else value], shape
+                    )[0]
+                )
+            except Malformed as error:
+                row = position if texts.codes is None else int(np.argmax(texts.codes == position))
+                raise self._careful.bad_cell(lines[row], column, str(error)) from None
+        return np.array(values) if texts.codes is None else np.array(values)[texts.codes]
+
+
+def _pick(columns: Sequence[int], converted: Array) -> slice | Array | None:
+    """How to take these columns from a chunk's numbers, if they are all there."""
+    places: Array = converted.searchsorted(columns)
+    if places.max() == len(converted) or (converted[places] != columns).any():
+        return None
+    return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
+
+
+def _compact(lines: list[int]) -> Sequence[int]:
+    """A range where possible, since the line numbers of all rows are kept."""
+    from array import array
+
+    step = lines[1] - lines[0] if len(lines) > 1 else 1
+    steady = range(lines[0], lines[-1] + 1, step) if lines else range(0)
+    return steady if lines == list(steady) else array("q", lines)
+
+
+def _flat_lists(texts: Names, width: int) -> Array | None:
+    cells = texts.distinct()
+    if not all(text.startswith("[") and text.endswith("]") for text in cells):
+        return None
+    inner = [text[1:-1].replace("\n", " ") for text in cells]
+    table = load_text(inner, [("values", "f8", (width,))], "," if "," in inner[0] else None)
+    return None if table is None else table["values"][... if texts.codes is None else texts.codes]

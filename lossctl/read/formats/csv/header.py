@@ -1,0 +1,137 @@
+"""Tells a table's titles, its header and its data apart."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from lossctl.core.diagnostics import failure
+from lossctl.core.words import quoted
+from lossctl.read import names
+from lossctl.read.cells import MISSING, loose, number
+from lossctl.read.formats.csv.kinds import has_fraction, looks_numeric
+from lossctl.read.formats.csv.records import Record
+from lossctl.read.lines import ReadOptions
+
+
+class Layout(NamedTuple):
+    name: str
+    records: list[Record]
+    width: int
+    numeric: list[int]
+    decimal: str
+    options: ReadOptions
+
+    def split(self, classes: Collection[str]) -> tuple[Record | None, list[Record]]:
+        records, wanted = self.records, self.options.header
+        start = next((position for position, record in enumerate(records) if self._is_data(record)), len(records))
+        above = [record for record in records[:start] if self._could_head(record)]
+        if wanted is False:
+            plain = [record for record in above if not record.commented and len(record.cells) == self.width]
+            return None, records[records.index(plain[0]) if plain else start :]
+        body = records[start:]
+        if body and not self.numeric:
+            above += [body.pop(0)] if self._heads_text(body, classes) or wanted else []
+        elif body and (self._is_numbered_header(body) or (wanted and all(row.commented for row in above))):
+            above = [body.pop(0)]
+        header = self._choose(above)
+        # What lies between the header and the first number is data too, and so is a short row of numbers.
+        skipped = [record for record in records[:start] if not header or record.line > header.line]
+        first = next((record for record in skipped if self._is_incomplete(record, header)), None)
+        return header, records[records.index(first) :] if first else body
+
+    def _is_data(self, record: Record) -> bool:
+        if not self.numeric:
+            filled = 2 * sum(map(bool, record.cells)) > self.width
+            return len(record.cells) == self.width and filled and not record.commented
+        cells = [record.cells[column] for column in self.numeric[:200] if column < len(record.cells)]
+        present = [cell for cell in cells if cell not in MISSING]
+        if not present or abs(len(record.cells) - self.width) > 1:
+            return False
+        if all(looks_numeric(cell, self.decimal) for cell in present):
+            return not (record.commented and len(record.cells) != self.width)
+        # A row with a mistyped cell is still a row. Class names such as 0.0 and 1.0 come with a usual name.
+        fractions = any(has_fraction(cell, self.decimal) for cell in present)
+        return fractions and len(record.cells) == self.width and not any(map(names.is_usual, record.cells[:200]))
+
+    def _is_incomplete(self, record: Record, header: Record | None) -> bool:
+        if record.commented:
+            return False
+        if header or all(number(cell, self.decimal) is not None for cell in record.cells):
+            return True
+        could_be_an_id = " " not in record.cells[0] and 0 not in self.numeric
+        return len(record.cells) == self.width and (could_be_an_id or any(record.cells[1:]) or self.width == 1)
+
+    def _could_head(self, record: Record) -> bool:
+        filled = sum(map(bool, record.cells))
+        words = any(cell not in MISSING for cell in record.cells)
+        if self.numeric and len(record.cells) == self.width:
+            words = any(self._cell(record, column) not in MISSING for column in self.numeric)
+        padded_title = self.width > 1 and filled == 1 and bool(record.cells[0]) and len(record.cells) > 1
+        fits = self.width - 1 <= len(record.cells) and filled <= self.width
+        if len(record.cells) == self.width - 1:
+            enough = len(self.records) > 2 or any(map(names.is_usual, record.cells))
+            fits = (enough and self._has_row_names()) or not self.records[-1].cells[-1]
+        return words and fits and (not padded_title or not self.records[-1].cells[-1])
+
+    def _has_row_names(self) -> bool:
+        """R's write.table gives its row names no header cell."""
+        firsts = [record.cells[0] for record in self.records if len(record.cells) == self.width]
+        decimal_commas = self.width == 2 and all(cell.lstrip("-").isdecimal() for cell in self.records[-1].cells)
+        return decimal_commas or (len(set(firsts)) == len(firsts) and not has_fraction(firsts[-1], self.decimal))
+
+    def counts(self, record: Record) -> bool:
+        cells = [record.cells[column] for column in self.numeric if column < len(record.cells)]
+        cells = cells[1:] if cells[:1] == [""] else cells
+        return bool(cells) and all(cell == str(position) for position, cell in enumerate(cells))
+
+    def _is_numbered_header(self, body: list[Record]) -> bool:
+        first, below = body[0], body[1:]
+        if not below or not all(
+            cell.lstrip("-").isdecimal() for column in self.numeric if (cell := self._cell(first, column))
+        ):
+            return False
+        words = [cell for cell in first.cells if cell and not cell.lstrip("-").isdecimal()]
+        if words:
+            return all(map(names.is_usual, words))
+        if not first.cells[0] and self.width > 1:
+            return len(set(first.cells)) == len(first.cells) and all(row.cells[0] for row in below)
+        cells = (cell for row in below for cell in row.cells)
+        return self.counts(first) and any(has_fraction(cell, self.decimal) for cell in cells)
+
+    @staticmethod
+    def _cell(record: Record, column: int) -> str:
+        return record.cells[column] if column < len(record.cells) else ""
+
+    def _heads_text(self, body: list[Record], classes: Collection[str]) -> bool:
+        """A wrong guess here changes the number of rows, so it cannot go unnoticed."""
+        while self.width == 1 and len(body) > 2 and " " in body[0].cells[0] and names.is_usual(body[1].cells[0]):
+            body.pop(0)
+        first, rows = body[0].cells, [row.cells for row in body[1:] if len(row.cells) == self.width]
+        known = set(map(loose, classes))
+        if any(loose(cell) in known for cell in first):
+            return False
+        if not rows:
+            return any(map(names.is_usual, first))
+        columns = list(zip(*rows))
+        if any(cell in column for cell, column in zip(first, columns)):
+            return False
+        labelled = any(loose(cell) in known for cell in rows[0])
+        repeating = any(2 * len(set(column)) <= len(column) for column in columns)
+        return labelled or repeating or any(map(names.is_usual, first))
+
+    def _choose(self, above: list[Record]) -> Record | None:
+        plain = [record for record in above if not record.commented]
+        if len(plain) < 2:
+            return (plain or above)[-1] if above else None
+        upper, lower = plain[-2:]
+        usual = [sum(map(names.is_usual, record.cells[:200])) for record in (upper, lower)]
+        if usual[1] > usual[0] or len(upper.cells) < len(lower.cells):
+            return lower
+        raise failure(
+            "ambiguous-table",
+            f"{self.name} has two rows of text above its numbers: line {lower.line} "
+            f"({quoted(', '.join(lower.cells[:6]))}) may be a row of units, or the header under a title",
+            self.options.dropping(lower.line),
+            self.options.fix(f"line {lower.line} is the header", skip_lines=lower.line - 1),
+        )

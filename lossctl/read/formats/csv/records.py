@@ -1,0 +1,43 @@
+"""Splits lines into cells. This is the reference that decides what a row of a table is."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from lossctl.core import limits
+
+SPACES = " "
+_END = "\ue000"  # a last line of our own: a quote that is never closed swallows it
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+    span: int = 1  # how many lines it takes
+    closed: bool = True
+
+    @property
+    def blank(self) -> bool:
+        return not any(self.cells)
+
+    @property
+    def commented(self) -> bool:
+        return self.cells[0].startswith("#")
+
+
+def split(lines: Sequence[str], first: int, delimiter: str) -> Iterator[Record]:
+    if delimiter == SPACES:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    if sum(map(len, lines)) > csv.field_size_limit():
+        csv.field_size_limit(2 * limits.LINE_BYTES)
+    reader = csv.reader((line + "\n" for line in chain(lines, [_END])), delimiter=delimiter, skipinitialspace=True)
+    start = 0
+    for cells in reader:
+        if start < len(lines):
+            end = reader.line_num
+            stripped = [cell.strip() for cell in cells] if lines[start].strip() else []
+            yield Record(first + start, stripped, end - start, end <= len(lines))
+            start = end

@@ -1,0 +1,107 @@
+"""Rows that read as data but are none: totals, means, and pandas' header over again."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.core.diagnostics import Diagnostic, fix, overridable_error
+from lossctl.core.words import listed
+from lossctl.read.formats.csv.dialect import Dialect
+from lossctl.read.formats.csv.records import split
+from lossctl.read.lines import Chunk, ReadOptions
+
+_SUMMARY = r"(?i)((grand |sub)?totals?|summe?|gesamt|mean|average|avg|overall|all|std|stdev|sd|median|min|max)\W*"
+_STRONG = r"(?i)((grand |sub)?totals?|summe?|gesamt|mean|average|avg|overall)\W*"
+_LAST_ROWS = 8
+
+
+class ChunkSummary(NamedTuple):
+    chunk: Chunk
+    lines: Sequence[int]
+    sums: Array
+    last: Array
+    headers: list[int]  # the lines that repeat a numbered header
+
+
+def summarize_chunk(chunk: Chunk, lines: Sequence[int], numbers: Array, dialect: Dialect) -> ChunkSummary:
+    headers = []
+    if dialect.counting and dialect.header and len(dialect.header.cells) > 1:
+        header = dialect.delimiter.join(dialect.header.cells)
+        if any(header.encode() + end in chunk.data for end in (b"\n", b"\r")):
+            headers = [line for line, text in zip(chunk.lines, chunk.texts()) if text == header]
+    with np.errstate(all="ignore"):
+        return ChunkSummary(chunk, lines, numbers.sum(axis=0), numbers[-1], headers)
+
+
+class SummaryRowDetector:
+    def __init__(self, name: str, dialect: Dialect, options: ReadOptions) -> None:
+        self.name, self.dialect, self.options = name, dialect, options
+        self._first: list[ChunkSummary] = []
+        self._last: list[ChunkSummary] = []
+        self._headers: list[int] = []
+        self._rows, self._sums = 0, np.zeros(())
+
+    def add(self, summary: ChunkSummary) -> None:
+        self._first, self._last = self._first or [summary], [*self._last[-1:], summary]
+        self._headers += summary.headers[: 1000 - len(self._headers)]
+        with np.errstate(all="ignore"):
+            self._rows, self._sums = self._rows + len(summary.lines), self._sums + summary.sums
+
+    def found(self) -> list[Diagnostic]:
+        if self._headers:
+            return [self._doubt(self._headers, "the header again")]
+        lines = self._summaries() if self._rows > 2 else []
+        return [self._doubt(lines, "a row of totals")] if lines else []
+
+    def _summaries(self) -> list[int]:
+        tail = [(summary, line) for summary in self._last for line in summary.lines[-_LAST_ROWS:]][-_LAST_ROWS:]
+        words = {
+            line: self._words(summary, line) for summary, line in (*tail, (self._first[0], self._first[0].lines[0]))
+        }
+
+        def says(pattern: str, line: int) -> bool:
+            return any(re.fullmatch(pattern, word) for word in words[line])
+
+        last_lines = [line for _, line in tail]
+        footer = last_lines[
+            max((place + 1 for place, line in enumerate(last_lines) if not says(_SUMMARY, line)), default=0) :
+        ]
+        if any(says(_STRONG, line) for line in footer):
+            return footer
+        if says(r"(?i)(grand )?totals?\W*", first := self._first[0].lines[0]):
+            return [first]
+        return last_lines[-1:] if self._adds_up(nameless="" in words[last_lines[-1]]) else []
+
+    def _words(self, summary: ChunkSummary, line: int) -> list[str]:
+        """A row's text cells, without those that are ordinary values of their column."""
+        after = summary.chunk.lines.stop - line
+        text = (
+            summary.chunk.data.rsplit(b"\n", after + 1)[-after - 1]
+            if after <= 100
+            else summary.chunk.starting_at(line).data.partition(b"\n")[0]
+        )
+        cells = next(split([text.decode().rstrip("\r")], line, self.dialect.delimiter)).cells
+        pairs = zip(cells, self.dialect.fields)
+        return [cell for cell, field in pairs if not cell or (field.kind == "text" and field.sample.count(cell) < 2)]
+
+    def _adds_up(self, nameless: bool) -> bool:
+        """Whether the last row is the sum of the others or, if it has an empty cell too, their mean."""
+        row = self._last[-1].last
+        with np.errstate(all="ignore"):
+            others, telling = self._sums - row, np.count_nonzero(row) > 1 or bool((row % 1 > 0).any())
+            if self._rows < 5 or not telling or abs(row).max() <= 1:
+                return False
+            return np.allclose(others, row, 1e-5, 0) or (
+                nameless and np.allclose(others / (self._rows - 1), row, 1e-3, 0)
+            )
+
+    def _doubt(self, lines: list[int], likeness: str) -> Diagnostic:
+        message = f"{self.name} line {listed(list(map(str, lines)))} looks like {likeness}, which would count as data"
+        return overridable_error(
+            "ambiguous-table", message, self.options.dropping(*lines), fix("it is data", force=True)
+        )

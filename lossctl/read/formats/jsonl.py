@@ -1,0 +1,95 @@
+"""JSON Lines: one record, or one bare list, a line."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+from lossctl.core.diagnostics import failure
+from lossctl.core.threads import ordered_map
+from lossctl.read import arrow
+from lossctl.read.columnar import arrays_from, field_from
+from lossctl.read.container import FieldSelection
+from lossctl.read.lines import Chunk, ReadOptions, chunks
+from lossctl.read.source import Source
+from lossctl.read.table import Batch, Table
+
+_SAMPLE_RECORDS = 200
+
+
+class JsonLines(Table):
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.source, self.name = source, source.name
+        rest = (chunk for chunk in chunks(source, options, quoting=False) if not chunk.data.isspace())
+        head = list(islice(rest, 1))
+        if not head:
+            raise failure("unreadable", f"{self.name} is empty")
+        self._chunks = chain(head, rest)
+        records = [record for _, record in islice(self._records(head[0]), _SAMPLE_RECORDS)]
+        self._sample = {key: [record.get(key) for record in records] for key in dict.fromkeys(chain(*records))}
+        self.fields = [field_from(key, values) for key, values in self._sample.items()]
+        self.named = self.names != [""]
+
+    def _records(self, chunk: Chunk) -> Generator[tuple[int, dict[str, Any]]]:
+        for line, text in zip(chunk.lines, chunk.texts()):
+            if text.strip():
+                try:
+                    record = json.loads(text)
+                except (ValueError, RecursionError) as error:
+                    cause = str(error).replace("line 1 column", "column").partition(" (char")[0]
+                    raise failure("unreadable", f"{self.name} line {line} is not valid JSON: {cause}") from None
+                yield line, record if isinstance(record, dict) else {"": record}
+
+    def batches(self, wants: Sequence[FieldSelection]) -> Generator[Batch]:
+        fast = self.named and self.source.weight > arrow.WORTH_LOADING and arrow.available()
+        schema = self._schema(wants) if fast else None
+        yield from ordered_map(partial(self._parse, wants=wants, schema=schema), self._chunks)
+
+    def _schema(self, wants: Sequence[FieldSelection]) -> Any:
+        import pyarrow as pa
+
+        as_text = {position for want in wants if not want.numeric for position in want.fields}
+        types = {}
+        for position in {position for want in wants for position in want.fields}:
+            field = self.fields[position]
+            first = next((value for value in self._sample[field.name] if value is not None), None)
+            kinds = {
+                str: pa.string(),
+                bool: pa.bool_(),
+                int: pa.int64() if position in as_text else pa.float64(),
+            }
+            types[field.name] = kinds.get(type(first), pa.float64())
+            for _ in field.cell:
+                types[field.name] = pa.list_(types[field.name])
+        return pa.schema(types)
+
+    def _parse(self, chunk: Chunk, wants: Sequence[FieldSelection], schema: Any) -> Batch:
+        lines: Sequence[int] = chunk.lines
+        table = _with_arrow(chunk, schema) if schema else None
+        if table is None:
+            lines, records = zip(*self._records(chunk))
+            lines = chunk.lines if len(lines) == len(chunk.lines) else lines
+
+        def column(position: int) -> Any:
+            name = self.names[position]
+            return [record.get(name) for record in records] if table is None else arrow.single(table[name])
+
+        return Batch(arrays_from(wants, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines)
+
+
+def _with_arrow(chunk: Chunk, schema: Any) -> Any:
+    import pyarrow as pa
+    from pyarrow import json as arrow_json
+
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(chunk.data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table if table.num_rows == len(chunk.lines) else None

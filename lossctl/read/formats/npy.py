@@ -1,0 +1,205 @@
+"""NPY and NPZ. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from lossctl.core.arrays import Array, Index, Shape
+from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.stored import Stored, extent
+from lossctl.read.container import Arrays, Member
+from lossctl.read.operand import Stream, Values
+from lossctl.read.source import Source
+
+_LOADED_BYTES = 1 << 20  # smaller arrays are simply read whole
+_SLAB_BYTES = 16 << 20
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    fortran: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_npy(source: Source) -> Arrays:
+    stream = source.open()
+    layout = _header(stream, source.name)
+    require_usable(layout.dtype, source.name)
+    if source.size is not None and not source.gzipped:
+        require_size(layout, source.size - stream.tell(), source.name)
+    values = values_of(stream, layout, source.name, stream.tell() if source.is_file else None)
+    return Arrays(source.name, {"": Member(layout.shape, layout.dtype.name, lambda: values)})
+
+
+def read_npz(source: Source) -> Arrays:
+    import zipfile
+
+    try:
+        archive = zipfile.ZipFile(source.seekable())
+    except NotImplementedError as error:
+        raise failure("unreadable", f"cannot read {source.name}: {error}") from None
+
+    def open_member(entry: zipfile.ZipInfo, name: str) -> tuple[IO[bytes], Layout]:
+        try:
+            stream = archive.open(entry)  # streamed, so that its checksum is verified
+        except (NotImplementedError, RuntimeError, ValueError) as error:
+            raise failure("unreadable", f"cannot read {name}: {error}") from None
+        return stream, _header(stream, name)
+
+    def values(entry: zipfile.ZipInfo, name: str) -> Values:
+        stream, layout = open_member(entry, name)
+        require_usable(layout.dtype, name)
+        require_size(layout, entry.file_size - stream.tell(), name)
+        return values_of(stream, layout, name, None)
+
+    members = {}
+    for entry in archive.infolist():
+        if entry.filename.endswith(".npy"):
+            key = entry.filename.removesuffix(".npy")
+            name = f"{key!r} in {source.name}"
+            layout = open_member(entry, name)[1]
+            dtype = layout.dtype.name if layout.dtype.kind in "biufUS" else "unusable"
+            members[key] = Member(layout.shape, dtype, partial(values, entry, name))
+    if not members:
+        advice = "; for a PyTorch file, use numpy.save(path, tensor.detach().cpu().float().numpy())"
+        raise failure("unreadable", f"{source.name} is a zip file with no NumPy arrays in it{advice}")
+    return Arrays(source.name, members)
+
+
+def _header(stream: IO[bytes], name: str) -> Layout:
+    from tokenize import TokenError
+
+    try:
+        version = npy_format.read_magic(stream)
+        read = npy_format.read_array_header_1_0 if version == (1, 0) else npy_format.read_array_header_2_0
+        layout = Layout(*read(stream))
+    except (ValueError, TypeError, SyntaxError, TokenError, MemoryError):
+        layout = None
+    if layout is None or min(layout.shape, default=0) < 0 or layout.size >= 1 << 60:
+        raise failure("unreadable", f"{name} has a damaged NPY header")
+    return layout
+
+
+def require_usable(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind == "O":
+        advice = "save it with .astype(str) for names, or .astype(float) for numbers"
+        raise failure("unreadable", f"{name} holds Python objects, which need pickle: {advice}")
+    if dtype.kind not in "biufUS" or not dtype.itemsize:
+        raise failure("unreadable", f"{name} holds {dtype.name} values, and a loss needs real numbers")
+
+
+def require_size(layout: Layout, available: int, name: str) -> None:
+    if available < layout.size:
+        raise _truncated(name, layout, available)
+    if available > layout.size:
+        raise _overlong(name)
+
+
+def _truncated(name: str, layout: Layout, found: int) -> LossError:
+    promised = f"shape {layout.shape} needs {layout.size:,} bytes"
+    return failure("unreadable", f"{name} is cut short: {promised}, and it holds {found:,}")
+
+
+def _overlong(name: str) -> LossError:
+    return failure("unreadable", f"{name} goes on after its array; were several arrays saved to one file?")
+
+
+def values_of(stream: IO[bytes], layout: Layout, name: str, offset: int | None) -> Values:
+    """The array at `offset` of a real file, or next in a stream."""
+    if offset is not None and layout.shape and layout.size > _LOADED_BYTES:
+        stored = Stored(stream, layout.shape, layout.dtype, offset, layout.fortran)
+    else:
+        piped = Piped(stream, layout, name)
+        if layout.size > _LOADED_BYTES and not layout.fortran:
+            return piped
+        settled = piped.materialized()
+        if not isinstance(settled, Stored):
+            return settled
+        stored = settled
+    return Slabs(stored) if layout.fortran else stored
+
+
+class Piped(Stream):
+    """An array that arrives in order."""
+
+    splits_rows = True
+
+    def __init__(self, stream: IO[bytes], layout: Layout, name: str) -> None:
+        self.shape = layout.shape
+        self._stream, self._layout, self._name = stream, layout, name
+        self._ahead = np.empty(0, np.uint8)
+        self._received = 0
+
+    def _take(self, size: int) -> Array:
+        ahead, self._ahead = self._ahead[:size], self._ahead[size:]
+        more = self._stream.read(size - len(ahead))
+        self._received += len(more)
+        if len(ahead) + len(more) < size:
+            raise _truncated(self._name, self._layout, self._received)
+        fresh = np.frombuffer(more, np.uint8)
+        return np.concatenate([ahead, fresh]) if len(ahead) else fresh
+
+    def __getitem__(self, index: Index) -> Array:
+        sizes, dtype = extent(index, self.shape), self._layout.dtype
+        return self._take(math.prod(sizes) * dtype.itemsize).view(dtype).reshape(sizes)
+
+    def peek(self, index: Index) -> Array:
+        values = self[index]
+        self._ahead = np.concatenate([values.reshape(-1).view(np.uint8), self._ahead])
+        return values
+
+    def _drain(self, keep: Callable[[Array], object]) -> None:
+        while left := self._layout.size - self._received + len(self._ahead):
+            keep(self._take(min(left, _LOADED_BYTES)))
+        if self._stream.read(1):
+            raise _overlong(self._name)
+
+    def finish(self) -> None:
+        self._drain(len)
+
+    def materialized(self) -> Array | Stored:
+        shape, fortran, dtype = self._layout
+        if self._layout.size <= _LOADED_BYTES:
+            values = self._take(self._layout.size).view(dtype).reshape(shape, order="F" if fortran else "C")
+            self.finish()
+            return values
+        stored = Stored.temporary(shape, dtype, fortran)
+        self._drain(lambda piece: stored.file.write(piece.data))
+        return stored
+
+
+class Slabs(Stream):
+    """Fortran order scatters a row over the whole file, so many rows are fetched at once."""
+
+    splits_rows = True
+
+    def __init__(self, stored: Stored) -> None:
+        self.shape = stored.shape
+        self._stored = stored
+        self._height = min(_SLAB_BYTES // (math.prod(self.shape[1:]) * stored.dtype.itemsize), 1 << 17)
+        self._rows, self._slab = range(0), np.empty(0)
+
+    def __getitem__(self, index: Index) -> Array:
+        rows = range(*index[0].indices(self.shape[0]))
+        if len(rows) > self._height:
+            return self._stored[index]
+        if rows.start < self._rows.start or rows.stop > self._rows.stop:
+            self._rows = range(rows.start, rows.start + self._height)
+            self._slab = self._stored[(slice(rows.start, self._rows.stop), *[slice(None)] * (len(index) - 1))]
+        return self._slab[(slice(rows.start - self._rows.start, rows.stop - self._rows.start), *index[1:])]
+
+    def peek(self, index: Index) -> Array:
+        return self[index]
+
+    def materialized(self) -> Stored:
+        return self._stored

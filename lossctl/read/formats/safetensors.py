@@ -1,0 +1,67 @@
+"""safetensors: a JSON header, then raw little-endian arrays."""
+
+from __future__ import annotations
+
+import io
+import json
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from lossctl.core import limits
+from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.stored import Stored
+from lossctl.read.container import Arrays, Member
+from lossctl.read.formats.npy import Layout
+from lossctl.read.operand import Values
+from lossctl.read.source import Source
+
+_DTYPES = {
+    **{f"{kind.upper()}{size * 8}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+    **{f"F{size * 8}": f"<f{size}" for size in (2, 4, 8)},
+    "BOOL": "?",
+    "BF16": "<u2",
+}
+
+
+def read_safetensors(source: Source) -> Arrays:
+    file = source.seekable()
+    header_size = int.from_bytes(file.read(8), "little")
+    start = 8 + header_size
+    available = file.seek(0, io.SEEK_END) - start
+    if header_size > limits.HEADER_BYTES or available < 0:
+        raise failure("unreadable", f"{source.name} is cut short, or is not a safetensors file")
+    file.seek(8)
+    members = {}
+    try:
+        for key, entry in json.loads(file.read(header_size)).items():
+            if key != "__metadata__":
+                members[key] = _member(file, f"{key!r} in {source.name}", entry, start, available)
+    except LossError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise failure("unreadable", f"{source.name} has a damaged safetensors header") from None
+    return Arrays(source.name, members)
+
+
+def _member(file: IO[bytes], name: str, entry: dict[str, Any], start: int, available: int) -> Member:
+    shape, (first, last) = tuple(map(int, entry["shape"])), map(int, entry["data_offsets"])
+    if entry["dtype"] not in _DTYPES:
+        return Member(shape, "unusable", partial(_refuse, f"{name} holds {entry['dtype']} values; save it as F32"))
+    layout = Layout(shape, False, np.dtype(_DTYPES[entry["dtype"]]))
+    if min(first, *shape, 0) < 0 or last - first != layout.size or last > available:
+        _refuse(f"{name} is cut short, or its header claims more than the file holds")
+    dtype = "bfloat16" if entry["dtype"] == "BF16" else layout.dtype.name
+    return Member(shape, dtype, partial(_values, file, layout, start + first))
+
+
+def _values(file: IO[bytes], layout: Layout, offset: int) -> Values:
+    if layout.shape and not isinstance(file, io.BytesIO):
+        return Stored(file, layout.shape, layout.dtype, offset)
+    file.seek(offset)
+    return np.frombuffer(file.read(layout.size), layout.dtype).reshape(layout.shape)
+
+
+def _refuse(message: str) -> Values:
+    raise failure("unreadable", message)

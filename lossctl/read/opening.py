@@ -1,0 +1,145 @@
+"""Tells a literal from a path, and one format from another."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+
+from lossctl.core.diagnostics import failure
+from lossctl.core.words import quoted, suggestion
+from lossctl.read.container import Container
+from lossctl.read.lines import ReadOptions
+from lossctl.read.source import HELD_BYTES, Source, Sources, reading
+
+_FROM_TORCH = "export it with numpy.save('x.npy', tensor.detach().cpu().float().numpy())"
+_FROM_PICKLE = "pickles can run code; load it where you trust it and export it with numpy.save"
+_FROM_EXCEL = "save the sheet as CSV"
+_EXPORTS = {
+    **dict.fromkeys([".pt", ".pth", ".ckpt"], _FROM_TORCH),
+    **dict.fromkeys([".pkl", ".pickle", ".joblib"], _FROM_PICKLE),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], _FROM_EXCEL),
+}
+_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz", b"PAR1": "parquet"}
+_BINARY_SUFFIXES = (".npy", ".npz", ".parquet", ".safetensors")
+_PASTED = r"(?:\w+\.)?(?:[Aa]rray|[Tt]ensor)\(|Parameter containing:"
+
+
+def is_path(spec: Any) -> bool:
+    """A number is a number even beside a file of that name, as a stray `2>1` leaves behind."""
+    if not isinstance(spec, str):
+        return isinstance(spec, os.PathLike)
+    if re.fullmatch(r"[-+.\d,eE ]*\d[.,]?", spec):
+        return False
+    if spec == "-" or os.path.exists(spec):
+        return True
+    typed = re.match(rf"(?i)\s*([\[({{]|{_PASTED}|([-+]?(inf|infinity|nan)|true|false)$)", spec)
+    return not typed and ("," not in spec or re.search(r"[/\\]|\.[A-Za-z]\w*$", spec) is not None)
+
+
+def open_operand(
+    spec: Any, name: str, sources: Sources, options: ReadOptions, classes: Collection[str] = ()
+) -> Container:
+    """`name` is for operands that have none of their own."""
+    if is_path(spec):
+        source = sources.get(_existing(os.fspath(spec)))
+        with reading(source.name):
+            return _open(source, options, classes)
+    if isinstance(spec, str):
+        from lossctl.read.formats.document import parse_text
+
+        return parse_text(name.upper(), spec)
+    from lossctl.read.formats.memory import from_memory
+
+    return from_memory(name, spec)
+
+
+def _existing(path: str) -> str:
+    if os.path.isdir(path):
+        raise failure("unreadable", f"{path} is a folder, not a file")
+    if path != "-" and not os.path.exists(path):
+        folder, name = os.path.split(path)
+        siblings = (
+            os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) and os.path.isdir(folder or ".") else []
+        )
+        raise failure(
+            "unreadable",
+            f"there is no file {quoted(path) if len(path) < 40 else path}{suggestion(name, siblings)}",
+        )
+    return path
+
+
+def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Container:
+    # Each reader is imported only for its own format, to keep start-up short.
+    match options.format or _detect(source, options):
+        case "npy":
+            from lossctl.read.formats.npy import read_npy
+
+            return read_npy(source)
+        case "npz":
+            from lossctl.read.formats.npy import read_npz
+
+            return read_npz(source)
+        case "safetensors":
+            from lossctl.read.formats.safetensors import read_safetensors
+
+            return read_safetensors(source)
+        case "parquet":
+            from lossctl.read.formats.parquet import Parquet
+
+            return Parquet(source)
+        case "jsonl":
+            from lossctl.read.formats.jsonl import JsonLines
+
+            return JsonLines(source, options)
+        case "json":
+            from lossctl.read.formats.document import read_document
+
+            return read_document(source, options)
+        case found:
+            from lossctl.read.formats.csv.delimited import Delimited
+
+            if found == "tsv" and options.delimiter is None:
+                options = options._replace(delimiter="tab")
+            return Delimited(source, options, classes)
+
+
+def _detect(source: Source, options: ReadOptions) -> str:
+    head = source.head(1 << 12)
+    if not head:
+        raise failure("unreadable", f"{source.name} is empty")
+    if source.suffix in _EXPORTS or (re.match(b"\x80[\x02-\x05]", head) and head[8:9] != b"{"):
+        advice = _EXPORTS.get(source.suffix, _FROM_PICKLE)
+        raise failure("unreadable", f"lossctl does not read {source.name}: {advice}")
+    for magic, name in _MAGIC.items():
+        if head.startswith(magic):
+            return name
+    if head[5:9] == b"\0\0\0{":
+        return "safetensors"
+    if source.suffix in _BINARY_SUFFIXES:
+        raise failure("unreadable", f"{source.name} does not start as a {source.suffix} file does; is it damaged?")
+    return _detect_text(source, options)
+
+
+def _detect_text(source: Source, options: ReadOptions) -> str:
+    def start(size: int) -> str:
+        try:
+            text = source.head(size).decode(options.encoding or "utf-8", "ignore")
+        except LookupError:
+            raise failure("usage", f"there is no text encoding {options.encoding!r}") from None
+        return text.split("\n", options.skip_lines or 0)[-1].lstrip("\ufeff \t\r\n")
+
+    text = start(1 << 16)
+    if source.suffix in (".jsonl", ".ndjson") and not re.match(r"\[\s*\{", text):
+        return "jsonl"
+    if not re.match(
+        rf"\{{\s*[\"}}]|\[\s*([-+.\d\[\]{{\"']|null|true|false|True|False|NaN|nan|inf|Inf|$)|{_PASTED}", text
+    ):
+        return "json" if source.suffix == ".json" else "csv"
+    first, _, rest = (text if "\n" in text else start(HELD_BYTES)).replace("\r", "\n").partition("\n")
+    if not rest.strip() or first.count("[") + first.count("{") != first.count("]") + first.count("}"):
+        return "json"
+    if first.rstrip().endswith("}") or (first.rstrip().endswith("]") and "," in first):
+        return "jsonl"
+    return "json" if first.rstrip().endswith(("]", ")", ",", ":")) else "csv"
