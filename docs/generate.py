@@ -55,7 +55,7 @@ def _entry(title, facts):
 def _losses():
     return "".join(
         f"\n## {task}\n" + "".join(_entry(f"{loss.name}: {loss.title}", facts_of_loss(loss)) for loss in losses)
-        for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.task)
+        for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.family.value)
     )
 
 

@@ -2,9 +2,9 @@
 
 TYPE_CHECKING = False  # spares importing typing
 if TYPE_CHECKING:
-    from lossctl.api import check, compute
-    from lossctl.core.diagnostics import Diagnostic, Fix, LossError, LossWarning
-    from lossctl.core.result import Result
+    from lossctl.api import Result, check, compute
+    from lossctl.core.diagnostics import Diagnostic, Fix
+    from lossctl.core.errors import LossError, LossWarning
 
 __all__ = ["Diagnostic", "Fix", "LossError", "LossWarning", "Result", "check", "compute"]
 
@@ -15,5 +15,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'lossctl' has no attribute {name!r}")
     from importlib import import_module
 
-    module = "api" if name.islower() else "core.result" if name == "Result" else "core.diagnostics"
+    module = (
+        "core.errors" if name.startswith("Loss") else "core.diagnostics" if name in ("Diagnostic", "Fix") else "api"
+    )
     return getattr(import_module(f"lossctl.{module}"), name)

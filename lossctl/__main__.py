@@ -20,6 +20,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # no BLAS is used, and starting its threads takes time
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool holds on to far more
     gc.disable()  # imports and large documents set it off again and again, and blocks make no cycles
+    bytes(16 << 20)  # once a large block has been freed, glibc keeps smaller ones for reuse
     if sys.stdout is None or sys.stderr is None:  # closed, so there is nowhere to say anything
         os._exit(2)
     if not sys.stdout.isatty():  # unbuffered, a short write would lose output in silence

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypedDict, Unpack
 
-from lossctl.commands import check as checkup
-from lossctl.commands.score import run
-from lossctl.core.diagnostics import Diagnostic, LossError, LossWarning
-from lossctl.core.result import Result
-from lossctl.engine.stream import Detail, RunOptions
-from lossctl.losses import find
+from lossctl import losses
+from lossctl.commands import check as checking
+from lossctl.commands.score import score
+from lossctl.core import result
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.errors import LossError, LossWarning, failure
+from lossctl.core.messages import as_python
+from lossctl.core.stored import load
+from lossctl.engine.gather import Detail, RunOptions
+from lossctl.losses.record import Loss
 from lossctl.request import Request
+
+if TYPE_CHECKING:
+    from lossctl.report.console import Page
 
 Operand = Any  # an array, a tensor, nested lists, a table or mapping of them, or a path
 Names = str | Sequence[str | int]
+LossName = str | Callable[..., Any]  # or one of PyTorch's loss modules or functions
 
 
-class _Overrides(TypedDict, total=False):
+class _ReadingKeywords(TypedDict, total=False):
     format: str
     delimiter: str
     header: bool
@@ -42,10 +52,10 @@ class _Overrides(TypedDict, total=False):
     label_encoding: str
 
 
-class Keywords(_Overrides, total=False):
+class Keywords(_ReadingKeywords, total=False):
     """The flags' names. A test keeps this list the same as the registry's."""
 
-    reduction: Literal["mean", "sum", "none", "batchmean"]
+    reduction: Literal["mean", "sum", "none", "batchmean", "columns"]
     weight: Operand
     pos_weight: Operand
     sample_weight: Operand
@@ -64,7 +74,7 @@ class Keywords(_Overrides, total=False):
     strict: bool
     pred: Names
     label: Names
-    classes: Names
+    classes: Names | Mapping[str, int] | Mapping[int, str]
     positive: str | float
     on: str
     skip_missing: bool
@@ -73,7 +83,7 @@ class Keywords(_Overrides, total=False):
     digits: int
     by: str
     grad: bool
-    expect: str | float
+    expect: str | SupportsFloat
     tolerance: float
     alpha: float
     beta: float
@@ -88,25 +98,88 @@ class Keywords(_Overrides, total=False):
     swap: bool
 
 
-def compute(loss: str, /, *operands: Operand, **keywords: Unpack[Keywords]) -> Result:
+class Result(result.Result):
+    """A loss, how it came about, and what there is to say about the input. It pickles, and keeps no input alive."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> Any:
+        """A float, or an array for a filter and with `reduction="none"`."""
+        return self.number if self.values is None else load(self.values)
+
+    @property
+    def grad(self) -> Array | None:
+        return None if self.gradient is None else load(self.gradient)
+
+    @property
+    def worst(self) -> list[result.Row] | None:
+        return self.rows if self.layout and self.layout.shows_worst else None
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        return f"<Result {self.loss}: {self.number if self.values is None else f'array of shape {self.values.shape}'}>"
+
+    def __rich__(self) -> Page:
+        from lossctl.report.page import result_page
+
+        return result_page(self)
+
+    def _repr_html_(self) -> str:
+        from lossctl.report.console import as_html
+
+        return as_html(self.__rich__())
+
+
+class Checkup(checking.Checkup):
+    """How the operands fit the loss."""
+
+    __slots__ = ()
+
+    def __rich__(self) -> Page:
+        from lossctl.report.check import checkup_page
+
+        return checkup_page(self)
+
+
+def compute(loss: LossName, /, *operands: Operand, **keywords: Unpack[Keywords]) -> Result:
     """The loss of the operands, in PyTorch's order. Raises LossError instead of giving a doubtful number."""
-    result = run(Request(find(loss), operands, keywords), RunOptions(Detail.ROWS, arrays_in_memory=True))
-    _warn(result.diagnostics)
-    return result
+    record, settings = _find(loss)
+    request = Request.of(record, operands, {**settings, **keywords})
+    found = score(request, RunOptions(Detail.ROWS, arrays_in_memory=True)).result
+    _warn(found.diagnostics)
+    values, gradient = (None if array is None else load(array) for array in (found.values, found.gradient))
+    return Result(*found._replace(values=values, gradient=gradient, csv=None))
 
 
-def check(loss: str, /, *operands: Operand, **keywords: Unpack[Keywords]) -> checkup.Checkup:
+def check(loss: LossName, /, *operands: Operand, **keywords: Unpack[Keywords]) -> Checkup:
     """Raises LossError unless the operands fit the loss. A tuple is a shape; anything else has its values checked."""
-    found = checkup.check(find(loss), operands, keywords, inventory=False)
+    record, settings = _find(loss)
+    found = checking.check(record, operands, {**settings, **keywords}, inventory=False)
     if not found.fits:
         raise LossError(*found.diagnostics)
     _warn(found.diagnostics)
-    return found
+    return Checkup(*found)
+
+
+def _find(loss: LossName) -> tuple[Loss, dict[str, object]]:
+    """The loss of that name or, for a module of torch.nn, its loss and the settings that it was made with."""
+    if isinstance(loss, str):
+        return losses.find(loss), {}
+    maker = loss if hasattr(loss, "__name__") else type(loss)
+    if not maker.__module__.startswith(("torch.", "torchvision.")):  # a subclass may compute anything
+        raise failure(Code.USAGE, f"the loss is a name such as 'ce', or one of PyTorch's own, and not {maker.__name__}")
+    record, settings = losses.find(maker.__name__), {}
+    for option in record.all_options() if maker is not loss else ():
+        value = getattr(loss, option.name, None)
+        if value is not None and (hasattr(value, "shape") or option.parse(value) != option.default):
+            settings[option.name] = value
+    return record, settings
 
 
 def _warn(diagnostics: Sequence[Diagnostic]) -> None:
     for found in diagnostics:
         if found.level == "warning":
-            from lossctl.core.messages import as_python
-
             warnings.warn(as_python(found), LossWarning, stacklevel=3)

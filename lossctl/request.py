@@ -4,124 +4,142 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from enum import Enum
+from typing import NamedTuple
 
 from lossctl.core.arrays import Array
-from lossctl.core.diagnostics import Change, failure
-from lossctl.core.options import Option
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Change
+from lossctl.core.errors import failure
+from lossctl.core.option import Form, Purpose
+from lossctl.core.options import READING_OPTIONS, AnyOption, Options, Reduce, Side, aimed
+from lossctl.core.roles import Role, Scale
 from lossctl.core.words import suggestion
 from lossctl.losses import find
 from lossctl.losses.record import Loss
+from lossctl.losses.reductions import Reduction
 
-_SIDES = {"pred": "label", "label": "pred"}
+_SIDED = [(Options.pred, Options.label), *((aimed(one, Side.PRED), aimed(one, Side.LABEL)) for one in READING_OPTIONS)]
+_OTHER_SIDE = {ours.name: theirs.name for pair in _SIDED for ours, theirs in (pair, pair[::-1])}
 
 
-class Request:
-    """A loss, its operands, and the options that were given. `request[name]` falls back on the default."""
+class Request(NamedTuple):
+    loss: Loss
+    operands: tuple[object, ...]  # paths, typed values, or objects from Python
+    options: Options
+    # What another tool might have done to the predictions. No flag sets these: --expect tries them.
+    distort: Callable[[Array], Array] | None = None
+    as_column: bool = False
 
-    def __init__(self, loss: Loss, operands: tuple[Any, ...], given: Mapping[str, Any]) -> None:
-        self.loss = loss
-        self.operands = operands
-        self.options = {option.name: option for option in loss.all_options()}
-        self.given: dict[str, Any] = {}
-        for name, value in given.items():
-            if name not in self.options:
-                raise failure("usage", f"{loss.name} has no option {name!r}{suggestion(name, self.options)}")
-            option = self.options[name]
-            if value is not None and not (option.kind == "flag" and not value):
-                self.given[name] = option.parse(value)
-        self._check_combination()
-        # What another tool might have done to the predictions. No flag sets these: --expect tries them.
-        self.distort: Callable[[Array], Array] | None = None
-        self.as_column = False
-
-    def __getitem__(self, name: str) -> Any:
-        option = self.options.get(name)
-        return self.given.get(name, option.default if option else None)
+    @classmethod
+    def of(cls, loss: Loss, operands: tuple[object, ...], given: Mapping[str, object]) -> Request:
+        """A request from flags or keywords, which it validates."""
+        declared = loss.all_options()
+        names = [option.name for option in declared]
+        for name in given:
+            if name not in names:
+                raise failure(Code.USAGE, f"{loss.name} has no option {name!r}{suggestion(name, names)}")
+        request = cls(loss, operands, Options(declared, given))
+        _require_no_conflict(request)
+        return request
 
     @property
-    def holds(self) -> str:
-        """What the predictions are said to be."""
-        return str(self["from_"] or self.loss.inputs[0].holds)
+    def scale(self) -> Scale | None:
+        """What the predictions are said to be, if they are a classifier's."""
+        return self.options.from_ or self.loss.scale
 
-    def array_options(self) -> dict[str, Any]:
-        """The given options that are operands themselves, such as --weight."""
-        return {name: value for name, value in self.given.items() if self.options[name].kind == "array"}
+    @property
+    def reduction(self) -> Reduction | None:
+        return next((one for one in self.loss.reductions if one.name is self.options.reduction), None)
 
-    def _check_combination(self) -> None:
-        conflicts = [
-            ("temperature", self.holds != "logits", "--temperature divides logits, and these are not logits"),
-            ("normalize", self.holds != "probs", "--normalize rescales probabilities: add --from probs"),
-            (
-                "one_based",
-                "classes" in self.given,
-                "--classes already says what the labels are: drop --one-based",
-            ),
-            ("tolerance", "expect" not in self.given, "--tolerance goes with --expect"),
-            (
-                "expect",
-                self["reduction"] == "none",
-                "--expect needs one number, and --reduction none gives many",
-            ),
-            ("worst", "rows" in self.given, "--rows and --worst both choose the rows to show: give one"),
-        ]
-        for name, conflict, message in conflicts:
-            if name in self.given and conflict:
-                raise failure("usage", message)
+    def weights(self) -> dict[Role, object]:
+        """The operands that were given as options, such as --weight."""
+        declared = self.options.declared
+        return {Role(name): value for name, value in self.options.given.items() if declared[name].form is Form.OPERAND}
 
     def changed(self, change: Change) -> Request:
         """The changed request, without the options that only show things or that its loss does not take."""
-        loss = find(change.command) if change.command else self.loss
-        takes = {option.name for option in loss.all_options() if option.group != "Showing"}
-        takes -= {"force", "strict"}
+        loss = find(change.loss) if change.loss else self.loss
+        kept = {option.name for option in loss.all_options() if option.purpose is not Purpose.SHOWING}
+        kept -= {Options.force.name, Options.strict.name}
         if loss.weight_rules() != self.loss.weight_rules():
-            takes -= {"weight"}
-        given = {name: value for name, value in self.given.items() if name in takes}
-        if given.get("reduction") == "batchmean" and loss is not self.loss:
-            del given["reduction"]
+            kept.discard(Options.weight.name)
+        if self.options.reduction not in [one.name for one in loss.reductions]:
+            kept.discard(Options.reduction.name)
+        given = {name: value for name, value in self.options.given.items() if name in kept}
         operands = self.operands
         if change.swap:
             operands = (*operands[1::-1], *operands[2:])
-            given = {_other_side(name): value for name, value in given.items()}
-            if "on" in given:
-                given["on"] = "=".join(given["on"].split("=")[::-1])
-        return Request(loss, operands, {**given, **change.options})
+            given = {_OTHER_SIDE.get(name, name): value for name, value in given.items()}
+            if self.options.on:
+                given[Options.on.name] = "=".join(self.options.on.split("=")[::-1])
+        return Request.of(loss, operands, given | dict(change.settings))
 
     def args(self) -> list[str] | None:
         """The arguments after `lossctl`, unless an operand is an array in memory."""
-        arrays = self.array_options().values()
-        if not all(isinstance(operand, str | os.PathLike) for operand in (*self.operands, *arrays)):
+        if not all(isinstance(operand, str | os.PathLike) for operand in (*self.operands, *self.weights().values())):
             return None
-        flags = [arg for name, value in self.given.items() for arg in _flag(self.options[name], value)]
-        operands = [os.fspath(operand) for operand in self.operands]
-        dashed = any(text[:1] == "-" and text[1:2] not in "0123456789." for text in operands)
-        return [self.loss.name, *flags, "--", *operands] if dashed else [self.loss.name, *operands, *flags]
+        declared = self.options.declared
+        flags = [arg for name, value in self.options.given.items() for arg in _as_flag(declared[name], value)]
+        operands = [os.fspath(operand) for operand in self.operands if isinstance(operand, str | os.PathLike)]
+        if any(map(_looks_like_a_flag, operands)):
+            return [self.loss.name, *flags, "--", *operands]
+        return [self.loss.name, *operands, *flags]
 
     def call(self, function: str) -> str:
         """The same request in Python, with the operands by name."""
-        names = [self.loss.variable(spec, self.holds) for spec in self.loss.inputs]
+        names = [self.loss.variable(spec.role, self.scale) for spec in self.loss.inputs]
         if len(self.operands) < len(names):
             names = ["data"]
-        keywords = [f"{name}={_keyword(self.options[name], value)}" for name, value in self.given.items()]
+        declared = self.options.declared
+        keywords = [f"{name}={_as_keyword(declared[name], value)}" for name, value in self.options.given.items()]
         return f"lossctl.{function}({', '.join([repr(self.loss.name), *names, *keywords])})"
 
 
-def _other_side(name: str) -> str:
-    side, underscore, rest = name.partition("_")
-    return name if name == "label_smoothing" else _SIDES.get(side, side) + underscore + rest
+def _require_no_conflict(request: Request) -> None:
+    options = request.options
+    conflicts: list[tuple[AnyOption, bool, str]] = [
+        (
+            Options.temperature,
+            request.scale is not Scale.LOGITS,
+            "--temperature divides logits, and these are not logits",
+        ),
+        (Options.normalize, request.scale is not Scale.PROBS, "--normalize rescales probabilities: add --from probs"),
+        (
+            Options.one_based,
+            options.has(Options.classes),
+            "--classes already says what the labels are: drop --one-based",
+        ),
+        (Options.tolerance, not options.has(Options.expect), "--tolerance goes with --expect"),
+        (
+            Options.expect,
+            options.reduction is Reduce.NONE,
+            "--expect needs one number, and --reduction none gives many",
+        ),
+        (Options.worst, options.has(Options.rows), "--rows and --worst both choose the rows to show: give one"),
+    ]
+    for option, conflict, message in conflicts:
+        if conflict and options.has(option):
+            raise failure(Code.USAGE, message)
 
 
-def _flag(option: Option, value: Any) -> list[str]:
-    if option.kind in ("flag", "switch"):
+def _looks_like_a_flag(text: str) -> bool:
+    return text[:1] == "-" and text[1:2] not in "0123456789."
+
+
+def _as_flag(option: AnyOption, value: object) -> list[str]:
+    if option.form in (Form.FLAG, Form.SWITCH):
         return [option.flag if value else "--no" + option.flag[1:]]
     args = []
-    for text in map(str, value if option.repeatable else [value]):
-        looks_like_a_flag = text.startswith("-") and option.kind != "int"
-        args += [f"{option.flag}={text}"] if looks_like_a_flag else [option.flag, text]
+    for one in value if isinstance(value, tuple) else [value]:
+        needs_equals = str(one).startswith("-") and not isinstance(one, int)
+        args += [f"{option.flag}={one}"] if needs_equals else [option.flag, str(one)]
     return args
 
 
-def _keyword(option: Option, value: Any) -> str:
-    if option.kind == "array" and not isinstance(value, str):
+def _as_keyword(option: AnyOption, value: object) -> str:
+    if option.form is Form.OPERAND and not isinstance(value, str):
         return option.name
-    return repr(value[0] if option.repeatable and len(value) == 1 else value)
+    if isinstance(value, tuple) and len(value) == 1:
+        return repr(value[0])
+    return repr(value.value if isinstance(value, Enum) else value)

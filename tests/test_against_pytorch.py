@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from helpers import log_softmax, softmax
 
-import lossctl
-from lossctl.losses import LOSSES
+import lossctl.losses
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -28,6 +27,7 @@ def focal(x, y, alpha=0.25, gamma=2.0, reduction="mean"):
     return loss if reduction == "none" else getattr(loss, reduction)()
 
 
+LOSSES = [loss for loss in lossctl.losses.LOSSES if loss.pytorch]
 ORACLES = {loss.name: focal if loss.name == "focal" else getattr(F, loss.pytorch[2:]) for loss in LOSSES}
 
 
@@ -239,15 +239,13 @@ def test_the_same_shapes_are_taken_and_refused(loss):
                 lossctl.compute(loss.name, *operands, force=True)
         else:
             taken += 1
-            for reduction in ("mean", "batchmean" if loss.name == "kl" else "sum"):
+            for reduction in ("mean", "batchmean" if loss.name == "kl" else "sum", *["none"] * ("multi" in loss.name)):
                 agree(loss.name, *operands, reduction=reduction)
     assert taken and refused
 
 
 def _is_a_known_difference(name, shapes):
     """docs/pytorch.md lists these."""
-    if name in ("multi-margin", "multilabel-margin"):
-        return shapes[0] == () or (shapes[1] == () and len(shapes[0]) + (name == "multilabel-margin") == 2)
     if name == "gaussian":
         return shapes[2] == ()
     if name == "multilabel-soft-margin":

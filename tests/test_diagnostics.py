@@ -268,7 +268,7 @@ def test_force_turns_the_error_into_a_warning():
         ("label-dtype", "ce", X, Y.astype(np.int32)),
         ("label-dtype", "bce-logits", Z, B.astype(bool)),
         ("float16-overflow", "ce", np.zeros((70_000, 2), np.float16), np.zeros(70_000, np.int64)),
-        ("sigmoid-twice", "bce-logits", S / 4, B),
+        ("sigmoid-twice", "bce-logits", S[:16] / 4, B[:16]),
     ],
 )
 def test_notes_show_with_the_table_and_not_in_a_pipe(code, loss, pred, labels):

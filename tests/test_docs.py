@@ -11,6 +11,7 @@ import pytest
 
 from lossctl.core import limits
 from lossctl.core.catalogue import CATALOGUE
+from lossctl.core.codes import Code
 from lossctl.losses import LOSSES
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -65,13 +66,12 @@ def test_every_flag_and_limit_is_documented():
     assert f"| {limits.LINE_BYTES >> 20} MB" in manual and f"| {limits.DOCUMENT_BYTES >> 30} GB" in manual
 
 
-def test_the_catalogue_has_every_code_that_is_raised():
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "lossctl").rglob("*.py"))
-    raised = re.findall(
-        r'\b(?:failure|overridable_error|note|warning|Diagnostic|Range|stop)\(\s*(?:job, evidence, )?"([a-z0-9-]+)"',
-        source,
+def test_every_code_is_in_the_catalogue_and_in_use():
+    source = "".join(
+        path.read_text("utf-8") for path in (ROOT / "lossctl").rglob("*.py") if path.name != "catalogue.py"
     )
-    assert len(raised) > 100 and set(raised) <= set(CATALOGUE)
+    assert set(re.findall(r"\bCode\.([A-Z\d_]+)", source)) == {code.name for code in Code}
+    assert set(CATALOGUE) == set(Code)
 
 
 def test_the_training_example():

@@ -24,6 +24,7 @@ from helpers import (
 import lossctl
 from lossctl.losses import LOSSES
 from lossctl.losses.filters import FILTERS
+from lossctl.losses.record import Rule
 
 LOGITS = "[[0.5,0.1],[0.3,0.8],[0.6,0.1]]"
 each_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss.name)
@@ -161,7 +162,7 @@ def test_every_example_passes_and_has_a_table_help_and_an_explanation(loss):
             "check",
             loss.name,
             *(typed(operand) for operand in operands_for(loss, 6)),
-            *["--reduction=sum"] * (not loss.is_filter),
+            *["--reduction=mean"] * (not loss.is_filter),
         ).status
         == 0
     )
@@ -173,15 +174,15 @@ def operands_for(loss, rows, dtype=np.float64):
     shape = (rows, 5)
 
     def make(spec):
-        if spec.rule.startswith("index"):
+        if spec.rule in (Rule.INDEX, Rule.INDEX_OR_SAME):
             return rng.integers(5, size=rows)
-        if "lists" in spec.holds:
+        if spec.integers:
             return rng.integers(-1, 5, size=shape)
         if spec.role == "labels" and loss.label_pair:
-            return rng.choice(loss.label_pair, size=shape[:1] if spec.rule == "row" else shape).astype(dtype)
+            return rng.choice(loss.label_pair, size=shape[:1] if spec.rule is Rule.ROW else shape).astype(dtype)
         x = rng.normal(size=shape) * 2
-        positive = spec.valid is not None or spec.holds in ("probs", "probabilities")
-        return (softmax(x) if positive else log_softmax(x) if spec.holds == "log-probs" else x).astype(dtype)
+        positive = spec.valid is not None or spec.description in ("probs", "probabilities")
+        return (softmax(x) if positive else log_softmax(x) if spec.description == "log-probs" else x).astype(dtype)
 
     return [make(spec) for spec in loss.inputs]
 
@@ -215,7 +216,7 @@ def test_float32_is_widened_before_any_arithmetic(loss, order, monkeypatch):
     for options in variants:
         with pytest.warns(lossctl.LossWarning) if "force" in options else np.errstate():
             ours, exact = (
-                lossctl.compute(loss.name, *arrays, reduction="sum", grad=True, **options) for arrays in (narrow, wide)
+                lossctl.compute(loss.name, *arrays, reduction="mean", grad=True, **options) for arrays in (narrow, wide)
             )
         assert ours.value == pytest.approx(exact.value, rel=1e-14)
         np.testing.assert_allclose(ours.grad, exact.grad, 1e-13, 1e-16)
@@ -239,11 +240,11 @@ def test_every_loss_streams_from_tables_and_finds_a_late_nan(loss, small_blocks)
     names = [f"{position}.csv" for position in range(len(operands))]
     for name, operand in zip(names, operands):
         np.savetxt(name, operand, delimiter=",")
-    whole = lossctl.compute(loss.name, *operands, reduction="sum").value
-    assert value(loss.name, *names, "--reduction", "sum") == pytest.approx(whole, rel=1e-12)
+    whole = lossctl.compute(loss.name, *operands, reduction="mean").value
+    assert value(loss.name, *names, "--reduction", "mean") == pytest.approx(whole, rel=1e-12)
     operands[0][-1, 4] = np.nan
     np.savetxt(names[0], operands[0], delimiter=",")
-    found = problem(loss.name, *names, "--reduction", "sum")
+    found = problem(loss.name, *names, "--reduction", "mean")
     assert found["code"] == "missing-value" and "0.csv line 200, column 5" in found["message"]
 
 
@@ -251,7 +252,7 @@ def test_every_loss_streams_from_tables_and_finds_a_late_nan(loss, small_blocks)
 def test_sample_weights_repeat_rows(loss):
     operands, weights = operands_for(loss, 6), np.array([1, 0, 2, 3, 1, 1])
     repeated = [np.repeat(operand, weights, axis=0) for operand in operands]
-    reduction = "batchmean" if loss.name == "kl" else "mean"
+    reduction = {"kl": "batchmean", "rmse": "columns"}.get(loss.name, "mean")
     weighted = lossctl.compute(loss.name, *operands, sample_weight=weights, reduction=reduction)
     assert weighted.value == pytest.approx(lossctl.compute(loss.name, *repeated, reduction=reduction).value)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 from lossctl.read import names
 from lossctl.read.cells import Vocabulary, label_number, split_names
 from lossctl.read.container import Field
@@ -26,22 +27,21 @@ class Classes(NamedTuple):
 
 def find_classes(request: Request, columns: Sequence[str], label: Field, values: Sequence[str]) -> Classes:
     """`columns` are the predictions' names, if they have any, and `values` are some of the labels."""
-    text = label.kind == "text"
-    if (positive := request["positive"]) is not None:
-        number = label_number(positive)
+    options, text = request.options, label.kind == "text"
+    if options.positive is not None:
+        number = label_number(options.positive)
         if text or number is None:
-            return Classes(vocabulary=Vocabulary([positive]), positive=0)
+            return Classes(vocabulary=Vocabulary([options.positive]), positive=0)
         return Classes(positive=number)
-    if not request.loss.takes_indices:
-        return Classes(vocabulary=Vocabulary() if text and request.loss.label_pair else None)
-    if request["classes"] is not None:
-        given = split_names(request["classes"])
+    if not request.loss.takes_indices or (len(columns) < 2 and options.classes is None):
+        discrete = request.loss.takes_indices or request.loss.label_pair
+        return Classes(vocabulary=Vocabulary() if text and discrete else None)
+    if options.classes is not None:
+        given = split_names(options.classes)
         if len(set(given)) < len(given) or not all(given):
-            raise failure("usage", "--classes must name each class once")
+            raise failure(Code.USAGE, "--classes must name each class once")
         return _matched(given, text, values)
-    if len(columns) < 2:
-        return Classes(vocabulary=Vocabulary() if text else None)
-    if not values and not all(map(names.numbered, columns)):  # the first labels may be a class named NA
+    if label.sample and not values and not all(map(names.numbered, columns)):  # a class may be named NA
         return _matched(names.class_names(columns), True, values)
     if text:
         matching = names.matching_names(columns, values)
@@ -51,7 +51,7 @@ def find_classes(request: Request, columns: Sequence[str], label: Field, values:
 
 def _matched(classes: Sequence[str], text: bool, values: Sequence[str]) -> Classes:
     numbers = [number for name in classes if (number := label_number(name)) is not None]
-    if text or (len(numbers) < len(classes) and set(map(label_number, values)) <= set(numbers)):
+    if text or (values and len(numbers) < len(classes) and set(map(label_number, values)) <= set(numbers)):
         return Classes(classes, vocabulary=Vocabulary(classes))
     if len(numbers) < len(classes):
         return Classes(classes)  # the labels are indices, and the names are only for showing
@@ -61,8 +61,7 @@ def _matched(classes: Sequence[str], text: bool, values: Sequence[str]) -> Class
 def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -> Classes:
     """Columns such as p_1, p_2, p_5 are named after the labels' values, unless the labels are plainly indices."""
     numbers = [label_number(name) for name in classes]
-    indices = range(len(classes))
-    seen = set(map(label_number, values)) - set(request["ignore_index"])
-    if set(numbers) == set(indices) or request["one_based"] or not seen or not seen <= set(numbers):
+    seen = set(map(label_number, values)) - set(request.options.ignore_index)
+    if set(numbers) == set(range(len(classes))) or request.options.one_based or not seen or not seen <= set(numbers):
         return Classes(classes)
     return _matched(classes, False, values)._replace(unsure=None not in numbers)

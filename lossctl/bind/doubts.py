@@ -1,113 +1,226 @@
-"""Whether a choice of columns is what it seems."""
+"""What a chosen reading may have got wrong. A doubt that later rows can clear waits for the end of the pass."""
 
 from __future__ import annotations
 
-from lossctl.bind.candidates import Choice, Chosen, Survey, is_hard
-from lossctl.core.diagnostics import Diagnostic, Findings, Fix, failure, fix, overridable_error, warning
-from lossctl.core.words import listed, quoted
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from lossctl.bind.classes import Classes
+from lossctl.bind.columns import Choice
+from lossctl.bind.fit import FEWEST_ROWS, fit, label_texts, targets
+from lossctl.bind.rules import Candidate, Evidence, Task
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
+from lossctl.core.options import Options
+from lossctl.core.roles import Scale
+from lossctl.core.words import counted, listed, quoted
 from lossctl.read import names
 from lossctl.read.cells import label_number, loose, split_names
-from lossctl.request import Request
 
 
-def check_choice(first: Survey, second: Survey, chosen: Chosen, request: Request, findings: Findings) -> None:
-    check_plain_columns(first, chosen.pred, request, "pred", findings)
-    if first is not second:
-        check_plain_columns(second, chosen.labels, request, "label", findings)
-    if first.container.named:
-        findings.add(_column_order(first, second, chosen, request))
-        findings.add(_contradicted_classes(first, chosen, request))
-    if first.container.named and request.loss.label_pair and len(chosen.pred) == 1:
-        findings.add(_top_confidence(first, chosen, request) or _negative_column(first, second, chosen, request))
+class PassFacts(NamedTuple):
+    """What the whole pass showed."""
+
+    rows: int
+    lowest_label: float  # as class indices
+    highest_label: float
+    highest_stray: float  # of the labels that are no class
+    misses: int  # rows whose label is not the predicted class
+    lowest_prediction: float
 
 
-def check_plain_columns(survey: Survey, choice: Choice, request: Request, option: str, findings: Findings) -> None:
-    """Without a header, only the values can tell that a column is an index, or has been left out by mistake."""
-    container = survey.container
-    if request[option] is not None or not container.is_table or len(choice) < 2:
-        return
-    between = [field for field in survey.fields[min(choice) : max(choice)] if field.kind == "text"]
-    if between and not container.named:
-        message = f"{container.name}: column {between[0].name} holds text such as {quoted(between[0].sample[0])}"
-        raise failure("ambiguous-columns", f"{message} among the numbers; choose the columns with --{option}")
-    counter = list(survey.fields[0].sample)
-    counts = choice[0] == 0 and len(counter) >= 4 and counter[0] in (0, 1)
-    if container.named or not counts or counter != [counter[0] + step for step in range(len(counter))]:
-        return
-    if option == "label" or any(survey.fields[position].kind == "decimal" for position in choice[1:]):
-        last = container.names[choice[-1]] if choice[-1] + 1 < len(container.names) else ""
-        rest = f"2:{last}" if choice == tuple(range(len(choice))) else container.selector(choice[1:])
-        findings.add(
-            overridable_error(
-                "ambiguous-columns",
-                f"{container.name}: the first column counts the rows, so it may be an index and not data",
-                fix("leave the index out", None, **{option: rest}),
-                fix("it is data", None, **{option: container.selector(choice)}),
+Doubt = Callable[[PassFacts], Diagnostic | None]
+
+
+def guessed_classes(task: Task, pred: Choice, labels: Choice, classes: Classes) -> Doubt:
+    """Columns that were taken for classes on little evidence must be just the classes that the labels have."""
+    columns = task.first
+    pool = tuple(at for at in columns.numbers if at in pred or columns.fields[at].kind == "decimal")
+
+    def readings(facts: PassFacts) -> list[Choice]:
+        if classes.vocabulary and classes.matched:
+            used = set(map(loose, classes.vocabulary.used()))
+            own = dict(zip(pred, classes.names))
+            return [tuple(at for at in pool if loose(own.get(at, columns.fields[at].name)) in used)]
+        if facts.highest_stray >= 0:
+            return [pool] if facts.lowest_label == 0 and facts.highest_stray + 1 == len(pool) else [pred]
+        if (facts.lowest_label, facts.highest_label) == (0, len(pred) - 1) or not facts.rows:
+            return [pred]
+        return _best_subsets(task, pred, labels, int(facts.highest_label) + 1, facts.lowest_label > 0)
+
+    def judge(facts: PassFacts) -> Diagnostic | None:
+        others = readings(facts)
+        if others == [pred] or (facts.highest_stray >= 0 and len(others[0]) <= len(pred)):
+            return None
+        fixes = [
+            _take(task, other, f"the classes are {listed(columns.names(other))}") for other in others if len(other) > 1
+        ]
+        if facts.highest_stray >= 0:
+            message = f"the labels have more classes than the columns {listed(columns.names(pred))}"
+        else:
+            message = (
+                f"the labels of {counted(facts.rows, 'row')} do not have a class for each of "
+                f"{listed(columns.names(pred))}, so one of those columns may be no class"
             )
-        )
+            # With few rows, it is no wonder that a class is absent.
+            fixes.insert(0 if facts.rows < 5 * len(pred) else len(fixes), _take(task, pred, "all are classes"))
+        return overridable_error(Code.AMBIGUOUS_COLUMNS, f"{columns.container.name}: {message}", *fixes)
+
+    return judge
 
 
-def _column_order(first: Survey, second: Survey, chosen: Chosen, request: Request) -> Diagnostic | None:
-    if not second.container.named or request["label"] is not None or len(chosen.labels) < 2:
+def _take(task: Task, pred: Choice, text: str) -> Fix:
+    return fix(text, Options.pred.to(task.first.container.selector(pred)))
+
+
+def _best_subsets(task: Task, pred: Choice, labels: Choice, size: int, maybe_one_based: bool) -> list[Choice]:
+    """Runs of that many columns, and all but one, ranked by how well they fit the labels."""
+    sizes = [count for count in (size, size - maybe_one_based) if 1 < count < len(pred)]
+    subsets = [pred[start : start + count] for count in sizes for start in range(len(pred) - count + 1)]
+    if len(pred) - 1 in sizes:
+        subsets += [pred[:left_out] + pred[left_out + 1 :] for left_out in range(min(len(pred), 60))]
+    fits = {subset: fit(task, subset, labels) or 0 for subset in subsets[:60]}
+    ranked = sorted(fits, key=fits.__getitem__, reverse=True)
+    return [subset for subset in ranked[:2] if fits[subset] > fits[ranked[0]] - 0.1]
+
+
+def repeats_the_model(task: Task, pred: Choice, labels: Candidate) -> bool:
+    """Whether labels with a weak name or none may be the predicted classes: they never differ, and yet should."""
+    if not task.wants_scores or labels.evidence > Evidence.WEAK_NAME or len(labels.fields) != 1 or len(pred) > 2000:
+        return False
+    scores, texts = task.first.sample(pred), label_texts(task, labels.fields)
+    if len(scores) != len(texts) or len(texts) < FEWEST_ROWS or not task.second.named:
+        return False
+    if len(pred) == 1:
+        scores = np.hstack([1 - scores if task.request.scale is Scale.PROBS else 0 * scores, scores])
+    predicted = scores.argmax(axis=1).tolist()
+    if not 1 < len(set(zip(predicted, texts))) == len(set(predicted)) == len(set(texts)):
+        return False
+    top = np.sort(np.log(scores + 1e-12) if scores.min() >= 0 and scores.max() <= 1 else scores, axis=1)
+    margins = top[:, -1] - top[:, -2]
+    close_calls = int(np.count_nonzero(margins < min(0.5, 0.3 * float(np.median(margins)))))
+    like_libsvm = task.second.fields[0].name == "labels" and all(
+        label_number(name) is not None for name in task.first.names(pred)
+    )
+    unnamed = not task.second.parts[labels.fields[0]] and task.first is task.second
+    return close_calls >= max(4, len(texts) / 30) or like_libsvm or unnamed or bool(_likely_truths(task, labels.fields))
+
+
+def _likely_truths(task: Task, labels: Choice) -> list[int]:
+    """The other columns that have the labels' values, and agree with them on most rows but not on all."""
+    ours, found = label_texts(task, labels), []
+    for at in task.second.free:
+        if task.second.fields[at].kind in ("whole", "text") and at not in task.second.predicted_classes:
+            theirs = label_texts(task, (at,))
+            if len(theirs) == len(ours) and set(ours) <= set(theirs):
+                chance = sum((ours == value).mean() * (theirs == value).mean() for value in set(ours))
+                found += [at] if chance + 0.25 * (1 - chance) < (ours == theirs).mean() < 1 else []
+    return found
+
+
+def predicted_labels(task: Task, labels: Choice) -> Doubt:
+    """One row that the model got wrong shows that the labels are not its own answers."""
+    name = task.second.fields[labels[0]].name
+    truths = task.second.names(_likely_truths(task, labels))
+    found = overridable_error(
+        Code.AMBIGUOUS_COLUMNS,
+        f"{quoted(name)} in {task.second.container.name} is the class with the highest score on every row, "
+        "so it may be the model's answer and not the truth",
+        *(fix(f"the truth is {quoted(truth)}", Options.label.to(truth)) for truth in truths[:3]),
+        fix("it is the truth, and the model makes no mistake", Options.label.to(name)),
+    )
+    return lambda facts: None if facts.misses else found
+
+
+def confidence(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
+    """A probability that never falls below 0.5, whichever class is predicted, is that of the predicted class."""
+    columns, scores = task.first, task.first.sample(pred)
+    if not len(scores) or not ((scores >= 0.5) & (scores <= 1)).all():
         return None
-    ours, theirs = first.classes(chosen.pred), second.classes(chosen.labels)
+    verdicts = [at for at in columns.free if at not in labels or columns is not task.second]
+    verdicts = [at for at in verdicts if columns.fields[at].kind != "decimal" and len(columns.values((at,))) == 2]
+    y = targets(task, pred, labels)[: len(scores)]
+
+    def log_likelihood(p: Array) -> float:
+        return float(np.log(np.abs(1 - y - p).clip(1e-3)).sum())
+
+    if not set(verdicts) & set(columns.predicted_classes):
+        if len(y) != len(scores) or scores.max() < 0.8 or len(task.second.values(labels)) != 2:
+            return None
+        flips = [
+            np.array(columns.fields[at].sample)[:, None] == value
+            for at in verdicts
+            for value in set(columns.fields[at].sample)
+        ]
+        others = [
+            np.full_like(y, y.mean()),
+            *(np.where(flip, scores, 1 - scores) for flip in flips if len(flip) == len(y)),
+        ]
+        if max(map(log_likelihood, others)) < log_likelihood(scores) + 7:
+            return None
+    name = columns.fields[pred[0]].name
+    message = (
+        f"{f'{quoted(name)} in ' if name else ''}{columns.container.name} is never below 0.5, whatever the class: "
+        "it seems to be the confidence in the predicted class, and not the probability of label 1"
+    )
+    advice = Fix("where class 0 is predicted, save 1 minus the confidence")
+    return lambda facts: (
+        overridable_error(Code.NO_PROBABILITIES, message, advice) if facts.lowest_prediction >= 0.5 else None
+    )
+
+
+def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
+    """Columns that have the same names on both sides must stand in the same order."""
+    first, second = task.first, task.second
+    if not (first.named and second.named) or task.told_labels or len(labels) < 2:
+        return None
+    ours, theirs = names.class_names(first.names(pred)), names.class_names(second.names(labels))
     places = {loose(name): place for place, name in enumerate(theirs)}
     shared = {place: places[loose(name)] for place, name in enumerate(ours) if loose(name) in places}
     renumbered = len(shared) < len(ours) and all(map(str.isdecimal, ours + theirs))  # p1, p2 beside y0, y1
     if all(here == there for here, there in shared.items()) or renumbered or len(places) < len(theirs):
         return None
-    label = second.container.selector([chosen.labels[place] for place in shared.values()])
-    remedy = fix("read the labels in the predictions' order", label=label)
+    label = Options.label.to(second.container.selector([labels[place] for place in shared.values()]))
+    remedy = fix("read the labels in the predictions' order", label)
     if len(shared) < max(len(ours), len(theirs)):
-        pred = first.container.selector([chosen.pred[place] for place in shared])
-        remedy = fix("score only the columns that both have", pred=pred, label=label)
+        both = Options.pred.to(first.container.selector([pred[place] for place in shared]))
+        remedy = fix("score only the columns that both have", both, label)
     orders = f"{listed(ours)} in {first.container.name}, but {listed(theirs)} in {second.container.name}"
-    return overridable_error("column-order", f"the columns stand in different orders: {orders}", remedy)
+    return overridable_error(Code.COLUMN_ORDER, f"the columns stand in different orders: {orders}", remedy)
 
 
-def _contradicted_classes(survey: Survey, chosen: Chosen, request: Request) -> Diagnostic | None:
-    own, told = survey.classes(chosen.pred), split_names(request["classes"] or "")
+def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
+    """--classes should not put the columns' own names in another order."""
+    told = split_names(task.request.options.classes or "")
+    own = names.class_names(task.first.names(pred)) if told and task.first.named else []
     if list(map(loose, own)) == list(map(loose, told)) or sorted(map(loose, own)) != sorted(map(loose, told)):
         return None
     message = f"--classes says {listed(told)}, but the columns are named {listed(own)}"
-    return warning("column-order", message, fix("go by the columns' names", classes=None))
+    return warning(Code.COLUMN_ORDER, message, fix("go by the columns' names", Options.classes.to(None)))
 
 
-def _top_confidence(survey: Survey, chosen: Chosen, request: Request) -> Diagnostic | None:
-    """A probability that never falls below 0.5, whichever class is predicted, is that of the predicted class."""
-    score = survey.fields[chosen.pred[0]]
-    varied = [field for field in survey.fields if is_hard(field) and len(set(field.sample)) == 2]
-    if request["pred"] is not None or not varied or not score.numeric or not score.sample:
-        return None
-    predicted = varied[0].sample
-    above = [sum(value > 0.5 for value, own in zip(score.sample, predicted) if own == name) for name in set(predicted)]
-    if any(value < 0.5 or value > 1 for value in score.sample) or not all(above):
-        return None
-    message = (
-        f"{quoted(score.name)} in {survey.container.name} is never below 0.5, whatever {quoted(varied[0].name)} is: "
-        "it seems to be the confidence in the predicted class, and not the probability of label 1"
-    )
-    return overridable_error(
-        "no-probabilities", message, Fix("where class 0 is predicted, save 1 minus the confidence")
-    )
-
-
-def _negative_column(first: Survey, second: Survey, chosen: Chosen, request: Request) -> Diagnostic | None:
+def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     """A lone p0 or prob_no holds the probability of the label that it is named after."""
-    column, positive = first.fields[chosen.pred[0]].name, request["positive"]
-    values = [value for value in second.values(chosen.labels) if loose(value) != loose(positive or "1")]
-    stem = names.prediction_stem(column) or (names.numbered(column) or [""])[0]
-    own = column[stem.index("#") :][: len(column) - len(stem) + 1].rstrip(")]") if stem else column
-    value = next((value for value in values if loose(value) == loose(own)), None)
-    if value is None or first.fields[chosen.pred[0]].cell:
+    field, positive = task.first.fields[pred[0]], task.request.options.positive
+    stem = names.prediction_stem(field.name) or (names.numbered(field.name) or ["#"])[0]
+    negatives = [value for value in task.second.values(labels) if loose(value) != loose(positive or "1")]
+    value = next((value for value in negatives if loose(value) == loose(names.within(field.name, stem))), None)
+    if value is None or field.cell or not task.first.named:
         return None
-    # logit_0 is just as likely a model's only output, and --positive settles it.
-    if label_number(value) is not None and (positive is not None or not names.is_probability(column)):
+    if label_number(value) is None:
+        if positive is None:
+            return None
+    elif positive is not None or not names.is_probability(field.name):  # logit_0 may be a model's only output
         return None
-    if label_number(value) is None and positive is None:
-        return None
-    message = f"{quoted(column)} seems to be for the label {quoted(value)}, which counts as negative"
-    as_it_is = fix("it is for label 1", positive="1") if positive is None else fix("it is not", force=True)
+    as_it_is = (
+        fix("it is not", Options.force.to(True)) if positive else fix("it is for label 1", Options.positive.to("1"))
+    )
     return overridable_error(
-        "ambiguous-columns", message, fix(f"count {quoted(value)} as the positive label", positive=value), as_it_is
+        Code.AMBIGUOUS_COLUMNS,
+        f"{quoted(field.name)} seems to be for the label {quoted(value)}, which counts as negative",
+        fix(f"count {quoted(value)} as the positive label", Options.positive.to(value)),
+        as_it_is,
     )

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import count
 
 import numpy as np
 
-from lossctl.core.arrays import Array
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.arrays import Array, Shape
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 from lossctl.core.words import counted, listed, quoted
 from lossctl.read.cells import as_text
 from lossctl.read.operand import Operand
 from lossctl.read.table import Batch, Feed
 
 _EXAMPLES = 3
+_STEP_VALUES = 1 << 18
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -44,15 +47,13 @@ class _Index:
     def rows(self, wanted: Array) -> Array:
         """The row of each id, or -1."""
         hashes = self._hashed(wanted)
-        order, rows = (
-            np.argsort(hashes),
-            np.empty(len(wanted), np.intp),
-        )  # in order, the search stays in the cache
+        order = np.argsort(hashes)  # in order, the search stays in the cache
+        rows = np.empty(len(wanted), np.intp)
         rows[order] = self._order.take(self._hashes.searchsorted(hashes[order]), mode="clip")
         return np.where(self.ids[rows] == wanted, rows, -1)
 
 
-def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], step: int) -> None:
+def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], pred_shape: Shape) -> None:
     """Rearranges the operands of the labels' table so that their rows follow `pred_ids`."""
     ids = _joined(label_ids.rows(slice(None)))
     arrays = [part.rows(slice(None)) for part in parts]
@@ -61,6 +62,7 @@ def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], ste
     index = _Index(ids)
     if len(index.repeated):
         raise _mismatch([_some(len(index.repeated), index.repeated, f"repeated in {label_ids.name}")])
+    step = max(_STEP_VALUES // max(math.prod(pred_shape[1:]), 1), 1)
     feed = Feed(pred_ids.name, _batches(pred_ids, label_ids.name, index, arrays, step), len(parts))
     for part, column in zip(parts, feed.columns()):
         part.values, part.dtype, part.line = column, "", _through(feed, part.line)
@@ -98,9 +100,9 @@ def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array],
 
 
 def _some(total: int, examples: Array, where: str) -> str:
-    shown = listed([quoted(as_text(name)) for name in examples[:_EXAMPLES]]) + ", …" * (total > _EXAMPLES)
+    shown = listed([quoted(as_text(name)) for name in examples[:_EXAMPLES]]) + (", …" if total > _EXAMPLES else "")
     return f"{counted(total, 'id is', 'ids are')} {where} ({shown})"
 
 
 def _mismatch(problems: list[str]) -> LossError:
-    return failure("id-mismatch", "; ".join(problems))
+    return failure(Code.ID_MISMATCH, "; ".join(problems))

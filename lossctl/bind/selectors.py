@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 from lossctl.core.words import listed, quoted, suggestion
 from lossctl.read import names
 from lossctl.read.cells import split_names
@@ -13,14 +14,15 @@ from lossctl.read.container import Container
 
 
 def select(container: Container, text: str, flag: str) -> tuple[int, ...]:
+    """The fields that the text chooses, in its order."""
     if container.names == [""]:
-        raise failure("usage", f"{flag} chooses columns or keys, and {container.name} is one array with neither")
+        raise failure(Code.USAGE, f"{flag} chooses columns or keys, and {container.name} is one array with neither")
     whole = position_of(container, text)
     if whole is not None:
         return (whole,)
     chosen = [position for part in split_names(text) for position in _part(container, part, flag)]
     if not chosen or len(set(chosen)) < len(chosen):
-        raise failure("usage", f"{flag} {quoted(text)} must name each column once")
+        raise failure(Code.USAGE, f"{flag} {quoted(text)} must name each column once")
     return tuple(chosen)
 
 
@@ -32,10 +34,11 @@ def select_one(container: Container, text: str, flag: str) -> int:
 
 
 def position_of(container: Container, name: str) -> int | None:
+    """The field of that name, in any letter case, or at that position from 1."""
     found = [position for position, known in enumerate(container.names) if known == name]
     found = found or [position for position, known in enumerate(container.names) if known.lower() == name.lower()]
     if len(found) > 1:
-        raise failure("usage", f"{container.name} has several columns named {quoted(name)}; choose by position")
+        raise failure(Code.USAGE, f"{container.name} has several columns named {quoted(name)}; choose by position")
     # Beside names such as 0 and 1, a position would be ambiguous.
     if not found and name.isdecimal() and len(name) < 10 and not any(map(str.isdecimal, container.names)):
         return int(name) - 1 if 1 <= int(name) <= len(container.names) and container.is_table else None
@@ -66,7 +69,7 @@ def _part(container: Container, part: str, flag: str) -> Iterable[int]:
         start = select_one(container, first, flag) if first else 0
         stop = select_one(container, last, flag) if last else len(own) - 1
         if start > stop:
-            raise failure("usage", f"{flag} {quoted(part)} runs backwards: {quoted(last)} stands first")
+            raise failure(Code.USAGE, f"{flag} {quoted(part)} runs backwards: {quoted(last)} stands first")
         return range(start, stop + 1)
     raise unknown_column(container, part, flag)
 
@@ -74,4 +77,4 @@ def _part(container: Container, part: str, flag: str) -> Iterable[int]:
 def unknown_column(container: Container, name: str, flag: str) -> LossError:
     has = listed(container.names, 24) if container.named else f"no header, and columns 1 to {len(container.names)}"
     hint = suggestion(name, container.names[:1000]) if container.named else ""
-    return failure("usage", f"{flag}: {container.name} has no column {quoted(name)}. It has {has}{hint}")
+    return failure(Code.USAGE, f"{flag}: {container.name} has no column {quoted(name)}. It has {has}{hint}")

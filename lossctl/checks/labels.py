@@ -2,179 +2,230 @@
 
 from __future__ import annotations
 
-import math
+from typing import ClassVar, Self
 
 import numpy as np
 
-from lossctl.checks.evidence import Evidence, Fault, all_hold, stop
-from lossctl.checks.shapes.misfits import OperandPreview, flat_scores, swap
-from lossctl.checks.sums import normalized_axis, slack, watch_other_axes
-from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
+from lossctl.checks.check import Check, Run, all_hold, error_unless_tiny
+from lossctl.checks.ranges import Ranges
+from lossctl.checks.shapes.misfits import flat_scores, independent_labels, swap
+from lossctl.checks.sums import normalized_axis, slack, sums_along_other_axes
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error, warning
+from lossctl.core.options import Options
+from lossctl.core.roles import Role
 from lossctl.core.words import listed, plain, quoted
-from lossctl.engine.plan import Block, Job
+from lossctl.engine.plan import Plan
+from lossctl.engine.statistic import Fault, ScoredBlock, Span
+from lossctl.losses.binary import MULTILABEL_SOFT_MARGIN
 from lossctl.losses.numerics.activations import row_sums, zero_or_one
-from lossctl.losses.record import Terms
 
-_VOID = {255.0, -1.0}
-
-
-def watch_swapped(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    if job.fit.indexed or not all_hold(block.pred, zero_or_one):
-        evidence.add("scores")
-    else:
-        evidence.cover("hard predictions", block.pred)
-        evidence.add("continuous labels", np.count_nonzero(block.labels % 1 > 0))
+_VOID = {255.0, -1.0, -100.0}
+_AS_A_MASK = fix("read 255 as the foreground", Options.classes.to("0,255"), Options.ignore_index.to(None))
 
 
-def swapped(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if evidence["scores"] or evidence.span("hard predictions") != (0, 1) or not evidence["continuous labels"]:
-        return None
-    seen = {role: OperandPreview(operand.name, [], None, operand.selector) for role, operand in job.operands.items()}
-    message = (
-        f"the operands look swapped: {job.operands['pred'].title()} is all 0 or 1, as labels are, "
-        f"while {job.operands['labels'].title()} is continuous"
-    )
-    found = stop(job, evidence, "swapped", message, swap(job.request, seen))
-    # Values that cannot be labels at all are no thin evidence.
-    return found._replace(level="error") if {"labels range", "soft labels"} & evidence.faults.keys() else found
+class Swapped(Check):
+    code: ClassVar[Code] = Code.SWAPPED
+    blocks_of_scores: int = 0
+    hard_predictions: Span = Span()
+    continuous_labels: int = 0
+    impossible_labels: int = 0
 
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return super().applies(plan) and not plan.fit.indexed
 
-def class_indices(job: Job, evidence: Evidence) -> Diagnostic | None:
-    labels, classes = job.operands["labels"], job.fit.width
-    if fault := evidence.faults.get("fractional"):
-        message = f"class indices must be whole, but {fault.place(job)} is {plain(fault.value)}"
-        advice = (
-            "if this is a mask, it was divided by 255 or resized bilinearly: load it unscaled, resize with 'nearest'"
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        block = scored.block
+        if not all_hold(block.pred, zero_or_one):
+            return cls(blocks_of_scores=1)
+        unnormalised = SoftLabels.applies(scored.plan) and bool(scored.statistic(SoftLabels).wrong_sums)
+        return cls(
+            hard_predictions=Span.of(block.pred),
+            continuous_labels=int(np.count_nonzero(block.labels % 1 > 0)),
+            impossible_labels=unnormalised or bool(scored.statistic(Ranges).labels.outside),
         )
-        return Diagnostic("fractional-labels", message, (Fix(advice),))
-    if fault := evidence.faults.get("unknown label"):
-        known = listed(job.inputs.classes.names)
-        message = f"{fault.place(job)} is {labels.show(fault.value)}, which is none of the classes: {known}"
-        fixes = () if labels.vocabulary else _ignoring(job, fault, evidence)
-        return Diagnostic("label-range", message, (*fixes, by_position(job)) if job.inputs.classes.unsure else fixes)
-    low, high = evidence.span("labels")
-    fault = evidence.faults.get("labels range")
-    as_mask = fix("read 255 as the foreground", classes="0,255", ignore_index=None)
-    if not fault:
-        if classes == 2 and evidence["ignored 255"] and high <= 0:
-            return warning("mask-255", "the labels are only 0 and 255, so ignoring 255 ignores the foreground", as_mask)
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        if self.blocks_of_scores or self.hard_predictions.ends != (0, 1) or not self.continuous_labels:
+            return None
+        pred, labels = run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
+        message = (
+            f"the operands look swapped: {pred.title()} is all 0 or 1, as labels are, "
+            f"while {labels.title()} is continuous"
+        )
+        found = error_unless_tiny(run, self.code, message, swap(run.plan.request, pred.selector, labels.selector))
+        # Values that cannot be labels at all are no thin evidence.
+        return found._replace(level="error") if self.impossible_labels else found
+
+
+class ClassIndices(Check):
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.fit.indexed
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        plan, census = run.plan, run.labels
+        if fault := census.fractional:
+            advice = (
+                "if this is a mask, it was divided by 255 or resized bilinearly: "
+                "load it unscaled, resize with 'nearest'"
+            )
+            message = f"class indices must be whole, but {fault.place} is {plain(fault.value)}"
+            return error(Code.FRACTIONAL_LABELS, message, Fix(advice))
+        if census.no_class:
+            return _unknown_label(run) if plan.classes.matched else _label_out_of_range(run)
+        if plan.fit.width == 2 and census.ignored_255 and census.valid.high <= 0:
+            message = "the labels are only 0 and 255, so ignoring 255 ignores the foreground"
+            return warning(Code.MASK_255, message, _AS_A_MASK)
         return None
-    where = f"{fault.place(job)} is {plain(fault.value)}"
-    first = int(bool(job.request["one_based"]))
+
+
+def _unknown_label(run: Run) -> Diagnostic:
+    plan, fault, labels = run.plan, run.labels.no_class, run.plan.operands[Role.LABELS]
+    fixes = [] if labels.vocabulary else _ignoring(run)
+    if plan.classes.unsure:
+        fixes.append(by_position(plan))
+    message = f"{fault.place} is {labels.show(fault.value)}, which is none of the classes: {listed(plan.classes.names)}"
+    return error(Code.LABEL_RANGE, message, *fixes)
+
+
+def _label_out_of_range(run: Run) -> Diagnostic:
+    fault, classes, first = run.labels.no_class, run.plan.fit.width, int(run.plan.options.one_based)
+    low, high = run.labels.valid.ends
+    where = f"{fault.place} is {plain(fault.value)}"
+    valid = f"the {classes} classes run from {first} to {classes - 1 + first}"
+    if first and fault.distinct == {0}:
+        return error(
+            Code.LABEL_RANGE, f"{where}, but {valid}", fix("the labels count from 0", Options.one_based.to(None))
+        )
     if not first and classes == 2 and fault.distinct == {255} and high <= 0:
-        return Diagnostic("mask-255", f"the labels are only 0 and 255, a mask saved as an image: {where}", (as_mask,))
+        return error(Code.MASK_255, f"the labels are only 0 and 255, a mask saved as an image: {where}", _AS_A_MASK)
     if not first and fault.distinct == {classes} and low >= 1:
         message = f"the labels seem to count from 1 to {classes}, but classes count from 0: {where}"
-        return Diagnostic("one-based", message, (fix("count the labels from 1", one_based=True),))
-    valid = f"the {classes} classes run from {first} to {classes - 1 + first}"
+        return error(Code.ONE_BASED, message, COUNT_FROM_ONE)
     if not first and classes == 2 and fault.distinct == {-1} and low == 1:
-        return Diagnostic(
-            "label-range",
-            f"the labels are -1 and 1, but {valid}: {where}",
-            (fix("read -1 as the first class", classes="-1,1"),),
+        remedy = fix("read -1 as the first class", Options.classes.to("-1,1"))
+        return error(Code.LABEL_RANGE, f"the labels are -1 and 1, but {valid}: {where}", remedy)
+    if fixes := _ignoring(run):
+        return error(Code.VOID_LABEL, f"{where}, which usually marks a place with no label; {valid}", *fixes)
+    return error(Code.LABEL_RANGE, f"{where}, but {valid}")
+
+
+COUNT_FROM_ONE = fix("count the labels from 1", Options.one_based.to(True))
+
+
+def by_position(plan: Plan) -> Fix:
+    return fix("label 0 is the first column", Options.classes.to(",".join(map(str, range(plan.fit.width)))))
+
+
+def _ignoring(run: Run) -> list[Fix]:
+    strays = run.labels.no_class.distinct
+    if not strays <= _VOID:
+        return []
+    already = run.plan.options.ignore_index if run.labels.ignored else ()
+    return [fix("leave those places out", Options.ignore_index.to((*already, *sorted(map(int, strays)))))]
+
+
+class SoftLabels(Check):
+    code: ClassVar[Code] = Code.SOFT_LABELS
+    negative: Fault = Fault()
+    wrong_sums: Fault = Fault()
+    blocks_of_fractions: int = 0
+    along_other_axes: Array | float = 0.0
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return super().applies(plan) and not plan.fit.indexed
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        block, y = scored.block, scored.block.labels
+        found = cls(negative=Fault.where(y < 0, y, block, Role.LABELS)) if y.min(initial=0) < 0 else cls()
+        sums = row_sums(y)
+        wrong = np.abs(sums - 1) > slack(scored.plan, Role.LABELS, scored.plan.fit.width)
+        if not wrong.any():
+            return found
+        return found + cls(
+            wrong_sums=Fault.where(wrong, sums, block, Role.LABELS),
+            blocks_of_fractions=not all_hold(y, zero_or_one),
+            along_other_axes=sums_along_other_axes(block, y),
         )
-    if fixes := _ignoring(job, fault, evidence):
-        return Diagnostic("void-label", f"{where}, which usually marks a place with no label; {valid}", fixes)
-    fixes = (fix("the labels count from 0", one_based=None),) if first and fault.distinct == {0} else ()
-    return Diagnostic("label-range", f"{where}, but {valid}", fixes)
 
-
-def by_position(job: Job) -> Fix:
-    return fix("label 0 is the first column", classes=",".join(map(str, range(job.fit.width))))
-
-
-def _ignoring(job: Job, fault: Fault, evidence: Evidence) -> tuple[Fix, ...]:
-    if not fault.distinct <= _VOID | {-100.0}:
-        return ()
-    ignored = (*job.request["ignore_index"] * bool(evidence["ignored"]), *sorted(map(int, fault.distinct)))
-    return (fix("leave those places out", ignore_index=ignored),)
-
-
-def watch_soft_labels(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    if job.fit.indexed:
-        return
-    totals = row_sums(block.labels)
-    wrong = np.abs(totals - 1) > slack(job, "labels", job.fit.width)
-    if block.labels.min(initial=0) < 0:
-        evidence.fault("negative labels", block, "labels", block.labels < 0, block.labels)
-    if wrong.any():
-        evidence.fault("soft labels", block, "labels", wrong, totals)
-        evidence.add("not multi-label", not all_hold(block.labels, zero_or_one))
-        watch_other_axes(job, block, "labels", block.labels, evidence)
-
-
-def soft_labels(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if fault := evidence.faults.get("negative labels"):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        plan = run.plan
+        if fault := self.negative:
+            return overridable_error(
+                self.code, f"same-shape labels are probabilities, but {fault.place} is {plain(fault.value)}"
+            )
+        if not (fault := self.wrong_sums):
+            return None
+        if len(plan.fit.shape) == 1:
+            return flat_scores(plan.request, plan.fit.width)
+        if (axis := normalized_axis(plan, Role.LABELS, self.along_other_axes)) is not None:
+            axis, where = (-1, "the last axis") if axis == len(plan.fit.shape) - 1 else (axis, f"axis {axis}")
+            message = (
+                f"the labels sum to 1 along {where}, but {plan.loss.name} reads the classes from axis {plan.fit.axis}"
+            )
+            return overridable_error(
+                Code.CLASS_AXIS, message, fix(f"read the classes from {where}", Options.class_axis.to(axis))
+            )
+        message = f"a row of same-shape labels must sum to 1, but {fault.row} sums to {plain(fault.value)}"
+        remedy = fix("several true labels a row, or none, need a sigmoid each", loss=independent_labels(plan.request))
         return overridable_error(
-            "soft-labels",
-            f"same-shape labels are probabilities, but {fault.place(job)} is {plain(fault.value)}",
+            self.code, message, Fix("divide each row by its sum") if self.blocks_of_fractions else remedy
         )
-    if not (fault := evidence.faults.get("soft labels")):
-        return None
-    if len(job.fit.shape) == 1:
-        return flat_scores(job.request, job.fit.width)
-    axis = normalized_axis(job, "labels", evidence)
-    if axis is not None:
-        axis = -1 if axis == len(job.fit.shape) - 1 else axis
-        where = "the last axis" if axis == -1 else f"axis {axis}"
-        message = f"the labels sum to 1 along {where}, but {job.loss.name} reads the classes from axis {job.fit.axis}"
-        return overridable_error("class-axis", message, fix(f"read the classes from {where}", class_axis=axis))
-    message = f"a row of same-shape labels must sum to 1, but {fault.row_place(job)} sums to {plain(fault.value)}"
-    independent = fix(
-        "several true labels a row, or none, need a sigmoid each",
-        "bce" if job.holds == "probs" else "bce-logits",
-    )
-    return overridable_error(
-        "soft-labels",
-        message,
-        Fix("divide each row by its sum") if evidence["not multi-label"] else independent,
-    )
 
 
-def positive_label(job: Job, evidence: Evidence) -> Diagnostic | None:
+class PositiveLabel(Check):
     """--positive is for two values. With more, a typo would count as a negative in silence."""
-    if job.inputs.classes.positive is None:
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.classes.positive is not None
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        labels, asked = run.plan.operands[Role.LABELS], quoted(run.plan.options.positive or "")
+        low, high = run.labels.negatives.ends
+        if low < high:
+            others = f"{labels.show(low)} and {labels.show(high)}"
+            if not run.labels.positives:
+                return error(Code.LABEL_RANGE, f"no label is {asked}; {labels.title()} holds {others}")
+            return overridable_error(
+                Code.LABEL_RANGE, f"--positive needs two label values, but beside {asked} there are {others}"
+            )
+        if not run.labels.positives and low == high and (labels.vocabulary or low != 0):
+            return warning(Code.LABEL_RANGE, f"no label is {asked}: all are {labels.show(low)}, and count as negative")
         return None
-    labels, asked = job.operands["labels"], quoted(job.request["positive"])
-    low, high = evidence.span("negative label")
-    if low < high:
-        others = f"{labels.show(low)} and {labels.show(high)}"
-        if not evidence["positives"]:
-            return Diagnostic("label-range", f"no label is {asked}; {labels.title()} holds {others}")
-        return overridable_error(
-            "label-range", f"--positive needs two label values, but beside {asked} there are {others}"
+
+
+class IndexLists(Check):
+    code: ClassVar[Code] = Code.MASK_LABELS
+    blocks_of_lists: int = 0
+    no_class: Fault = Fault()
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        y = scored.block.labels
+        wrong = (y < -1) | (y >= scored.plan.fit.width) | (y > np.floor(y))
+        return cls(
+            blocks_of_lists=not all_hold(y, zero_or_one), no_class=Fault.where(wrong, y, scored.block, Role.LABELS)
         )
-    if not evidence["positives"] and low == high and (labels.vocabulary or low != 0):
-        return warning("label-range", f"no label is {asked}: all are {labels.show(low)}, and count as negative")
-    return None
 
-
-def binary_fixes(job: Job, fault: Fault, evidence: Evidence) -> tuple[Fix, ...]:
-    """For labels that are two values, but not the two that the loss takes."""
-    low, high = evidence.span("labels")
-    values = {*fault.distinct, *([low] if low == high else [])}
-    if low < high or len(values) > 2 or any(value % 1 or math.isinf(value) for value in values):
-        return ()
-    positive = 1 if values == {0} else max(values)
-    return (fix(f"count {plain(positive)} as the positive label", positive=plain(positive)),)
-
-
-def watch_index_lists(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    y = block.labels
-    evidence.add("index lists", not all_hold(y, zero_or_one))
-    evidence.fault("list range", block, "labels", (y < -1) | (y >= job.fit.width) | (y > np.floor(y)), y)
-
-
-def index_lists(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if fault := evidence.faults.get("list range"):
-        valid = f"a list holds classes from 0 to {job.fit.width - 1}, and then -1"
-        return Diagnostic("label-range", f"{fault.place(job)} is {plain(fault.value)}, but {valid}")
-    if evidence["index lists"] or job.fit.width == 1 or not evidence["rows"]:
-        return None
-    lists = f"torch.where(labels == 1, torch.arange({job.fit.width}), -1).sort(descending=True).values"
-    return overridable_error(
-        "mask-labels",
-        f"{job.operands['labels'].title()} is a 0/1 mask, but {job.loss.name} takes lists of class indices ended by -1",
-        Fix("list the classes: [0,1,0,1] becomes [1,3,-1,-1]", pytorch=f"{job.loss.pytorch}(pred, {lists})"),
-        fix("or use the loss that takes a mask", "multilabel-soft-margin"),
-    )
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        loss, classes = run.plan.loss, run.plan.fit.width
+        if fault := self.no_class:
+            valid = f"a list holds classes from 0 to {classes - 1}, and then -1"
+            return error(Code.LABEL_RANGE, f"{fault.place} is {plain(fault.value)}, but {valid}")
+        if self.blocks_of_lists or classes == 1 or not run.totals.rows:
+            return None
+        lists = f"torch.where(labels == 1, torch.arange({classes}), -1).sort(descending=True).values"
+        return overridable_error(
+            self.code,
+            f"{run.plan.operands[Role.LABELS].title()} is a 0/1 mask, "
+            f"but {loss.name} takes lists of class indices ended by -1",
+            Fix("list the classes: [0,1,0,1] becomes [1,3,-1,-1]", pytorch=f"{loss.pytorch}(pred, {lists})"),
+            fix("or use the loss that takes a mask", loss=MULTILABEL_SOFT_MARGIN.name),
+        )

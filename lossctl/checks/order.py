@@ -2,58 +2,63 @@
 
 from __future__ import annotations
 
-from lossctl.checks import labels, offsets, pairing, predictions, totals, values
-from lossctl.checks.evidence import Check, Evidence
-from lossctl.core.diagnostics import Findings
-from lossctl.engine.plan import Job
+from lossctl.checks import binary, columns, distributions, keys, labels, means, notes, offsets, predictions, values
+from lossctl.checks.check import Check, Run
+from lossctl.core.errors import Findings
+from lossctl.engine.labels import LabelCensus
+from lossctl.engine.plan import Plan
+from lossctl.engine.statistic import Tally
+from lossctl.engine.totals import Totals
 
 # Within a stage, only the first finding is reported.
-_STAGES = (
-    [Check(pairing.ids, pairing.watch_ids)],
+STAGES: list[list[type[Check]]] = [
+    [keys.Keys],
+    [columns.DoubtfulColumns],
     [
-        Check(labels.swapped, labels.watch_swapped, "swapped"),
-        Check(labels.class_indices, trap="indices"),
-        Check(labels.positive_label),
-        Check(values.label_ranges, values.watch_values),
-        Check(labels.soft_labels, labels.watch_soft_labels, "soft-labels"),
-        Check(labels.index_lists, labels.watch_index_lists, "mask-labels"),
+        labels.Swapped,
+        labels.ClassIndices,
+        labels.PositiveLabel,
+        values.LabelRanges,
+        labels.SoftLabels,
+        labels.IndexLists,
     ],
     [
-        Check(predictions.softmax_axis, predictions.watch_kind, "softmax-twice"),
-        Check(predictions.softmax_axis, predictions.watch_kind, "not-normalized"),
-        Check(values.prediction_range),
-        Check(predictions.softmax_twice, trap="softmax-twice"),
-        Check(predictions.not_normalized, trap="not-normalized"),
-        Check(predictions.sigmoid_twice, predictions.watch_kind, "sigmoid-twice"),
-        Check(predictions.kl_operands, predictions.watch_kl, "kl-operands"),
-        Check(predictions.negative_rate, predictions.watch_rates, "negative-rate"),
+        predictions.SoftmaxAxis,
+        values.PredictionRange,
+        predictions.SoftmaxTwice,
+        predictions.NotNormalized,
+        binary.SigmoidTwice,
+        distributions.KlOperands,
+        distributions.NegativeRate,
+        distributions.NotLogRates,
     ],
-    [Check(values.missing), Check(values.infinite), Check(totals.all_ignored)],
+    [values.Missing, values.Infinite, means.AllIgnored],
     [
-        Check(pairing.guessed_columns),
-        Check(offsets.one_based, offsets.watch_one_based, "one-based"),
-        Check(offsets.unshifted, offsets.watch_unshifted, "unshifted"),
-        Check(values.zero_probability, trap="zero-probability"),
-        Check(values.zero_probability, values.watch_capped, "capped"),
-        Check(predictions.two_logits, predictions.watch_two_logits, "sigmoid-on-two-logits"),
-        Check(totals.kl_reduction, trap="kl-reduction"),
+        offsets.OneBased,
+        offsets.Unshifted,
+        values.ZeroProbability,
+        binary.Capped,
+        binary.TwoLogits,
+        means.KlReduction,
+        means.RootReduction,
     ],
-    [Check(totals.skipped)],
-    [Check(totals.label_dtype)],
-    [Check(totals.float16_overflow)],
-    [Check(totals.weighted_mean, totals.watch_weighted_mean, "weighted-mean")],
-    [Check(totals.mse_on_classes, totals.watch_mse_on_classes, "mse-on-classes")],
-)
+    [notes.Skipped],
+    [notes.LabelDtype],
+    [notes.Float16Overflow],
+    [means.WeightedMean],
+    [notes.MseOnClasses],
+]
 
 
-def stages_for(job: Job) -> list[list[Check]]:
-    traps = {None, *job.loss.traps, "indices" if job.fit.indexed else None}
-    return [[check for check in stage if check.trap in traps] for stage in _STAGES]
+def checks_for(plan: Plan) -> list[type[Check]]:
+    return [check for stage in STAGES for check in stage if check.applies(plan)]
 
 
-def judge(job: Job, evidence: Evidence, findings: Findings) -> None:
-    for stage in stages_for(job):
-        found = [diagnostic for check in stage if (diagnostic := check.judge(job, evidence))]
+def judge(plan: Plan, checks: list[type[Check]], tally: Tally, findings: Findings) -> None:
+    """Adds what the checks find. An error that --force does not override is raised."""
+    run = Run(plan, tally[Totals], tally[LabelCensus], findings)
+    for stage in STAGES:
+        found = [diagnostic for check in stage if check in checks and (diagnostic := tally[check].diagnose(run))]
         # An error stands before a mere warning, and what --force cannot override is never hidden.
         errors = [diagnostic for diagnostic in found if diagnostic.level == "error"]
         for diagnostic in (errors or found)[:1] + [error for error in errors if not error.forceable]:

@@ -4,33 +4,39 @@ from __future__ import annotations
 
 import numpy as np
 
-from lossctl.checks.evidence import Evidence
 from lossctl.core.arrays import Array
-from lossctl.engine.plan import Block, Job, unravel
+from lossctl.core.roles import Role
+from lossctl.core.shapes import unravel
+from lossctl.engine.block import Block
+from lossctl.engine.plan import Plan
+from lossctl.losses.numerics.activations import row_sums
 
 LOGSUMEXP_SLACK = 0.05
 PROBED_CLASSES = 32
 
 
-def slack(job: Job, role: str, length: int) -> float:
+def logsumexp(x: Array) -> Array:
+    """Of each row. It overflows where that is far from 0 anyway."""
+    return np.log(row_sums(np.exp(x)))
+
+
+def slack(plan: Plan, role: Role, length: int) -> float:
     """How far from 1 a true sum of that many values may be, given the decimals that they were rounded to."""
-    return max(0.01, min(length * job.operands[role].rounding, 0.1)) + 1e-9
+    return max(0.01, min(length * plan.operands[role].rounding, 0.1)) + 1e-9
 
 
-def watch_other_axes(job: Job, block: Block, role: str, probabilities: Array, evidence: Evidence) -> None:
-    """Adds up, for the first classes, the line through the first position along each other axis."""
-    if not job.positions:
-        return
-    index = unravel(block.first + block.places(), job.positions)
+def sums_along_other_axes(block: Block, probabilities: Array) -> Array | float:
+    """For each other axis and each of the first classes, the block's part of the line through the first position."""
+    index = unravel(block.first + block.places(), block.plan.positions)
+    if not index:
+        return 0.0
     elsewhere = sum(place != 0 for place in index)
-    for axis, place in enumerate(index):
-        on_line = elsewhere == (place != 0)
-        evidence.add(f"{role} along {axis}", probabilities[on_line, :PROBED_CLASSES].sum(axis=0))
+    return np.stack([probabilities[elsewhere == (place != 0), :PROBED_CLASSES].sum(axis=0) for place in index])
 
 
-def normalized_axis(job: Job, role: str, evidence: Evidence) -> int | None:
+def normalized_axis(plan: Plan, role: Role, sums: Array | float) -> int | None:
     """Another axis along which the values sum to 1, the last one first."""
-    for axis, size in reversed(list(enumerate(job.positions))):
-        if size > 1 and (np.abs(evidence[f"{role} along {axis}"] - 1) <= slack(job, role, size)).all():
-            return axis + (axis >= (job.fit.axis or 0))
+    for axis, size in reversed(list(enumerate(plan.positions))) if isinstance(sums, np.ndarray) else ():
+        if size > 1 and (np.abs(np.asarray(sums)[axis] - 1) <= slack(plan, role, size)).all():
+            return axis + (axis >= plan.fit.axes.start)
     return None

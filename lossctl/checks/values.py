@@ -1,159 +1,177 @@
-"""Ranges, missing values and losses that are not finite. These are checked on every row."""
+"""Values out of range, missing values and losses that are not finite. These are checked on every row."""
 
 from __future__ import annotations
 
 import math
+from typing import ClassVar, Self
 
 import numpy as np
 
-from lossctl.checks.evidence import Evidence
-from lossctl.checks.labels import binary_fixes
-from lossctl.core.arrays import Array
+from lossctl.checks.check import Check, Run
+from lossctl.checks.ranges import Ranges, RangeScan, ranged_inputs
+from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
-from lossctl.core.words import counted, plain
-from lossctl.engine.plan import ROUNDING, Block, Job
-from lossctl.losses.binary import LOG_FLOOR
-from lossctl.losses.record import SAMPLE_WEIGHT, Input, Range, Terms
+from lossctl.core.options import Options
+from lossctl.core.roles import Role, Scale
+from lossctl.core.words import plain
+from lossctl.engine.plan import ROUNDING, Plan
+from lossctl.engine.statistic import Fault, ScoredBlock, Statistic
+from lossctl.engine.totals import Totals
+from lossctl.losses.binary import BCE_LOGITS
+from lossctl.losses.filters import LOG_SOFTMAX
+from lossctl.losses.record import Rule
+
+CLIP_THEM = fix("clip the probabilities", Options.clip.to(1e-7))
 
 
-def _ranged(job: Job) -> list[tuple[Input, Range]]:
-    specs = (*job.loss.inputs, SAMPLE_WEIGHT)
-    return [(spec, valid) for spec in specs if spec.role in job.operands and (valid := job.valid(spec))]
+class _OnRanges(Check):
+    ranges: Ranges = Ranges()
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return bool(ranged_inputs(plan))
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        return cls(ranges=scored.statistic(Ranges))
 
 
-def watch_values(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    # A NaN nearly always shows in the block's total, and only then is it looked for.
-    suspect = not math.isfinite(evidence["loss"]) or job.loss.hides_nan or job.request["clip"]
-    suspect = suspect or (job.fit.indexed and job.holds != "logits")
-    for spec, valid in _ranged(job):
-        values = block.arrays[spec.role]
-        low, high = values.min(), values.max()
-        if valid.low <= low and high <= valid.high and not (valid.ends_only and (np.abs(values) != 1).any()):
-            evidence.widen(spec.role, low, high)
-            continue
-        suspect = True
-        inside = np.abs(values) == 1 if valid.ends_only else (values >= valid.low) & (values <= valid.high)
-        evidence.cover(spec.role, values[inside])
-        evidence.fault(f"{spec.role} range", block, spec.role, ~inside & ~np.isnan(values), values)
-    if suspect:
-        for role, values in block.arrays.items():
-            if math.isnan(values.min()):
-                evidence.fault("missing", block, role, np.isnan(values), values)
-    if not math.isfinite(evidence["loss"]) and "missing" not in evidence.faults:
-        _watch_infinite(job, block, terms, evidence)
+class LabelRanges(_OnRanges):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        return _out_of_range(run.plan, self.ranges.labels) or _out_of_range(run.plan, self.ranges.others)
 
 
-def _watch_infinite(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    x, loss = block.pred, terms.loss.reshape(len(block.pred), -1)
-    broken = np.isnan(loss) if job.loss.is_filter else ~np.isfinite(loss)
-    if "zero-probability" in job.loss.traps:
-        impossible = (x == (0 if job.holds == "probs" else -np.inf)).any(axis=1) & (x < np.inf).all(axis=1)
-        zero = impossible & (loss[:, 0] == np.inf) & (x > -np.inf).any(axis=1)
-        evidence.fault("zero", block, "pred", zero, loss[:, 0])
-        broken &= ~zero[:, None]
-    if not broken.any():
-        return
-    for role, values in block.arrays.items():
-        if values.shape == x.shape and (mask := np.isinf(values) & broken).any():
-            worst = mask & (values > 0)  # beside +inf, a -inf is only a mask
-            evidence.fault("infinite", block, role, worst if worst.any() else mask, values)
-            return
-    evidence.fault("overflow", block, "pred", np.asarray(broken.any(axis=1)), loss.sum(axis=1))
+class PredictionRange(_OnRanges):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        return _out_of_range(run.plan, self.ranges.pred)
 
 
-def label_ranges(job: Job, evidence: Evidence) -> Diagnostic | None:
-    return next(
-        filter(
-            None,
-            (_out_of_range(job, spec, valid, evidence) for spec, valid in _ranged(job) if spec.role != "pred"),
-        ),
-        None,
-    )
-
-
-def prediction_range(job: Job, evidence: Evidence) -> Diagnostic | None:
-    valid = job.valid(job.loss.inputs[0])
-    return _out_of_range(job, job.loss.inputs[0], valid, evidence) if valid else None
-
-
-def _out_of_range(job: Job, spec: Input, valid: Range, evidence: Evidence) -> Diagnostic | None:
-    if not (fault := evidence.faults.get(f"{spec.role} range")):
+def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
+    if not (fault := scan.outside):
         return None
-    what = "probabilities" if valid.code == "not-probs" else "labels" if valid.code == "label-range" else spec.holds
-    message = f"{what} must be {valid.text}, but {fault.place(job)} is {plain(fault.value)}"
-    low, high = evidence.span(f"{spec.role} range")
-    fixes: tuple[Fix, ...] = ()
-    if valid.code == "label-range":
-        fixes = binary_fixes(job, fault, evidence)
-    elif valid.code == "not-probs" and low >= -ROUNDING and high <= 1 + ROUNDING:
+    spec, valid = next((spec, valid) for spec, valid in ranged_inputs(plan) if spec.role is fault.role)
+    what = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid.code, spec.description)
+    message = f"{what} must be {valid.text}, but {fault.place} is {plain(fault.value)}"
+    fixes: list[Fix] = []
+    if valid.code is Code.LABEL_RANGE:
+        fixes = _another_pair_of_labels(scan)
+    elif valid.code is Code.NOT_PROBS and fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING:
         message += "; that is only rounding"
-        fixes = (fix("clip them", clip=1e-7),) if "clip" in job.request.options else ()
-    elif valid.code == "not-probs":
-        fixes = _not_probabilities(job, low)
-    return Diagnostic(valid.code, message, fixes, forceable=not valid.enforced)
+        fixes = [fix("clip them", Options.clip.to(1e-7))] if plan.options.takes(Options.clip) else []
+    elif valid.code is Code.NOT_PROBS:
+        fixes = _not_probabilities(plan, fault.span.low)
+    return Diagnostic(valid.code, message, tuple(fixes), forceable=not valid.enforced)
 
 
-def _not_probabilities(job: Job, lowest: float) -> tuple[Fix, ...]:
-    if job.loss.is_filter:
-        return (fix("for logits, take the softmax too", "log-softmax"),)
-    if job.fit.axis is None:
-        return (fix("score them as logits", "bce-logits"),)
-    rescale = (fix("they are percentages or counts: rescale each row", normalize=True),) * (lowest > 0)
-    return (*rescale, fix("score them as logits", from_=None, normalize=None))
+def _another_pair_of_labels(scan: RangeScan) -> list[Fix]:
+    """For labels that are two values, but not the two that the loss takes."""
+    low, high = scan.inside.ends
+    values = scan.outside.distinct | ({low} if low == high else set())
+    if low < high or len(values) > 2 or any(value % 1 or math.isinf(value) for value in values):
+        return []
+    positive = plain(1 if values == {0} else max(values))
+    return [fix(f"count {positive} as the positive label", Options.positive.to(positive))]
 
 
-def missing(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if not (fault := evidence.faults.get("missing label") or evidence.faults.get("missing")):
-        return None
-    refused = "missing label" in evidence.faults or any(
-        valid.enforced and valid.high == 1 and spec.role == fault.role for spec, valid in _ranged(job)
-    )
-    skippable = (
-        "skip_missing" in job.request.options and not job.request["skip_missing"] and fault.role != "class_weight"
-    )
-    fixes = (fix("leave out the rows with a missing value", skip_missing=True),) * skippable
-    return Diagnostic("missing-value", f"{fault.place(job)} is empty or NaN", fixes, forceable=not refused)
+def _not_probabilities(plan: Plan, lowest: float) -> list[Fix]:
+    if plan.loss.is_filter:
+        return [fix("for logits, take the softmax too", loss=LOG_SOFTMAX.name)]
+    if not plan.fit.axes:
+        return [fix("score them as logits", loss=BCE_LOGITS.name)]
+    as_logits = fix("score them as logits", Options.from_.to(None), Options.normalize.to(None))
+    rescale = fix("they are percentages or counts: rescale each row", Options.normalize.to(True))
+    return [rescale, as_logits] if lowest > 0 else [as_logits]
 
 
-def infinite(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if fault := evidence.faults.get("infinite"):
-        masked = fault.value < 0 and job.loss.takes_indices and not job.fit.indexed
-        advice = (Fix("a -inf mask works with class indices; with same-shape labels, mask with -1e9"),) * masked
-        return overridable_error(
-            "infinite-value", f"{fault.place(job)} is {fault.value}, so the result is not finite", *advice
+class NotFinite(Statistic):
+    missing: Fault = Fault()
+    zero_probability: Fault = Fault()
+    infinite: Fault = Fault()
+    overflow: Fault = Fault()
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        plan, block = scored.plan, scored.block
+        finite = math.isfinite(scored.statistic(Totals).sum)
+        # A NaN nearly always shows in the block's total, and only then is it looked for.
+        may_hide = plan.loss.hides_nan or plan.options.clip or (plan.fit.indexed and plan.scale is not Scale.LOGITS)
+        if finite and not may_hide and scored.statistic(Ranges).regular:
+            return cls()
+        with_nan = [(role, values) for role, values in block.arrays.items() if math.isnan(values.min())]
+        missing = sum((Fault.where(np.isnan(values), values, block, role) for role, values in with_nan), Fault())
+        return cls(missing=missing) if missing or finite else cls._of_infinite_losses(scored)
+
+    @classmethod
+    def _of_infinite_losses(cls, scored: ScoredBlock) -> Self:
+        plan, block, found = scored.plan, scored.block, cls()
+        x, loss = block.pred, scored.terms.loss.reshape(len(block.pred), -1)
+        broken = np.isnan(loss) if plan.loss.is_filter else ~np.isfinite(loss)
+        if ZeroProbability.applies(plan):
+            impossible = (x == (0 if plan.scale is Scale.PROBS else -np.inf)).any(axis=1) & (x < np.inf).all(axis=1)
+            zero = impossible & (loss[:, 0] == np.inf) & (x > -np.inf).any(axis=1)
+            found = cls(zero_probability=Fault.where(zero, loss[:, 0], block, Role.PRED))
+            broken &= ~zero[:, None]
+        for role, values in block.arrays.items():
+            if values.shape == x.shape and (mask := np.isinf(values) & broken).any():
+                worst = mask & (values > 0)  # beside +inf, a -inf is only a mask
+                return found + cls(infinite=Fault.where(worst if worst.any() else mask, values, block, role))
+        return found + cls(overflow=Fault.where(np.asarray(broken.any(axis=1)), loss.sum(axis=1), block, Role.PRED))
+
+
+class _OnNotFinite(Check):
+    found: NotFinite = NotFinite()
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        return cls(found=scored.statistic(NotFinite))
+
+
+class Missing(_OnNotFinite):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        plan, fault = run.plan, run.labels.missing or self.found.missing
+        if not fault:
+            return None
+        refused = any(
+            valid.enforced and valid.high == 1 and spec.role is fault.role for spec, valid in ranged_inputs(plan)
         )
-    if any(key in evidence.faults for key in ("missing", "pred range", "labels range", "negative rate", "target")):
+        fixes: tuple[Fix, ...] = ()
+        if plan.options.takes(Options.skip_missing) and plan.rules[fault.role] is not Rule.CLASSES:
+            fixes = (fix("leave out the rows with a missing value", Options.skip_missing.to(True)),)
+        return Diagnostic(
+            Code.MISSING_VALUE, f"{fault.place} is empty or NaN", fixes, forceable=not (refused or run.labels.missing)
+        )
+
+
+class Infinite(_OnNotFinite):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        plan, found = run.plan, self.found
+        if fault := found.infinite:
+            message = f"{fault.place} is {fault.value}, so the result is not finite"
+            if fault.value < 0 and plan.loss.takes_indices and not plan.fit.indexed:
+                advice = Fix("a -inf mask works with class indices; with same-shape labels, mask with -1e9")
+                return overridable_error(Code.INFINITE_VALUE, message, advice)
+            return overridable_error(Code.INFINITE_VALUE, message)
+        causes = (Code.NOT_PROBS, Code.NOT_LOG_PROBS, Code.NOT_LOG_RATES, Code.LABEL_RANGE, Code.NEGATIVE_RATE)
+        if found.missing or any(earlier.code in causes for earlier in run.reported):
+            return None
+        if fault := found.overflow:
+            return overridable_error(Code.INFINITE_VALUE, f"the loss of {fault.row} is {fault.value}")
+        if not plan.loss.is_filter and not math.isfinite(run.totals.sum) and not found.zero_probability:
+            return overridable_error(Code.INFINITE_VALUE, "the sum of the losses is too large for float64")
         return None
-    if fault := evidence.faults.get("overflow"):
-        return overridable_error("infinite-value", f"the loss of {fault.row_place(job)} is {fault.value}")
-    if not job.loss.is_filter and not math.isfinite(evidence["loss"]) and "zero" not in evidence.faults:
-        return overridable_error("infinite-value", "the sum of the losses is too large for float64")
-    return None
 
 
-def watch_capped(job: Job, block: Block, terms: Terms, evidence: Evidence) -> None:
-    low, high = evidence.span("pred")
-    floor = math.exp(LOG_FLOOR)
-    if (low < floor or high == 1) and not job.request["clip"]:
-        x, y = block.pred, block.labels
-        capped: Array = ((x < floor) & (y > 0)) | ((x == 1) & (y < 1))
-        evidence.fault("zero", block, "pred", capped, x)
-        evidence.add("capped loss", terms.loss[capped].sum())
+class ZeroProbability(_OnNotFinite):
+    code: ClassVar[Code] = Code.ZERO_PROBABILITY
 
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return super().applies(plan) and bool(plan.fit.axes)
 
-def zero_probability(job: Job, evidence: Evidence) -> Diagnostic | None:
-    if not (fault := evidence.faults.get("zero")):
-        return None
-    if job.fit.axis is None:
-        share = evidence["capped loss"] / evidence["loss"] if evidence["loss"] else 1
-        terms = counted(fault.total, "such term makes", "such terms make")
-        effect = f"PyTorch caps such a term at 100, and {terms} up {share:.0%} of the loss"
-        where = fault.place(job)
-    else:
-        effect, where = "that alone makes the loss infinite", fault.row_place(job)
-    smoothed = "a class that label smoothing counts" if job.request["label_smoothing"] else "the true class"
-    return warning(
-        "zero-probability",
-        f"{where} gives {smoothed} probability 0; {effect}",
-        fix("clip the probabilities", clip=1e-7),
-    )
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        if not (fault := self.found.zero_probability):
+            return None
+        which = "a class that label smoothing counts" if run.plan.options.label_smoothing else "the true class"
+        return warning(
+            self.code, f"{fault.row} gives {which} probability 0; that alone makes the loss infinite", CLIP_THEM
+        )

@@ -13,7 +13,8 @@ import click
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.commands import TOOLS, loss_command
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 from lossctl.losses.filters import FILTERS
 
 _TOOL_LINES = [
@@ -42,10 +43,12 @@ class Lossctl(click.Group):
         formatter.write(f"For example: lossctl ce {losses.MAIN[0].example}\n\n")
         rest = [loss for loss in losses.LOSSES + FILTERS if loss not in losses.MAIN]
         tasks = [
-            (task, ", ".join(loss.name for loss in group)) for task, group in groupby(rest, lambda loss: loss.task)
+            (task, ", ".join(loss.name for loss in group))
+            for task, group in groupby(rest, lambda loss: loss.family.value)
         ]
         main = [
-            (loss.name, f"{loss.title[0].upper()}{loss.title[1:]}, on {loss.inputs[0].holds}.") for loss in losses.MAIN
+            (loss.name, f"{loss.title[0].upper()}{loss.title[1:]}, on {loss.inputs[0].description}.")
+            for loss in losses.MAIN
         ]
         with formatter.indentation():
             formatter.write_dl(main + _TOOL_LINES)
@@ -60,6 +63,7 @@ def _group() -> click.Group:
 
 
 def run(args: list[str]) -> int:
+    """Runs a command line, and returns its exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -84,13 +88,13 @@ def _dispatch(args: list[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
-        raise failure("usage", error.format_message()) from None
+        raise failure(Code.USAGE, error.format_message()) from None
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise failure("unwritable", f"cannot write the result: {error.strerror or error}") from None
+        raise failure(Code.UNWRITABLE, f"cannot write the result: {error.strerror or error}") from None
     except MemoryError:
-        raise failure("too-large", "there is not enough memory for this input") from None
+        raise failure(Code.TOO_LARGE, "there is not enough memory for this input") from None
 
 
 def _report(error: LossError, args: list[str]) -> int:

@@ -3,47 +3,62 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from itertools import groupby
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import click
 
-from lossctl.core.options import Option
+from lossctl.core.option import Form, Option, Purpose
+from lossctl.core.options import AIMED_OPTIONS, AnyOption
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+T = TypeVar("T")
 _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 _SHIELD = "\0"  # no real argument can hold it
-_GROUPS = ("Meaning", "Reading", "Showing")
 _AIMING = "--pred-delimiter, --label-header and the like aim one of the last seven at one operand."
 
 
-class Flag(click.Option):
-    """Its value stays text. The request validates it, as it does a Python keyword."""
+class Invocation(NamedTuple):
+    """A parsed command line. The values are still text: the request validates them, as it does Python's keywords."""
 
-    def __init__(self, option: Option, *declarations: str) -> None:
-        names = [f"{option.flag}/--no{option.flag[1:]}" if option.kind == "switch" else option.flag]
-        settings: dict[str, Any] = (
-            {"is_flag": True} if option.kind in ("flag", "switch") else {"multiple": option.repeatable}
-        )
-        shown = option.default not in (None, 0, ()) and option.kind not in ("flag", "switch") and not option.choices
-        default = option.default[0] if shown and option.repeatable else option.default
+    operands: tuple[str, ...]
+    given: dict[str, object]
+
+    def take(self, option: Option[T]) -> T:
+        """The value of one of the command's own options, which is then no longer among the given ones."""
+        return option.parse(self.given.pop(option.name)) if option.name in self.given else option.default
+
+
+class Flag(click.Option):
+    def __init__(self, option: AnyOption, *aliases: str, paths: bool = False) -> None:
+        takes_a_value = option.form not in (Form.FLAG, Form.SWITCH)
+        default = option.default[0] if option.default and option.form is Form.REPEATED else option.default
+        has_default = takes_a_value and default and not option.choices
         super().__init__(
-            [*(declarations or names), option.name],
+            [
+                *aliases,
+                f"{option.flag}/--no{option.flag[1:]}" if option.form is Form.SWITCH else option.flag,
+                option.name,
+            ],
             default=None,
             metavar=option.metavar or "|".join(option.choices) or None,
-            help=f"{option.help} Default {default:g}." if shown else option.help,
+            help=f"{option.help} Default {default:g}." if has_default else option.help,
             hidden=option.hidden,
-            **settings,
+            is_flag=None if takes_a_value else True,
+            multiple=option.form is Form.REPEATED,
         )
-        self.option = option
+        self.option, self._paths = option, paths or option.form is Form.OPERAND
 
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
-        if self.option.kind == "array" or self.name == "output":
-            return click.Path().shell_complete(ctx, self, incomplete)
-        return click.Choice(self.option.choices).shell_complete(ctx, self, incomplete)
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        kind = click.Path() if self._paths else click.Choice([str(choice) for choice in self.option.choices])
+        return kind.shell_complete(ctx, self, incomplete)
 
 
 class Command(click.Command):
+    """Its operands complete to `topics` or, without those, to paths."""
+
     def __init__(
         self,
         name: str,
@@ -51,45 +66,45 @@ class Command(click.Command):
         summary: str,
         examples: Iterable[str],
         flags: list[Flag],
-        action: Callable[..., int],
+        action: Callable[[Invocation], int],
+        topics: Sequence[str] = (),
     ) -> None:
+        def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+            kind = click.Choice(list(map(str, topics))) if topics else click.Path()
+            return kind.shell_complete(ctx, param, start)
+
         operands = click.Argument(
-            ["operands"], nargs=-1, metavar=usage, type=click.Path(allow_dash=True, readable=False)
+            ["operands"], nargs=-1, metavar=usage, type=click.UNPROCESSED, shell_complete=complete
         )
         super().__init__(
-            name,
-            params=[operands, *flags],
-            help=summary,
-            context_settings={"help_option_names": ["-h", "--help"]},
+            name, params=[operands, *flags], help=summary, context_settings={"help_option_names": ["-h", "--help"]}
         )
-        self.examples, self.action = list(examples), action
+        self.examples, self.flags, self.action = list(examples), flags, action
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Shields negative numbers, which click would take for options."""
-        self.params[0].type = click.UNPROCESSED if not ctx.resilient_parsing else self.params[0].type
-        return super().parse_args(
-            ctx,
-            [_SHIELD + arg if _NEGATIVE.match(arg) and not ctx.resilient_parsing else arg for arg in args],
-        )
+        shielded = [_SHIELD + arg if _NEGATIVE.match(arg) and not ctx.resilient_parsing else arg for arg in args]
+        return super().parse_args(ctx, shielded)
 
     def invoke(self, ctx: click.Context) -> int:
+        operands = tuple(operand.removeprefix(_SHIELD) for operand in ctx.params.pop("operands"))
         given = {name: _unshielded(value) for name, value in ctx.params.items() if value not in (None, ())}
-        return self.action(given.pop("operands", ()), given)
+        return self.action(Invocation(operands, given))
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
             for example in self.examples:
                 formatter.write(f"  lossctl {example}\n")
-        flags = [flag for flag in self.params if isinstance(flag, Flag)]
-        shown = sorted((flag for flag in flags if not flag.hidden), key=lambda flag: _GROUPS.index(flag.option.group))
-        for group, members in groupby(shown, lambda flag: flag.option.group):
-            with formatter.section(group):
-                formatter.write_dl([record for flag in members if (record := flag.get_help_record(ctx))], col_max=23)
-                if group == "Reading" and any(flag.name == "pred_header" for flag in flags):
-                    formatter.write_text(_AIMING)
+        for purpose in Purpose:
+            flags = [flag for flag in self.flags if flag.option.purpose is purpose]
+            if records := [record for flag in flags if (record := flag.get_help_record(ctx))]:
+                with formatter.section(purpose.value):
+                    formatter.write_dl(records, col_max=23)
+                    if any(flag.option.name == AIMED_OPTIONS[0].name for flag in flags):
+                        formatter.write_text(_AIMING)
 
 
-def _unshielded(value: Any) -> Any:
+def _unshielded(value: object) -> object:
     if isinstance(value, tuple):
         return tuple(map(_unshielded, value))
     return value.removeprefix(_SHIELD) if isinstance(value, str) else value

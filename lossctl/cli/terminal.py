@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lossctl.core.cleanup import undone_by
 from lossctl.core.diagnostics import Diagnostic
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 
 def write(pieces: Iterable[bytes | memoryview]) -> None:
+    """To standard output, as they are."""
     sys.stdout.flush()
     sys.stdout.buffer.writelines(pieces)
     sys.stdout.buffer.flush()
 
 
-def write_json(document: Mapping[str, Any]) -> None:
+def write_json(document: Mapping[str, object]) -> None:
     from lossctl.report.documents import encode
 
     write(encode(document))
@@ -53,6 +54,7 @@ def complain(diagnostics: Sequence[Diagnostic], notes: bool = False) -> None:
 
 @contextmanager
 def progress() -> Iterator[ProgressBar | None]:
+    """A bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lossctl.checks.shapes.arrange import arrange
 from lossctl.checks.shapes.misfits import OperandPreview
 from lossctl.commands.fixes import Outcome, resolve
-from lossctl.commands.typed_shapes import could_be_values, is_file, parse_shape
+from lossctl.commands.pytorch import Tensor
+from lossctl.commands.typed_shapes import typed_shapes
 from lossctl.core.arrays import Shape
-from lossctl.core.diagnostics import Diagnostic, Findings, LossError, failure
-from lossctl.core.words import quoted
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.errors import Findings, LossError, failure
+from lossctl.core.options import Options, Reduce
+from lossctl.core.roles import Role
+from lossctl.core.shapes import NamedAxis
 from lossctl.losses import LOSSES, MAIN
+from lossctl.losses.classes import CE
+from lossctl.losses.distributions import KL
 from lossctl.losses.filters import SIGMOID
 from lossctl.losses.record import Loss
 from lossctl.losses.shape_rules import Fit
@@ -23,12 +29,15 @@ if TYPE_CHECKING:
     from lossctl.commands.contents import Contents
     from lossctl.read.source import Sources
 
+Given = Mapping[str, object]
+_WEIGHTS = (Role.WEIGHT, Role.POS_WEIGHT, Role.SAMPLE_WEIGHT)
+
 
 class Verdict(NamedTuple):
     """How one loss takes the operands."""
 
     request: Request
-    shapes: Mapping[str, Any]  # by role
+    shapes: Mapping[Role, Sequence[int | None]]  # None for the length of a table that was not read to its end
     fit: Fit | None = None
     diagnostics: Sequence[Diagnostic] = ()
     value: float | None = None
@@ -43,10 +52,10 @@ class Verdict(NamedTuple):
             return None
         if self.request.loss.is_filter:
             return self.fit.shape
-        positions = self.fit.positions
-        return (
-            (*positions[:-1], positions[-1] - 1) if self.request["shift"] and type(positions[-1]) is int else positions
-        )
+        if not self.request.options.shift:
+            return self.fit.positions
+        *others, last = self.fit.positions
+        return (*others, NamedAxis(f"{last}-1") if isinstance(last, NamedAxis) else last - 1)
 
 
 class Checkup(NamedTuple):
@@ -70,78 +79,53 @@ class Checkup(NamedTuple):
 
     def next_run(self) -> list[str] | None:
         """A loss that passes with the least to say, or else a fix."""
-        passing = [verdict for verdict in self.verdicts if verdict.error is None]
-        passing.sort(
-            key=lambda verdict: any(found.fixes and found.code != "label-dtype" for found in verdict.diagnostics)
+
+        def has_advice(verdict: Verdict) -> bool:
+            return any(found.fixes and found.code is not Code.LABEL_DTYPE for found in verdict.diagnostics)
+
+        if passing := [verdict for verdict in self.verdicts if verdict.error is None]:
+            return min(passing, key=has_advice).request.args()
+        return next(
+            (fix.args for verdict in self.verdicts if verdict.error for fix in verdict.error.fixes if fix.args), None
         )
-        fixes = [fix.args for verdict in self.verdicts if verdict.error for fix in verdict.error.fixes if fix.args]
-        return passing[0].request.args() if passing else next(iter(fixes), None)
-
-    def __rich__(self) -> Any:
-        from lossctl.report.check import checkup_page
-
-        return checkup_page(self)
 
 
-def check(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], inventory: bool = True) -> Checkup:
-    shapes = _typed_shapes(operands)
-    names = [spec.role.upper() for spec in (loss or MAIN[0]).inputs] + ["OTHER"] * len(operands)
-    if all(shape is not None for shape in shapes) and not any(key.endswith("weight") for key in options):
+def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory: bool = True) -> Checkup:
+    """Without a loss, it tries each. With `inventory`, it also says what the files hold."""
+    shapes = typed_shapes(operands)
+    names = [spec.role.upper() for spec in (loss or CE).inputs] + [Role.OTHER.upper()] * len(operands)
+    weights = {role: given[role] for role in _WEIGHTS if given.get(role) is not None}
+    if None not in shapes and not weights:
         return _on_shapes(
-            loss,
-            operands,
-            options,
-            [OperandPreview(name, [shape or ()]) for name, shape in zip(names, shapes)],
-            {},
+            loss, operands, given, [OperandPreview(name, [shape or ()]) for name, shape in zip(names, shapes)], {}
         )
 
+    from lossctl.commands.contents import contents_of
     from lossctl.read.source import Sources
 
     with Sources(keep_pipes=True) as sources:
-        probe = _request(loss or SIGMOID, operands, options, lenient=loss is None)
-        files = [(spec, side) for spec, shape, side in zip(operands, shapes, ("pred", "label", "")) if shape is None]
-        contents = [_contents(probe, spec, side, sources) for spec, side in files] if inventory else []
-        if any(shape is not None for shape in shapes):
-            seen = [
-                OperandPreview(name, [shape]) if shape is not None else _seen(spec, options, sources)
-                for name, spec, shape in zip(names, operands, shapes)
-            ]
-            weights = {key: _seen(value, {}, sources) for key, value in options.items() if key.endswith("weight")}
-            return _on_shapes(loss, operands, options, seen, weights)._replace(contents=contents)
-        return _on_data(loss, operands, options, sources)._replace(contents=contents)
-
-
-def _typed_shapes(operands: Sequence[Any]) -> list[Shape | None]:
-    """None for each operand that is data."""
-    sizes: dict[str, int] = {}
-    shapes: list[Shape | None] = []
-    for spec in operands:
-        if isinstance(spec, tuple) and all(isinstance(size, int) and size >= 0 for size in spec):
-            shapes.append(tuple(spec))
-        else:
-            shapes.append(parse_shape(spec, sizes) if isinstance(spec, str) and not is_file(spec) else None)
-    if any(shape is None and isinstance(spec, str) and not is_file(spec) for spec, shape in zip(operands, shapes)):
-        return [
-            None if isinstance(spec, str) and could_be_values(spec) else shape for spec, shape in zip(operands, shapes)
+        probe = _request(loss or SIGMOID, operands, given, lenient=loss is None)
+        files = [
+            (spec, role) for spec, shape, role in zip(operands, shapes, (Role.PRED, Role.LABELS, None)) if shape is None
         ]
-    if None in shapes:
-        for spec, shape in zip(operands, shapes):
-            if shape is not None and isinstance(spec, str) and could_be_values(spec):
-                as_shape, as_values = (
-                    "x".join(map(str, shape)) if len(shape) > 1 else f"'({shape[0]},)'",
-                    ",".join(f"{size}.0" for size in shape[:3]),
-                )
-                advice = f"write {as_shape} for a shape, or {as_values}{',…' * (len(shape) > 3)} for values"
-                raise failure("usage", f"beside a file, {quoted(spec)} is ambiguous: {advice}")
-    return shapes
+        contents = [contents_of(probe, spec, role, sources) for spec, role in files] if inventory else []
+        if all(shape is None for shape in shapes):
+            return _on_data(loss, operands, given, sources)._replace(contents=contents)
+        previews = [
+            _preview(spec, given, sources) if shape is None else OperandPreview(name, [shape])
+            for name, spec, shape in zip(names, operands, shapes)
+        ]
+        weight_previews = {role: _preview(spec, {}, sources) for role, spec in weights.items()}
+        return _on_shapes(loss, operands, given, previews, weight_previews)._replace(contents=contents)
 
 
-def _request(loss: Loss, operands: Sequence[Any], options: Mapping[str, Any], lenient: bool) -> Request:
+def _request(loss: Loss, operands: Sequence[object], given: Given, lenient: bool) -> Request:
     """With `lenient`, options that this loss does not take are meant for the others."""
-    takes = {option.name for option in loss.all_options()}
-    if lenient and loss.name == "kl":
-        options = {"reduction": "batchmean", **options}
-    return Request(loss, tuple(operands), {key: value for key, value in options.items() if key in takes or not lenient})
+    if lenient:
+        takes = {option.name for option in loss.all_options()}
+        usual = {Options.reduction.name: Reduce.BATCHMEAN} if loss is KL else {}
+        given = {**usual, **{name: value for name, value in given.items() if name in takes}}
+    return Request.of(loss, tuple(operands), given)
 
 
 def _candidates(loss: Loss | None, operands: int) -> Sequence[Loss]:
@@ -150,80 +134,69 @@ def _candidates(loss: Loss | None, operands: int) -> Sequence[Loss]:
 
 def _on_shapes(
     loss: Loss | None,
-    operands: Sequence[Any],
-    options: Mapping[str, Any],
-    seen: list[OperandPreview],
-    weights: dict[str, OperandPreview],
+    operands: Sequence[object],
+    given: Given,
+    previews: list[OperandPreview],
+    weights: dict[Role, OperandPreview],
 ) -> Checkup:
-    if len(seen) == 1 and not (loss and loss.is_filter):
-        request = _request(loss or MAIN[0], operands, options, loss is None)
-        return Checkup(loss, [], seen[0].readings[0], request["class_axis"])
-    if loss and len(seen) != len(loss.inputs):
+    if len(previews) == 1 and not (loss and loss.is_filter):
+        class_axis = _request(loss or CE, operands, given, loss is None).options.class_axis
+        return Checkup(loss, [], previews[0].readings[0], class_axis)
+    if loss and len(previews) != len(loss.inputs):
         wanted = " ".join(spec.role.upper() for spec in loss.inputs)
-        raise failure("usage", f"{loss.name} takes {wanted}, and {len(seen)} were given")
+        raise failure(Code.USAGE, f"{loss.name} takes {wanted}, and {len(previews)} were given")
 
     def attempt(request: Request, findings: Findings | None = None) -> Outcome:
-        ordered = seen if request.operands[0] is operands[0] else seen[::-1]  # a fix may swap them
-        roles = {spec.role: found for spec, found in zip(request.loss.inputs, ordered)}
-        given = {key: value for key, value in weights.items() if key in request.given}
-        fit = arrange(request, roles | given, Findings(bool(request["force"])) if findings is None else findings)
-        return Outcome(None, fit, {role: found.readings[0] for role, found in roles.items()})
+        ordered = previews if request.operands[0] is operands[0] else previews[::-1]  # a fix may swap them
+        by_role = {spec.role: preview for spec, preview in zip(request.loss.inputs, ordered)}
+        in_use = {role: preview for role, preview in weights.items() if role in request.weights()}
+        fit = arrange(request, by_role | in_use, Findings(request.options.force) if findings is None else findings)
+        return Outcome(None, fit, {role: Tensor(preview.readings[0]) for role, preview in by_role.items()})
 
     def verdict(request: Request) -> Verdict:
-        shapes = {spec.role: found.readings[0] for spec, found in zip(request.loss.inputs, seen)}
-        findings, fit = Findings(bool(request["force"])), None
+        shapes = {spec.role: preview.readings[0] for spec, preview in zip(request.loss.inputs, previews)}
+        findings, fit = Findings(request.options.force), None
         try:
             fit = attempt(request, findings).fit
         except LossError as error:
             findings += error.diagnostics
-        resolved = [resolve(found, request, attempt, "check") for found in findings] if loss else findings
+        resolved = [resolve(found, request, attempt, checking=True) for found in findings] if loss else findings
         return Verdict(request, fit.read_as if fit else shapes, fit, resolved)
 
-    return Checkup(
-        loss,
-        [verdict(_request(one, operands, options, loss is None)) for one in _candidates(loss, len(seen))],
-    )
+    requests = [_request(one, operands, given, loss is None) for one in _candidates(loss, len(previews))]
+    return Checkup(loss, list(map(verdict, requests)))
 
 
-def _contents(request: Request, spec: Any, side: str, sources: Sources) -> Contents:
-    from lossctl.bind.operands import overrides_for
-    from lossctl.commands.contents import contents_of
-    from lossctl.read.opening import open_operand
-
-    return contents_of(open_operand(spec, side or "operand", sources, overrides_for(request, side)))
-
-
-def _seen(spec: Any, options: Mapping[str, Any], sources: Sources) -> OperandPreview:
+def _preview(spec: object, given: Given, sources: Sources) -> OperandPreview:
     """A file as predictions with nothing to pair them with."""
-    from lossctl.bind.operands import gather
+    from lossctl.bind.operands import bind
 
-    operand = gather(_request(SIGMOID, [spec], options, lenient=True), sources, Findings(force=True), False).operands[
-        "pred"
-    ]
+    request = _request(SIGMOID, [spec], given, lenient=True)
+    operand = bind(request, sources, Findings(force=True), with_ids=False).operands[Role.PRED]
     sample = operand.sample
     operand.finish()
     return OperandPreview(operand.name, operand.readings(), sample)
 
 
-def _on_data(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, Any], sources: Sources) -> Checkup:
-    from lossctl.commands.score import evaluate, run
-    from lossctl.engine.stream import RunOptions
+def _on_data(loss: Loss | None, operands: Sequence[object], given: Given, sources: Sources) -> Checkup:
+    from lossctl.commands.evaluate import evaluate
+    from lossctl.commands.score import score
+    from lossctl.engine.gather import RunOptions
 
     def verdict(request: Request, with_fixes: bool) -> Verdict:
         try:
-            result = (run if with_fixes else evaluate)(request, RunOptions(notes=True), sources)
+            result, plan, _ = (score if with_fixes else evaluate)(request, RunOptions(notes=True), sources)
         except LossError as error:
-            shapes = {"pred" if role == "predictions" else role: shape for role, shape in error.shapes.items()}
-            if error.exit_code == 2 and (loss or error.cause.code in ("too-large", "unwritable")):
+            if error.exit_code == 2 and (loss or error.cause.code in (Code.TOO_LARGE, Code.UNWRITABLE)):
                 raise
+            shapes = {role: error.shapes[role.key] for role in Role if role.key in error.shapes}
             return Verdict(request, shapes, None, error.diagnostics)
-        return Verdict(request, result.job.fit.read_as, result.job.fit, result.diagnostics, result.number)
+        return Verdict(request, plan.fit.read_as, plan.fit, result.diagnostics, result.number)
 
-    if len(operands) == 1 and not (loss and loss.is_filter) and not _holds_labels(operands[0], options, sources):
-        return _on_shapes(loss, operands, options, [_seen(operands[0], options, sources)], {})
-    request = partial(_request, operands=operands, options=options, lenient=loss is None)
-    losses = [loss] if loss else MAIN if len(operands) < 3 else _candidates(None, len(operands))
-    checkup = Checkup(loss, [verdict(request(one), with_fixes=loss is not None) for one in losses])
+    if len(operands) == 1 and not (loss and loss.is_filter) and not _holds_labels(operands[0], given, sources):
+        return _on_shapes(loss, operands, given, [_preview(operands[0], given, sources)], {})
+    losses = MAIN if loss is None and len(operands) < 3 else _candidates(loss, len(operands))
+    checkup = Checkup(loss, [verdict(_request(one, operands, given, loss is None), loss is not None) for one in losses])
     # Working out fixes takes reruns, so among several losses it is done only until there is a command to offer.
     for position, found in enumerate(checkup.verdicts):
         if loss or checkup.next_run():
@@ -232,11 +205,14 @@ def _on_data(loss: Loss | None, operands: Sequence[Any], options: Mapping[str, A
     return checkup
 
 
-def _holds_labels(spec: Any, options: Mapping[str, Any], sources: Sources) -> bool:
-    from lossctl.bind.candidates import Survey
-    from lossctl.bind.operands import overrides_for
+def _holds_labels(spec: object, given: Given, sources: Sources) -> bool:
+    from lossctl.bind.columns import Columns
+    from lossctl.bind.operands import read_options
+    from lossctl.bind.rules import named_labels
     from lossctl.read.opening import open_operand
 
-    container = open_operand(spec, "operand", sources, overrides_for(_request(SIGMOID, [spec], options, True), ""))
-    several_keys = not container.is_table and len(container.fields) > 1
-    return "label" in options or several_keys or (len(container.fields) > 1 and bool(Survey(container).labels()))
+    request = _request(SIGMOID, [spec], given, lenient=True)
+    container = open_operand(spec, "operand", sources, read_options(request, None))
+    if request.options.has(Options.label):
+        return True
+    return len(container.fields) > 1 and (not container.is_table or bool(named_labels(Columns(container))))

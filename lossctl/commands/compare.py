@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
-from lossctl.commands.score import evaluate, run
-from lossctl.core.diagnostics import LossError
+import numpy as np
+
+from lossctl.commands.evaluate import Evaluation, evaluate
+from lossctl.commands.score import score
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError
+from lossctl.core.options import Options
 from lossctl.core.result import Result
-from lossctl.engine.stream import Detail, RunOptions
-from lossctl.losses.pairings import COMPARE, COMPARE_ONE_LOGIT, DIFFERENCE, PAIRINGS, Pairing
+from lossctl.core.roles import Role
+from lossctl.engine.gather import Detail, RunOptions
+from lossctl.engine.statistic import ScoredBlock, Statistic
+from lossctl.losses.numerics.activations import one_hot
+from lossctl.losses.pairings import (
+    COMPARE,
+    COMPARE_ONE_LOGIT,
+    PAIRINGS,
+    SOFTMAX_CE,
+    SOFTMAX_MSE,
+    Pairing,
+    losses_and_slopes,
+)
 from lossctl.read.source import Sources
 from lossctl.request import Request
 
@@ -26,39 +43,64 @@ class Comparison(NamedTuple):
     outcomes: list[Outcome]
 
 
-def compare(operands: tuple[Any, ...], options: Mapping[str, Any], run_options: RunOptions) -> Comparison:
-    run_options = run_options._replace(detail=Detail.SUMMARY)
+class _PairingTotals(Statistic):
+    losses: Array | float = 0.0  # for each of the pairings that the width allows
+    slopes: Array | float = 0.0
+    rows_with_several: int = 0
+    rows_with_none: int = 0
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        x, y = scored.block.pred, scored.block.labels
+        target = one_hot(y, x) if scored.plan.fit.indexed else y
+        found, true_labels = losses_and_slopes(x, target).values(), target.sum(axis=1)
+        return cls(
+            losses=np.array([loss.reshape(len(x), -1).mean(axis=1).sum() for loss, _ in found]),
+            slopes=np.array([np.linalg.norm(slope, axis=1).sum() for _, slope in found]),
+            rows_with_several=int(np.count_nonzero(true_labels > 1.01)),
+            rows_with_none=int(np.count_nonzero(true_labels < 0.99)),
+        )
+
+
+def compare(operands: tuple[object, ...], given: Mapping[str, object], run: RunOptions) -> Comparison:
+    """Tries the operands as one logit a class, and then as one a row."""
+    run = run._replace(detail=Detail.ROWS, statistics=[_PairingTotals])
     with Sources(keep_pipes=True) as sources:
-        request = Request(COMPARE, operands, options)
+        request = Request.of(COMPARE, operands, given)
         try:
-            result = evaluate(request, run_options, sources)
-            if any(found.fixes for found in result.diagnostics):
-                result = run(request, run_options, sources)
+            found = evaluate(request, run, sources)
+            if any(diagnostic.fixes for diagnostic in found.result.diagnostics):
+                found = score(request, run, sources)
         except LossError as error:
-            if error.cause.code in ("one-class", "flat-scores") or _is_binary_text(error):
+            if _has_one_logit_a_row(error):
                 takes = {option.name for option in COMPARE_ONE_LOGIT.all_options()}
-                given = {name: value for name, value in options.items() if name in takes}
-                request = Request(COMPARE_ONE_LOGIT, operands, {**given, "squeeze": True})
-            result = run(request, run_options, sources)
-    return Comparison(result, _outcomes(result))
+                given = {name: value for name, value in given.items() if name in takes}
+                request = Request.of(COMPARE_ONE_LOGIT, operands, {**given, Options.squeeze.name: True})
+            found = score(request, run, sources)
+    return Comparison(found.result, _outcomes(found))
 
 
-def _is_binary_text(error: LossError) -> bool:
-    return error.cause.code == "text-labels" and len(error.shapes["predictions"]) < 2
+def _has_one_logit_a_row(error: LossError) -> bool:
+    if error.cause.code is Code.TEXT_LABELS:
+        return len(error.shapes.get(Role.PRED.key, ())) < 2
+    return error.cause.code in (Code.ONE_CLASS, Code.FLAT_SCORES)
 
 
-def _outcomes(result: Result) -> list[Outcome]:
-    scores, rows, obstacle = result.scores, result.rows_counted, None
-    if result.job.fit.axis is None:
+def _outcomes(found: Evaluation) -> list[Outcome]:
+    totals, rows, obstacle = found.tally[_PairingTotals], found.result.rows_counted, None
+    if not found.plan.fit.axes:
         obstacle = "one logit a row"
-    elif scores.get("several"):
-        obstacle = f"several true labels in {round(scores['several'] * rows):,} of {rows:,} rows"
-    elif scores.get("none"):
-        obstacle = f"no true label in {round(scores['none'] * rows):,} of {rows:,} rows"
+    elif totals.rows_with_several:
+        obstacle = f"several true labels in {totals.rows_with_several:,} of {rows:,} rows"
+    elif totals.rows_with_none:
+        obstacle = f"no true label in {totals.rows_with_none:,} of {rows:,} rows"
     outcomes = []
-    for pairing in (*PAIRINGS, DIFFERENCE):
-        if obstacle and pairing.activation == "softmax":
+    pairings = PAIRINGS[:-1] if obstacle else PAIRINGS
+    for pairing, loss, slope in (
+        zip(pairings, np.atleast_1d(totals.losses), np.atleast_1d(totals.slopes)) if rows else ()
+    ):
+        if obstacle and pairing in (SOFTMAX_CE, SOFTMAX_MSE):
             outcomes.append(Outcome(pairing, None, None, obstacle))
-        elif f"{pairing} loss" in scores and not (obstacle and pairing is DIFFERENCE):
-            outcomes.append(Outcome(pairing, scores[f"{pairing} loss"], scores[f"{pairing} slope"], None))
+        else:
+            outcomes.append(Outcome(pairing, float(loss / rows), float(slope / rows), None))
     return outcomes

@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossctl.bind.candidates import Choice, Survey
+from lossctl.bind.columns import Choice, Columns
+from lossctl.bind.operands import read_options
+from lossctl.bind.rules import Search, Task, named_labels, prediction_candidates
 from lossctl.core.arrays import Array, Shape
-from lossctl.core.diagnostics import LossError
+from lossctl.core.errors import LossError
+from lossctl.core.roles import Role
+from lossctl.core.stored import tiles
 from lossctl.core.words import listed
-from lossctl.engine.tiles import tiles
+from lossctl.losses.filters import SIGMOID
 from lossctl.read.container import Container, FieldSelection
+from lossctl.read.opening import open_operand
 from lossctl.read.operand import Operand
-from lossctl.read.source import reading
+from lossctl.read.source import Sources, reading
+from lossctl.request import Request
 
 _STEP_VALUES = 1 << 20
 _MOST_PARTS = 40
@@ -50,7 +56,9 @@ class _Tally:
             self.missing += int(np.count_nonzero(np.isnan(values)))
 
 
-def contents_of(container: Container) -> Contents:
+def contents_of(request: Request, spec: object, role: Role | None, sources: Sources) -> Contents:
+    """Reads one operand to its end."""
+    container = open_operand(spec, role or "operand", sources, read_options(request, role))
     groups = _groups(container)[:_MOST_PARTS]
     numeric = [group for group in groups if container.fields[group[0]].numeric]
     try:
@@ -73,23 +81,15 @@ def contents_of(container: Container) -> Contents:
 
 
 def _groups(container: Container) -> list[Choice]:
-    survey = Survey(container)
-    labels = survey.labels()
-    taken = [position for choice in labels for position in choice]
-    families = [choice for choice in labels + survey.predictions(taken, (), False) if len(choice) > 1]
-    rest = tuple(position for position in survey.rest(taken, (), False) if not container.fields[position].cell)
-    if (
-        not families
-        and len(rest) > 1
-        and container.is_table
-        and not (container.named and survey.predictions(taken, (), False))
-    ):
-        families = [rest]
+    """The families, and each other field on its own."""
+    columns = Columns(container)
+    families = [found.fields for found in named_labels(columns) if len(found.fields) > 1]
+    search = Search(Task(Request.of(SIGMOID, (), {}), columns, columns), ())
+    for found in sorted(prediction_candidates(search), key=lambda found: -found.evidence):
+        if len(found.fields) > 1 and found.evidence and not any(set(found.fields) & set(other) for other in families):
+            families.append(found.fields)
     grouped = {position for family in families for position in family}
-    return sorted(
-        families + [(position,) for position in range(len(container.fields)) if position not in grouped],
-        key=min,
-    )
+    return sorted(families + [(at,) for at in range(len(container.fields)) if at not in grouped], key=min)
 
 
 def _measure(container: Container, groups: list[Choice]) -> list[Part]:
@@ -112,7 +112,7 @@ def _measure(container: Container, groups: list[Choice]) -> list[Part]:
 
 def _part(operand: Operand, tally: _Tally) -> Part:
     shape = operand.shape[:1] if operand.from_table and operand.shape[1:] == (1,) else operand.shape
-    dtype = operand.dtype if operand.dtype not in ("", "json") else "numbers"
+    dtype = operand.stored_dtype or "numbers"
     if tally.first is None or tally.low > tally.high:
         return Part(operand.selector, shape, dtype, None, tally.missing)
     return Part(

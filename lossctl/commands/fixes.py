@@ -3,67 +3,74 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
-from lossctl.commands.pytorch import line_for
-from lossctl.core.arrays import Shape
-from lossctl.core.diagnostics import Change, Diagnostic, Fix, LossError
+from lossctl.commands.pytorch import Tensor, line_for
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Change, Diagnostic, Fix, FixValue
+from lossctl.core.errors import LossError
+from lossctl.core.option import Purpose
+from lossctl.core.options import Options, Side, aimed
+from lossctl.core.roles import Role
 from lossctl.losses.shape_rules import Fit
 from lossctl.request import Request
 
 if TYPE_CHECKING:
-    from lossctl.core.result import Result
+    from lossctl.commands.evaluate import Evaluation
 
 _MOST_STEPS = 4
 _MOST_VALUES = 64
 # These have one clear remedy, so a fix that runs into them takes that on as well.
 _FOLLOWED = {
-    *("broadcast", "extra-axis", "class-axis", "one-hot-labels", "index-labels", "one-class", "flat-scores"),
-    *("softmax-twice", "sigmoid-twice", "not-log-probs", "not-probs", "not-normalized", "swapped"),
-    *("one-based", "void-label", "mask-255", "label-range", "missing-value", "kl-reduction"),
-    *("id-mismatch", "column-order", "ambiguous-table", "unreadable"),
+    *(Code.BROADCAST, Code.EXTRA_AXIS, Code.CLASS_AXIS, Code.ONE_HOT_LABELS, Code.INDEX_LABELS, Code.ONE_CLASS),
+    *(Code.FLAT_SCORES, Code.SOFTMAX_TWICE, Code.SIGMOID_TWICE, Code.NOT_LOG_PROBS, Code.NOT_LOG_RATES, Code.NOT_PROBS),
+    *(Code.NOT_NORMALIZED, Code.SWAPPED, Code.ONE_BASED, Code.VOID_LABEL, Code.MASK_255, Code.LABEL_RANGE),
+    *(Code.MISSING_VALUE, Code.KL_REDUCTION, Code.ROOT_REDUCTION, Code.ID_MISMATCH, Code.COLUMN_ORDER),
+    *(Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE),
 }
 # The fixes for these are guesses. One that would need another loss as well was a wrong guess.
-_GUESSED = {"ambiguous-table", "unreadable", "bad-cell", "shape-mismatch"}
+_GUESSED = {Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.BAD_CELL, Code.SHAPE_MISMATCH}
+_DROPPING_LINES = {aimed(Options.drop_line, side).name for side in (None, *Side)}
 
 
 class Outcome(NamedTuple):
-    value: Any = None
+    """What a changed request gave."""
+
+    value: FixValue = None
     fit: Fit | None = None
-    stated: dict[str, Shape] | None = None  # the operands' own shapes
+    tensors: Mapping[Role, Tensor] = {}
+
+    @classmethod
+    def of(cls, found: Evaluation) -> Outcome:
+        from lossctl.core.stored import load
+
+        value: FixValue = found.result.number
+        if (values := found.result.values) is not None:
+            value = load(values).tolist() if math.prod(values.shape) <= _MOST_VALUES else None
+        tensors = {
+            role: Tensor(
+                None if operand.from_table else operand.shape, operand.stored_dtype, not (operand.sample % 1 > 0).any()
+            )
+            for role, operand in found.plan.operands.items()
+        }
+        return cls(value, found.plan.fit, tensors)
 
 
 Attempt = Callable[[Request], Outcome]
 
 
-def trying(rerun: Callable[[Request], Result] | None) -> Attempt:
-    """Without `rerun`, the input is too large or cannot be read again, and a fix has no value."""
-
-    def attempt(request: Request) -> Outcome:
-        if rerun is None:
-            return Outcome()
-        result = rerun(request)
-        value = result.number
-        if result.values:
-            value = result.value.tolist() if math.prod(result.values.shape) <= _MOST_VALUES else None
-        stated = {role: operand.shape for role, operand in result.job.operands.items() if not operand.from_table}
-        return Outcome(value, result.job.fit, stated)
-
-    return attempt
-
-
-def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, function: str = "compute") -> Diagnostic:
-    """A fix that does not lead to a result is dropped."""
+def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, checking: bool = False) -> Diagnostic:
+    """The diagnostic with a command and a value for each fix. One that does not lead to a result is dropped."""
     fixes: list[Fix] = []
     for fix in diagnostic.fixes:
-        found = _follow(fix, fix.change, request, attempt, function, diagnostic.code in _GUESSED) if fix.change else fix
+        found = _follow(fix, fix.change, request, attempt, checking, diagnostic.code in _GUESSED) if fix.change else fix
         if found and not any(found.call and (found.call, found.args) == (other.call, other.args) for other in fixes):
             fixes.append(found)
     return diagnostic._replace(fixes=tuple(fixes))
 
 
-def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, function: str, guess: bool) -> Fix | None:
+def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, checking: bool, guess: bool) -> Fix | None:
     request, text = original, fix.text
     reading_only = _is_about_reading(change, original)
     for _ in range(_MOST_STEPS):
@@ -71,35 +78,47 @@ def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, funct
             request = request.changed(change)
             outcome = attempt(request)
         except LossError as error:
-            step = _next_step(error.cause, original, request)
-            if error.cause.code == "text-labels":  # only the user knows the answer, so there is no command
+            if _needs_the_user(error.cause):
                 return Fix(f"{text}; then, {error.cause.message}")
+            step = _next_step(error.cause, original, request)
             if step is None or step.change is None:
                 return None
-            if guess and (step.change.swap or step.change.command not in (None, request.loss.name)):
+            if guess and (step.change.swap or step.change.loss not in (None, request.loss.name)):
                 return None
             change, text = step.change, f"{text}, and {step.text}"
         else:
-            line = None if reading_only else line_for(request, original, outcome.fit, outcome.stated or {})
+            if isinstance(outcome.value, float) and math.isnan(outcome.value):  # --force passed over another error
+                return None
+            line = None if reading_only else line_for(request, original, outcome.fit, outcome.tensors)
             args = request.args()
-            args = ["check", *args] if args and function == "check" else args
-            return Fix(text, None, args, request.call(function), outcome.value, fix.pytorch or line)
+            args = ["check", *args] if args and checking else args
+            return Fix(
+                text, None, args, request.call("check" if checking else "compute"), outcome.value, fix.pytorch or line
+            )
     return None
+
+
+def _needs_the_user(cause: Diagnostic) -> bool:
+    """The fix holds so far, but only the user can take the next step, so there is no command."""
+    return cause.code is Code.TEXT_LABELS or (
+        cause.code is Code.ID_MISMATCH and not any(fix.change for fix in cause.fixes)
+    )
 
 
 def _next_step(cause: Diagnostic, original: Request, request: Request) -> Fix | None:
     step = next((fix for fix in cause.fixes if fix.change), None)
     if cause.code not in _FOLLOWED or step is None or step.change is None:
         return None
-    options = step.change.options
-    undoes = step.change.command == original.loss.name != request.loss.name
-    undoes |= any(name in request.given and request.given[name] != original.given.get(name) for name in options)
-    drastic = "force" in options or (any(name.endswith("drop_line") for name in options) and cause.code == "unreadable")
+    names = {setting.name for setting in step.change.settings}
+    before, now = original.options.given, request.options.given
+    undoes = step.change.loss == original.loss.name != request.loss.name
+    undoes |= any(name in now and now[name] is not before.get(name) and now[name] != before.get(name) for name in names)
+    drastic = Options.force.name in names or (cause.code is Code.UNREADABLE and not names.isdisjoint(_DROPPING_LINES))
     return None if undoes or drastic else step
 
 
 def _is_about_reading(change: Change, request: Request) -> bool:
-    groups = {
-        request.options[name].group for name in change.options if name in request.options and name != "skip_missing"
-    }
-    return groups == {"Reading"} and not change.command
+    """Such a change means nothing in PyTorch."""
+    declared = request.options.declared
+    names = {setting.name for setting in change.settings} - {Options.skip_missing.name}
+    return not change.loss and {declared[name].purpose for name in names if name in declared} == {Purpose.READING}

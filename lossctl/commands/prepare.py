@@ -1,140 +1,138 @@
-"""From a request to a job: open the operands, and settle how their shapes fit."""
+"""From opened operands to a plan: settles how their shapes fit."""
 
 from __future__ import annotations
 
 import math
 
-from lossctl.bind.operands import Inputs, overrides_for
-from lossctl.checks import pairing
+import numpy as np
+
+from lossctl.bind.operands import Binding, RowMetadata
+from lossctl.checks.keys import first_keys
+from lossctl.checks.shapes import tables
 from lossctl.checks.shapes.arrange import arrange, fits_cleanly
-from lossctl.checks.shapes.misfits import OperandPreview
+from lossctl.checks.shapes.misfits import OperandPreview, Previews
 from lossctl.core import limits
 from lossctl.core.arrays import Shape
-from lossctl.core.diagnostics import Diagnostic, Findings, Fix, LossError, failure, fix, note
-from lossctl.core.stored import UNKNOWN
-from lossctl.core.words import counted
-from lossctl.engine.plan import Job
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, error, fix
+from lossctl.core.errors import Findings, LossError, failure
+from lossctl.core.options import BY_CLASS, AnyOption, Options
+from lossctl.core.roles import Role
+from lossctl.core.shapes import UNKNOWN
+from lossctl.core.words import counted, listed, quoted
+from lossctl.engine.plan import Plan
 from lossctl.engine.tiles import streams_suffice
 from lossctl.losses.shape_rules import Fit
+from lossctl.read.operand import Operand
 from lossctl.request import Request
 
 
-def prepare(request: Request, inputs: Inputs, findings: Findings) -> Job:
-    findings.add(pairing.first_ids(inputs))
-    findings.add(pairing.text_labels(request, inputs))
-    # A table's length is unknown until its end, so it is taken on trust, and `confirm` checks it afterwards.
-    lengths = [inputs.operands[spec.role].shape[:1] for spec in request.loss.inputs]
+def prepare(request: Request, binding: Binding, findings: Findings) -> Plan:
+    """A table's length is unknown until its end, so it is taken on trust, and `confirm` checks it afterwards."""
+    findings.add(first_keys(binding))
+    findings.add(_unmatched_names(request, binding))
+    lengths = [binding.operands[spec.role].shape[:1] for spec in request.loss.inputs]
     length = next((found[0] for found in lengths if found not in ((), (1,), (UNKNOWN,))), UNKNOWN)
-    fit = fits_cleanly(request, _seen(request, inputs, length))
-    if fit is None or request["shift"] or not streams_suffice(Job(request, inputs, fit)):
-        for operand in (*inputs.operands.values(), *inputs.asides.values()):
+    fit = fits_cleanly(request, _previews(request, binding, length))
+    if fit is None or request.options.shift or not streams_suffice(Plan(request, binding, fit)):
+        for operand in (*binding.operands.values(), *binding.metadata.all()):
             operand.materialize()
-        fit = _arranged(request, inputs, findings)
-    _check_options(request, inputs, fit)
-    _check_whole_pairs(request, inputs, fit, findings)
-    for role, aside in list(inputs.asides.items()):
-        if fit.axis == 0 or not fit.shape or (aside.shape[:1] not in (fit.shape[:1], (UNKNOWN,))):
-            if role == "group":
-                raise failure("usage", "--by needs one value for each row of the predictions")
-            if role != "kept" or fit.shape != aside.shape[:1]:
-                del inputs.asides[role]
-    return Job(request, inputs, fit)
+        fit = _arranged(request, binding, findings)
+    _require_usable_options(request, binding, fit)
+    findings.add(tables.whole_pairs(binding, fit))
+    return Plan(request, binding._replace(metadata=_fitting_metadata(binding.metadata, fit)), fit)
 
 
-def confirm(job: Job, findings: Findings) -> Job:
-    """The same job once every operand has been read to its end, and so has its true shape."""
-    for operand in job.operands.values():
+def confirm(plan: Plan, findings: Findings) -> Plan:
+    """The same plan once every operand has been read to its end, and so has its true shape."""
+    for operand in plan.operands.values():
         operand.finish()
-    _add_notes(job.inputs, findings)
-    findings.add(pairing.blank_lines(job.inputs))
-    if all(math.prod(job.operands[role].shape) == math.prod(shape) for role, shape in job.fit.read_as.items()):
-        return job
-    return Job(job.request, job.inputs, _arranged(job.request, job.inputs, Findings(force=False)))
+    _add_notes(plan.binding, findings)
+    findings.add(tables.blank_lines(plan.binding))
+    if all(math.prod(plan.operands[role].shape) == math.prod(shape) for role, shape in plan.fit.read_as.items()):
+        return plan
+    return Plan(plan.request, plan.binding, _arranged(plan.request, plan.binding, Findings(force=False)))
 
 
-def _add_notes(inputs: Inputs, findings: Findings) -> None:
-    for container in inputs.containers:
+def _add_notes(binding: Binding, findings: Findings) -> None:
+    for container in binding.containers:
         for found in container.notes:
             findings.add(found)
 
 
-def _seen(request: Request, inputs: Inputs, length: int = UNKNOWN) -> dict[str, OperandPreview]:
-    def readings(role: str) -> list[Shape]:
-        found = [
-            (length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape for shape in inputs.operands[role].readings()
-        ]
-        return (
-            [(math.prod(found[0]), 1)]
-            if request.as_column and role == "pred"
-            else found[:1]
-            if request.as_column
-            else found
-        )
+def _previews(request: Request, binding: Binding, length: int = UNKNOWN) -> Previews:
+    def readings(role: Role, operand: Operand) -> list[Shape]:
+        found = [(length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape for shape in operand.readings()]
+        if not request.as_column:
+            return found
+        return [(math.prod(found[0]), 1)] if role is Role.PRED else found[:1]
 
     return {
-        role: OperandPreview(operand.name, readings(role), operand.sample, operand.selector)
-        for role, operand in inputs.operands.items()
+        role: OperandPreview(operand.name, readings(role, operand), operand.sample, operand.selector)
+        for role, operand in binding.operands.items()
     }
 
 
-def _arranged(request: Request, inputs: Inputs, findings: Findings) -> Fit:
+def _arranged(request: Request, binding: Binding, findings: Findings) -> Fit:
     try:
-        return arrange(request, _seen(request, inputs), findings)
-    except LossError as error:
-        # The way a table was read may be the cause, and the shapes only its echo.
-        _add_notes(inputs, findings)
-        raise LossError(_with_table_hints(request, inputs, error.cause)) from None
+        return arrange(request, _previews(request, binding), findings)
+    except LossError as misfit:
+        _add_notes(binding, findings)
+        raise LossError(tables.with_table_hints(request, binding, misfit.cause)) from None
 
 
-def _with_table_hints(request: Request, inputs: Inputs, found: Diagnostic) -> Diagnostic:
-    from lossctl.read.formats.csv.separators import decimal_commas
+def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
+    """Without what has no entry for each index of axis 0."""
 
-    sides = list(zip(inputs.containers, ("pred", "label")))
-    for container, side in sides:
-        if container.whole_pairs and found.code in ("shape-mismatch", "index-labels", "broadcast"):
-            return decimal_commas(container.name, overrides_for(request, side)).cause
-    lengths = [
-        operand.shape[0] for role in ("pred", "labels") if (operand := inputs.operands.get(role)) and operand.shape
-    ]
-    if found.code != "shape-mismatch" or len(set(lengths)) < 2:
-        return found
-    hints: list[Fix] = [Fix(f"--on {inputs.on} lists the ids that are missing")] * (inputs.on is not None)
-    for (container, side), own, other in zip(sides, lengths, lengths[::-1]):
-        if container.blank_lines and own + len(container.blank_lines) == other:
-            text = f"if the blank lines of {container.name} are missing values"
-            hints.append(overrides_for(request, side).fix(text, keep_blank_lines=True))
-        if container.is_table and own - other == (-1 if container.named else 1):
-            text = f"if the first line of {container.name} is {'data' if container.named else 'a header'}"
-            hints.append(overrides_for(request, side).fix(text, header=not container.named))
-    return found._replace(fixes=(*hints, *found.fixes))
-
-
-def _check_options(request: Request, inputs: Inputs, fit: Fit) -> None:
-    if fit.width > limits.ROW_VALUES and (fit.axis is not None or request["skip_missing"]):
-        raise failure("too-large", f"a row has {fit.width:,} values, and the limit is {limits.ROW_VALUES:,}")
-    if request["classes"] is not None and len(inputs.classes.names) != fit.width:
-        named = counted(len(inputs.classes.names), "class", "classes")
-        raise failure("usage", f"--classes names {named}, but the predictions have {fit.width:,}")
-    if request["one_based"] and inputs.classes.vocabulary:
-        raise failure("usage", "--one-based is for numbers, and these labels are names")
-    one_label_a_term = request.loss.label_pair and (fit.axis is None or fit.aligned["labels"][fit.axis] == 1)
-    if request["by"] == "class" and not (request.loss.takes_indices or one_label_a_term):
-        raise failure("usage", f"{request.loss.name} has no one class for each loss; give --by a column")
-    if request.loss.takes_indices and not fit.indexed:
-        ignoring = any(label >= 0 for label in request["ignore_index"])
-        for name, given in (("ignore_index", ignoring), ("one_based", request["one_based"])):
-            if given:
-                message = f"{request.options[name].flag} is for class indices, and these labels are one-hot or soft"
-                raise failure("usage", message, fix("leave it out", None, **{name: None}))
-
-
-def _check_whole_pairs(request: Request, inputs: Inputs, fit: Fit, findings: Findings) -> None:
-    if fit.axis is None and all(container.whole_pairs for container in inputs.containers):
-        names = " and ".join(container.name for container in inputs.containers)
-        found = note(
-            "ambiguous-table",
-            f"each line of {names} may be two whole numbers, or one with a decimal comma; say which with --delimiter",
-            fix("one column with decimal commas", delimiter=";"),
-            fix("two columns", delimiter=","),
+    def fits(operand: Operand | None) -> bool:
+        return (
+            operand is not None
+            and fit.axis != 0
+            and bool(fit.shape)
+            and operand.shape[:1] in (fit.shape[:1], (UNKNOWN,))
         )
-        findings.add(found._replace(level="error", forceable=True) if fit.shape[0] > 2 else found)
+
+    if metadata.group and not fits(metadata.group):
+        raise failure(Code.USAGE, "--by needs one value for each row of the predictions")
+    passes = fits(metadata.passthrough) or (metadata.passthrough and metadata.passthrough.shape[:1] == fit.shape)
+    return metadata._replace(
+        id=metadata.id if fits(metadata.id) else None,
+        passthrough=metadata.passthrough if passes else None,
+        keys=[pair for pair in metadata.keys if all(map(fits, pair))],
+    )
+
+
+def _unmatched_names(request: Request, binding: Binding) -> Diagnostic | None:
+    labels, classes = binding.operands.get(Role.LABELS), binding.classes
+    if labels is None or labels.vocabulary is None or classes.matched or classes.positive is not None:
+        return None
+    codes = dict.fromkeys(labels.sample[~np.isnan(labels.sample)].tolist())
+    values = [labels.vocabulary.names[int(code)] for code in codes]
+    seen = f"{labels.title()} holds names ({listed(values)})"
+    if request.loss.takes_indices:
+        advice = "name the class of each column with --classes A,B,…, in the columns' order"
+        return error(Code.TEXT_LABELS, f"{seen}, and no prediction column is named after them: {advice}")
+    fixes = (fix(f"the predictions are for {quoted(value)}", Options.positive.to(value)) for value in values[:2])
+    return error(Code.TEXT_LABELS, f"{seen}; say which one counts as 1 with --positive", *fixes)
+
+
+def _require_usable_options(request: Request, binding: Binding, fit: Fit) -> None:
+    loss, options = request.loss, request.options
+    if fit.width > limits.ROW_VALUES and (fit.axes or options.skip_missing):
+        raise failure(Code.TOO_LARGE, f"a row has {fit.width:,} values, and the limit is {limits.ROW_VALUES:,}")
+    if options.classes is not None and len(binding.classes.names) != fit.width:
+        named = counted(len(binding.classes.names), "class", "classes")
+        raise failure(Code.USAGE, f"--classes names {named}, but the predictions have {fit.width:,}")
+    if options.one_based and binding.classes.vocabulary:
+        raise failure(Code.USAGE, "--one-based is for numbers, and these labels are names")
+    one_label_a_term = loss.label_pair and all(fit.aligned[Role.LABELS][axis] == 1 for axis in fit.axes)
+    if options.by == BY_CLASS and not (loss.takes_indices or one_label_a_term):
+        raise failure(Code.USAGE, f"{loss.name} has no one class for each loss; give --by a column")
+    for_indices: list[tuple[AnyOption, bool]] = [
+        (Options.ignore_index, any(label >= 0 for label in options.ignore_index)),
+        (Options.one_based, options.one_based),
+    ]
+    for option, given in for_indices:
+        if given and not fit.indexed:
+            message = f"{option.flag} is for class indices, and these labels are one-hot or soft"
+            raise failure(Code.USAGE, message, fix("leave it out", option.to(None)))

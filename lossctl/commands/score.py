@@ -1,78 +1,52 @@
-"""The one function behind the command line and the Python API: read, check, compute, and work out the fixes."""
+"""A loss command: the one function behind the command line and `lossctl.compute`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
-import numpy as np
-
-from lossctl.bind.operands import gather
-from lossctl.commands.prepare import prepare
-from lossctl.core.diagnostics import Diagnostic, Findings, LossError
-from lossctl.core.result import Result
-from lossctl.engine.stream import Detail, RunOptions, Sweep
+from lossctl.commands.evaluate import Evaluation, evaluate
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.errors import LossError
+from lossctl.engine.gather import Detail, RunOptions
 from lossctl.read.source import Sources
 from lossctl.request import Request
 
 
-def evaluate(request: Request, run_options: RunOptions, sources: Sources) -> Result:
-    """One run, with its fixes not yet worked out."""
-    findings = Findings(bool(request["force"]))
-    inputs = None
-    np.empty(16 << 20, np.uint8)  # once a large block has been freed, glibc keeps smaller ones for reuse
-    try:
-        with np.errstate(all="ignore"):
-            inputs = gather(request, sources, findings, with_ids=run_options.detail > Detail.NUMBER)
-            result = Sweep(prepare(request, inputs, findings), run_options).run(findings)
-        result.diagnostics = list(findings)
-        if request["strict"] and any(found.level == "warning" for found in findings):
-            promoted = [found._replace(level="error") if found.level == "warning" else found for found in findings]
-            findings.clear()
-            raise LossError(*promoted)
-        return result
-    except LossError as error:
-        # A warning beside an error is nearly always its echo.
-        error.diagnostics[:0] = [found for found in findings if found.level == "note" and not found.fixes]
-        error.shapes = inputs.shapes() if inputs else {}
-        raise
-
-
-def run(request: Request, run_options: RunOptions, sources: Sources | None = None) -> Result:
+def score(request: Request, run: RunOptions, sources: Sources | None = None) -> Evaluation:
+    """Evaluates the request, holds it to --expect, and works out the fixes by running them."""
     if sources is None:
-        with Sources(keep_pipes=request["expect"] is not None) as sources:
-            return run(request, run_options, sources)
-    if progress := run_options.progress:
-        run_options = run_options._replace(progress=lambda rows, share: progress(rows, share or sources.progress()))
-    rerun = partial(evaluate, sources=sources, run_options=RunOptions())
+        with Sources(keep_pipes=request.options.expect is not None) as sources:
+            return score(request, run, sources)
+    if progress := run.progress:
+        run = run._replace(progress=lambda rows, share: progress(rows, share or sources.progress()))
     expectation = None
-    if request["expect"] is not None:
+    if request.options.expect is not None:
         from lossctl.commands.expect import Expectation
 
-        expectation = Expectation(request, sources, rerun)
+        expectation = Expectation(request, request.options.expect, sources)
     try:
-        result = evaluate(request, run_options, sources)
+        found = evaluate(request, run, sources)
         if expectation:
-            expectation.verify(result)
+            expectation.verify(found)
     except LossError as error:
         if expectation:
             expectation.explain(error)
-        error.loss, error.reduction = request.loss.name, request["reduction"]
-        error.diagnostics = _resolved(error.diagnostics, request, rerun if sources.rereadable() else None, notes=False)
+        error.loss, error.reduction = request.loss.name, request.options.reduction
+        error.diagnostics = _with_fixes(error.diagnostics, request, sources, notes=False)
         raise
-    notes = run_options.detail > Detail.NUMBER or run_options.notes
-    result.diagnostics = _resolved(result.diagnostics, request, rerun if sources.rereadable() else None, notes)
-    return result
+    diagnostics = _with_fixes(found.result.diagnostics, request, sources, run.detail > Detail.NUMBER or run.notes)
+    return found._replace(result=found.result._replace(diagnostics=diagnostics))
 
 
-def _resolved(
-    found: list[Diagnostic], request: Request, rerun: Callable[[Request], Result] | None, notes: bool
-) -> list[Diagnostic]:
+def _with_fixes(found: list[Diagnostic], request: Request, sources: Sources, notes: bool) -> list[Diagnostic]:
     def is_due(diagnostic: Diagnostic) -> bool:
         return bool(diagnostic.fixes) and (notes or diagnostic.level != "note")
 
     if not any(map(is_due, found)):
         return found
-    from lossctl.commands.fixes import resolve, trying
+    from lossctl.commands.fixes import Outcome, resolve
 
-    return [resolve(diagnostic, request, trying(rerun)) if is_due(diagnostic) else diagnostic for diagnostic in found]
+    def attempt(changed: Request) -> Outcome:
+        """Where the input is too large or cannot be read again, a fix has no value."""
+        return Outcome.of(evaluate(changed, RunOptions(), sources)) if rereadable else Outcome()
+
+    rereadable = sources.rereadable()
+    return [resolve(diagnostic, request, attempt) if is_due(diagnostic) else diagnostic for diagnostic in found]

@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from lossctl.core.arrays import Shape
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.core.shapes import NamedAxis
+from lossctl.core.words import quoted
 
 _WRAPPED = r"(?:shape\s*=\s*)?(?:(?:torch\.Size|TensorShape)\(\s*\[(.*)\]\s*\)|\((.*)\)|\[(.*)\])"
 _AXIS = r"(?:(?P<name>[^\W\d]\w*|\?|-1)(?:\s*=\s*(?=\d)|$))?(?P<size>[0-9]{1,15})?"
-_FIRST_STAND_IN = 1_000_003
 
 
-class Named(int):
-    """An axis with a name. Equal names have equal sizes, and that is all that a shape rule asks."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
-
-    def __format__(self, spec: str) -> str:
-        return self.name
-
-    __str__ = __repr__
+def typed_shapes(operands: Sequence[object]) -> list[Shape | None]:
+    """The shape that each operand of `check` stands for, or None for one that is data."""
+    sizes: dict[str, int] = {}
+    texts = [spec if isinstance(spec, str) and not is_file(spec) else None for spec in operands]
+    shapes = [None if text is None else parse_shape(text, sizes) for text in texts]
+    for position, spec in enumerate(operands):
+        if isinstance(spec, tuple) and all(isinstance(size, int) and size >= 0 for size in spec):
+            shapes[position] = tuple(spec)
+    if any(text is not None and shape is None for text, shape in zip(texts, shapes)):  # some are typed values
+        return [None if text and could_be_values(text) else shape for text, shape in zip(texts, shapes)]
+    for text, shape in zip(texts, shapes) if None in shapes else ():
+        if text and shape and could_be_values(text):
+            as_shape = "x".join(map(str, shape)) if len(shape) > 1 else f"'({shape[0]},)'"
+            as_values = ",".join([f"{size}.0" for size in shape[:3]] + (["…"] if len(shape) > 3 else []))
+            advice = f"write {as_shape} for a shape, or {as_values} for values"
+            raise failure(Code.USAGE, f"beside a file, {quoted(text)} is ambiguous: {advice}")
+    return shapes
 
 
 def is_file(text: str) -> bool:
@@ -52,9 +61,4 @@ def _size(name: str | None, size: str | None, sizes: dict[str, int]) -> int:
     if size is not None:
         sizes[name or ""] = int(size)
         return int(size)
-    key = name or ""
-    if key not in sizes:
-        named = Named(_FIRST_STAND_IN + len(sizes))
-        named.name = key
-        sizes[key] = named
-    return sizes[key]
+    return sizes.get(name or "", NamedAxis(name or ""))

@@ -8,6 +8,7 @@ _pending: list[Callable[[], object]] = []
 
 @contextmanager
 def undone_by(undo: Callable[[], object]) -> Iterator[None]:
+    """Calls `undo` when the block ends, or when `clear` is called first."""
     _pending.append(undo)
     try:
         yield
@@ -17,6 +18,7 @@ def undone_by(undo: Callable[[], object]) -> Iterator[None]:
 
 
 def clear() -> None:
+    """For a signal handler, which leaves no block in the usual way."""
     for undo in _pending:
         with suppress(Exception):
             undo()

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+from lossctl.core.codes import Code
 
 Level = Literal["error", "warning", "note"]
+FixValue = float | list[object] | None
 
-# These exit with 2: the data never got as far as a check.
-_UNUSABLE = {"usage", "unreadable", "bad-cell", "too-large", "unwritable"}
+
+class Setting(NamedTuple):
+    """A new value for an option, made by `Option.to`. None removes the option."""
+
+    name: str
+    value: object
 
 
 class Change(NamedTuple):
-    """How a request should differ. An option set to None is removed."""
+    """How a request should differ."""
 
-    options: Mapping[str, Any]
-    command: str | None = None
+    settings: tuple[Setting, ...] = ()
+    loss: str | None = None
     swap: bool = False
 
 
@@ -26,16 +32,17 @@ class Fix(NamedTuple):
     change: Change | None = None
     args: list[str] | None = None
     call: str | None = None
-    value: Any = None
+    value: FixValue = None
     pytorch: str | None = None
 
 
-def fix(text: str, command: str | None = None, **options: Any) -> Fix:
-    return Fix(text, Change(options, command))
+def fix(text: str, *settings: Setting, loss: str | None = None) -> Fix:
+    """The same request with other settings, or with another loss."""
+    return Fix(text, Change(settings, loss))
 
 
 class Diagnostic(NamedTuple):
-    code: str
+    code: Code
     message: str
     fixes: tuple[Fix, ...] = ()
     level: Level = "error"
@@ -43,63 +50,18 @@ class Diagnostic(NamedTuple):
     forceable: bool = False  # PyTorch gives an answer here, so --force does too
 
 
-def note(code: str, message: str, *fixes: Fix) -> Diagnostic:
+def note(code: Code, message: str, *fixes: Fix) -> Diagnostic:
     return Diagnostic(code, message, fixes, "note")
 
 
-def warning(code: str, message: str, *fixes: Fix) -> Diagnostic:
+def warning(code: Code, message: str, *fixes: Fix) -> Diagnostic:
     return Diagnostic(code, message, fixes, "warning")
 
 
-def overridable_error(code: str, message: str, *fixes: Fix) -> Diagnostic:
-    """An error that --force overrides."""
+def overridable_error(code: Code, message: str, *fixes: Fix) -> Diagnostic:
+    """An error that --force turns into a warning."""
     return Diagnostic(code, message, fixes, forceable=True)
 
 
-class LossError(ValueError):
-    """The input has no trustworthy loss. `diagnostics` says why, and what to change."""
-
-    def __init__(self, *diagnostics: Diagnostic) -> None:
-        super().__init__(*diagnostics)
-        self.diagnostics = list(diagnostics)
-        self.loss: str | None = None
-        self.reduction: str | None = None
-        self.shapes: dict[str, Any] = {}
-
-    @property
-    def cause(self) -> Diagnostic:
-        return next(found for found in self.diagnostics if found.level == "error")
-
-    @property
-    def exit_code(self) -> int:
-        return 2 if self.cause.code in _UNUSABLE else 1
-
-    def __str__(self) -> str:
-        from lossctl.core.messages import as_python
-
-        return "\n".join(as_python(found) for found in self.diagnostics if found.level != "note")
-
-
-class LossWarning(UserWarning):
-    """The loss was computed, but the input looks mistaken."""
-
-
-def failure(code: str, message: str, *fixes: Fix) -> LossError:
-    return LossError(Diagnostic(code, message, fixes))
-
-
-class Findings(list[Diagnostic]):
-    """The diagnostics of one run. The first error ends it, so that its echoes are never reported."""
-
-    def __init__(self, force: bool) -> None:
-        super().__init__()
-        self.force = force
-
-    def add(self, found: Diagnostic | None) -> None:
-        if found is None or found in self:
-            return
-        if found.level == "error":
-            if not (self.force and found.forceable):
-                raise LossError(found)
-            found = found._replace(level="warning")
-        self.append(found)
+def error(code: Code, message: str, *fixes: Fix) -> Diagnostic:
+    return Diagnostic(code, message, fixes)

@@ -7,7 +7,6 @@ import re
 import shlex
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 from lossctl.core.catalogue import CATALOGUE
 from lossctl.core.diagnostics import Diagnostic, Fix
@@ -20,6 +19,7 @@ _MARGIN = 11
 
 
 def command(args: Sequence[str]) -> str:
+    """The arguments as a command that can be pasted into a shell."""
     return " ".join(["lossctl", *map(_shell_word, args)])
 
 
@@ -30,7 +30,7 @@ def _shell_word(arg: str) -> str:
     return "$'" + "".join(safe) + "'"
 
 
-def _gives(value: Any) -> str:
+def _gives(value: object) -> str:
     return f": gives {value:.8g}" if isinstance(value, float) else ""
 
 
@@ -63,11 +63,11 @@ def lines(found: Diagnostic, width: int | None = None, python: bool = False) -> 
     def of_fix(fix: Fix, first: bool) -> list[Line]:
         runnable = fix.call if python else fix.args and command(fix.args)
         shown = labelled("fix" if first else "or", fix.text + _gives(fix.value))
-        return (
-            shown
-            + [code("", runnable or "")] * bool(runnable)
-            + [code("PyTorch", fix.pytorch or "")] * bool(fix.pytorch)
-        )
+        if runnable:
+            shown.append(code("", runnable))
+        if fix.pytorch:
+            shown.append(code("PyTorch", fix.pytorch))
+        return shown
 
     style = "" if found.level == "note" else "bold"
     shown = wrapped(f"{found.level}[{found.code}]: ", _STYLES[found.level], found.message, 2, style)
@@ -85,6 +85,7 @@ def as_text(found: Diagnostic, python: bool = False) -> str:
 
 
 def as_python(found: Diagnostic) -> str:
+    """As text, with flags worded as keywords."""
     return as_text(found, python=True)
 
 

@@ -1,29 +1,59 @@
-"""What a run gives."""
+"""What a run gives, as plain data. It refers to no input, no request and no kernel."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from enum import Enum, StrEnum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.options import Reduce
+from lossctl.core.roles import Role
 
-if TYPE_CHECKING:
-    from lossctl.engine.outputs import KeptColumns, Output
-    from lossctl.engine.plan import Job
+if TYPE_CHECKING:  # it needs NumPy, which help must not wait for
+    from lossctl.core.stored import Stored, StoredCells
+
+
+class StepKind(Enum):
+    """How the table treats a step. Its name is only ever shown."""
+
+    PLAIN = auto()
+    WHOLE = auto()  # labels and counts, which need no decimals
+    AT_LABEL = auto()  # one value a row, which stands in the label's column
+    PICK = auto()  # the same, with a mark
+    CHOICE = auto()  # repeats a marked value, or mixes two; a narrow table does without it
+    LOSS = auto()
+    GRADIENT = auto()
+
+
+class Figure(StrEnum):
+    """The figures that give a loss its scale, in the order in which they are shown."""
+
+    UNIFORM_GUESS = "uniform guess"
+    ACCURACY = "accuracy"
+    PERPLEXITY = "perplexity"
+    RMSE = "RMSE"
 
 
 class Row(NamedTuple):
     """The steps of one row. A step has a value for each of `columns`, or one for the whole row."""
 
     row: int
-    name: str  # its index, as in 0,3,7
+    position: Shape  # its index
     id: str | None
     label: str | None
     label_column: int | None
     columns: list[int]  # the most important first
-    steps: dict[str, Any]
-    picked: frozenset[str]  # the steps that stand in the label's column
+    column_names: list[str]
+    steps: dict[str, list[float] | float]
+    kinds: Mapping[str, StepKind]
+    marked: frozenset[str]  # the steps whose first value the label picks
     loss: float
+
+    @property
+    def name(self) -> str:
+        return ",".join(map(str, self.position))
 
 
 class Group(NamedTuple):
@@ -38,54 +68,59 @@ class Bin(NamedTuple):
     rows: int
 
 
-class Result:
+class OperandLine(NamedTuple):
+    """One operand, as the heading describes it."""
+
+    role: Role
+    name: str  # empty for typed values and arrays in memory
+    shape: str
+    meaning: str
+
+
+class Layout(NamedTuple):
+    """What the step table needs to know beside the numbers."""
+
+    title: str
+    steps: str
+    operands: Sequence[OperandLine]
+    width: int  # the values in one row
+    by_class: bool  # the columns are classes
+    has_labels: bool  # it is no filter
+    row_is_mean: bool  # a row's loss is the mean of its values
+    finish: str | None  # what is done to the mean, which stands for {}
+    digits: int
+    bits: bool
+    by: str | None
+    shows_worst: bool
+
+
+class CsvLayout(NamedTuple):
+    """How an array result is written as CSV."""
+
+    width: int
+    header: Sequence[str] = ()
+    passthrough: StoredCells | None = None  # the ids, keys and labels that a filter passes on
+    passthrough_names: Sequence[str] = ()
+    before: int = 0  # how many of those stand before the numbers
+
+
+class Result(NamedTuple):
     """A loss, how it came about, and what there is to say about the input."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.diagnostics: list[Diagnostic] = []
-        self.sum: float | None = None
-        self.denominator: float | None = None
-        self.number: float | None = None  # the reduced loss
-        self.values: Output | None = None  # the unreduced losses, or a filter's result
-        self.gradient: Output | None = None
-        self.kept: KeptColumns | None = None
-        self.rows: list[Row] = []
-        self.rows_counted = self.rows_ignored = 0
-        self.groups: list[Group] | None = None
-        self.histogram: list[Bin] = []
-        self.scores: dict[str, float] = {}
-
-    @property
-    def value(self) -> Any:
-        """A float, or an array for a filter and with `reduction="none"`."""
-        return self.values.array() if self.values else self.number
-
-    @property
-    def grad(self) -> Array | None:
-        return self.gradient.array() if self.gradient else None
-
-    @property
-    def worst(self) -> list[Row] | None:
-        return self.rows if self.job.request["worst"] else None
-
-    @property
-    def shapes(self) -> dict[str, Shape]:
-        return {"predictions" if role == "pred" else role: shape for role, shape in self.job.fit.read_as.items()}
-
-    def __float__(self) -> float:
-        return float(self.value)
-
-    def __repr__(self) -> str:
-        value = f"array of shape {self.values.shape}" if self.values else self.number
-        return f"<Result {self.job.loss.name}: {value}>"
-
-    def __rich__(self) -> Any:
-        from lossctl.report.page import result_page
-
-        return result_page(self)
-
-    def _repr_html_(self) -> str:
-        from lossctl.report.console import as_html
-
-        return as_html(self.__rich__())
+    loss: str
+    reduction: Reduce | None
+    number: float | None  # the reduced loss
+    sum: float | None
+    denominator: float | None
+    shapes: dict[str, Shape]
+    diagnostics: list[Diagnostic]
+    values: Array | Stored | None  # the unreduced losses, or a filter's result
+    gradient: Array | Stored | None
+    rows: list[Row]
+    rows_counted: int
+    rows_ignored: int
+    groups: list[Group] | None
+    histogram: list[Bin]
+    figures: dict[Figure, float]
+    layout: Layout | None  # only where rows were asked for
+    csv: CsvLayout | None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import os
 import weakref
+from collections.abc import Iterator
+from itertools import product
 from threading import Lock
 from typing import IO, Any
 
@@ -12,20 +14,34 @@ import numpy as np
 
 from lossctl.core.arrays import Array, Index, Shape
 
-UNKNOWN = 1 << 62  # the length of a table that has not been read to its end
-
+NPY_HEADER_BYTES = 512  # room for any shape
 _CALL_COST = 1 << 14  # one more read costs about as much as reading this many more bytes
 _LONGEST_DETOUR = 8 << 20
 _SEEKING = Lock()
 
 
 def extent(index: Index, shape: Shape) -> Shape:
+    """The shape of what the index takes."""
     return tuple(len(range(*part.indices(size))) for part, size in zip(index, shape))
 
 
 def start_of(index: Index, shape: Shape) -> int:
     """How many values stand before the index, in C order."""
     return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(index))
+
+
+def tiles(positions: Shape, budget: int) -> Iterator[Index]:
+    """Cuts a shape into runs of consecutive positions, none longer than the budget."""
+    if not positions:
+        yield ()
+    elif all(positions):
+        split = next(axis for axis in range(len(positions)) if math.prod(positions[axis + 1 :]) <= budget)
+        step, size = budget // math.prod(positions[split + 1 :]), positions[split]
+        tail = tuple(slice(0, size) for size in positions[split + 1 :])
+        for lead in product(*map(range, positions[:split])):
+            head = tuple(slice(place, place + 1) for place in lead)
+            for start in range(0, size, step):
+                yield (*head, slice(start, min(start + step, size)), *tail)
 
 
 class Stored:
@@ -35,6 +51,7 @@ class Stored:
 
     @classmethod
     def temporary(cls, shape: Shape, dtype: Any = np.float64, fortran: bool = False) -> Stored:
+        """An array of zeros in a file that goes away with it."""
         import tempfile
 
         file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -97,11 +114,42 @@ class Stored:
         return offsets
 
     def _read(self, buffer: Array, offset: int) -> None:
-        if hasattr(os, "preadv"):
-            count = os.preadv(self.file.fileno(), [buffer.data], offset)
-        else:
-            with _SEEKING:
-                self.file.seek(offset)
-                count = self.file.readinto(buffer.data)  # type: ignore[attr-defined]
-        if count != len(buffer):
-            raise EOFError("the file ends before its data does")
+        while len(buffer):  # one call may give less than was asked, and never over 2 GiB
+            if hasattr(os, "preadv"):
+                count = os.preadv(self.file.fileno(), [buffer.data], offset)
+            else:
+                with _SEEKING:
+                    self.file.seek(offset)
+                    count = self.file.readinto(buffer.data)  # type: ignore[attr-defined]
+            if not count:
+                raise EOFError("the file ends before its data does")
+            buffer, offset = buffer[count:], offset + count
+
+
+def load(values: Array | Stored) -> Array:
+    """All of the values, in memory."""
+    return np.asarray(values[(slice(None),) * len(values.shape)])
+
+
+class StoredCells:
+    """Columns of text, which move to a temporary file when they grow long."""
+
+    def __init__(self, rows_at_once: int) -> None:
+        import tempfile
+
+        self._step = max(rows_at_once, 1)
+        self._file = tempfile.SpooledTemporaryFile(1 << 22, "w+", encoding="utf-8")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def write(self, cells: Array) -> None:
+        import json
+
+        for start in range(0, len(cells), self._step):
+            print(json.dumps(cells[start : start + self._step].ravel().tolist()), file=self._file)
+
+    def blocks(self) -> Iterator[list[str]]:
+        """The cells of some rows at a time, row after row."""
+        import json
+
+        self._file.seek(0)
+        return map(json.loads, self._file)

@@ -6,9 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from queue import SimpleQueue
-from threading import Thread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
@@ -17,6 +15,7 @@ MOST_THREADS = 4  # beyond this the interpreter lock is the limit, and memory st
 
 
 def thread_count() -> int:
+    """A thread a core, unless LOSSCTL_THREADS says otherwise."""
     asked = os.environ.get("LOSSCTL_THREADS", "")
     if asked.isdecimal() and int(asked):
         return int(asked)
@@ -35,36 +34,13 @@ def ordered_map(work: Callable[[Item], Out], items: Iterable[Item], most: int | 
     if len(first) < 2 or threads == 1:
         yield from map(work, chain(first, source))
         return
-    tasks: SimpleQueue[Any] = SimpleQueue()
-    workers = [Thread(target=_serve, args=(work, tasks), daemon=True) for _ in range(threads)]
-    replies: deque[SimpleQueue[Any]] = deque()
-    for worker in workers:
-        worker.start()
-    try:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    pending: deque[Future[Out]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
         for item in chain(first, source):
-            replies.append(SimpleQueue())
-            tasks.put((item, replies[-1]))
-            if len(replies) > threads + 1:
-                yield _collect(replies.popleft())
-        while replies:
-            yield _collect(replies.popleft())
-    finally:
-        for _ in workers:
-            tasks.put(None)
-        for worker in workers:
-            worker.join()
-
-
-def _serve(work: Callable[[Any], Any], tasks: SimpleQueue[Any]) -> None:
-    for item, reply in iter(tasks.get, None):
-        try:
-            reply.put((work(item), None))
-        except BaseException as error:
-            reply.put((None, error))
-
-
-def _collect(reply: SimpleQueue[Any]) -> Any:
-    result, error = reply.get()
-    if error:
-        raise error
-    return result
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -10,6 +10,7 @@ _ACTIVE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def printable(text: str) -> str:
+    """The text, with whatever a terminal would obey written as an escape."""
     if text.isprintable():
         return text
     return re.sub(_ACTIVE, lambda match: match[0].encode("unicode_escape").decode(), text)
@@ -24,6 +25,7 @@ def quoted(text: str) -> str:
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
+    """As in 1 row and 1,200 rows."""
     return f"{int(count):,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -43,7 +45,13 @@ def plain(value: float) -> str:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
+    """The end of a message that names the closest known word, if one is close."""
     from difflib import get_close_matches
 
     close = get_close_matches(typed, list(known), n=1)
     return f"; did you mean {quoted(close[0])}?" if close else ""
+
+
+def joined_names(names: Iterable[str]) -> str:
+    """Names as --classes and --pred take them, with quotes around any that holds a comma."""
+    return ",".join('"' + name.replace('"', '""') + '"' if "," in name else name for name in names)

@@ -6,45 +6,58 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lossctl.checks.evidence import Evidence
 from lossctl.core.arrays import Array
-from lossctl.engine.plan import Block, Job
+from lossctl.core.roles import Role
+from lossctl.engine.block import Block
+from lossctl.engine.statistic import Fault, Span, Statistic
 
 
-def class_indices(job: Job, block: Block, evidence: Evidence) -> tuple[Array, Array | None]:
-    """The indices, and which rows count, if not all do. Missing labels stay NaN for --skip-missing."""
-    stored, classes, width = block.labels[:, 0], job.inputs.classes, job.fit.width
-    ignore, first = job.request["ignore_index"], int(bool(job.request["one_based"]))
+class LabelCensus(Statistic):
+    """What became of the labels, and of the rows that do not count. It is taken while a block is built."""
+
+    valid: Span = Span()  # of the class indices
+    ignored: int = 0
+    ignored_255: int = 0
+    skipped: int = 0
+    fractional: Fault = Fault()
+    no_class: Fault = Fault()
+    missing: Fault = Fault()
+    positives: int = 0  # with --positive
+    negatives: Span = Span()
+
+
+def class_indices(block: Block) -> tuple[Block, LabelCensus]:
+    """The rows that count, with class indices for labels. Missing labels stay NaN for --skip-missing."""
+    plan, stored = block.plan, block.labels[:, 0]
+    ignore, first, width = plan.options.ignore_index, int(plan.options.one_based), plan.fit.width
     low, high = float(stored.min()), float(stored.max())
-    if (
-        not classes.numbers
-        and first <= low
-        and high < width + first
-        and not any(low <= label <= high for label in ignore)
-    ):
+    all_valid = first <= low and high < width + first and not any(low <= label <= high for label in ignore)
+    if all_valid and not plan.classes.numbers:
         integers = stored.astype(np.intp, copy=False)
         if stored.dtype.kind != "f" or (integers == stored).all():
-            evidence.widen("labels", low - first, high - first)
-            return integers - first if first else integers, None
+            block = block.with_array(Role.LABELS, integers - first if first else integers)
+            return block, LabelCensus(valid=Span(low - first, high - first))
 
     values = stored.astype(np.float64)
     missing, ignored = np.isnan(values), np.zeros(len(values), bool)
     for label in ignore:
         ignored |= values == label
-        evidence.add("ignored 255", label == 255 and bool((values == label).any()))
-    evidence.add("ignored", np.count_nonzero(ignored))
-    indices = _looked_up(values, classes.numbers) if classes.numbers else values - first
+    indices = _looked_up(values, plan.classes.numbers) if plan.classes.numbers else values - first
     whole = indices == np.floor(indices)
     valid = whole & (indices >= 0) & (indices < width) & ~ignored
-    evidence.cover("labels", indices[valid])
     wrong = ~(valid | ignored | missing)
-    if wrong.any():
-        evidence.fault("fractional", block, "labels", wrong & ~whole, values)
-        evidence.fault("unknown label" if classes.matched else "labels range", block, "labels", wrong & whole, values)
-    if job.request["skip_missing"]:
-        return np.where(missing, np.nan, indices), valid | missing
-    evidence.fault("missing label", block, "labels", missing, values)
-    return indices, None if valid.all() else valid
+    census = LabelCensus(
+        valid=Span.of(indices[valid]),
+        ignored=int(np.count_nonzero(ignored)),
+        ignored_255=255 in ignore and int(np.count_nonzero(values == 255)),
+        fractional=Fault.where(wrong & ~whole, values, block, Role.LABELS),
+        no_class=Fault.where(wrong & whole, values, block, Role.LABELS),
+        missing=Fault() if plan.options.skip_missing else Fault.where(missing, values, block, Role.LABELS),
+    )
+    if plan.options.skip_missing:
+        indices, valid = np.where(missing, np.nan, indices), valid | missing
+    block = block.with_array(Role.LABELS, indices)
+    return block if valid.all() else block.select(np.flatnonzero(valid)), census
 
 
 def _looked_up(values: Array, numbers: Sequence[float]) -> Array:
@@ -54,10 +67,10 @@ def _looked_up(values: Array, numbers: Sequence[float]) -> Array:
     return np.where(known[places] == values, order[places], -1.0)
 
 
-def signs(job: Job, stored: Array, evidence: Evidence) -> Array:
+def label_pair(block: Block) -> tuple[Block, LabelCensus]:
     """With --positive: the loss's own two labels."""
-    low, high = job.loss.label_pair or (0, 1)
-    positive = stored == job.inputs.classes.positive
-    evidence.add("positives", np.count_nonzero(positive))
-    evidence.cover("negative label", stored[~positive])
-    return np.where(positive, high, np.where(np.isnan(stored), np.nan, low))
+    stored, (low, high) = block.labels, block.plan.loss.label_pair or (0, 1)
+    positive = stored == block.plan.classes.positive
+    labels = np.where(positive, high, np.where(np.isnan(stored), np.nan, low))
+    census = LabelCensus(positives=int(np.count_nonzero(positive)), negatives=Span.of(stored[~positive]))
+    return block.with_array(Role.LABELS, labels), census

@@ -1,100 +1,142 @@
-"""The steps of the rows on show. They are the kernel's own intermediates, so they cannot drift from the number."""
+"""The rows on show. Their steps are the kernel's own intermediates, so they cannot drift from the number."""
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 
 from lossctl.core.arrays import Array
-from lossctl.core.result import Row
-from lossctl.engine.plan import Block, Job
-from lossctl.losses.record import Picked
+from lossctl.core.result import Row, StepKind
+from lossctl.core.roles import Role
+from lossctl.core.shapes import unravel
+from lossctl.engine.block import Block
+from lossctl.engine.histogram import Histogram
+from lossctl.engine.plan import Plan
+from lossctl.engine.totals import sum_by_row
+from lossctl.losses.record import Rule
+from lossctl.losses.reductions import SUM
+from lossctl.losses.terms import Step, Terms
 from lossctl.read.cells import texts_of
 
 _MOST_COLUMNS = 12
 
 
-def row_mean_divisor(job: Job) -> int:
+def row_is_mean(plan: Plan) -> bool:
     """A row's loss is on the scale of the whole loss: the mean of its terms, or their sum."""
-    summed = job.fit.axis is not None or job.request["reduction"] in ("sum", "batchmean")
-    return 1 if summed else job.fit.width
+    summed = plan.reduction is SUM or (plan.reduction and plan.reduction.by_sample)
+    return not (plan.fit.axes or summed or plan.fit.width == 1)
 
 
-def aside_places(job: Job, block: Block) -> Array:
-    """For each row of the block, its entry in `block.asides`."""
-    if len(job.row_shape) < 2:
-        return block.places()
-    return (block.first + block.places()) // math.prod(job.row_shape[1:]) - int(block.tile[0].start)
+class ShownRows:
+    """The first rows or the worst ones, and a histogram of all. It takes the blocks in order."""
+
+    def __init__(self, plan: Plan, histogram: bool) -> None:
+        self._worst, self._asked = plan.options.worst, plan.options.worst or plan.options.rows
+        self._usual = 10 if plan.fit.width == 1 else 3
+        self._wanted = self._usual + 1 if self._asked is None else self._asked
+        self._rows: list[Row] = []
+        self.histogram = Histogram() if histogram else None
+        self._started: Block | None = None  # the first piece of a row that is too long for one block
+        self._so_far = np.zeros(1)
+
+    def add(self, block: Block, loss: Array) -> None:
+        if not self._worst and not self.histogram and len(self._rows) >= self._wanted:
+            return
+        losses, width = sum_by_row(loss), block.plan.fit.width
+        if block.pred.shape[1] < width:
+            if not block.offset:
+                self._started, self._so_far = block, np.zeros(1)
+            self._so_far += losses
+            if block.offset + block.pred.shape[1] < width:
+                return
+            block, losses = self._started or block, self._so_far
+        if row_is_mean(block.plan):
+            losses = losses / width
+        if self.histogram:
+            self.histogram.add(losses)
+        places = self._worst_places(losses) if self._worst else np.arange(self._wanted - len(self._rows))[: len(losses)]
+        if len(places):
+            self._rows += _capture(block.select(places), losses[places])
+        if self._worst and len(places):
+            self._rows = sorted(self._rows, key=lambda row: -_severity(row.loss))[: self._worst]
+
+    def _worst_places(self, losses: Array) -> Array:
+        places = np.arange(len(losses))
+        if len(self._rows) == self._worst:
+            places = np.flatnonzero(~(losses <= _severity(self._rows[-1].loss)))
+        order = np.argsort(-np.nan_to_num(losses[places], nan=np.inf, posinf=np.inf), kind="stable")
+        return places[order[: self._worst]]
+
+    def rows(self, counted: int) -> list[Row]:
+        """One more than usual is shown only where it is the last."""
+        return self._rows[: self._usual] if self._asked is None and counted > len(self._rows) else self._rows
 
 
-def class_name(job: Job, index: int) -> str:
-    names = job.inputs.classes.names
-    return names[index] if len(names) == job.fit.width else str(index + bool(job.request["one_based"]))
+def _severity(loss: float) -> float:
+    return np.inf if loss != loss else loss
 
 
-def capture(job: Job, block: Block, places: Array) -> list[Row]:
-    block = block.select(places)
-    terms = job.score(block)
-    steps = terms.steps()
-    steps |= {
-        role.replace("_", " "): block.arrays[role]
-        for role in ("pos_weight", "weight", "sample_weight")
-        if role in block.arrays
-    }
-    if (
-        job.fit.axis is None
-        and not job.loss.is_filter
-        and job.request["reduction"]
-        and terms.loss is not list(steps.values())[-1]
-    ):
-        steps["loss"] = terms.loss
-    if job.request["grad"]:
-        steps["gradient"] = terms.grad()
-    losses = terms.loss.reshape(len(places), -1).sum(axis=1) / row_mean_divisor(job)
-    ids = (
-        texts_of(block.asides["id"].ravel()[aside_places(job, block)]) if "id" in block.asides else [None] * len(places)
-    )
+def _steps(block: Block, terms: Terms) -> dict[str, Step]:
+    plan = block.plan
+    steps = {name: step if isinstance(step, Step) else Step(step) for name, step in terms.steps().items()}
+    for role in (Role.POS_WEIGHT, Role.WEIGHT, Role.SAMPLE_WEIGHT):
+        if role in block.arrays and plan.rules[role] is not Rule.CLASSES:
+            steps[role.replace("_", " ")] = Step(block.arrays[role])
+    if not plan.fit.axes and plan.reduction and terms.loss is not list(steps.values())[-1].values:
+        steps["loss"] = Step(terms.loss, StepKind.LOSS)
+    if plan.options.grad:
+        steps["gradient"] = Step(terms.grad(), StepKind.GRADIENT)
+    return steps
+
+
+def _capture(block: Block, losses: Array) -> list[Row]:
+    """Scores a few rows again, and keeps their steps."""
+    plan, terms = block.plan, block.score()
+    steps = _steps(block, terms)
+    kinds = {name: step.kind for name, step in steps.items()}
+    id_column = plan.binding.metadata.id
+    ids = texts_of(block.by_row(id_column)) if id_column else [None] * len(losses)
     rows = []
-    for place in range(len(places)):
-        label = int(block.labels[place]) if job.fit.indexed else None
-        columns = _columns(job, block, terms.loss, place, label)
+    for place, loss in enumerate(losses.tolist()):
+        label = int(block.labels[place]) if plan.fit.indexed else None
+        columns = _columns(block, terms.loss, place)
         values: dict[str, list[float] | float] = {}
         for name, step in steps.items():
-            array = step.values if isinstance(step, Picked) else step
-            row = array[place if len(array) > 1 else 0]
-            values[name] = (
-                float(row) if array.ndim == 1 else np.broadcast_to(row, block.pred.shape[1:])[columns].tolist()
-            )
-        picked = frozenset(name for name, step in steps.items() if isinstance(step, Picked))
-        number = block.row(place)
+            row = step.values[place if len(step.values) > 1 else 0]
+            values[name] = np.broadcast_to(row, block.pred.shape[1:])[columns].tolist() if row.ndim else float(row)
         shown = [block.offset + column for column in columns]
-        text = None if label is None else class_name(job, label)
         rows.append(
             Row(
-                number,
-                job.row_name(number),
-                ids[place],
-                text,
-                label,
-                shown,
-                values,
-                picked,
-                float(losses[place]),
+                row=block.row(place),
+                position=plan.row_index(block.row(place)),
+                id=ids[place],
+                label=None if label is None else plan.class_name(label),
+                label_column=label,
+                columns=shown,
+                column_names=[_column_name(plan, column) for column in shown],
+                steps=values,
+                kinds=kinds,
+                marked=frozenset(
+                    name for name, step in steps.items() if step.picked is not None and step.picked[place, 0]
+                ),
+                loss=loss,
             )
         )
     return rows
 
 
-def _columns(job: Job, block: Block, loss: Array, place: int, label: int | None) -> list[int]:
+def _column_name(plan: Plan, column: int) -> str:
+    row_shape = plan.fit.row_shape
+    return ",".join(map(str, unravel(column, row_shape))) if len(row_shape) > 1 else plan.class_name(column)
+
+
+def _columns(block: Block, loss: Array, place: int) -> list[int]:
     """The columns most worth showing, the most important first."""
-    if job.loss.axis == "class":
+    plan = block.plan
+    if plan.loss.by_class:
         interest = block.pred[place].copy()
-        if label is not None:
-            interest[label] = np.inf
-        elif "labels" in block.arrays:
-            interest[block.labels[place].argmax()] = np.inf
-    elif job.request["worst"] and loss.ndim == 2:
+        if Role.LABELS in block.arrays:
+            interest[block.labels[place] if plan.fit.indexed else block.labels[place].argmax()] = np.inf
+    elif plan.options.worst and loss.ndim == 2:
         interest = loss[place]
     else:
         return list(range(min(block.pred.shape[1], _MOST_COLUMNS)))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 from lossctl.core.words import quoted, suggestion
 from lossctl.losses import binary, classes, distributions, margins, pairs, regression
 from lossctl.losses.filters import FILTERS
-from lossctl.losses.record import Loss
+from lossctl.losses.record import Family, Loss
 
 _FAMILIES = (classes, binary, regression, distributions, margins, pairs)
 LOSSES: tuple[Loss, ...] = tuple(
-    sorted((loss for family in _FAMILIES for loss in family.LOSSES), key=lambda loss: loss.task != "Main")
+    sorted((loss for family in _FAMILIES for loss in family.LOSSES), key=lambda loss: loss.family is not Family.MAIN)
 )
-MAIN = tuple(loss for loss in LOSSES if loss.task == "Main")
+MAIN = tuple(loss for loss in LOSSES if loss.family is Family.MAIN)
 
 _NOT_COVERED = {
     "ctc": "it aligns whole sequences instead of scoring rows",
@@ -27,7 +28,7 @@ def _key(name: str) -> str:
     return name.rpartition(".")[2].lower().replace("-", "").replace("_", "").removesuffix("loss")
 
 
-_BY_KEY = {_key(name): loss for loss in LOSSES + FILTERS for name in (loss.name, loss.pytorch, *loss.aliases)}
+_BY_KEY = {_key(name): loss for loss in LOSSES + FILTERS for name in (loss.name, loss.pytorch, *loss.aliases) if name}
 
 
 def is_known(name: str) -> bool:
@@ -40,7 +41,7 @@ def find(name: str, others: tuple[str, ...] = ()) -> Loss:
     if key in _BY_KEY:
         return _BY_KEY[key]
     if key in _NOT_COVERED:
-        raise failure("usage", f"{name} is not covered: {_NOT_COVERED[key]}")
+        raise failure(Code.USAGE, f"{name} is not covered: {_NOT_COVERED[key]}")
     names = [*(loss.name for loss in LOSSES + FILTERS), *others]
     hint = suggestion(name.lower(), names) or suggestion(key, _BY_KEY) or "; `lossctl explain` lists them"
-    raise failure("usage", f"there is no loss or command {quoted(name)}{hint}")
+    raise failure(Code.USAGE, f"there is no loss or command {quoted(name)}{hint}")

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import math
 
+from lossctl.core import option
 from lossctl.core.arrays import Array, np
-from lossctl.core.options import CLIP, NOT_NEGATIVE, TEMPERATURE, Bounds, Option
+from lossctl.core.codes import Code
+from lossctl.core.option import NOT_NEGATIVE, Bounds
+from lossctl.core.options import Options
+from lossctl.core.result import Figure, StepKind
+from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import (
     apply_temperature,
     at_least,
@@ -16,13 +21,26 @@ from lossctl.losses.numerics.activations import (
     zero_or_one,
 )
 from lossctl.losses.numerics.tabulated import softplus_tail
-from lossctl.losses.record import BINARY, PROBABILITY, SIGNED, Input, Loss, Score, Steps, Terms
+from lossctl.losses.record import (
+    BINARY,
+    PROBABILITY,
+    SIGNED,
+    Broadcasting,
+    Family,
+    Input,
+    Loss,
+    Rule,
+    ShapeRule,
+    Whole,
+)
+from lossctl.losses.terms import Figures, Step, Steps, Terms, whole
 
 LOG_FLOOR = -100.0  # PyTorch's cap on each term of bce
 EPS = 9.999999960041972e-13  # PyTorch's 1e-12, which it rounds to float32 in every precision
 
 
 def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
+    """-(y log p + (1-y) log(1-p)) for each probability."""
     p = np.clip(x, clip, 1 - clip) if clip else x
 
     def logs() -> tuple[Array, Array]:
@@ -40,7 +58,7 @@ def bce(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
         scaled(loss, weight),
         lambda: scaled((p == x) * (p - y) / np.maximum(p * (1 - p), EPS), weight),
         lambda: {"p": x, **({"clip": p} if clip else {}), **_mixing(*logs(), y, -loss)},
-        scores=lambda: _scores(p > 0.5, y, weight is None),
+        figures=lambda: _figures(p > 0.5, y, weight is None),
     )
 
 
@@ -53,6 +71,7 @@ def bce_logits(
     temperature: float = 1,
     clip: float = 0,
 ) -> Terms:
+    """bce of sigmoid(x), without ever rounding the probability."""
     unclipped = apply_temperature(x, temperature)
     limit = math.log((1 - clip) / clip) if clip else 0
     z = np.clip(unclipped, -limit, limit) if clip else unclipped
@@ -73,20 +92,27 @@ def bce_logits(
         scaled(loss, weight),
         grad,
         lambda: {"logit": x, "sigmoid": sigmoid(z), **_mixing(below - tail, -softplus(z), y, -loss)},
-        scores=lambda: _scores(z > 0, y, weight is None and pos_weight is None),
+        figures=lambda: _figures(z > 0, y, weight is None and pos_weight is None),
     )
 
 
 def _mixing(log_p: Array, log_q: Array, y: Array, mixed: Array) -> Steps:
-    return {"log p": log_p, "log(1-p)": log_q, "label": y, "pick" if zero_or_one(y).all() else "mix": mixed}
+    hard = zero_or_one(y).all()
+    return {
+        "log p": Step(log_p, picked=y == 1 if hard else None),
+        "log(1-p)": Step(log_q, picked=y == 0 if hard else None),
+        "label": whole(y),
+        "pick" if hard else "mix": Step(mixed, StepKind.CHOICE),
+    }
 
 
-def _scores(predicted: Array, y: Array, unweighted: bool) -> dict[str, Score]:
-    accuracy = {"accuracy": Score(predicted == (y > 0.5))}
-    return {**accuracy, "uniform guess": Score(math.log(2))} if unweighted else accuracy
+def _figures(predicted: Array, y: Array, unweighted: bool) -> Figures:
+    accuracy: Figures = {Figure.ACCURACY: predicted == (y > 0.5)}
+    return {**accuracy, Figure.UNIFORM_GUESS: math.log(2)} if unweighted else accuracy
 
 
 def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
+    """bce on logits, faded where the model is already right."""
     plain = bce_logits(x, y)
     p = sigmoid(x)
     miss = y * -2
@@ -106,33 +132,38 @@ def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
     return Terms(
         loss,
         grad,
-        lambda: {"logit": x, "sigmoid": p, "label": y, "bce": plain.loss, "focus": focus, "alpha": balance},
-        scores=lambda: _scores(x > 0, y, False),
+        lambda: {"logit": x, "sigmoid": p, "label": whole(y), "bce": plain.loss, "focus": focus, "alpha": balance},
+        figures=lambda: _figures(x > 0, y, False),
     )
 
 
 def multilabel_soft_margin(x: Array, y: Array, *, weight: Array | None) -> Terms:
+    """The mean of bce on logits over each row."""
     each = bce_logits(x, y, weight=weight)
     return Terms(row_sums(each.loss) / x.shape[1], lambda: each.grad() / x.shape[1], each.steps)
 
 
 def soft_margin(x: Array, y: Array) -> Terms:
+    """log(1 + exp(-y·x)), for labels -1 and 1."""
     against = -y * x
-    return Terms(softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": y, "-y·x": against})
+    return Terms(
+        softplus(against), lambda: -y * sigmoid(against), lambda: {"score": x, "label": whole(y), "-y·x": against}
+    )
 
 
-_LABELS = Input("labels", "0 or 1, or soft labels between", "same", BINARY)
-_WEIGHT = Input("weight", "Weights for the elements, broadcast from the last axis.", "trailing")
-_LOGIT_TRAPS = ("swapped", "sigmoid-twice")
+_LABELS = Input(Role.LABELS, "0 or 1, or soft labels between", Rule.SAME, BINARY)
+_WEIGHT = Input(Role.WEIGHT, "Weights for the elements, broadcast from the last axis.", Rule.TRAILING)
+_LOGIT_CHECKS = (Code.SWAPPED, Code.SIGMOID_TWICE)
 
 BCE = Loss(
     name="bce",
     title="binary cross-entropy",
-    task="Main",
+    family=Family.MAIN,
     pytorch="F.binary_cross_entropy",
     aliases=("BCELoss",),
+    scale=Scale.PROBS,
     inputs=(
-        Input("pred", "probs", "same", PROBABILITY._replace(enforced=True)),
+        Input(Role.PRED, "probs", Rule.SAME, PROBABILITY._replace(enforced=True)),
         _LABELS._replace(valid=BINARY._replace(enforced=True)),
     ),
     kernel=bce,
@@ -140,88 +171,93 @@ BCE = Loss(
     formula="-(y log p + (1-y) log(1-p)), with each log at least -100",
     use="Independent yes-or-no labels, when the model ends in a sigmoid.",
     example="'[[0.8,0.2]]' '[[1,0]]'",
-    options=(CLIP,),
+    options=(Options.clip,),
     weights=(_WEIGHT,),
-    traps=("swapped", "capped"),
+    checks=(Code.SWAPPED, Code.ZERO_PROBABILITY, Code.WEIGHTED_MEAN),
     in_nats=True,
 )
 
 BCE_LOGITS = Loss(
     name="bce-logits",
     title="binary cross-entropy with logits",
-    task="Main",
+    family=Family.MAIN,
     pytorch="F.binary_cross_entropy_with_logits",
     aliases=("BCEWithLogitsLoss",),
-    inputs=(Input("pred", "logits"), _LABELS),
+    scale=Scale.LOGITS,
+    inputs=(Input(Role.PRED, "logits"), _LABELS),
     kernel=bce_logits,
     steps="sigmoid → log p, log(1-p) → pick or mix",
     formula="-(y log sigmoid(x) + (1-y) log(1 - sigmoid(x)))",
     use="Independent yes-or-no labels. It applies the sigmoid itself, so the model should end without one.",
     example="'[[1.8,0.2]]' '[[1,0]]'",
-    options=(TEMPERATURE, CLIP),
+    options=(Options.temperature, Options.clip),
     weights=(
         _WEIGHT,
-        Input("pos_weight", "Weights for the positive labels, broadcast likewise.", "trailing"),
+        Input(Role.POS_WEIGHT, "Weights for the positive labels, broadcast likewise.", Rule.TRAILING),
     ),
-    traps=(*_LOGIT_TRAPS, "sigmoid-on-two-logits"),
+    checks=(*_LOGIT_CHECKS, Code.SIGMOID_ON_TWO_LOGITS, Code.WEIGHTED_MEAN),
     in_nats=True,
 )
 
 FOCAL = Loss(
     name="focal",
     title="focal loss",
-    task="Yes-or-no labels",
+    family=Family.BINARY,
     pytorch="torchvision.ops.sigmoid_focal_loss",
     aliases=("FocalLoss",),
-    inputs=(Input("pred", "logits"), _LABELS),
+    scale=Scale.LOGITS,
+    inputs=(Input(Role.PRED, "logits"), _LABELS),
     kernel=focal,
     steps="sigmoid → bce → focus → balance",
     formula="a · (1 - p_true)^gamma · bce, with a = alpha for label 1 and 1 - alpha for label 0",
     use="Yes-or-no labels where easy negatives swamp the rest. It applies the sigmoid itself.",
     example="2,-1,0.5 1,0,0",
     options=(
-        Option("alpha", "float", "The weight of label 1, or -1 for none.", "A", 0.25,
-               Bounds("from 0 to 1, or -1", lambda value: 0 <= value <= 1 or value == -1)),
-        Option("gamma", "float", "How strongly easy cases fade.", "G", 2.0, NOT_NEGATIVE),
+        option.number(
+            "The weight of label 1, or -1 for none.",
+            "A",
+            0.25,
+            Bounds("from 0 to 1, or -1", lambda value: 0 <= value <= 1 or value == -1),
+            name="alpha",
+        ),
+        option.number("How strongly easy cases fade.", "G", 2.0, NOT_NEGATIVE, name="gamma"),
     ),
-    traps=_LOGIT_TRAPS,
+    checks=_LOGIT_CHECKS,
     in_nats=True,
-)  # fmt: skip
+)
 
 MULTILABEL_SOFT_MARGIN = Loss(
     name="multilabel-soft-margin",
     title="multi-label soft margin",
-    task="Yes-or-no labels",
+    family=Family.BINARY,
     pytorch="F.multilabel_soft_margin_loss",
-    aliases=(),
-    inputs=(Input("pred", "logits"), _LABELS),
+    scale=Scale.LOGITS,
+    inputs=(Input(Role.PRED, "logits"), _LABELS),
     kernel=multilabel_soft_margin,
     steps="sigmoid → log p, log(1-p) → pick or mix → row mean",
     formula="the mean of bce-logits over the last axis",
     use="Several right classes a row, with one loss a row. It applies the sigmoid itself.",
     example="'[[2,-1,0.5]]' '[[1,0,1]]'",
     weights=(_WEIGHT,),
-    axis="last",
-    ranks=(1, 64),
-    broadcasts="freely",
-    traps=_LOGIT_TRAPS,
+    shape=ShapeRule(Whole.LAST_AXIS, (1, 64), Broadcasting.FREELY),
+    checks=_LOGIT_CHECKS,
     in_nats=True,
 )
 
 SOFT_MARGIN = Loss(
     name="soft-margin",
     title="soft margin",
-    task="Yes-or-no labels",
+    family=Family.BINARY,
     pytorch="F.soft_margin_loss",
-    aliases=(),
-    inputs=(Input("pred", "logits"), Input("labels", "-1 or 1", "same", SIGNED)),
+    scale=Scale.LOGITS,
+    inputs=(Input(Role.PRED, "logits"), Input(Role.LABELS, "-1 or 1", Rule.SAME, SIGNED)),
     kernel=soft_margin,
     steps="-y·x → softplus",
     formula="log(1 + exp(-y·x))",
     use="Logistic regression with labels -1 and 1, on scores with no sigmoid.",
     example="2,-1,0.5 1,-1,-1",
-    broadcasts="to-predictions",
-    traps=_LOGIT_TRAPS,
+    shape=ShapeRule(broadcasting=Broadcasting.TO_PREDICTIONS),
+    checks=_LOGIT_CHECKS,
     in_nats=True,
 )
 

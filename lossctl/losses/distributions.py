@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import math
 
+from lossctl.core import option
 from lossctl.core.arrays import Array, np
-from lossctl.core.options import NOT_NEGATIVE, REDUCTION, Option
+from lossctl.core.codes import Code
+from lossctl.core.option import NOT_NEGATIVE
+from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import at_least
 from lossctl.losses.numerics.tabulated import exp
-from lossctl.losses.record import Input, Loss, Range, Terms
+from lossctl.losses.record import (
+    BROADCAST,
+    Family,
+    Input,
+    Loss,
+    Range,
+    Rule,
+)
+from lossctl.losses.reductions import BATCHMEAN, MEAN, NONE, SUM
+from lossctl.losses.terms import Steps, Terms, whole
 
 
 def kl(x: Array, y: Array, *, log_target: bool) -> Terms:
+    """y (log y - x) for each log-probability x."""
     p = exp(y) if log_target else y
     log_p = y if log_target else np.log(y if y.all() else y + (y == 0))  # 0 log 0 is 0
     ratio = log_p - x
@@ -19,17 +32,19 @@ def kl(x: Array, y: Array, *, log_target: bool) -> Terms:
 
 
 def poisson(x: Array, y: Array, *, log_input: bool, full: bool, eps: float) -> Terms:
+    """rate - count · log rate."""
     rate, log_rate = (exp(x), x) if log_input else (x, np.log(x + eps))
     loss = rate - y * log_rate
-    shown = {"rate": rate, "log rate": log_rate, "count": y}
+    shown: Steps = {"rate": rate, "log rate": log_rate, "count": whole(y)}
     if full:
         many = at_least(y, 1)
-        shown["Stirling"] = (y > 1) * ((many + 0.5) * np.log(many) - many + math.log(2 * math.pi) / 2)
-        loss += shown["Stirling"]
-    return Terms(loss, lambda: rate - y if log_input else 1 - y / (x + eps), lambda: {**shown})
+        shown["Stirling"] = stirling = (y > 1) * ((many + 0.5) * np.log(many) - many + math.log(2 * math.pi) / 2)
+        loss += stirling
+    return Terms(loss, lambda: rate - y if log_input else 1 - y / (x + eps), shown.copy)
 
 
 def gaussian(x: Array, y: Array, var: Array, *, full: bool, eps: float) -> Terms:
+    """(log v + (x - y)²/v) / 2, for means x and variances v."""
     floored = at_least(var, eps)
     difference = x - y
     slope = difference / floored
@@ -38,42 +53,43 @@ def gaussian(x: Array, y: Array, var: Array, *, full: bool, eps: float) -> Terms
     return Terms(
         loss + math.log(2 * math.pi) / 2 if full else loss,
         lambda: slope,
-        lambda: {"mean": x, "label": y, "variance": floored, "log var": spread, "d²/var": miss},
+        lambda: {"mean": x, "label": whole(y), "variance": floored, "log var": spread, "d²/var": miss},
     )
 
 
-_FULL = Option("full", "flag", "Add the term that does not depend on the predictions.")
+LOG_TARGET = option.flag("The labels are log-probabilities too.", name="log_target")
+LOG_INPUT = option.switch("Whether the predictions are log-rates.", True, name="log_input")
+_FULL = option.flag("Add the term that does not depend on the predictions.", name="full")
 
 KL = Loss(
     name="kl",
     title="Kullback-Leibler divergence",
-    task="Distributions",
+    family=Family.DISTRIBUTIONS,
     pytorch="F.kl_div",
     aliases=("KLDivLoss",),
-    inputs=(Input("pred", "log-probs"), Input("labels", "probabilities")),
+    scale=Scale.LOG_PROBS,
+    inputs=(Input(Role.PRED, "log-probs"), Input(Role.LABELS, "probabilities")),
     kernel=kl,
     steps="log ratio → × p",
     formula="y (log y - x)",
     use="Matching a distribution, as in distillation. The model ends in log-softmax; use --reduction batchmean.",
     example="'[[-0.5108,-0.9163]]' '[[0.5,0.5]]' --reduction batchmean",
-    options=(Option("log_target", "flag", "The labels are log-probabilities too."),),
-    broadcasts="freely",
-    reduction=REDUCTION._replace(
-        choices=("batchmean", *REDUCTION.choices), help="batchmean is the KL divergence. There is no default."
-    ),
-    traps=("kl-operands", "kl-reduction"),
+    options=(LOG_TARGET,),
+    shape=BROADCAST,
+    reductions=(MEAN, BATCHMEAN, SUM, NONE),
+    reduction_help="batchmean is the KL divergence. There is no default.",
+    checks=(Code.NOT_LOG_PROBS, Code.KL_REDUCTION),
     in_nats=True,
 )
 
 POISSON = Loss(
     name="poisson",
     title="Poisson negative log-likelihood",
-    task="Distributions",
+    family=Family.DISTRIBUTIONS,
     pytorch="F.poisson_nll_loss",
-    aliases=(),
     inputs=(
-        Input("pred", "log-rates"),
-        Input("labels", "counts", "same", Range("negative-count", "0 or more", 0)),
+        Input(Role.PRED, "log-rates"),
+        Input(Role.LABELS, "counts", Rule.SAME, Range(Code.NEGATIVE_COUNT, "0 or more", 0)),
     ),
     kernel=poisson,
     steps="exp → rate - count × log rate",
@@ -81,33 +97,32 @@ POISSON = Loss(
     use="Counts. The model gives the log of the rate, with no activation.",
     example="0.1,1.2,0.7 1,3,2",
     options=(
-        Option("log_input", "switch", "Whether the predictions are log-rates.", "", True),
+        LOG_INPUT,
         _FULL,
-        Option("eps", "float", "Added to a rate before its log.", "EPS", 1e-8, NOT_NEGATIVE),
+        option.number("Added to a rate before its log.", "EPS", 1e-8, NOT_NEGATIVE, name="eps"),
     ),
-    broadcasts="freely",
-    traps=("negative-rate",),
+    shape=BROADCAST,
+    checks=(Code.NEGATIVE_RATE, Code.NOT_LOG_RATES),
     in_nats=True,
 )
 
 GAUSSIAN = Loss(
     name="gaussian",
     title="Gaussian negative log-likelihood",
-    task="Distributions",
+    family=Family.DISTRIBUTIONS,
     pytorch="F.gaussian_nll_loss",
-    aliases=(),
     inputs=(
-        Input("pred", "means"),
-        Input("labels", "values"),
-        Input("var", "variances", "variance", Range("negative-variance", "0 or more", 0, enforced=True)),
+        Input(Role.PRED, "means"),
+        Input(Role.LABELS, "values"),
+        Input(Role.VAR, "variances", Rule.VARIANCE, Range(Code.NEGATIVE_VARIANCE, "0 or more", 0, enforced=True)),
     ),
     kernel=gaussian,
     steps="difference → square ÷ variance → + log variance → half",
     formula="(log v + (x - y)²/v) / 2, with v = max(var, eps)",
     use="Real values, when the model also says how sure it is. The variance goes through softplus or exp.",
     example="2.5,0,2 3,-0.5,2 1,0.5,2",
-    options=(_FULL, Option("eps", "float", "The least variance.", "EPS", 1e-6, NOT_NEGATIVE)),
-    broadcasts="freely",
+    options=(_FULL, option.number("The least variance.", "EPS", 1e-6, NOT_NEGATIVE, name="eps")),
+    shape=BROADCAST,
     in_nats=True,
 )
 

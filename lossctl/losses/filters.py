@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lossctl.core.arrays import Array, np
-from lossctl.core.options import TEMPERATURE
+from lossctl.core.codes import Code
+from lossctl.core.options import Options
+from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import apply_temperature, log_softmax, sigmoid, softmax
-from lossctl.losses.record import Input, Loss, Range, Terms
+from lossctl.losses.record import (
+    BY_CLASS,
+    ELEMENT_WISE,
+    Family,
+    Input,
+    Loss,
+    Range,
+    Rule,
+)
+from lossctl.losses.terms import Terms
 
 
 def _kernel(name: str, function: Callable[[Array], Array]) -> Callable[..., Terms]:
@@ -21,20 +32,19 @@ def _kernel(name: str, function: Callable[[Array], Array]) -> Callable[..., Term
 SOFTMAX = Loss(
     name="softmax",
     title="softmax",
-    task="Filters",
+    family=Family.FILTERS,
     pytorch="torch.softmax",
-    aliases=(),
-    inputs=(Input("pred", "logits"),),
+    scale=Scale.LOGITS,
+    inputs=(Input(Role.PRED, "logits"),),
     kernel=_kernel("softmax", softmax),
     steps="exp → ÷ sum",
     formula="exp(x) / Σ exp(x)",
     use="Turns logits into probabilities that sum to 1.",
     example="1,2,3",
-    options=(TEMPERATURE,),
-    axis="class",
-    ranks=(1, 64),
-    reduction=None,
-    traps=("softmax-twice",),
+    options=(Options.temperature,),
+    shape=BY_CLASS,
+    reductions=(),
+    checks=(Code.SOFTMAX_TWICE,),
 )
 
 LOG_SOFTMAX = SOFTMAX._replace(
@@ -56,23 +66,23 @@ SIGMOID = SOFTMAX._replace(
     formula="1 / (1 + exp(-x))",
     use="Turns each logit into its own probability, which bce takes.",
     example="1.8,-0.2",
-    axis=None,
-    ranks=(0, 64),
-    traps=("sigmoid-twice",),
+    shape=ELEMENT_WISE,
+    checks=(Code.SIGMOID_TWICE,),
 )
 
 LOG = SIGMOID._replace(
     name="log",
     title="log",
     pytorch="torch.log",
-    inputs=(Input("pred", "values", "same", Range("not-probs", "0 or more", 0)),),
+    scale=None,
+    inputs=(Input(Role.PRED, "values", Rule.SAME, Range(Code.NOT_PROBS, "0 or more", 0)),),
     kernel=_kernel("log", lambda x: np.log(x)),
     steps="natural logarithm",
     formula="ln x",
     use="Turns probabilities into the log-probabilities that nll and kl take.",
     example="0.1,0.2,0.7",
     options=(),
-    traps=(),
+    checks=(),
 )
 
 FILTERS = (SOFTMAX, LOG_SOFTMAX, SIGMOID, LOG)

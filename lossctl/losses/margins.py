@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from lossctl.core import option
 from lossctl.core.arrays import Array, np
-from lossctl.core.options import Option, between
+from lossctl.core.codes import Code
+from lossctl.core.option import between
+from lossctl.core.result import StepKind
+from lossctl.core.roles import Role
 from lossctl.losses.classes import CLASS_INDICES, CLASS_WEIGHT
 from lossctl.losses.numerics.activations import pick, scaled
-from lossctl.losses.record import Input, Loss, Picked, Terms
+from lossctl.losses.record import (
+    Broadcasting,
+    Family,
+    Input,
+    Loss,
+    ShapeRule,
+    Whole,
+)
+from lossctl.losses.terms import Step, Terms, whole
 
 
 def multi_margin(x: Array, y: Array, *, weight: Array | None, p: int, margin: float) -> Terms:
+    """The mean over the other classes of how far each comes within the margin of the label's score."""
     own, rows = pick(x, y), np.arange(len(y))
     hinge = x + (margin - own)[:, None]
     np.fmax(hinge, 0, out=hinge)  # as in PyTorch, a NaN term counts as 0
@@ -22,10 +35,11 @@ def multi_margin(x: Array, y: Array, *, weight: Array | None, p: int, margin: fl
         return slope
 
     loss = (hinge * hinge if p == 2 else hinge).sum(axis=1) * share
-    return Terms(loss, grad, lambda: {"scores": x, "pick": Picked(own), "hinge": hinge})
+    return Terms(loss, grad, lambda: {"scores": x, "pick": Step(own, StepKind.PICK), "hinge": hinge})
 
 
 def multilabel_margin(x: Array, y: Array) -> Terms:
+    """The same for every pair of a listed and an unlisted class, with a margin of 1."""
     classes = x.shape[1]
     slots = _listed_classes(y)
     listed = np.zeros_like(x)
@@ -48,7 +62,7 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
             slope[rows, labels] -= active.sum(axis=1)
         return slope / classes
 
-    return Terms(hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": listed, "hinges": hinges})
+    return Terms(hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": whole(listed), "hinges": hinges})
 
 
 def _listed_classes(y: Array) -> list[tuple[Array, Array]]:
@@ -66,22 +80,20 @@ def _listed_classes(y: Array) -> list[tuple[Array, Array]]:
 MULTI_MARGIN = Loss(
     name="multi-margin",
     title="multi-class hinge",
-    task="Margins",
+    family=Family.MARGINS,
     pytorch="F.multi_margin_loss",
-    aliases=(),
-    inputs=(Input("pred", "scores"), CLASS_INDICES),
+    inputs=(Input(Role.PRED, "scores"), CLASS_INDICES),
     kernel=multi_margin,
     steps="pick → hinge → ÷ C",
     formula="Σ max(0, margin - x[label] + x[i])^p / C, over the other classes i",
     use="One right class a row, as in a multi-class SVM. The scores need no activation.",
     example="'[[0.1,0.2,0.4,0.8]]' 3",
     options=(
-        Option("p", "int", "The power of each hinge: 1 or 2.", "P", 1, between(1, 2)),
-        Option("margin", "float", "How far the right class should lead.", "M", 1.0),
+        option.whole_number("The power of each hinge: 1 or 2.", "P", 1, between(1, 2), name="p"),
+        option.number("How far the right class should lead.", "M", 1.0, name="margin"),
     ),
     weights=(CLASS_WEIGHT,),
-    axis="class",
-    ranks=(1, 2),
+    shape=ShapeRule(Whole.CLASS_AXIS, (1, 2), Broadcasting.SCALARS),
     ignores=(),
     hides_nan=True,
 )
@@ -89,18 +101,16 @@ MULTI_MARGIN = Loss(
 MULTILABEL_MARGIN = Loss(
     name="multilabel-margin",
     title="multi-label hinge",
-    task="Margins",
+    family=Family.MARGINS,
     pytorch="F.multilabel_margin_loss",
-    aliases=(),
-    inputs=(Input("pred", "scores"), Input("labels", "lists of class indices, ended by -1")),
+    inputs=(Input(Role.PRED, "scores"), Input(Role.LABELS, "lists of class indices, ended by -1", integers=True)),
     kernel=multilabel_margin,
     steps="listed classes → hinges → ÷ C",
     formula="Σ max(0, 1 - x[j] + x[i]) / C, over listed classes j and unlisted classes i",
     use="Several right classes a row, each to rank above the rest. The scores need no activation.",
     example="'[[0.1,0.2,0.4,0.8]]' '[[3,0,-1,-1]]'",
-    axis="last",
-    ranks=(1, 2),
-    traps=("mask-labels",),
+    shape=ShapeRule(Whole.LAST_AXIS, (1, 2), Broadcasting.SCALARS),
+    checks=(Code.MASK_LABELS,),
     hides_nan=True,
 )
 

@@ -1,15 +1,18 @@
-"""The kernel of `compare`: the same logits under each activation and loss."""
+"""What `compare` compares: the same logits under each activation and loss."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from lossctl.core.arrays import Array, np
+from lossctl.core.codes import Code
+from lossctl.core.roles import Role
 from lossctl.losses.binary import bce_logits
 from lossctl.losses.classes import CE, cross_entropy
 from lossctl.losses.numerics.activations import one_hot, sigmoid, softmax
-from lossctl.losses.record import BINARY, Input, Score, Steps, Terms
+from lossctl.losses.record import BINARY, Input, Rule, ShapeRule
 from lossctl.losses.regression import mse
+from lossctl.losses.terms import Steps, Terms, whole
 
 
 class Pairing(NamedTuple):
@@ -19,12 +22,12 @@ class Pairing(NamedTuple):
 
 SOFTMAX_CE, SIGMOID_BCE = Pairing("softmax", "ce"), Pairing("sigmoid", "bce")
 SOFTMAX_MSE, SIGMOID_MSE = Pairing("softmax", "mse"), Pairing("sigmoid", "mse")
-PAIRINGS = (SOFTMAX_CE, SIGMOID_BCE, SOFTMAX_MSE, SIGMOID_MSE)
 DIFFERENCE = Pairing("sigmoid(x1-x0)", "bce")
+PAIRINGS = (SOFTMAX_CE, SIGMOID_BCE, SOFTMAX_MSE, SIGMOID_MSE, DIFFERENCE)
 
 
 def losses_and_slopes(x: Array, y: Array) -> dict[Pairing, tuple[Array, Array]]:
-    """Each pairing's unreduced losses, and their gradient for the logits. `y` has the shape of `x`."""
+    """Each pairing's unreduced losses and their gradient, in the order of PAIRINGS. `y` has the shape of `x`."""
     shared, independent = softmax(x), sigmoid(x)
     ce, bce = cross_entropy(x, y), bce_logits(x, y)
     on_softmax, on_sigmoid = mse(shared, y), mse(independent, y)
@@ -41,45 +44,35 @@ def losses_and_slopes(x: Array, y: Array) -> dict[Pairing, tuple[Array, Array]]:
     return found
 
 
-def compare(x: Array, y: Array) -> Terms:
+def _both_activations(x: Array, y: Array) -> Terms:
+    """The steps that `compare` shows. The loss is there for the checks on missing and infinite values."""
     target = one_hot(y, x) if y.ndim == 1 else y
-    found = losses_and_slopes(x, target)
+    binary = bce_logits(x, target)
 
     def steps() -> Steps:
-        shown: Steps = {"logits": x, "label": target, "sigmoid": sigmoid(x)}
+        shown: Steps = {"logits": x, "label": whole(target), "sigmoid": sigmoid(x)}
         return {**shown, "softmax": softmax(x)} if x.shape[1] > 1 else shown
 
-    def scores() -> dict[str, Score]:
-        totals = target.sum(axis=1)
-        figures = {"several": Score(totals > 1.01), "none": Score(totals < 0.99)}
-        for pairing, (loss, slope) in found.items():
-            figures[f"{pairing} loss"] = Score(loss.reshape(len(x), -1).mean(axis=1))
-            figures[f"{pairing} slope"] = Score(np.linalg.norm(slope, axis=1))
-        return figures
-
-    loss, slope = found[SIGMOID_BCE]
-    return Terms(loss.mean(axis=1), lambda: slope, steps, scores=scores)
+    return Terms(binary.loss.mean(axis=1), binary.grad, steps)
 
 
 COMPARE = CE._replace(
     name="compare",
     title="the same logits under each activation and loss",
-    inputs=(
-        Input("pred", "logits"),
-        Input("labels", "class indices, or 0/1 labels", "index-or-same", BINARY),
-    ),
-    kernel=compare,
+    pytorch=None,
+    inputs=(Input(Role.PRED, "logits"), Input(Role.LABELS, "class indices, or 0/1 labels", Rule.INDEX_OR_SAME, BINARY)),
+    kernel=_both_activations,
     example="'[[-0.94,1.94]]' '[1]'",
     options=(),
     weights=(),
-    reduction=None,
-    traps=("swapped", "softmax-twice", "sigmoid-twice", "one-based"),
+    reductions=(),
+    checks=(Code.SWAPPED, Code.SOFTMAX_TWICE, Code.SIGMOID_TWICE, Code.ONE_BASED),
     in_nats=False,
     widens=False,
 )
+
 COMPARE_ONE_LOGIT = COMPARE._replace(
-    inputs=(Input("pred", "logits"), Input("labels", "0/1 labels", "same", BINARY)),
-    axis=None,
-    ranks=(0, 2),
-    traps=("swapped", "sigmoid-twice"),
+    inputs=(Input(Role.PRED, "logits"), Input(Role.LABELS, "0/1 labels", valid=BINARY)),
+    shape=ShapeRule(ranks=(0, 2)),
+    checks=(Code.SWAPPED, Code.SIGMOID_TWICE),
 )

@@ -4,20 +4,82 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple
 
-from lossctl.core import options as shared
-from lossctl.core.arrays import Array, Shape
-from lossctl.core.options import Option
+from lossctl.core.arrays import Shape
+from lossctl.core.codes import Code
+from lossctl.core.options import AIMED_OPTIONS, READING_OPTIONS, AnyOption, Options
+from lossctl.core.roles import Role, Scale
+from lossctl.losses.reductions import USUAL, Reduction
+from lossctl.losses.terms import Terms
 
-# How an operand's shape follows from the predictions'.
-Rule = Literal["same", "index", "index-or-same", "row", "variance", "classes", "trailing", "rows"]
+
+class Family(Enum):
+    """The values are the headings in help and the reference."""
+
+    MAIN = "Main"
+    BINARY = "Yes-or-no labels"
+    REGRESSION = "Real values"
+    DISTRIBUTIONS = "Distributions"
+    MARGINS = "Margins"
+    PAIRS = "Pairs and triplets"
+    FILTERS = "Filters"
+
+
+class Whole(Enum):
+    """The axes that one row's loss runs over. They always stay within one block."""
+
+    NOTHING = auto()  # each value has a loss of its own
+    CLASS_AXIS = auto()
+    LAST_AXIS = auto()
+    SAMPLE = auto()  # all but axis 0
+
+
+class Broadcasting(Enum):
+    """What PyTorch does with shapes that break the rule."""
+
+    NEVER = auto()
+    FREELY = auto()
+    TO_PREDICTIONS = auto()
+    AT_EQUAL_RANK = auto()
+    SCALARS = auto()  # one number stands for a row or a batch of one
+
+
+class ShapeRule(NamedTuple):
+    """The shapes that the predictions may have."""
+
+    whole: Whole = Whole.NOTHING
+    ranks: tuple[int, int] = (0, 64)
+    broadcasting: Broadcasting = Broadcasting.NEVER
+    letter: str = "C"  # the name of the whole axis
+
+    def takes_rank(self, shape: Shape) -> bool:
+        return self.ranks[0] <= len(shape) <= self.ranks[1]
+
+
+ELEMENT_WISE = ShapeRule()
+BROADCAST = ShapeRule(broadcasting=Broadcasting.FREELY)
+BY_CLASS = ShapeRule(Whole.CLASS_AXIS, (1, 64))
+
+
+class Rule(Enum):
+    """How another operand's shape follows from the predictions'."""
+
+    SAME = auto()
+    INDEX = auto()  # one class index a position
+    INDEX_OR_SAME = auto()
+    ROW = auto()  # one value a row
+    VARIANCE = auto()
+    CLASSES = auto()  # one weight a class
+    TRAILING = auto()  # weights that broadcast from the last axis
+    ROWS = auto()  # one weight a row
 
 
 class Range(NamedTuple):
     """The values that an operand may hold, and the diagnostic for any other."""
 
-    code: str
+    code: Code
     text: str
     low: float = -math.inf
     high: float = math.inf
@@ -25,71 +87,48 @@ class Range(NamedTuple):
     enforced: bool = False  # PyTorch refuses other values too
 
 
-PROBABILITY = Range("not-probs", "in [0, 1]", 0, 1)
-BINARY = Range("label-range", "in [0, 1]", 0, 1)
-SIGNED = Range("label-range", "-1 or 1", -1, 1, ends_only=True)
+PROBABILITY = Range(Code.NOT_PROBS, "in [0, 1]", 0, 1)
+BINARY = Range(Code.LABEL_RANGE, "in [0, 1]", 0, 1)
+SIGNED = Range(Code.LABEL_RANGE, "-1 or 1", -1, 1, ends_only=True)
 
 
 class Input(NamedTuple):
-    role: str
-    holds: str
-    rule: Rule = "same"
+    role: Role
+    description: str
+    rule: Rule = Rule.SAME
     valid: Range | None = None
+    integers: bool = False  # PyTorch takes it as int64, though it is no class index
 
 
-SAMPLE_WEIGHT = Input("sample_weight", "weights", "rows", Range("negative-weight", "0 or more", 0))
-
-
-class Picked(NamedTuple):
-    """A step that takes one value a row, from the label's column."""
-
-    values: Array
-
-
-class Score(NamedTuple):
-    """A figure that gives the loss a scale: `finish` of the mean of `values`."""
-
-    values: Array | float
-    finish: Callable[[float], float] = float
-
-
-Steps = dict[str, "Array | Picked"]
-
-
-class Terms(NamedTuple):
-    """A kernel's answer. All but the loss is lazy, and closes over the kernel's own intermediates."""
-
-    loss: Array
-    grad: Callable[[], Array]
-    steps: Callable[[], Steps]
-    weight: Array | None = None  # what each term adds to the mean's denominator, if not 1
-    scores: Callable[[], dict[str, Score]] = dict
+SAMPLE_WEIGHT = Input(Role.SAMPLE_WEIGHT, "weights", Rule.ROWS, Range(Code.NEGATIVE_WEIGHT, "0 or more", 0))
+_WEIGHT_OPTIONS = {Role.WEIGHT: Options.weight, Role.POS_WEIGHT: Options.pos_weight}
 
 
 class Loss(NamedTuple):
-    """A kernel takes the inputs in order, then the options by name, as float64 blocks of shape (rows, width).
+    """A kernel takes the inputs in order, then the weights and options by name.
 
-    Class indices come as integers of shape (rows,), and so do other one-a-row inputs, as floats.
+    Inputs come as float64 blocks of shape (rows, width). Class indices come as integers of shape (rows,), and other
+    one-a-row inputs as floats of that shape.
     """
 
     name: str
     title: str
-    task: str
-    pytorch: str  # the function
-    aliases: tuple[str, ...]
+    family: Family
     inputs: tuple[Input, ...]
     kernel: Callable[..., Terms]
     steps: str
     formula: str
     use: str
     example: str
-    options: tuple[Option, ...] = ()
+    pytorch: str | None = None  # the function, if there is one
+    aliases: tuple[str, ...] = ()
+    scale: Scale | None = None  # of the predictions, if they are a classifier's
+    shape: ShapeRule = ELEMENT_WISE
+    reductions: tuple[Reduction, ...] = USUAL
+    reduction_help: str = ""
+    options: tuple[AnyOption, ...] = ()
     weights: tuple[Input, ...] = ()
-    axis: Literal["class", "last"] | None = None  # the axis that a row's loss runs over
-    ranks: tuple[int, int] = (0, 64)
-    broadcasts: Literal["never", "freely", "to-predictions", "at-equal-rank"] = "never"  # in PyTorch
-    reduction: Option | None = shared.REDUCTION
-    traps: tuple[str, ...] = ()  # the codes of the value checks that it needs beyond its ranges
+    checks: tuple[Code, ...] = ()  # the mistakes to look for, beyond values out of range
     in_nats: bool = False
     ignores: tuple[int, ...] = (-100,)  # the class indices that are left out by default
     widens: bool = False  # its kernel also takes float32 inputs, and widens them in its own first pass
@@ -100,46 +139,68 @@ class Loss(NamedTuple):
         return len(self.inputs) == 1
 
     @property
+    def by_class(self) -> bool:
+        return self.shape.whole is Whole.CLASS_AXIS
+
+    @property
     def labels(self) -> Input | None:
-        return next((spec for spec in self.inputs if spec.role == "labels"), None)
+        return next((spec for spec in self.inputs if spec.role is Role.LABELS), None)
 
     @property
     def takes_indices(self) -> bool:
-        return self.labels is not None and self.labels.rule.startswith("index")
+        return any(spec.rule is Rule.INDEX or spec.rule is Rule.INDEX_OR_SAME for spec in self.inputs)
+
+    @property
+    def takes_soft_labels(self) -> bool:
+        """Whether a class loss also takes labels of the predictions' shape."""
+        return any(spec.rule is Rule.INDEX_OR_SAME for spec in self.inputs)
 
     @property
     def label_pair(self) -> tuple[float, float] | None:
         """The negative and the positive label of a binary loss."""
         valid = self.labels.valid if self.labels else None
-        return (valid.low, valid.high) if valid and valid.code == BINARY.code else None
+        return (valid.low, valid.high) if valid and valid.code is Code.LABEL_RANGE else None
 
-    def takes_rank(self, shape: Shape) -> bool:
-        return self.ranks[0] <= len(shape) <= self.ranks[1]
-
-    def weight_rules(self) -> dict[str, Rule]:
+    def weight_rules(self) -> dict[Role, Rule]:
         return {spec.role: spec.rule for spec in self.weights}
 
-    def variable(self, spec: Input, holds: str) -> str:
+    def variable(self, role: Role, scale: Scale | None) -> str:
         """An operand's name in a printed line of Python."""
-        if spec.role != "pred":
-            return spec.role
-        return holds.replace("-", "_") if holds in ("logits", "probs", "log-probs", "anchor") else "pred"
+        if role is not Role.PRED:
+            return role.value
+        if any(spec.role is Role.POSITIVE for spec in self.inputs):
+            return "anchor"
+        return scale.replace("-", "_") if scale else role.value
 
-    def all_options(self) -> list[Option]:
-        paired = not self.is_filter
-        reduced = self.reduction is not None
-        wanted = [
-            (reduced, [self.reduction or shared.REDUCTION]),
-            (True, [Option(spec.role, "array", spec.holds, "W") for spec in self.weights]),
-            (True, self.options),
-            (self.axis == "class", [shared.CLASS_AXIS]),
-            (self.takes_indices, [shared.IGNORE_INDEX._replace(default=self.ignores), *shared.INDEX_LABELS]),
-            (self.label_pair is not None, [shared.POSITIVE_LABEL]),
-            (paired, shared.PAIRING),
-            (self.in_nats, [shared.BITS]),
-            (True, [shared.FORCE, shared.STRICT, *shared.COLUMNS]),
-            (paired, shared.ROWS + shared.AIMED),
-            (True, shared.OVERRIDES + shared.TABLE),
-            (reduced, shared.ANALYSIS),
-        ]
-        return [option for applies, options in wanted if applies for option in options]
+    def own_options(self) -> list[AnyOption]:
+        """Those that its kernel takes."""
+        return [*(_WEIGHT_OPTIONS[spec.role].but(help=spec.description) for spec in self.weights), *self.options]
+
+    def all_options(self) -> list[AnyOption]:
+        """Every option that it takes, in the order of its help."""
+        options = self.own_options()
+        if self.reductions:
+            names = [reduction.name for reduction in self.reductions]
+            options.insert(0, Options.reduction.but(default=names[0], choices=names, help=self.reduction_help))
+        if self.by_class:
+            options.append(Options.class_axis)
+        if self.takes_indices:
+            options += [
+                Options.ignore_index.but(default=self.ignores),
+                Options.one_based,
+                Options.classes,
+                Options.shift,
+            ]
+        if self.label_pair:
+            options.append(Options.positive)
+        if not self.is_filter:
+            options += [Options.squeeze, Options.sample_weight]
+        if self.in_nats:
+            options.append(Options.bits)
+        options += [Options.force, Options.strict, Options.pred, Options.label]
+        if not self.is_filter:
+            options += [Options.on, Options.skip_missing, *AIMED_OPTIONS]
+        options += [*READING_OPTIONS, Options.rows, Options.digits]
+        if self.reductions:
+            options += [Options.worst, Options.by, Options.grad, Options.expect, Options.tolerance]
+        return options

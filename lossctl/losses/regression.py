@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-import math
-
+from lossctl.core import option
 from lossctl.core.arrays import Array, np
-from lossctl.core.options import NOT_NEGATIVE, POSITIVE, Option
+from lossctl.core.codes import Code
+from lossctl.core.option import NOT_NEGATIVE, POSITIVE
+from lossctl.core.result import Figure
+from lossctl.core.roles import Role
 from lossctl.losses.numerics.activations import scaled, subtract_as_float64
-from lossctl.losses.record import Input, Loss, Score, Terms
+from lossctl.losses.record import (
+    BROADCAST,
+    Family,
+    Input,
+    Loss,
+    Rule,
+)
+from lossctl.losses.reductions import ROOTS
+from lossctl.losses.terms import Terms
 
 
 def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
+    """(x - y)² for each value."""
     difference = subtract_as_float64(x, y)
     square = difference * difference
     return Terms(
@@ -18,11 +29,17 @@ def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
         lambda: scaled(2 * difference, weight),
         lambda: {"pred": x, "label": y, "difference": difference, "square": square},
         weight,
-        lambda: {"RMSE": Score(square, math.sqrt)} if weight is None else {},
+        lambda: {Figure.RMSE: square} if weight is None else {},
     )
 
 
+def _squared_error(x: Array, y: Array) -> Terms:
+    """mse without its figure, which would only repeat the root."""
+    return mse(x, y)._replace(figures=dict)
+
+
 def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
+    """|x - y| for each value."""
     difference = subtract_as_float64(x, y)
     size = np.abs(difference)
     return Terms(
@@ -34,6 +51,7 @@ def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
 
 
 def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> Terms:
+    """Half the square of a difference up to delta, and a straight line beyond."""
     difference = subtract_as_float64(x, y)
     slope = np.clip(difference, -delta, delta)
     loss = slope * -0.5
@@ -47,38 +65,38 @@ def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> T
 
 
 def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
+    """huber divided by beta, which is l1 when beta is 0."""
     return huber(x, y, delta=beta, weight=None if beta == 1 else np.full((1, 1), 1 / beta)) if beta else l1(x, y)
 
 
 MSE = Loss(
     name="mse",
     title="mean squared error",
-    task="Main",
+    family=Family.MAIN,
     pytorch="F.mse_loss",
-    aliases=(),
-    inputs=(Input("pred", "values"), Input("labels", "values")),
+    inputs=(Input(Role.PRED, "values"), Input(Role.LABELS, "values")),
     kernel=mse,
     steps="difference → square",
     formula="(x - y)²",
     use="Real values, with no activation. Large errors count most.",
     example="2.5,0,2 3,-0.5,2",
-    weights=(Input("weight", "One weight an element.", "same"),),
-    broadcasts="freely",
-    traps=("mse-on-classes",),
+    weights=(Input(Role.WEIGHT, "One weight an element.", Rule.SAME),),
+    shape=BROADCAST,
+    checks=(Code.MSE_ON_CLASSES,),
     widens=True,
 )
 
 L1 = MSE._replace(
     name="l1",
     title="mean absolute error",
-    task="Real values",
+    family=Family.REGRESSION,
     pytorch="F.l1_loss",
     aliases=("mae",),
     kernel=l1,
     steps="difference → absolute",
     formula="|x - y|",
     use="Real values with outliers, with no activation. Every error counts by its size.",
-    traps=(),
+    checks=(),
 )
 
 HUBER = L1._replace(
@@ -90,7 +108,7 @@ HUBER = L1._replace(
     steps="difference → square up to delta, linear beyond",
     formula="d²/2 where |d| < delta, else delta (|d| - delta/2), with d = x - y",
     use="Real values with some outliers: mse near 0 and l1 further out.",
-    options=(Option("delta", "float", "Where the square turns linear.", "D", 1.0, POSITIVE),),
+    options=(option.number("Where the square turns linear.", "D", 1.0, POSITIVE, name="delta"),),
 )
 
 SMOOTH_L1 = HUBER._replace(
@@ -101,8 +119,24 @@ SMOOTH_L1 = HUBER._replace(
     steps="difference → square up to beta, linear beyond",
     formula="d²/(2 beta) where |d| < beta, else |d| - beta/2, with d = x - y",
     use="Box regression and the like: l1 with its corner rounded.",
-    options=(Option("beta", "float", "Where the square turns linear.", "B", 1.0, NOT_NEGATIVE),),
+    options=(option.number("Where the square turns linear.", "B", 1.0, NOT_NEGATIVE, name="beta"),),
     weights=(),
 )
 
-LOSSES = (MSE, L1, SMOOTH_L1, HUBER)
+RMSE = Loss(
+    name="rmse",
+    title="root mean squared error",
+    family=Family.REGRESSION,
+    aliases=("root_mean_squared_error",),
+    inputs=MSE.inputs,
+    kernel=_squared_error,
+    reductions=ROOTS,
+    reduction_help="On several columns: the root of the overall mean, or the mean of their roots.",
+    steps="difference → square",
+    formula="√mean((x - y)²)",
+    use="Real values, with the error in the labels' own unit.",
+    example="2.5,0,2 3,-0.5,2",
+    widens=True,
+)
+
+LOSSES = (MSE, L1, SMOOTH_L1, HUBER, RMSE)

@@ -1,4 +1,4 @@
-"""Whether shapes fit a loss, and how each operand then lines up with the predictions."""
+"""Whether shapes fit a loss, and how each operand then lines up with the predictions. All on plain tuples."""
 
 from __future__ import annotations
 
@@ -8,75 +8,73 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 from lossctl.core.arrays import Shape
-from lossctl.losses.record import Loss, Rule
+from lossctl.core.roles import Role
+from lossctl.core.shapes import broadcast, collapsed, padded, without
+from lossctl.losses.record import Broadcasting, Loss, Rule, Whole
 
-Shapes = Mapping[str, Shape]
+Shapes = Mapping[Role, Shape]
+NO_AXES = range(0)
 
 
 class Fit(NamedTuple):
+    """Shapes that obey a loss's rule."""
+
     shape: Shape  # of the predictions, after any broadcast
-    axis: int | None  # the axis that a row's loss runs over
-    read_as: dict[str, Shape]
-    aligned: dict[str, Shape]  # each operand at the full rank, with 1 for the axes that it lacks
+    axes: range  # the axes that one row's loss runs over, and that no block may split
+    read_as: dict[Role, Shape]
+    aligned: dict[Role, Shape]  # each operand at the full rank, with 1 for the axes that it lacks
     indexed: bool = False  # the labels are class indices
+
+    @property
+    def axis(self) -> int | None:
+        """The first of `axes`, such as the class axis. An element-wise loss has none."""
+        return self.axes.start if self.axes else None
 
     @property
     def positions(self) -> Shape:
         """The shape of the unreduced loss."""
-        return without(self.shape, self.axis)
+        return without(self.shape, self.axes)
+
+    @property
+    def row_shape(self) -> Shape:
+        """The shape of the values in one row. For an element-wise loss, a row is an index of axis 0."""
+        return self.shape[self.axes.start : self.axes.stop] if self.axes else self.shape[1:]
 
     @property
     def width(self) -> int:
-        """The number of values in one row."""
-        return math.prod(self.shape[1:]) if self.axis is None else self.shape[self.axis]
+        return math.prod(self.row_shape)
 
     @property
     def stretched(self) -> bool:
-        return self.aligned["pred"] != self.shape
+        return self.aligned[Role.PRED] != self.shape
 
 
-def without(shape: Shape, axis: int | None) -> Shape:
-    return shape if axis is None else shape[:axis] + shape[axis + 1 :]
+def whole_axes(loss: Loss, rank: int, class_axis: int | None) -> range:
+    """The axes that a row's loss runs over. Empty, if there are none or the predictions lack them."""
+    if loss.shape.whole is Whole.NOTHING or not rank:
+        return NO_AXES
+    if loss.shape.whole is Whole.SAMPLE:
+        return range(1, rank)
+    if loss.shape.whole is Whole.LAST_AXIS:
+        return range(rank - 1, rank)
+    axis = min(1, rank - 1) if class_axis is None else class_axis
+    return range(axis % rank, axis % rank + 1) if -rank <= axis < rank else NO_AXES
 
 
-def _with_one(shape: Shape, axis: int) -> Shape:
-    return (*shape[:axis], 1, *shape[axis:])
-
-
-def padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
-def broadcast(*shapes: Shape) -> Shape | None:
-    rank = max(map(len, shapes))
-    sizes = [set(column) - {1} for column in zip(*(padded(shape, rank) for shape in shapes))]
-    return tuple(max(found, default=1) for found in sizes) if all(len(found) < 2 for found in sizes) else None
-
-
-def axis_of(loss: Loss, rank: int, class_axis: int | None) -> int | None:
-    if loss.axis is None or not rank:
-        return None
-    if loss.axis == "last":
-        return rank - 1
-    if class_axis is None:
-        return min(1, rank - 1)
-    return class_axis % rank if -rank <= class_axis < rank else None
-
-
-def align(rule: Rule, shape: Shape, pred: Shape, axis: int | None) -> Shape | None:
+def align(rule: Rule, shape: Shape, pred: Shape, axes: range) -> Shape | None:
     """The operand's shape at the predictions' rank, if it obeys its rule."""
-    if shape == pred and rule in ("same", "index-or-same", "variance"):
+    if shape == pred and rule in (Rule.SAME, Rule.INDEX_OR_SAME, Rule.VARIANCE):
         return shape
-    if rule in ("index", "index-or-same", "row", "rows") and axis is not None:
-        unbatched = len(pred) == 1 and shape == (1,) and rule != "row"
-        return _with_one(without(pred, axis), axis) if shape == without(pred, axis) or unbatched else None
-    if rule == "rows":
-        return pred[:1] + (1,) * (len(pred) - 1) if shape == pred[:1] else None
-    if rule == "classes" and axis is not None and shape == (pred[axis],):
-        return (1,) * axis + shape + (1,) * (len(pred) - axis - 1)
-    if rule == "trailing" and broadcast(shape, pred) == pred:
+    if axes and rule in (Rule.INDEX, Rule.INDEX_OR_SAME, Rule.ROW, Rule.ROWS):
+        unbatched = len(pred) == 1 and shape == (1,) and rule is not Rule.ROW
+        return collapsed(pred, axes) if shape == without(pred, axes) or unbatched else None
+    if rule is Rule.ROWS and shape == pred[:1]:
+        return collapsed(pred, range(1, len(pred))) if pred else ()
+    if rule is Rule.CLASSES and axes and shape == (pred[axes.start],):
+        return (1,) * axes.start + shape + (1,) * (len(pred) - axes.stop)
+    if rule is Rule.TRAILING and broadcast(shape, pred) == pred:
         return padded(shape, len(pred))
-    if rule == "variance":
+    if rule is Rule.VARIANCE:
         reduced = len(shape) == len(pred) and [own for own, size in zip(shape, pred) if own != size] == [1]
         if reduced or shape in ((), pred[:-1]):
             return shape + (1,) * (len(pred) - len(shape))
@@ -84,52 +82,62 @@ def align(rule: Rule, shape: Shape, pred: Shape, axis: int | None) -> Shape | No
 
 
 def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None:
-    pred = shapes["pred"]
-    axis = axis_of(loss, len(pred), class_axis)
-    if not loss.takes_rank(pred) or (loss.axis and (axis is None or not pred[axis])):
+    """How the shapes obey the loss's rule, if they do."""
+    pred = shapes[Role.PRED]
+    axes = whole_axes(loss, len(pred), class_axis)
+    has_rows = loss.shape.whole is Whole.NOTHING or (axes and all(pred[axis] for axis in axes))
+    if not loss.shape.takes_rank(pred) or not has_rows:
         return None
     aligned = {}
     for spec in loss.inputs:
-        if (lined_up := align(spec.rule, shapes[spec.role], pred, axis)) is None:
+        lined_up = align(spec.rule, shapes[spec.role], pred, axes)
+        if lined_up is None:
             return None
         aligned[spec.role] = lined_up
-    indexed = (
-        loss.labels is not None and loss.takes_indices and (loss.labels.rule == "index" or shapes["labels"] != pred)
-    )
-    return Fit(pred, axis, dict(shapes), aligned, indexed)
+    indexed = loss.takes_indices and not (loss.takes_soft_labels and shapes[Role.LABELS] == pred)
+    return Fit(pred, axes, dict(shapes), aligned, indexed)
 
 
-def fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
-    """What PyTorch would make of shapes that differ."""
-    pred = shapes["pred"]
-    if loss.broadcasts == "never" or not loss.takes_rank(pred):
+def fit_as_pytorch_does(loss: Loss, shapes: Shapes) -> Fit | None:
+    """What PyTorch makes of shapes that break the rule, if it takes them."""
+    if loss.shape.broadcasting is Broadcasting.SCALARS:
+        promoted = fit(loss, {role: shape or (1,) for role, shape in shapes.items()})
+        return promoted and promoted._replace(read_as=dict(shapes))
+    if loss.shape.broadcasting is Broadcasting.NEVER or not loss.shape.takes_rank(shapes[Role.PRED]):
         return None
-    parts = {}
+    return _fit_by_broadcasting(loss, shapes)
+
+
+def _fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
+    pred, parts = shapes[Role.PRED], {}
     for spec in loss.inputs:
-        shape = shapes[spec.role]
-        part = align(spec.rule, shape, pred, None) if spec.rule == "variance" else shape + (1,) * (spec.rule == "row")
-        if part is None or (loss.broadcasts == "at-equal-rank" and len(part) != len(pred)):
+        part: Shape | None = shapes[spec.role]
+        if spec.rule is Rule.VARIANCE:
+            part = align(spec.rule, shapes[spec.role], pred, NO_AXES)
+        elif spec.rule is Rule.ROW:
+            part = (*shapes[spec.role], 1)
+        if part is None or (loss.shape.broadcasting is Broadcasting.AT_EQUAL_RANK and len(part) != len(pred)):
             return None
         parts[spec.role] = part
     full = broadcast(*parts.values())
-    if full is None or (loss.broadcasts == "to-predictions" and full != pred):
+    if full is None or (loss.shape.broadcasting is Broadcasting.TO_PREDICTIONS and full != pred):
         return None
     # PyTorch takes a row's length from before the broadcast, which no loss of a whole row can mean.
-    whole = all(part[-1:] == full[-1:] for role, part in parts.items() if role != "labels")
-    if loss.axis and not (whole and len(pred) == len(full) and full[-1]):
+    same_rows = all(part[-1:] == full[-1:] for role, part in parts.items() if role is not Role.LABELS)
+    if loss.shape.whole is not Whole.NOTHING and not (same_rows and len(pred) == len(full) and full[-1]):
         return None
     aligned = {role: padded(part, len(full)) for role, part in parts.items()}
-    return Fit(full, axis_of(loss, len(full), None), dict(shapes), aligned)
+    return Fit(full, whole_axes(loss, len(full), None), dict(shapes), aligned)
 
 
-def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[dict[str, Shape], int | None]]:
+def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[Shapes, int | None]]:
     """Every way to drop size-1 axes, the fewest first, and where the class axis then stands."""
 
-    def choices(role: str) -> list[tuple[int, ...]]:
+    def choices(role: Role) -> list[tuple[int, ...]]:
         ones = [axis for axis, size in enumerate(shapes[role]) if size == 1][:6]
         return [dropped for count in range(len(ones) + 1) for dropped in combinations(ones, count)]
 
-    rank = len(shapes["pred"])
+    rank = len(shapes[Role.PRED])
     for drops in sorted(product(*map(choices, shapes)), key=lambda drops: sum(map(len, drops)))[1:]:
         squeezed = {
             role: tuple(size for axis, size in enumerate(shapes[role]) if axis not in dropped)
@@ -139,67 +147,3 @@ def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[dict[st
             yield squeezed, class_axis
         elif class_axis < rank and class_axis not in drops[0]:
             yield squeezed, class_axis - sum(axis < class_axis for axis in drops[0])
-
-
-def axis_names(rank: int, axis: int | None, letter: str = "C") -> list[str]:
-    others = ["N", *(f"d{number}" for number in range(1, rank))]
-    return others[:rank] if axis is None else [*others[:axis], letter, *others[axis : rank - 1]]
-
-
-def named(shape: Shape, names: list[str]) -> str:
-    return "(" + ", ".join(f"{name}={size}" for name, size in zip(names, shape)) + ")"
-
-
-def describe(loss: Loss, shape: Shape, axis: int | None) -> str:
-    return named(shape, axis_names(len(shape), axis, row_letter(loss)))
-
-
-def row_letter(loss: Loss) -> str:
-    return "D" if any(spec.holds == "embeddings" for spec in loss.inputs) else "C"
-
-
-def expected(rule: Rule, pred: Shape, axis: int | None) -> list[tuple[Shape, str]]:
-    """The shapes that obey a rule, each with what it would mean."""
-    index, same = (without(pred, axis), "class indices"), (pred, "the same shape")
-    by_rule: dict[Rule, list[tuple[Shape, str]]] = {
-        "same": [same],
-        "index": [index],
-        "index-or-same": [index, (pred, "one-hot or soft labels")],
-        "row": [(without(pred, axis), "one a row")],
-        "rows": [(pred[:1] if axis is None else without(pred, axis), "one a row")],
-        "variance": [same, (pred[:-1], "one for the last axis"), ((), "one for all")],
-        "classes": [(pred[axis or 0 :][:1], "one a class")],
-        "trailing": [(pred[-1:], "one for each place on the last axis"), same],
-    }
-    return by_rule[rule]
-
-
-def either(options: list[tuple[Shape, str]]) -> str:
-    return ", or ".join(
-        f"{shape} for {meaning}" if "shape" not in meaning else str(shape) for shape, meaning in dict(options).items()
-    )
-
-
-def rule_text(loss: Loss) -> str:
-    """The shape rule in words, for help and the reference."""
-    batched = "(C), (N, C) or (N, C, d1, …)" if loss.ranks[1] > 2 else "(C) or (N, C)"
-    pred = {None: "any shape", "class": batched, "last": "(…, D)" if loss.ranks[1] > 2 else "(D) or (N, D)"}[loss.axis]
-    rules = {
-        "same": "the same shape",
-        "index": "that shape without C",
-        "index-or-same": "that shape without C, or the same shape",
-        "row": "one a row",
-        "variance": "the same shape, or with one axis of size 1, or without the last axis, or one number",
-    }
-    parts = [f"{spec.role.upper()} ({spec.holds}): {rules[spec.rule]}." for spec in loss.inputs[1:]]
-    return " ".join([f"PRED ({loss.inputs[0].holds}): {pred}.", *parts])
-
-
-def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[tuple[Shape, str]]:
-    """What the loss takes beside predictions of this shape. Nothing, if it cannot take them."""
-    axis = axis_of(loss, len(pred), class_axis)
-    if not loss.takes_rank(pred) or (loss.axis and axis is None):
-        return []
-    if loss.axis == "class" and axis is not None and pred[axis] < 2:
-        return []
-    return expected((loss.labels or loss.inputs[-1]).rule, pred, axis)

@@ -89,13 +89,30 @@ def of_range(values: Any) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(integers), [None, pa.py_buffer(integers)])
 
 
+def is_time(kind: Any) -> bool:
+    from pyarrow import types
+
+    return bool(types.is_temporal(kind) and not types.is_interval(kind))
+
+
+def as_strings(array: Any) -> Any:
+    """Times and numbers as text. Python's own times have no nanoseconds, and a time zone would need its database."""
+    import pyarrow as pa
+
+    if pa.types.is_timestamp(array.type):
+        array = array.view(pa.timestamp(array.type.unit))
+    elif pa.types.is_float16(array.type):
+        array = array.cast("float32")
+    return array.cast("string")
+
+
 def names(array: Any) -> Names:
     from pyarrow import types
 
     if types.is_dictionary(array.type) and not array.null_count:
         return Names(names(array.dictionary).names, numbers(array.indices))
-    if types.is_integer(array.type) and not array.null_count:
-        return names(array.cast("string"))
+    if is_time(array.type) or types.is_integer(array.type) or types.is_floating(array.type):
+        return names(as_strings(array))
     if not types.is_string(array.type) or array.null_count or not len(array):
         return names_of(array.to_pylist())
     offsets = _view(array, np.int32, len(array) + 1)

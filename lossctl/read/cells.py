@@ -11,7 +11,8 @@ from typing import Any
 
 from lossctl.core import limits
 from lossctl.core.arrays import Array, np
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 
 MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"])
 ID_BYTES = 256
@@ -44,7 +45,8 @@ def as_text(value: Any) -> str:
         return value.decode(errors="replace").strip()
     if value is None or value != value:
         return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value)) if whole else str(value).strip()
 
 
 def texts_of(values: Iterable[Any]) -> Array:
@@ -54,7 +56,7 @@ def texts_of(values: Iterable[Any]) -> Array:
 def as_ids(texts: Iterable[str] | Array) -> Array:
     """Fixed-width UTF-8, which compares and joins at array speed."""
     if isinstance(texts, np.ndarray) and texts.dtype.kind == "S":
-        return _without_point_zero(np.strings.strip(texts))
+        return _one_spelling(np.strings.strip(texts))
     encoded = [text.strip().encode(errors="replace") for text in texts]
     if max(map(len, encoded), default=0) > ID_BYTES:  # one long id would widen them all
         from hashlib import sha256
@@ -63,18 +65,25 @@ def as_ids(texts: Iterable[str] | Array) -> Array:
             text if len(text) <= ID_BYTES else text[:100] + b"..." + sha256(text).hexdigest().encode()
             for text in encoded
         ]
-    return _without_point_zero(np.array(encoded, "S"))
+    return _one_spelling(np.array(encoded, "S"))
 
 
-def _without_point_zero(ids: Array) -> Array:
-    """pandas writes the id 7 as 7.0 once its column has held a NaN."""
+def _one_spelling(ids: Array) -> Array:
+    """pandas writes the id 7 as 7.0 once its column has held a NaN, and each library has its own way with times."""
+    if len(ids) and re.match(rb"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d", ids[0]):
+        for old, new in ((b"T", b" "), (b"+00:00", b""), (b"Z", b"")):
+            ids = np.strings.replace(ids, old, new)
+        fractional = np.strings.find(ids, b".") > 0
+        ids = np.where(fractional, np.strings.rstrip(np.strings.rstrip(ids, b"0"), b"."), ids)
+        return np.where(np.strings.endswith(ids, b" 00:00:00"), ids.astype("S10"), ids)
     for place in np.flatnonzero(np.strings.endswith(ids, b".0")):
-        if ids[place][:-2].isdigit():
+        if ids[place][:-2].lstrip(b"-").isdigit():
             ids[place] = ids[place][:-2]
     return ids
 
 
 def split_names(text: str) -> list[str]:
+    """The names in a,b,"c,d"."""
     try:
         return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
     except csv.Error:
@@ -111,7 +120,7 @@ class Vocabulary:
                 if self._labels and name.strip() in MISSING:  # unless a class has that name
                     return math.nan
                 if len(self.names) == limits.DISTINCT_NAMES:
-                    raise failure("too-large", f"a column has over {limits.DISTINCT_NAMES:,} different names")
+                    raise failure(Code.TOO_LARGE, f"a column has over {limits.DISTINCT_NAMES:,} different names")
                 self._codes[key] = float(len(self.names))
                 self.names.append(name.strip())
             self._seen[name] = self._codes[key]
@@ -120,7 +129,7 @@ class Vocabulary:
     def encode(self, names: Iterable[str]) -> Array:
         return np.fromiter(map(self.code, names), np.float64)
 
-    def unused(self) -> list[str]:
-        """The classes that no label has named."""
-        used = set(self._seen.values())
-        return [name for code, name in enumerate(self.names) if code not in used]
+    def used(self) -> list[str]:
+        """The names that some label has been."""
+        codes = set(self._seen.values())
+        return [name for code, name in enumerate(self.names) if code in codes]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lossctl.core.arrays import Array
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.container import Field, FieldSelection, field_of
@@ -33,7 +34,10 @@ def field_from(name: str, values: list[Any]) -> Field:
 
 
 def arrays_from(
-    wants: Sequence[FieldSelection], fields: Sequence[Field], column: Callable[[int], Any], place: Callable[[int], str]
+    selections: Sequence[FieldSelection],
+    fields: Sequence[Field],
+    column: Callable[[int], Any],
+    place: Callable[[int], str],
 ) -> list[Array]:
     """`column` gives a field's values as a list or as a pyarrow array, and `place` names a row."""
 
@@ -46,14 +50,16 @@ def arrays_from(
         try:
             return rows_to_array(values, field.cell)
         except Malformed as error:
-            raise failure("bad-cell", f"{place(error.index[0])}, {quoted(field.name or 'list')}: {error}") from None
+            raise failure(Code.BAD_CELL, f"{place(error.index[0])}, {quoted(field.name or 'list')}: {error}") from None
 
-    def gathered(want: FieldSelection) -> Array:
-        if want.numeric:
-            return side_by_side([numbers(position) for position in want.fields])
-        columns = [column(position) for position in want.fields]
-        if want.vocabulary:
+    def gathered(selection: FieldSelection) -> Array:
+        if selection.numeric:
+            return side_by_side([numbers(position) for position in selection.fields])
+        columns = [column(position) for position in selection.fields]
+        if selection.vocabulary:
             columns = [one if isinstance(one, list) else one.dictionary_encode() for one in columns]
-        return gather_names(want, [names_of(one) if isinstance(one, list) else arrow.names(one) for one in columns])
+        return gather_names(
+            selection, [names_of(one) if isinstance(one, list) else arrow.names(one) for one in columns]
+        )
 
-    return [gathered(want) for want in wants]
+    return [gathered(selection) for selection in selections]

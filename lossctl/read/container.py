@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from lossctl.core.arrays import Array, Shape
-from lossctl.core.diagnostics import Diagnostic, failure
-from lossctl.core.words import quoted
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.errors import LossError, failure
+from lossctl.core.words import joined_names, quoted
 from lossctl.read.cells import Vocabulary, texts_of
-from lossctl.read.operand import Operand, Values
+from lossctl.read.operand import UNTYPED, Operand, TextForm, Values
 
 Kind = Literal["whole", "decimal", "text", "other"]
+SAMPLE_ROWS = 200
+UNUSABLE = "unusable"  # in place of a dtype
 
 
 class Field(NamedTuple):
@@ -35,6 +39,7 @@ class Field(NamedTuple):
 
 
 def field_of(name: str, first_rows: Array, cell: Shape) -> Field:
+    """A field, judged by its first values."""
     flat = first_rows.ravel()
     if flat.dtype.kind in "OUS":
         return Field(name, "text", cell, [str(item) for item in flat.tolist()])
@@ -46,7 +51,7 @@ class FieldSelection(NamedTuple):
     """Fields to read side by side: as numbers, as ids, as strings, or as the codes of a vocabulary."""
 
     fields: tuple[int, ...]
-    text: Literal["ids", "strings"] | None = None
+    text: TextForm | None = None
     vocabulary: Vocabulary | None = None
 
     @property
@@ -55,61 +60,72 @@ class FieldSelection(NamedTuple):
 
 
 class RowIndex(NamedTuple):
-    """pandas' index, where a file keeps it outside its columns."""
+    """pandas' index or a mapping's keys: names for the rows, kept outside the columns."""
 
     name: str
-    values: Sequence[Any]
+    values: Sequence[object] | Array
+
+    def equals(self, other: RowIndex) -> bool:
+        if isinstance(self.values, np.ndarray) or isinstance(other.values, np.ndarray):
+            return self.name == other.name and np.array_equal(np.asarray(self.values), np.asarray(other.values))
+        return self == other
 
 
 class Container:
+    """An opened operand. Its fields are known, and their values are read only once they are asked for."""
+
     name: str
     fields: list[Field]
     named = True  # without a header, the fields are named by their positions from 1
     is_table = False  # whether its fields are columns
     numbered_header = False  # pandas' 0,1,2 was taken for its header
-    counting_first_row = False  # its first row is 0,1,2, and was taken for data
     whole_pairs = False  # every line is two whole numbers, which might be one with a decimal comma
     empty_columns: frozenset[int] = frozenset()  # the columns with no name and no values
     blank_lines: tuple[int, ...] = ()  # of a table with one column, counted from its first row
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
     index: RowIndex | None = None
     index_added = False  # as the last field
+    keyed_by_row: Callable[[], Container] | None = None  # the same mapping, with its keys naming the rows
 
     @cached_property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
     def add_index(self, index: RowIndex) -> None:
+        """Makes the index a field, so that it can be read like one."""
         self.names.append(index.name)
-        self.fields.append(Field(index.name, "text", (), texts_of(index.values[:32]).tolist()))
+        self.fields.append(Field(index.name, "text", (), texts_of(index.values[:SAMPLE_ROWS]).tolist()))
         self.index_added = True
 
-    def values(self, wants: Sequence[FieldSelection]) -> list[Operand]:
+    def values(self, selections: Sequence[FieldSelection]) -> list[Operand]:
         raise NotImplementedError
 
-    def open(self, wants: Sequence[FieldSelection]) -> list[Operand]:
-        for want in wants:
-            chosen = [self.fields[position] for position in want.fields]
+    def open(self, selections: Sequence[FieldSelection]) -> list[Operand]:
+        """An operand for each selection, all from one reading of the input."""
+        for selection in selections:
+            chosen = [self.fields[position] for position in selection.fields]
             nested = next((field for field in chosen if field.cell), None)
             if nested and len(chosen) > 1:
-                raise failure("usage", f"{quoted(nested.name)} in {self.name} holds lists, so choose it alone")
-        operands = self.values(wants)
-        for want, operand in zip(wants, operands):
-            operand.columns = [name for position in want.fields if (name := self.names[position])]
-            operand.selector = self.selector(want.fields)
-            operand.vocabulary, operand.as_text = want.vocabulary, want.text
+                raise failure(Code.USAGE, f"{quoted(nested.name)} in {self.name} holds lists, so choose it alone")
+        operands = self.values(selections)
+        for selection, operand in zip(selections, operands):
+            operand.columns = [name for position in selection.fields if (name := self.names[position])]
+            operand.selector = self.selector(selection.fields)
+            operand.vocabulary, operand.as_text = selection.vocabulary, selection.text
         return operands
 
     def selector(self, fields: Sequence[int]) -> str:
         """The shortest --pred or --label that chooses these fields."""
         names = [self.names[position] for position in fields]
+        if not self.named and len(names) > 1 and list(fields) == list(range(fields[0], len(self.fields))):
+            return f"{names[0]}:"
         if (
             len(names) > 2
             and not any(":" in name for name in names)
             and list(fields) == list(range(fields[0], fields[-1] + 1))
         ):
             return f"{names[0]}:{names[-1]}"
-        return ",".join(f'"{name}"' if "," in name and len(names) > 1 else name for name in names)
+        return joined_names(names) if len(names) > 1 else "".join(names)
 
 
 class Member(NamedTuple):
@@ -124,51 +140,62 @@ def member(array: Array, dtype: str | None = None) -> Member:
     return Member(array.shape, array.dtype.name if dtype is None else dtype, lambda: array)
 
 
-class Arrays(Container):
-    """Named arrays: NPZ, safetensors, a JSON document, or a lone array under the name ''."""
+def unusable(refusal: LossError, shape: Shape = ()) -> Member:
+    """Something that is no array, which matters only if it is chosen."""
 
-    def __init__(self, name: str, members: Mapping[str, Member], unshaped: bool = False) -> None:
-        self.name = name
-        self.members = members
-        self.named = "" not in members
-        self._unshaped = unshaped
-        self.fields = [self._field(key, found) for key, found in members.items()]
+    def refuse() -> Values:
+        raise refusal
+
+    return Member(shape, UNUSABLE, refuse)
+
+
+class Arrays(Container):
+    """Named arrays: NPZ, safetensors, a JSON document, a frame, or a lone array under the name ''."""
+
+    def __init__(self, name: str, members: Iterable[tuple[str, Member]], unshaped: bool = False) -> None:
+        self.name, self._unshaped = name, unshaped
+        self.fields, self.members = [], []
+        for key, found in members:
+            self.fields.append(self._field(key, found))
+            self.members.append(found)
+        self.named = self.names != [""]
 
     def _field(self, key: str, found: Member) -> Field:
         cell = found.shape[1:]
-        if found.dtype == "unusable":
+        if found.dtype == UNUSABLE:
             return Field(key, "other", cell)
         text = found.dtype.startswith(("str", "bytes"))
         if cell and not text:
-            return Field(key, "whole" if "int" in found.dtype else "decimal", cell)
+            return Field(key, "whole" if "int" in found.dtype or found.dtype == "bool" else "decimal", cell)
         operand = Operand(self.name, found.open(), found.dtype)
         operand.as_text = "strings" if text else None
-        return field_of(key, operand.sample, cell)
+        return field_of(key, operand.sample[:SAMPLE_ROWS] if found.shape else operand.sample, cell)
 
     def add_index(self, index: RowIndex) -> None:
         super().add_index(index)
-        self.members = {**self.members, index.name: member(texts_of(index.values), "str")}
+        values = np.asarray(index.values) if isinstance(index.values, range | np.ndarray) else texts_of(index.values)
+        self.members.append(member(values, "str"))
 
-    def values(self, wants: Sequence[FieldSelection]) -> list[Operand]:
-        return [self._operand(want) for want in wants]
+    def values(self, selections: Sequence[FieldSelection]) -> list[Operand]:
+        return [self._operand(selection) for selection in selections]
 
-    def _operand(self, want: FieldSelection) -> Operand:
-        members = [self.members[self.names[position]] for position in want.fields]
-        for field in (self.fields[position] for position in want.fields):
-            if want.numeric and field.kind == "text":
+    def _operand(self, selection: FieldSelection) -> Operand:
+        members = [self.members[position] for position in selection.fields]
+        for field in (self.fields[position] for position in selection.fields):
+            if selection.numeric and field.kind == "text":
                 what = f"{quoted(field.name)} in {self.name}" if field.name else self.name
-                raise failure("unreadable", f"{what} holds text where numbers belong")
+                raise failure(Code.UNREADABLE, f"{what} holds text where numbers belong")
         operands = [Operand(self.name, found.open(), found.dtype) for found in members]
         if len(operands) == 1:
             operands[0].from_table = self._unshaped
             return operands[0]
         if len({found.shape for found in members}) > 1:
-            raise failure("unreadable", f"the chosen keys of {self.name} differ in length")
+            raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
         for part in operands:
-            part.as_text = want.text
+            part.as_text = selection.text
         columns = np.stack([part.rows(slice(None)).ravel() for part in operands]).T
-        if want.text:
+        if selection.text:
             return Operand(self.name, columns)
-        stacked = Operand(self.name, columns, "json")
+        stacked = Operand(self.name, columns, UNTYPED)
         stacked.from_table = True
         return stacked

@@ -10,32 +10,14 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from lossctl.core import limits
-from lossctl.core.diagnostics import Fix, LossError, failure, fix
-from lossctl.core.words import listed
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
+from lossctl.core.options import Options
+from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
 
 CHUNK_BYTES = 1 << 20
 _QUOTED_BYTES = 4 << 20  # how far to look for the end of a quoted cell
-
-
-class ReadOptions(NamedTuple):
-    """The reading options for one operand. `side` is the prefix that aims a fix at it."""
-
-    side: str = ""
-    format: str | None = None
-    delimiter: str | None = None
-    header: bool | None = None
-    skip_lines: int | None = None
-    drop_line: tuple[int, ...] | None = None
-    keep_blank_lines: bool | None = None
-    encoding: str | None = None
-
-    def fix(self, text: str, **options: object) -> Fix:
-        return fix(text, None, **{self.side + name: value for name, value in options.items()})
-
-    def dropping(self, *lines: int) -> Fix:
-        text = f"leave out line {listed(list(map(str, lines)))}, if it is no data"
-        return self.fix(text, drop_line=(*(self.drop_line or ()), *lines))
 
 
 class Chunk(NamedTuple):
@@ -58,7 +40,7 @@ def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     try:
         text = io.TextIOWrapper(stream, encoding)
     except LookupError:
-        raise failure("usage", f"there is no text encoding {encoding!r}") from None
+        raise failure(Code.USAGE, f"there is no text encoding {encoding!r}") from None
     try:
         yield text.read(CHUNK_BYTES).removeprefix("\ufeff").encode()
         yield from iter(lambda: text.read(CHUNK_BYTES).encode(), b"")
@@ -79,14 +61,14 @@ def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chun
         pending = _with_newlines(pending + (piece or b"\n" * (pending[-1:] not in (b"", b"\n"))))
         cut = pending.rfind(b"\n") + 1
         if (pending.find(b"\n") if cut else len(pending)) > limits.LINE_BYTES:
-            raise failure("too-large", f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
+            raise failure(Code.TOO_LARGE, f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
         if quoting and not ended and len(pending) < _QUOTED_BYTES:
             cut = _outside_quotes(pending, cut)
         if cut:
             data, pending = pending[:cut], pending[cut:]
             chunk = Chunk(data, range(line, line + _count(data, b"\n")))
             line = chunk.lines.stop
-            chunk = _without_lines(chunk.starting_at((options.skip_lines or 0) + 1), options.drop_line or ())
+            chunk = _without_lines(chunk.starting_at((options.skip_lines or 0) + 1), options.drop_line)
             _require_text(chunk, source.name, options)
             if chunk.lines:
                 yield chunk
@@ -136,4 +118,4 @@ def not_utf8(name: str, data: bytes, offset: int, first_line: int, options: Read
     line = first_line + data.count(b"\n", 0, offset)
     likely = "utf-16" if b"\0" in data else "cp1252"
     message = f"{name} line {line} is not UTF-8 text; if it is text, name its encoding with --encoding"
-    return failure("unreadable", message, options.fix(f"read it as {likely}", encoding=likely))
+    return failure(Code.UNREADABLE, message, options.fix(f"read it as {likely}", Options.encoding, likely))

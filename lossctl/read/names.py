@@ -4,32 +4,50 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
 
 from lossctl.read.cells import label_number, loose
 
 UNNAMED = "unnamed"  # stands in for the empty header of pandas' index and R's row names
 
-_LABEL = (
-    r"(y_?)?(true|truth|gold|actual|obs|observed|ground_?truth|gt|target|label|expected)s?"
-    r"(_?(label|class|value|id|idx|index|y)s?)?|y|y_(test|val|valid)|class(_(id|idx|index|label))?"
-    r"|(label|class)_true|outcome|(test|val|valid|eval)_(label|target|y)s?"
-)
+
+class Part(Enum):
+    INDEX = auto()
+    ID = auto()
+    KEY = auto()  # a time, a fold, a split
+    LABEL = auto()
+    PREDICTION = auto()
+    PREDICTED_CLASS = auto()
+    CONFIDENCE = auto()
+    DERIVED = auto()  # a loss, a weight, a bound
+
+
 _PROBABILITY = r"p|pr|probs?|probas?|probability|probabilities|softmax|sigmoid"
+_LOGIT = r"logits?|log_?probs?|logp"
+_PREDICTED = r"preds?|predict|predictions?|predicted|forecast|estimate|fitted"
 _PREDICTION = (
-    rf"{_PROBABILITY}|logits?|log_?probs?|logp|preds?|predict|predictions?|predicted|scores?|outputs?|out|y_?hat"
-    r"|y_?(pred|prob|proba|score)s?|forecast|estimate|fitted|mean_?pred|mu"
+    rf"{_PROBABILITY}|{_LOGIT}|{_PREDICTED}|scores?|outputs?|out|y_?hat|y_?(pred|prob|proba|score)s?|mean_?pred|mu"
 )
-_PREDICTED_CLASS = r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?|argmax|top_?1|assigned"
-_ID = (
-    r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index"
-    r"|row|row_?(id|num|names?)|instance|key|(file_?)?(name|path)|file|image|sample"
-)
-_BOOKKEEPING = (
-    r"(.+_)?(fold|kfold|split|epoch|step|seed|loss|error|residual|entropy|confidence|conf|weight|correct|margin)"
-    r"|timestamp|time|date|group|rank|level_0"
-    r"|.*_(std|sd|sigma|var|variance|lower|upper)|.*_(max|top1)|(max|top1?)_.*"
-)
+# The first that matches counts.
+_PARTS = {
+    Part.INDEX: rf"{UNNAMED}(_\d+)*|index_level_\d+",
+    Part.LABEL: r"(y_?)?(true|truth|gold|actual|obs|observed|ground_?truth|gt|target|label|expected)s?"
+    r"(_?(label|class|value|id|idx|index|y)s?)?|y|y_(test|val|valid)|class(_(id|idx|index|label))?"
+    r"|(label|class)_true|outcome|(test|val|valid|eval)_(label|target|y)s?",
+    Part.PREDICTED_CLASS: r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?"
+    r"|argmax|top_?1|assigned",
+    Part.ID: r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index|row|row_?(id|num|names?)|instance|key"
+    r"|(file_?)?(name|path)|file|image|sample",
+    Part.KEY: r"(.+_)?(fold|kfold|split|epoch|step|seed)|timestamp|time|date|datetime|group|level_0",
+    Part.CONFIDENCE: r"(.+_)?(confidence|conf)|(max|top1?)_(prob|proba|probability|score)|(prob|p)_max",
+    Part.DERIVED: r"(.+_)?(loss|error|residual|entropy|weight|correct|margin)|rank"
+    r"|.*_(std|sd|sigma|var|variance|lower|upper|max|top1)|(max|top1?)_.*",
+    Part.PREDICTION: rf"({_PREDICTION})(_.+)?|mean"
+    r"|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)",
+}
 
 
 def _spelled(name: str) -> str:
@@ -41,39 +59,43 @@ def _is(pattern: str, name: str) -> bool:
     return re.fullmatch(pattern, _spelled(name)) is not None
 
 
-def is_label(name: str) -> bool:
-    return _is(_LABEL, name)
+@lru_cache(maxsize=1 << 10)
+def part_of(name: str) -> Part | None:
+    """The part that a column of this name usually plays."""
+    spelled = _spelled(name)
+    return next((part for part, pattern in _PARTS.items() if re.fullmatch(pattern, spelled)), None)
 
 
-def is_prediction(name: str) -> bool:
-    """Also with a qualifier, as in logits_epoch_0 and test_probs."""
-    qualified = rf"({_PREDICTION})(_.+)?|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)"
-    return _is(f"{qualified}|mean", name) and not is_aside(name)
+def is_usual(name: str) -> bool:
+    return part_of(name) is not None
+
+
+def is_weak(name: str) -> bool:
+    """A usual name for labels or predictions that as often means something else."""
+    return _is(r"y|class|obs|labels?|expected|outcome|scores?|outputs?|out|mean|mu|p|pr|estimate", name)
 
 
 def is_probability(name: str) -> bool:
     return _is(rf"(.+_)?({_PROBABILITY})(_.+|\d+)?", name) and "log" not in name.lower()
 
 
-def is_index(name: str) -> bool:
-    return _is(rf"{UNNAMED}(_\d+)*|index_level_\d+", name)
+def is_logit(name: str) -> bool:
+    return _is(rf"(.+_)?({_LOGIT})(_.+|\d+)?", name)
 
 
-def is_id(name: str) -> bool:
-    return is_index(name) or (_is(_ID, name) and not is_label(name) and not is_predicted_class(name))
+def is_plain_prediction(name: str) -> bool:
+    """Over whole numbers or text, such a name means the predicted class."""
+    return _is(r"(y_?)?(preds?|predict|predictions?|predicted|hat)(_.+)?|.+_(preds?|predictions?)", name)
 
 
-def is_predicted_class(name: str) -> bool:
-    return _is(_PREDICTED_CLASS, name)
-
-
-def is_confidence(name: str) -> bool:
-    return _is(r"(.+_)?(confidence|conf)|(max|top1?)_(prob|proba|probability|score)|(prob|p)_max", name)
+def is_only_a_prediction(name: str) -> bool:
+    """y_pred is, and so no member of a family with x_pred."""
+    return _is(_PREDICTION, name)
 
 
 def is_statistic(name: str) -> bool:
     """A figure worked out from a family, and no member of it."""
-    return _is(r".+_(mean|avg|std|var|diff|sum|min|max|norm|margin|entropy)", name)
+    return _is(r".+_(mean|avg|std|sd|var|diff|sum|min|max|norm|margin|entropy|lower|upper|conf|confidence)", name)
 
 
 def has_role(name: str, role: str) -> bool:
@@ -81,26 +103,22 @@ def has_role(name: str, role: str) -> bool:
     return _is(rf"{role}(s|iances?)?(_.+|\d+)?", name)
 
 
-def is_aside(name: str) -> bool:
-    """An id, a predicted class or bookkeeping: never a class of its own."""
-    return is_id(name) or is_predicted_class(name) or _is(_BOOKKEEPING, name)
+class Numbered(NamedTuple):
+    stem: str
+    number: float
 
 
-def is_usual(name: str) -> bool:
-    return is_label(name) or is_prediction(name) or is_aside(name)
-
-
-def numbered(name: str) -> tuple[str, float] | None:
+def numbered(name: str) -> Numbered | None:
     """Splits p_3 into its stem, p_#, and its number. True and False count as 1 and 0."""
     head = name.rstrip("0123456789")
     if head != name and not head.endswith((".", "-")):
-        return head + "#", float(name[len(head) :])
+        return Numbered(head + "#", float(name[len(head) :]))
     match = re.fullmatch(r"(?i)(.*?)((?:(?<![^\W_])-)?\d+(?:\.0)?|true|false)(\D*)", name, re.ASCII)
     value = label_number(match[2]) if match else None
-    return (f"{match[1]}#{match[3]}", value) if match and value is not None else None
+    return Numbered(f"{match[1]}#{match[3]}", value) if match and value is not None else None
 
 
-def stem(name: str, words: str) -> str | None:
+def _stem(name: str, words: str) -> str | None:
     """What a family shares around one of the words: p_# from p_cat, and #_prob from cat_prob."""
     if match := re.match(rf"(?i)(?:.*?[\W_])??(?:{words})(?:[\W_]+(?=[^\W_])|(?-i:(?<=[a-z])(?=[A-Z])))", name):
         return match[0] + "#"
@@ -108,20 +126,32 @@ def stem(name: str, words: str) -> str | None:
     return "#" + match[0] if match and match.start() else None
 
 
-def marks_predictions(name: str) -> str | None:
-    return stem(name, f"{_PREDICTION}|hat")
-
-
-def marks_labels(name: str) -> str | None:
-    return stem(name, "y_true|true|truth|gold|actual|obs|targets?|labels?|is")
-
-
 def prediction_stem(name: str) -> str | None:
-    return None if _is(_PREDICTION, name) else marks_predictions(name)
+    return _stem(name, f"{_PREDICTION}|hat")
+
+
+def predicted_stem(name: str) -> str | None:
+    """The same, around only those words that say that something is predicted: not `score` or `p`."""
+    return _stem(name, f"{_PREDICTED}|hat|probs?|probas?|probability|logits?")
 
 
 def label_stem(name: str) -> str | None:
-    return None if is_label(name) else marks_labels(name)
+    return _stem(name, "y_true|true|truth|gold|actual|obs|observed|targets?|labels?|is")
+
+
+def stems(name: str, among: Collection[str] | None = None) -> Iterator[str]:
+    """class_# and #_cat from class_cat. Given some loose names, only the stems whose # is one of them."""
+    for mark in re.finditer(r"[\W_]+", name):
+        before, after = name[: mark.start()], name[mark.end() :]
+        for stem, rest in ((name[: mark.end()] + "#", after), ("#" + name[mark.start() :], before)):
+            if before and after and (among is None or (loose(rest) in among and not rest[0].isdigit())):
+                yield stem
+
+
+def within(name: str, stem: str) -> str:
+    """What stands in the name for the stem's #."""
+    before, _, after = stem.rpartition("#")
+    return name[len(before) : len(name) - len(after)].rstrip(")]")
 
 
 def matching_names(columns: Sequence[str], values: Collection[str]) -> list[str] | None:
@@ -142,9 +172,9 @@ def class_names(columns: Sequence[str]) -> list[str]:
     """What is left of each name without the prefix and suffix that all share: cat from p_cat or prob(cat)."""
     if len(columns) < 2:
         return list(columns)
-    numbers = [numbered(name) for name in columns]
-    if all(numbers) and len({found[0] for found in numbers if found}) == 1:
-        return [f"{found[1]:.0f}" for found in numbers if found]
+    numbers = [found for name in columns if (found := numbered(name))]
+    if len(numbers) == len(columns) and len({found.stem for found in numbers}) == 1:
+        return [f"{found.number:.0f}" for found in numbers]
     prefix = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(columns)))
     suffix = re.sub(r"[^\W_]*$", "", os.path.commonprefix([name[len(prefix) :][::-1] for name in columns]))
     stripped = [name[len(prefix) : len(name) - len(suffix)] for name in columns]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import cast
 
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.core.options import Format
 from lossctl.core.words import quoted, suggestion
 from lossctl.read.container import Container
-from lossctl.read.lines import ReadOptions
+from lossctl.read.options import ReadOptions
 from lossctl.read.source import HELD_BYTES, Source, Sources, reading
 
 _FROM_TORCH = "export it with numpy.save('x.npy', tensor.detach().cpu().float().numpy())"
@@ -21,12 +23,12 @@ _EXPORTS = {
     **dict.fromkeys([".pkl", ".pickle", ".joblib"], _FROM_PICKLE),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], _FROM_EXCEL),
 }
-_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PK\x05\x06": "npz", b"PAR1": "parquet"}
+_MAGIC = {b"\x93NUMPY": Format.NPY, b"PK\x03\x04": Format.NPZ, b"PK\x05\x06": Format.NPZ, b"PAR1": Format.PARQUET}
 _BINARY_SUFFIXES = (".npy", ".npz", ".parquet", ".safetensors")
 _PASTED = r"(?:\w+\.)?(?:[Aa]rray|[Tt]ensor)\(|Parameter containing:"
 
 
-def is_path(spec: Any) -> bool:
+def is_path(spec: object) -> bool:
     """A number is a number even beside a file of that name, as a stray `2>1` leaves behind."""
     if not isinstance(spec, str):
         return isinstance(spec, os.PathLike)
@@ -39,11 +41,11 @@ def is_path(spec: Any) -> bool:
 
 
 def open_operand(
-    spec: Any, name: str, sources: Sources, options: ReadOptions, classes: Collection[str] = ()
+    spec: object, name: str, sources: Sources, options: ReadOptions, classes: Collection[str] = ()
 ) -> Container:
     """`name` is for operands that have none of their own."""
     if is_path(spec):
-        source = sources.get(_existing(os.fspath(spec)))
+        source = sources.get(_existing(os.fspath(cast(str, spec))))
         with reading(source.name):
             return _open(source, options, classes)
     if isinstance(spec, str):
@@ -57,14 +59,14 @@ def open_operand(
 
 def _existing(path: str) -> str:
     if os.path.isdir(path):
-        raise failure("unreadable", f"{path} is a folder, not a file")
+        raise failure(Code.UNREADABLE, f"{path} is a folder, not a file")
     if path != "-" and not os.path.exists(path):
         folder, name = os.path.split(path)
         siblings = (
             os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) and os.path.isdir(folder or ".") else []
         )
         raise failure(
-            "unreadable",
+            Code.UNREADABLE,
             f"there is no file {quoted(path) if len(path) < 40 else path}{suggestion(name, siblings)}",
         )
     return path
@@ -73,73 +75,73 @@ def _existing(path: str) -> str:
 def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Container:
     # Each reader is imported only for its own format, to keep start-up short.
     match options.format or _detect(source, options):
-        case "npy":
+        case Format.NPY:
             from lossctl.read.formats.npy import read_npy
 
             return read_npy(source)
-        case "npz":
+        case Format.NPZ:
             from lossctl.read.formats.npy import read_npz
 
             return read_npz(source)
-        case "safetensors":
+        case Format.SAFETENSORS:
             from lossctl.read.formats.safetensors import read_safetensors
 
             return read_safetensors(source)
-        case "parquet":
+        case Format.PARQUET:
             from lossctl.read.formats.parquet import Parquet
 
             return Parquet(source)
-        case "jsonl":
+        case Format.JSONL:
             from lossctl.read.formats.jsonl import JsonLines
 
             return JsonLines(source, options)
-        case "json":
+        case Format.JSON:
             from lossctl.read.formats.document import read_document
 
             return read_document(source, options)
         case found:
             from lossctl.read.formats.csv.delimited import Delimited
 
-            if found == "tsv" and options.delimiter is None:
+            if found is Format.TSV and options.delimiter is None:
                 options = options._replace(delimiter="tab")
             return Delimited(source, options, classes)
 
 
-def _detect(source: Source, options: ReadOptions) -> str:
+def _detect(source: Source, options: ReadOptions) -> Format:
     head = source.head(1 << 12)
     if not head:
-        raise failure("unreadable", f"{source.name} is empty")
+        raise failure(Code.UNREADABLE, f"{source.name} is empty")
     if source.suffix in _EXPORTS or (re.match(b"\x80[\x02-\x05]", head) and head[8:9] != b"{"):
         advice = _EXPORTS.get(source.suffix, _FROM_PICKLE)
-        raise failure("unreadable", f"lossctl does not read {source.name}: {advice}")
+        raise failure(Code.UNREADABLE, f"lossctl does not read {source.name}: {advice}")
     for magic, name in _MAGIC.items():
         if head.startswith(magic):
             return name
     if head[5:9] == b"\0\0\0{":
-        return "safetensors"
+        return Format.SAFETENSORS
     if source.suffix in _BINARY_SUFFIXES:
-        raise failure("unreadable", f"{source.name} does not start as a {source.suffix} file does; is it damaged?")
+        raise failure(Code.UNREADABLE, f"{source.name} does not start as a {source.suffix} file does; is it damaged?")
     return _detect_text(source, options)
 
 
-def _detect_text(source: Source, options: ReadOptions) -> str:
+def _detect_text(source: Source, options: ReadOptions) -> Format:
     def start(size: int) -> str:
         try:
             text = source.head(size).decode(options.encoding or "utf-8", "ignore")
         except LookupError:
-            raise failure("usage", f"there is no text encoding {options.encoding!r}") from None
+            raise failure(Code.USAGE, f"there is no text encoding {options.encoding!r}") from None
         return text.split("\n", options.skip_lines or 0)[-1].lstrip("\ufeff \t\r\n")
 
     text = start(1 << 16)
     if source.suffix in (".jsonl", ".ndjson") and not re.match(r"\[\s*\{", text):
-        return "jsonl"
+        return Format.JSONL
     if not re.match(
         rf"\{{\s*[\"}}]|\[\s*([-+.\d\[\]{{\"']|null|true|false|True|False|NaN|nan|inf|Inf|$)|{_PASTED}", text
     ):
-        return "json" if source.suffix == ".json" else "csv"
+        return Format.JSON if source.suffix == ".json" else Format.CSV
     first, _, rest = (text if "\n" in text else start(HELD_BYTES)).replace("\r", "\n").partition("\n")
     if not rest.strip() or first.count("[") + first.count("{") != first.count("]") + first.count("}"):
-        return "json"
+        return Format.JSON
     if first.rstrip().endswith("}") or (first.rstrip().endswith("]") and "," in first):
-        return "jsonl"
-    return "json" if first.rstrip().endswith(("]", ")", ",", ":")) else "csv"
+        return Format.JSONL
+    return Format.JSON if first.rstrip().endswith(("]", ")", ",", ":")) else Format.CSV

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from lossctl.read.cells import Vocabulary, as_ids, texts_of
 from lossctl.read.source import reading
 
 SAMPLE_VALUES = 1 << 12
+UNTYPED = "json"  # the dtype of numbers that were written out or passed as lists
+TextForm = Literal["ids", "strings"]
 
 
 class Stream:
@@ -52,11 +54,16 @@ class Operand:
         self.from_table = False  # a table cannot state its shape, and neither can 1,2,3
         self.line: Callable[[int], int] | None = None
         self.vocabulary: Vocabulary | None = None  # for names, which are read as their codes
-        self.as_text: str | None = None  # "ids" or "strings"
+        self.as_text: TextForm | None = None
 
     @property
     def shape(self) -> Shape:
         return self.values.shape
+
+    @property
+    def stored_dtype(self) -> str | None:
+        """None where the format has no dtypes."""
+        return None if self.dtype in ("", UNTYPED) else self.dtype
 
     def readings(self) -> list[Shape]:
         """The shapes that it may be taken for, likeliest first."""
@@ -71,6 +78,7 @@ class Operand:
         return [shape]
 
     def read(self, index: Index) -> Array:
+        """The values at the index. Names come as the codes of its vocabulary."""
         with reading(self.name):
             return self._decoded(np.asarray(self.values[index]))
 
@@ -82,8 +90,12 @@ class Operand:
             return np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
         if not self.dtype:  # a table's reader has converted its text already
             return raw
+        if raw.dtype.kind in "Mm":
+            raw = raw.astype(str)
+        if self.as_text == "ids" and raw.dtype.kind in "iu":
+            return raw.astype("S")
         if self.as_text:
-            texts = texts_of(raw.ravel().tolist())
+            texts = texts_of(raw.ravel() if raw.dtype.kind == "f" else raw.ravel().tolist())
             return (as_ids(texts) if self.as_text == "ids" else texts).reshape(raw.shape)
         if self.vocabulary:
             distinct, codes = (raw.ravel(), ...) if raw.dtype == object else np.unique(raw, return_inverse=True)
@@ -123,6 +135,7 @@ class Operand:
                 self.values.finish()
 
     def title(self) -> str:
+        """Its file and its columns, for a message."""
         named = self.columns and not self.columns[0].isdecimal()
         return f"{self.name} ({listed(self.columns, 4)})" if named else self.name
 
@@ -140,6 +153,6 @@ class Operand:
         where = f"{row}," if self.line else "at"
         return f"{self.name}{key} {where} {list(index[bool(self.line) :]) or ''}".rstrip(", ")
 
-    def show(self, value: Any) -> str:
+    def show(self, value: float) -> str:
         """A value as the user wrote it."""
         return quoted(self.vocabulary.names[int(value)]) if self.vocabulary and not math.isnan(value) else plain(value)

@@ -13,7 +13,8 @@ from functools import cached_property
 from typing import IO, Any
 
 from lossctl.core import limits
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 
 HELD_BYTES = 4 << 20  # a pipe that ends within this stays in memory, so it can be read again
 _GZIP_RATIO = 4
@@ -31,7 +32,7 @@ def reading(name: str) -> Iterator[None]:
         if not library and not isinstance(error, OSError | EOFError | UnicodeError | zlib.error):
             raise
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise failure("unreadable", f"cannot read {name}: {cause}") from error
+        raise failure(Code.UNREADABLE, f"cannot read {name}: {cause}") from error
 
 
 class _Rejoined(io.RawIOBase):
@@ -65,7 +66,7 @@ class Source:
             self.size = status.st_size
             return
         if self._path == "-" and sys.stdin is None:
-            raise failure("unreadable", "standard input is closed")
+            raise failure(Code.UNREADABLE, "standard input is closed")
         pipe = sys.stdin.buffer if self._path == "-" else self._closing.enter_context(open(self._path, "rb"))  # noqa: SIM115
         self._held = pipe.read(HELD_BYTES)
         if len(self._held) < HELD_BYTES:

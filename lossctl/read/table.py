@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lossctl.core.arrays import Array, Index, Shape
-from lossctl.core.diagnostics import failure
-from lossctl.core.stored import UNKNOWN, Stored
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.core.shapes import UNKNOWN
+from lossctl.core.stored import Stored
 from lossctl.read.cells import as_ids, texts_of
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.operand import Operand, Stream
@@ -19,7 +21,7 @@ from lossctl.read.source import Source, reading
 
 
 class Batch(NamedTuple):
-    arrays: list[Array]  # one for each want
+    arrays: list[Array]  # one for each selection
     lines: Sequence[int] | None = None  # each row's line in the file
 
 
@@ -33,12 +35,12 @@ class Names(NamedTuple):
         return [name.decode() for name in self.names.tolist()] if isinstance(self.names, np.ndarray) else self.names
 
 
-def gather_names(want: FieldSelection, columns: list[Names]) -> Array:
+def gather_names(selection: FieldSelection, columns: list[Names]) -> Array:
     arrays = []
     for column in columns:
-        if want.vocabulary:
-            values = want.vocabulary.encode(column.distinct())
-        elif want.text == "ids":
+        if selection.vocabulary:
+            values = selection.vocabulary.encode(column.distinct())
+        elif selection.text == "ids":
             values = as_ids(column.names)
         else:
             values = np.fromiter(map(str.strip, column.distinct()), object)
@@ -60,19 +62,19 @@ class Table(Container):
     is_table = True
     source: Source
 
-    def batches(self, wants: Sequence[FieldSelection]) -> Generator[Batch]:
+    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         raise NotImplementedError
 
-    def values(self, wants: Sequence[FieldSelection]) -> list[Operand]:
-        batches = self.batches(wants)
+    def values(self, selections: Sequence[FieldSelection]) -> list[Operand]:
+        batches = self.batches(selections)
         self.source.on_close(batches.close)
-        feed = Feed(self.name, batches, len(wants))
+        feed = Feed(self.name, batches, len(selections))
         if not feed.rows:
-            raise failure("unreadable", f"{self.name} has no rows of data")
+            raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
         operands = []
-        for want, column in zip(wants, feed.columns()):
+        for selection, column in zip(selections, feed.columns()):
             operand = Operand(self.name, column)
-            operand.from_table = not self.fields[want.fields[0]].cell
+            operand.from_table = not self.fields[selection.fields[0]].cell
             operand.line = feed.line if feed.has_lines else None
             operands.append(operand)
         return operands

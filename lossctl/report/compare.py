@@ -17,21 +17,22 @@ _REACH, _HEIGHT = 8, 8
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    result = comparison.result
+    """The steps, each pairing with its gradient, and the plot."""
+    result, layout = comparison.result, comparison.result.layout
+    assert layout is not None
 
     def lay_out(width: int) -> Iterator[Cell]:
-        yield text(result.job.loss.title, "bold")
-        yield from [*heading(result, width), Text(), *step_table(result, width), Text()]
-        yield from [*_pairings(comparison), Text()]
-        for lesson in _lessons(comparison):
+        yield text(layout.title, "bold")
+        yield from [*heading(result, layout, width), Text(), *step_table(result, layout, width), Text()]
+        yield from [*_pairings(comparison, layout.digits), Text()]
+        for lesson in _lessons(comparison, layout.by_class):
             yield from prose(lesson, width)
         yield from [Text(), *_plot(width)]
 
     return Page(lay_out)
 
 
-def _pairings(comparison: Comparison) -> list[Text]:
-    digits = comparison.result.job.request["digits"]
+def _pairings(comparison: Comparison, digits: int) -> list[Text]:
     rows: list[list[Cell]] = [["activation", "loss", "value", "gradient", ""]]
     for pairing, value, gradient, _ in comparison.outcomes:
         if value is None or gradient is None:
@@ -49,11 +50,11 @@ def _pairings(comparison: Comparison) -> list[Text]:
     return grid(rows, "<<>><", header=True)
 
 
-def _lessons(comparison: Comparison) -> Iterator[str]:
+def _lessons(comparison: Comparison, by_class: bool) -> Iterator[str]:
     yield "The gradient is for the logits: its length in a row, averaged over the rows."
-    if comparison.result.job.fit.axis is not None:
+    if by_class:
         yield "Sigmoid outputs are independent. Softmax outputs sum to 1."
-    if obstacle := comparison.outcomes[0].ruled_out:
+    if obstacle := next((outcome.ruled_out for outcome in comparison.outcomes), None):
         yield f"Softmax is ruled out: {obstacle}."
     if any(outcome.pairing is DIFFERENCE for outcome in comparison.outcomes):
         yield "Softmax over two logits is the sigmoid of their difference: the same loss."

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, Any
+from typing import IO
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from lossctl.core import messages
+from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.words import printable
 
 Cell = str | Text
@@ -43,10 +44,12 @@ def as_html(page: Page) -> str:
 
 
 def text(content: str, style: str = "") -> Text:
+    """Users' text with a style."""
     return Text.assemble((printable(content), style))
 
 
 def prose(content: str, width: int, style: str = "", indent: str = "") -> list[Text]:
+    """Text wrapped to the width."""
     import textwrap
 
     lines = textwrap.wrap(
@@ -59,7 +62,7 @@ def prose(content: str, width: int, style: str = "", indent: str = "") -> list[T
     return [text(line, style) for line in lines]
 
 
-def diagnostic_lines(found: Any, width: int) -> list[Text]:
+def diagnostic_lines(found: Diagnostic, width: int) -> list[Text]:
     return [Text.assemble(*line) for line in messages.lines(found, width)]
 
 
@@ -71,6 +74,7 @@ def number(value: float, digits: int) -> str:
 
 
 def widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
+    """Of each column."""
     return [
         max(cell_len(printable(cell) if isinstance(cell, str) else cell.plain) for cell in column)
         for column in zip(*rows)
@@ -100,6 +104,7 @@ def grid(rows: Sequence[Sequence[Cell]], align: str, header: bool = False, inden
 
 
 def bar(share: float, width: int) -> Text:
+    """A bar that is `width` cells long at a share of 1."""
     eighths = round(min(max(share, 0), 1) * width * 8) if math.isfinite(share) else 0
     eighths = max(eighths, share > 0)
     return text("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "cyan")

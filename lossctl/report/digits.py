@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lossctl.core.arrays import Array, Index
-from lossctl.core.stored import start_of
+from lossctl.core.stored import Stored, start_of, tiles
 from lossctl.core.threads import ordered_map
-
-if TYPE_CHECKING:
-    from lossctl.engine.outputs import Output
 
 TILE_VALUES = 1 << 16
 
 
-def lines(output: Output, width: int, tiles: Iterator[Index] | None = None) -> Iterator[bytes]:
+def lines(output: Array | Stored, width: int, pieces: Iterator[Index] | None = None) -> Iterator[bytes]:
     """For each tile, its values with commas between them, and a line end after each `width`."""
-    as_list = _with_orjson if output.size > TILE_VALUES and find_spec("orjson") else _with_repr
+    as_list = _with_orjson if math.prod(output.shape) > TILE_VALUES and find_spec("orjson") else _with_repr
 
     def render(tile: Index) -> bytes:
         start = start_of(tile, output.shape)
@@ -30,7 +27,7 @@ def lines(output: Output, width: int, tiles: Iterator[Index] | None = None) -> I
         characters[ends[(width - 1 - start) % width :: width]] = ord("\n")
         return characters.tobytes()
 
-    return ordered_map(render, tiles or output.tiles(TILE_VALUES))
+    return ordered_map(render, pieces or tiles(output.shape, TILE_VALUES))
 
 
 def _with_repr(values: Array) -> bytes:

@@ -5,40 +5,47 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
-from lossctl.commands.typed_shapes import Named
 from lossctl.core.catalogue import CATALOGUE
-from lossctl.core.diagnostics import Diagnostic, LossError
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.errors import LossError
+from lossctl.core.shapes import NamedAxis
 
 if TYPE_CHECKING:
     from lossctl.commands.check import Checkup, Verdict
     from lossctl.commands.compare import Comparison
+    from lossctl.core.arrays import Array
     from lossctl.core.result import Result, Row
+    from lossctl.core.stored import Stored
+
+Document = dict[str, object]
 
 
-def encode(document: Mapping[str, Any]) -> Iterator[bytes]:
+def encode(document: Mapping[str, object]) -> Iterator[bytes]:
     """Array results are streamed."""
     for position, (key, value) in enumerate(document.items()):
         yield f'{", " if position else "{"}"{key}": '.encode()
-        if hasattr(value, "tiles"):
+        if hasattr(value, "shape"):
             from lossctl.report.bare import json_array
 
-            yield from json_array(value)
+            yield from json_array(cast("Array | Stored", value))
         else:
             yield json.dumps(_plain(value), allow_nan=False).encode()
     yield b"}\n"
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return str(value) if isinstance(value, Named) or (isinstance(value, float) and not math.isfinite(value)) else value
+    return (
+        str(value) if isinstance(value, NamedAxis) or (isinstance(value, float) and not math.isfinite(value)) else value
+    )
 
 
-def _diagnostics(found: Sequence[Diagnostic]) -> list[dict[str, Any]]:
+def _diagnostics(found: Sequence[Diagnostic]) -> list[Document]:
     return [
         {
             "code": diagnostic.code,
@@ -54,7 +61,7 @@ def _diagnostics(found: Sequence[Diagnostic]) -> list[dict[str, Any]]:
     ]
 
 
-def of_error(error: LossError) -> dict[str, Any]:
+def of_error(error: LossError) -> Document:
     nothing = dict.fromkeys(("value", "sum", "denominator"))
     return {
         "loss": error.loss,
@@ -65,20 +72,19 @@ def of_error(error: LossError) -> dict[str, Any]:
     }
 
 
-def of_result(result: Result, steps: bool) -> dict[str, Any]:
-    request = result.job.request
-    document: dict[str, Any] = {"value": result.values or result.number}
-    if not request.loss.is_filter:
+def of_result(result: Result, steps: bool) -> Document:
+    document: Document = {"value": result.number if result.values is None else result.values}
+    if result.reduction:
         totals = {"sum": result.sum, "denominator": result.denominator, "shapes": result.shapes}
-        document = {"loss": request.loss.name, "reduction": request["reduction"], **document, **totals}
+        document = {"loss": result.loss, "reduction": result.reduction, **document, **totals}
     document["diagnostics"] = _diagnostics(result.diagnostics)
-    if result.gradient:
+    if result.gradient is not None:
         document["grad"] = result.gradient
     if steps:
         document["steps"] = [_row(row) for row in result.rows]
-        document["summary"] = result.scores
-    if result.worst is not None:
-        document["worst"] = [_row(row) for row in result.worst]
+        document["summary"] = result.figures
+    if result.layout and result.layout.shows_worst:
+        document["worst"] = [_row(row) for row in result.rows]
     if result.groups is not None:
         document["groups"] = [
             {"group": group.name, "value": group.value, "count": group.rows, "share": group.share}
@@ -87,15 +93,14 @@ def of_result(result: Result, steps: bool) -> dict[str, Any]:
     return document
 
 
-def _row(row: Row) -> dict[str, Any]:
+def _row(row: Row) -> Document:
     order = sorted(range(len(row.columns)), key=row.columns.__getitem__)
     steps = {
         name: [step[place] for place in order] if isinstance(step, list) else step for name, step in row.steps.items()
     }
-    index = [int(place) for place in row.name.split(",")]
     return {
         "row": row.row,
-        "index": index,
+        "index": row.position,
         "id": row.id,
         "label": row.label,
         "loss": row.loss,
@@ -104,7 +109,7 @@ def _row(row: Row) -> dict[str, Any]:
     }
 
 
-def of_comparison(comparison: Comparison) -> dict[str, Any]:
+def of_comparison(comparison: Comparison) -> Document:
     result = comparison.result
     pairings = [
         {
@@ -124,16 +129,14 @@ def of_comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def of_checkup(checkup: Checkup) -> dict[str, Any]:
+def of_checkup(checkup: Checkup) -> Document:
     from lossctl.losses import LOSSES
-    from lossctl.losses.shape_rules import label_shapes
+    from lossctl.losses.shape_words import label_shapes
 
-    document: dict[str, Any] = {"loss": checkup.loss and checkup.loss.name, "fits": checkup.fits}
+    document: Document = {"loss": checkup.loss and checkup.loss.name, "fits": checkup.fits}
     if checkup.pred is not None:
         losses = [checkup.loss] if checkup.loss else LOSSES
-        wanted = {
-            loss.name: [shape for shape, _ in label_shapes(loss, checkup.pred, checkup.class_axis)] for loss in losses
-        }
+        wanted = {loss.name: label_shapes(loss, checkup.pred, checkup.class_axis) for loss in losses}
         document |= {"shapes": {"predictions": checkup.pred}, "label_shapes": wanted}
     elif checkup.loss:
         document |= _verdict(checkup.verdicts[0])
@@ -147,12 +150,12 @@ def of_checkup(checkup: Checkup) -> dict[str, Any]:
     return document | {"diagnostics": _diagnostics(checkup.diagnostics)}
 
 
-def _verdict(verdict: Verdict) -> dict[str, Any]:
+def _verdict(verdict: Verdict) -> Document:
     return {
         "loss": verdict.request.loss.name,
         "fits": verdict.error is None,
         "rule": verdict.fit and ("class-index" if verdict.fit.indexed else "same-shape"),
-        "shapes": {"predictions" if role == "pred" else role: shape for role, shape in verdict.shapes.items()},
+        "shapes": {role.key: shape for role, shape in verdict.shapes.items()},
         "unreduced_shape": verdict.result_shape,
         "value": verdict.value,
         "diagnostics": _diagnostics(verdict.diagnostics),

@@ -11,7 +11,7 @@ from lossctl.core.catalogue import CATALOGUE, Entry
 from lossctl.losses import LOSSES
 from lossctl.losses.filters import FILTERS
 from lossctl.losses.record import Loss
-from lossctl.losses.shape_rules import rule_text
+from lossctl.losses.shape_words import rule_text
 from lossctl.report.console import Cell, Page, grid, prose, text
 
 CHOOSING = "One right class: softmax and ce. Independent labels: sigmoid and bce. Real values: mse."
@@ -19,14 +19,14 @@ _LEVELS = {"stop": "error from 4 rows up, and a warning below"}
 
 
 def facts_of_loss(loss: Loss) -> dict[str, str]:
-    own = [option.flag for option in loss.all_options() if option in loss.options or option.name in loss.weight_rules()]
+    own = [option.flag for option in loss.own_options()]
     facts = {
         "formula": loss.formula,
         "steps": loss.steps,
         "shapes": rule_text(loss),
         "use for": loss.use,
         "options": ", ".join(own),
-        "PyTorch": loss.pytorch,
+        "PyTorch": loss.pytorch or "",
         "example": f"lossctl {loss.name} {loss.example}",
     }
     return {name: fact for name, fact in facts.items() if fact}
@@ -52,7 +52,7 @@ def facts_page(title: str, facts: dict[str, str], closing: str = "") -> Page:
 
 def index_page() -> Page:
     def lay_out(width: int) -> Iterator[Cell]:
-        for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.task):
+        for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.family.value):
             yield text(task, "bold")
             yield from grid([[text(loss.name.ljust(22), "green"), loss.title] for loss in losses], "<<", indent="  ")
         yield from [

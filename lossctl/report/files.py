@@ -7,20 +7,21 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, get_args
 
 from lossctl.core.cleanup import undone_by
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.report.bare import Form
 
-_FORMS = ("npy", "csv", "json")
 
-
-def form_of(path: str, inputs: Iterable[Any]) -> str:
-    form = os.path.splitext(path)[1].lower().lstrip(".")
-    if form not in _FORMS:
-        raise failure("usage", f"-o writes .npy, .csv or .json, and {path} is none of them")
-    if any(_is_same_file(spec, path) for spec in inputs if spec):
-        raise failure("usage", f"-o {path} would overwrite an input")
+def form_of(path: str, inputs: Iterable[object]) -> Form:
+    """The form that -o asks for by its suffix. It may not name an input."""
+    form: Form | None = next((form for form in get_args(Form) if path.lower().endswith(f".{form}")), None)
+    if form is None:
+        raise failure(Code.USAGE, f"-o writes .npy, .csv or .json, and {path} is none of them")
+    if any(_is_same_file(str(spec), path) for spec in inputs):
+        raise failure(Code.USAGE, f"-o {path} would overwrite an input")
     return form
 
 
@@ -48,4 +49,4 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
                 yield file
             os.replace(partial, target)
     except OSError as error:
-        raise failure("unwritable", f"cannot write {path}: {error.strerror}") from None
+        raise failure(Code.UNWRITABLE, f"cannot write {path}: {error.strerror}") from None

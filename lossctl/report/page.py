@@ -2,130 +2,101 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from lossctl.core.diagnostics import Diagnostic
-from lossctl.core.result import Result
+from lossctl.core.options import Reduce
+from lossctl.core.result import Figure, Layout, Result
+from lossctl.core.roles import Role
 from lossctl.core.words import counted, shortened
-from lossctl.engine.plan import Job
-from lossctl.losses.shape_rules import axis_names, named, row_letter, without
 from lossctl.report.console import Cell, Page, bar, diagnostic_lines, grid, grid_width, number, prose, text
 from lossctl.report.steps import step_table
 
 _MOST_GROUPS = 40
-_SPELLED = {"probs": "probabilities", "log-probs": "log-probabilities"}
 
 
 def result_page(result: Result) -> Page:
+    """The step table, with all that stands above and under it."""
+    layout = result.layout
+    assert layout is not None
+
     def lay_out(width: int) -> Iterator[Cell]:
-        yield from _title(result.job, width)
-        yield from heading(result, width)
-        for section in (
-            step_table(result, width),
-            _total(result, width),
-            _groups(result, width),
-            _histogram(result, width),
-        ):
-            yield from [Text(), *section] if section else []
+        yield from _title(layout, width)
+        yield from heading(result, layout, width)
+        for section in (step_table, _total, _groups, _histogram):
+            if lines := section(result, layout, width):
+                yield from [Text(), *lines]
 
     return Page(lay_out)
 
 
-def _title(job: Job, width: int) -> list[Text]:
-    request, steps = job.request, job.loss.steps
-    if request["from_"] in ("probs", "log-probs"):
-        steps = "log → pick" if request["from_"] == "probs" else "pick"
-    if job.loss.takes_indices and (not job.fit.indexed or request["label_smoothing"]):
-        steps = steps.replace("pick", "× target")
-    steps += " → ÷ ln 2" * bool(request["bits"])
-    steps += f" → {request['reduction']}" * (request["reduction"] not in (None, "none"))
-    if len(job.loss.title) + 3 + len(steps) > width:
-        return [text(job.loss.title, "bold"), *prose(f"= {steps}", width, "", "  ")]
-    return [text(job.loss.title, "bold") + text(f" = {steps}")]
+def _title(layout: Layout, width: int) -> list[Text]:
+    if len(layout.title) + 3 + len(layout.steps) > width:
+        return [text(layout.title, "bold"), *prose(f"= {layout.steps}", width, "", "  ")]
+    return [text(layout.title, "bold") + text(f" = {layout.steps}")]
 
 
-def heading(result: Result, width: int) -> list[Text]:
+def heading(result: Result, layout: Layout, width: int) -> list[Text]:
     """Each operand with its shape and meaning, and then the notes."""
-    job, fit = result.job, result.job.fit
-    names = axis_names(len(fit.shape), fit.axis, row_letter(job.loss))
-    meanings = {spec.role: spec.holds.partition(",")[0] for spec in job.loss.inputs}
-    meanings["pred"] = _SPELLED.get(job.holds, job.holds)
-    if job.loss.takes_indices and not fit.indexed:
-        meanings["labels"] = "one value a class"
-    elif job.inputs.classes.vocabulary:
-        meanings["labels"] = "names"
-    rows: list[list[Cell]] = []
-    for role in fit.read_as:
-        shape = fit.read_as[role]
-        own = names if shape == fit.shape else [name for axis, name in enumerate(names) if axis != fit.axis]
-        shown = (
-            named(shape, own) if shape in (fit.shape, without(fit.shape, fit.axis)) and role in meanings else str(shape)
-        )
-        label = (
-            "predictions"
-            if role == "pred" and not job.loss.is_filter
-            else "input"
-            if role == "pred"
-            else role.replace("_", " ")
-        )
-        name = job.operands[role].name
-        rows.append(
-            [
-                text(label, "dim"),
-                "" if name.lower() == role else name,
-                shown,
-                text(meanings.get(role, ""), "dim"),
-            ]
-        )
-    if not any(row[1] for row in rows):
-        rows = [row[:1] + row[2:] for row in rows]
-    elif (excess := grid_width(rows) - width) > 0:
-        longest = max(len(str(row[1])) for row in rows)
-        for row in rows:
-            row[1] = shortened(str(row[1])[::-1], max(longest - excess, 12))[::-1]
+    names = [line.name for line in layout.operands]
+
+    def rows() -> list[list[Cell]]:
+        found: list[list[Cell]] = []
+        for line, name in zip(layout.operands, names):
+            role = "input" if line.role is Role.PRED and not layout.has_labels else line.role.key.replace("_", " ")
+            found.append([text(role, "dim"), *([name] if any(names) else []), line.shape, text(line.meaning, "dim")])
+        return found
+
+    if (excess := grid_width(rows()) - width) > 0:  # a long path loses its start
+        room = max(max(map(len, names)) - excess, 12)
+        names = [shortened(name[::-1], room)[::-1] for name in names]
     notes = [line for found in result.diagnostics if found.level == "note" for line in _note(found, width)]
-    return grid(rows, "<<<<", indent="") + notes
+    return grid(rows(), "<<<<", indent="") + notes
 
 
 def _note(found: Diagnostic, width: int) -> list[Text]:
     return diagnostic_lines(found, width) if found.fixes else prose(f"note: {found.message}", width, "dim")
 
 
-def _total(result: Result, width: int) -> list[Text]:
-    request, digits = result.job.request, result.job.request["digits"]
+def _total(result: Result, layout: Layout, width: int) -> list[Text]:
     if result.number is None or result.sum is None or result.denominator is None:
         return []
-    total, value = (
-        number(result.sum, digits),
-        text(number(result.number, digits) + " bits" * bool(request["bits"]), "bold green"),
-    )
+    total = number(result.sum, layout.digits)
+    value = text(number(result.number, layout.digits) + (" bits" if layout.bits else ""), "bold green")
     denominator = (
-        f"{result.denominator:,}" if isinstance(result.denominator, int) else number(result.denominator, digits)
+        f"{result.denominator:,}" if isinstance(result.denominator, int) else number(result.denominator, layout.digits)
     )
-    if result.values:
-        line = text(
-            f"{counted(result.values.size, 'loss', 'losses')} of shape {result.values.shape}, with the sum {total}"
-        )
-    elif request["reduction"] == "sum":
+    if result.values is not None:
+        count = counted(math.prod(result.values.shape), "loss", "losses")
+        line = text(f"{count} of shape {result.values.shape}, with the sum {total}")
+    elif result.reduction is Reduce.SUM:
         line = text("sum = ", "bold") + value
+    elif result.reduction is Reduce.COLUMNS:
+        line = text(result.loss, "bold") + text(f" = mean over {counted(layout.width, 'column')} = ") + value
     else:
-        line = text(request["reduction"], "bold") + text(f" = {total} / {denominator} = ") + value
+        name = result.loss if layout.finish else str(result.reduction)
+        line = text(name, "bold") + text(f" = {(layout.finish or '{}').format(f'{total} / {denominator}')} = ") + value
     if result.rows_ignored:
         line += text(f"   ({result.rows_ignored:,} ignored)", "dim")
-    figures = []
-    for name, score in result.scores.items():
-        shown = f"{score:.1%}" if name == "accuracy" else number(score, digits)
-        if name == "uniform guess":
-            classes = result.job.fit.width if result.job.loss.axis == "class" else 2
-            shown = f"{'log₂' if request['bits'] else 'ln'} {classes} = {shown}"
-        figures.append(f"{name} {shown}".replace(" ", "\xa0"))
-    figures.sort(key=lambda figure: not figure.startswith("uniform"))
-    return [
-        line,
-        *(text(found.plain.replace("\xa0", " "), "dim") for found in prose("  ·  ".join(figures), width)),
+    # No line ends inside a figure.
+    figures = [
+        _figure(figure, result.figures[figure], layout).replace(" ", "\xa0")
+        for figure in Figure
+        if figure in result.figures
     ]
+    return [line, *(text(found.plain.replace("\xa0", " "), "dim") for found in prose("  ·  ".join(figures), width))]
+
+
+def _figure(figure: Figure, value: float, layout: Layout) -> str:
+    if figure is Figure.ACCURACY:
+        return f"{figure} {value:.1%}"
+    if figure is Figure.UNIFORM_GUESS:
+        log = f"{'log₂' if layout.bits else 'ln'} {layout.width if layout.by_class else 2}"
+        return f"{figure} {log} = {number(value, layout.digits)}"
+    return f"{figure} {number(value, layout.digits)}"
 
 
 def _with_bars(rows: list[list[Cell]], shares: list[float], align: str, width: int) -> list[Text]:
@@ -135,35 +106,29 @@ def _with_bars(rows: list[list[Cell]], shares: list[float], align: str, width: i
     return grid([[*row, drawn] for row, drawn in zip(rows, bars)], align + "<", header=True)
 
 
-def _groups(result: Result, width: int) -> list[Text]:
+def _groups(result: Result, layout: Layout, width: int) -> list[Text]:
     if not (groups := result.groups):
         return []
-    request = result.job.request
-    shown = (
-        groups if len(groups) <= _MOST_GROUPS else sorted(groups, key=lambda group: -group.share)[: _MOST_GROUPS // 2]
-    )
-    rows: list[list[Cell]] = [[shortened(request["by"], 24), "loss", "count", "share"]]
+    shown, left_out = groups, []
+    if len(groups) > _MOST_GROUPS:
+        shown = sorted(groups, key=lambda group: -group.share)[: _MOST_GROUPS // 2]
+        left_out = prose(
+            f"… the {len(shown)} largest shares of {len(groups):,} groups; --json lists them all", width, "dim", " "
+        )
+    rows: list[list[Cell]] = [[shortened(layout.by or "", 24), "loss", "count", "share"]]
     for group in shown:
         share = f"{group.share:.1%}" if group.share == group.share else "-"
         rows.append(
-            [
-                shortened(group.name, 24) or "(empty)",
-                number(group.value, request["digits"]),
-                f"{group.rows:,}",
-                share,
-            ]
+            [shortened(group.name, 24) or "(empty)", number(group.value, layout.digits), f"{group.rows:,}", share]
         )
-    rest = f"… the {len(shown)} largest shares of {len(groups):,} groups; --json lists them all"
-    return _with_bars(rows, [group.share for group in shown], "<>>>", width) + prose(rest, width, "dim", " ") * (
-        shown is not groups
-    )
+    return _with_bars(rows, [group.share for group in shown], "<>>>", width) + left_out
 
 
-def _histogram(result: Result, width: int) -> list[Text]:
+def _histogram(result: Result, layout: Layout, width: int) -> list[Text]:
     if len(bins := result.histogram) < 2:
         return []
     rows: list[list[Cell]] = [["loss of a row", "rows"]]
     for below, found in zip([None, *bins], bins):
         span = f"{below.below:.3g} to {found.below:.3g}" if below else f"below {found.below:.3g}"
-        rows.append([span if found.below < float("inf") else "not finite", f"{found.rows:,}"])
+        rows.append([span if found.below < math.inf else "not finite", f"{found.rows:,}"])
     return _with_bars(rows, [found.rows for found in bins], ">>", width)

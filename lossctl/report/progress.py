@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 _PATIENCE = 0.7  # seconds
 
@@ -11,7 +14,7 @@ _PATIENCE = 0.7  # seconds
 class ProgressBar:
     def __init__(self) -> None:
         self._due = time.monotonic() + _PATIENCE
-        self._bar: Any = None
+        self._bar: Progress | None = None
 
     def __call__(self, rows: int, share: float | None) -> None:
         if time.monotonic() < self._due:
@@ -35,9 +38,9 @@ class ProgressBar:
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
-            self._bar.add_task("", total=None if share is None else 1)
+            self._task: TaskID = self._bar.add_task("", total=None if share is None else 1)
             self._bar.start()
-        self._bar.update(0, completed=share, description=f"{rows:,} rows", refresh=True)
+        self._bar.update(self._task, completed=share, description=f"{rows:,} rows", refresh=True)
 
     def close(self) -> None:
         if self._bar:

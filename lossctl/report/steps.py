@@ -2,152 +2,144 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from rich.text import Text
 
-from lossctl.core.result import Result, Row
+from lossctl.core.result import Layout, Result, Row, StepKind
 from lossctl.core.words import counted, shortened
-from lossctl.engine.rows import class_name, row_mean_divisor
 from lossctl.report.console import Cell, grid, grid_width, number, prose, text
 
-_WHOLE_STEPS = ("label", "count", "listed")
 _SHORT_ID, _SHORT_NAME = 12, 16
+_AT_THE_LABEL = (StepKind.AT_LABEL, StepKind.PICK)
 
 
-def step_table(result: Result, width: int) -> list[Text]:
+class _Line(NamedTuple):
+    """One line of a stacked row."""
+
+    step: Cell
+    values: list[Cell]
+    total: Cell = ""
+    kind: StepKind = StepKind.PLAIN
+
+
+def step_table(result: Result, layout: Layout, width: int) -> list[Text]:
+    """With one value a row, the steps run from left to right, and otherwise from top to bottom."""
     if not result.rows:
         return []
-    table = _Table(result)
-    if result.job.fit.width == 1 and grid_width(flat := table.flat()) <= width:
-        alignment = (">" + "<" * table.has_ids).ljust(len(flat[0]), ">")
+    table = _Table(result, layout)
+    if layout.width == 1 and grid_width(flat := table.flat()) <= width:
+        alignment = ("><" if table.has_ids else ">").ljust(len(flat[0]), ">")
         return [*grid(flat, alignment, header=True), *table.left_out(1, width)]
+
     shown = len(result.rows[0].columns)
     while shown > 1 and grid_width(table.stacked(shown, result.rows[:50])[0]) > width:
         shown -= 1
     cells, starts = table.stacked(shown, result.rows)
-    alignment = (">" + "<" * table.short_ids + ">" * table.has_labels + "<").ljust(len(cells[0]), ">")
-    lines = grid(cells, alignment, header=True)
+    alignment = "".join("<" if title in ("id", "step") else ">" for title in [*table.lead, "step"])
+    lines = grid(cells, alignment.ljust(len(cells[0]), ">"), header=True)
     for row, start in reversed(list(zip(result.rows, starts))):
-        long_id = [text(f" {row.id}", "magenta")] if table.has_ids and not table.short_ids else []
-        lines[start + 1 : start + 1] = [Text()] * (start > 1) + long_id
+        if table.has_ids and not table.short_ids:
+            lines.insert(start + 1, text(f" {row.id}", "magenta"))
+        if start > 1:
+            lines.insert(start + 1, Text())
     return [*lines, *table.left_out(shown, width)]
 
 
 class _Table:
-    def __init__(self, result: Result) -> None:
-        self.result, self.job = result, result.job
-        self.digits: int = self.job.request["digits"]
-        self.has_ids = result.rows[0].id is not None
+    def __init__(self, result: Result, layout: Layout) -> None:
+        self.result, self.layout, first = result, layout, result.rows[0]
+        self.has_ids = first.id is not None
         self.short_ids = self.has_ids and all(len(row.id or "") <= _SHORT_ID for row in result.rows)
-        self.has_labels = result.rows[0].label is not None
-        self.has_loss = self.job.loss.reduction is not None
+        self.has_loss = result.reduction is not None
+        self.has_totals = self.has_loss or any(isinstance(step, float) for step in first.steps.values())
+        self.lead = [title for title, cell in zip(("row", "id", "label"), self._lead_cells(first)) if cell is not None]
 
-    def _number(self, name: str, value: float, style: str = "") -> Text:
-        whole = (
-            name in _WHOLE_STEPS
-            and self.job.holds not in ("values", "means")
-            and value.is_integer()
-            and abs(value) < 1e9
-        )
-        return text(
-            f"{value:.0f}" if whole else number(value, self.digits),
-            style or ("bold" if name == "loss" else ""),
-        )
+    def _lead_cells(self, row: Row) -> tuple[Cell | None, ...]:
+        row_id = text(row.id or "", "magenta") if self.short_ids else None
+        return row.name, row_id, None if row.label is None else shortened(row.label, _SHORT_NAME)
+
+    def _number(self, kind: StepKind, value: float, style: str = "") -> Text:
+        whole = kind is StepKind.WHOLE and value.is_integer() and abs(value) < 1e9
+        shown = f"{value:.0f}" if whole else number(value, self.layout.digits)
+        return text(shown, style or ("bold" if kind is StepKind.LOSS else ""))
 
     def flat(self) -> list[list[Cell]]:
-        """One value a row, so the steps run from left to right."""
         rows = self.result.rows
-        names = list(dict.fromkeys(name for row in rows for name in row.steps if name not in ("pick", "mix")))
-        cells: list[list[Cell]] = [["row", *["id"] * self.has_ids, *names]]
+        kinds = {
+            name: kind
+            for row in rows
+            for name, kind in row.kinds.items()
+            if kind not in (StepKind.CHOICE, StepKind.PICK)
+        }
+        cells: list[list[Cell]] = [["row", "id", *kinds] if self.has_ids else ["row", *kinds]]
         for row in rows:
-            picked = (
-                "pick" in row.steps and ("log p" if row.steps["label"][0] else "log(1-p)")
-                if "log p" in row.steps
-                else None
-            )
-            line: list[Cell] = [row.name, *[text(shortened(row.id or "", 36), "magenta")] * self.has_ids]
-            for name in names:
+            line: list[Cell] = [row.name, text(shortened(row.id or "", 36), "magenta")] if self.has_ids else [row.name]
+            for name, kind in kinds.items():
                 value = row.steps.get(name, row.loss)
-                cell = self._number(name, value[0] if isinstance(value, list) else value)
-                line.append(_marked(cell) if name == picked else cell)
+                cell = self._number(kind, value[0] if isinstance(value, list) else value)
+                line.append(_marked(cell) if name in row.marked else cell)
             cells.append(line)
         return cells
 
     def stacked(self, shown: int, rows: list[Row]) -> tuple[list[list[Cell]], list[int]]:
-        """The steps run from top to bottom. Also gives the line at which each row starts."""
+        """The cells, and the line at which each row starts."""
         chosen = [sorted(range(min(shown, len(row.columns))), key=row.columns.__getitem__) for row in rows]
-        names = [[self._column_name(row.columns[place]) for place in places] for row, places in zip(rows, chosen)]
+        names = [[shortened(row.column_names[at], _SHORT_NAME) for at in places] for row, places in zip(rows, chosen)]
         alike = all(found == names[0] for found in names)
-        lead = ["row", *["id"] * self.short_ids, *["label"] * self.has_labels]
-        by_row = self.has_loss or any(isinstance(step, float) for step in rows[0].steps.values())
-        last = ["loss" if row_mean_divisor(self.job) == 1 else "mean"] * by_row
-        cells: list[list[Cell]] = [[*lead, "step", *(names[0] if alike else [""] * shown), *last]]
-        starts = []
+        header = _Line("step", list(names[0]) if alike else [], "mean" if self.layout.row_is_mean else "loss")
+        cells, starts = [self._cells(list(self.lead), header, shown)], []
         for row, places, titles in zip(rows, chosen, names):
-            lines: list[list[Cell]] = (
-                []
-                if alike
-                else [
-                    [
-                        text("class" if self.job.loss.axis == "class" else "column", "dim"),
-                        *(text(title, "bold") for title in titles),
-                        *[""] * by_row,
-                    ]
-                ]
-            )
-            lines += self._steps(row, places, by_row)
+            lines = self._steps(row, places)
+            if not alike:
+                word = text("class" if self.layout.by_class else "column", "dim")
+                lines.insert(0, _Line(word, [text(title, "bold") for title in titles]))
             starts.append(len(cells))
-            heading: list[Cell] = [row.name, *[text(row.id or "", "magenta")] * self.short_ids]
-            heading += [shortened(row.label or "", _SHORT_NAME)] * self.has_labels
-            for position, line in enumerate(lines):
-                padded = [
-                    *line[: len(line) - by_row],
-                    *[""] * (shown - len(places)),
-                    *line[len(line) - by_row :],
-                ]
-                cells.append([*(heading if not position else [""] * len(lead)), *padded])
+            cells.append(self._cells([cell for cell in self._lead_cells(row) if cell is not None], lines[0], shown))
+            cells += [self._cells([""] * len(self.lead), line, shown) for line in lines[1:]]
         return cells, starts
 
-    def _steps(self, row: Row, places: list[int], by_row: bool) -> list[list[Cell]]:
-        lines: list[list[Cell]] = []
+    def _cells(self, lead: list[Cell], line: _Line, shown: int) -> list[Cell]:
+        cells = [*lead, line.step, *line.values, *[""] * (shown - len(line.values))]
+        return [*cells, line.total] if self.has_totals else cells
+
+    def _steps(self, row: Row, places: list[int]) -> list[_Line]:
+        lines = []
+        is_label = [row.columns[place] == row.label_column for place in places]
         for name, step in row.steps.items():
-            own = [row.columns[place] == row.label_column for place in places]
-            values: list[Cell]
+            kind, title = row.kinds[name], text(name, "dim")
+            values: list[Cell] = []
             if isinstance(step, list):
-                values = [self._number(name, step[place], "cyan" * is_own) for place, is_own in zip(places, own)]
-            elif name in row.picked:
-                cell = self._number(name, step, "cyan")
-                values = [(_marked(cell) if name == "pick" else cell) if is_own else "" for is_own in own]
+                values = [
+                    self._number(kind, step[place], "cyan" if own else "") for place, own in zip(places, is_label)
+                ]
+            elif kind in _AT_THE_LABEL:
+                cell = self._number(kind, step, "cyan")
+                values = [(_marked(cell) if kind is StepKind.PICK else cell) if own else "" for own in is_label]
+            lines.append(
+                _Line(title, values, "" if values or isinstance(step, list) else self._number(kind, step), kind)
+            )
+        if self.has_loss:  # beside the last step before the gradient, or on a line of its own if that has a total
+            last = max(at for at, line in enumerate(lines) if line.kind is not StepKind.GRADIENT)
+            loss = self._number(StepKind.LOSS, row.loss)
+            if lines[last].total:
+                lines.insert(last + 1, _Line(text("loss", "dim"), [], loss))
             else:
-                lines.append([text(name, "dim"), *[""] * len(places), self._number(name, step)])
-                continue
-            lines.append([text(name, "dim"), *values, *[""] * by_row])
-        if self.has_loss:
-            end = next(line for line, name in zip(lines[::-1], list(row.steps)[::-1]) if name != "gradient")
-            if end[-1]:
-                end = [text("loss", "dim"), *[""] * (len(places) + 1)]
-                lines.insert(len(lines) - ("gradient" in row.steps), end)
-            end[-1] = self._number("loss", row.loss)
+                lines[last] = lines[last]._replace(total=loss)
         return lines
 
-    def _column_name(self, column: int) -> str:
-        from lossctl.engine.plan import unravel
-
-        fit = self.job.fit
-        if fit.axis is None and len(fit.shape) > 2:
-            return ",".join(map(str, unravel(column, fit.shape[1:])))
-        return shortened(class_name(self.job, column), _SHORT_NAME)
-
     def left_out(self, shown: int, width: int) -> list[Text]:
-        result, total, parts = self.result, self.job.fit.width, []
+        result, layout, parts = self.result, self.layout, []
         if len(result.rows) < result.rows_counted:
-            which = "worst" if self.job.request["worst"] else "first"
+            which = "worst" if layout.shows_worst else "first"
             parts.append(f"the {which} {len(result.rows):,} of {counted(result.rows_counted, 'row')}")
-        if shown < total and self.job.loss.axis == "class":
-            own = not self.job.loss.is_filter
-            kept = ["the label"] * own + [f"the top {shown - own}"] * (shown > own)
-            parts.append(f"{' and '.join(kept)} of {total:,} classes")
-        elif shown < total:
-            parts.append(f"{shown} of {total:,} values a row")
+        if shown < layout.width and layout.by_class:
+            kept = ["the label"] if layout.has_labels else []
+            if shown > len(kept):
+                kept.append(f"the top {shown - len(kept)}")
+            parts.append(f"{' and '.join(kept)} of {layout.width:,} classes")
+        elif shown < layout.width:
+            parts.append(f"{shown} of {layout.width:,} values a row")
         return prose("… " + "; ".join(parts), width, "dim", " ") if parts else []
 
 

@@ -8,15 +8,26 @@ from itertools import product
 from typing import NamedTuple
 
 from lossctl.core.arrays import Array, Shape, np
-from lossctl.core.diagnostics import Change, Diagnostic, Fix, fix, overridable_error
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Change, Diagnostic, Fix, error, fix, overridable_error
+from lossctl.core.options import Options
+from lossctl.core.roles import Role, Scale
+from lossctl.core.shapes import squeezed, without
 from lossctl.core.words import counted
 from lossctl.losses import MAIN
 from lossctl.losses import shape_rules as rules
+from lossctl.losses.binary import BCE, BCE_LOGITS
 from lossctl.losses.classes import CE
-from lossctl.losses.shape_rules import Fit, Shapes, describe, either, expected, without
-from lossctl.read.cells import loose
+from lossctl.losses.filters import SIGMOID
+from lossctl.losses.record import Whole
+from lossctl.losses.shape_rules import Fit, Shapes
+from lossctl.losses.shape_words import describe, either, expected, rule_text
+from lossctl.read.cells import loose, split_names
 from lossctl.read.names import class_names
 from lossctl.request import Request
+
+_ON_THE_LAST_AXIS = fix("the classes are on the last axis, as in (batch, time, vocabulary)", Options.class_axis.to(-1))
+_ON_AXIS_1 = fix("the classes are on axis 1, as in (batch, classes, height, width)", Options.class_axis.to(1))
 
 
 class OperandPreview(NamedTuple):
@@ -27,61 +38,100 @@ class OperandPreview(NamedTuple):
     sample: Array | None = None
     selector: str = ""
 
+    def may_be_a_distribution(self) -> bool:
+        if self.sample is None:
+            return False
+        total, complete = float(self.sample.sum()), self.sample.size == math.prod(self.readings[0])
+        return not (self.sample < 0).any() and not total > 1.1 and not (complete and total < 0.9)
 
-def swap(request: Request, seen: Mapping[str, OperandPreview]) -> Fix:
+    def may_be_whole(self) -> bool:
+        return self.sample is None or not (np.nan_to_num(self.sample) % 1).any()
+
+    def may_be_within(self, low: float, high: float) -> bool:
+        return self.sample is None or not ((self.sample < low) | (self.sample > high)).any()
+
+
+Previews = Mapping[Role, OperandPreview]
+
+
+def swap(request: Request, pred: str, labels: str) -> Fix:
+    """`pred` and `labels` select the columns that were taken for those, where one operand holds both."""
     if len(request.operands) > 1:
-        return Fix("put the predictions first", Change({}, swap=True))
-    return fix("swap the columns", pred=seen["labels"].selector, label=seen["pred"].selector)
+        return Fix("put the predictions first", Change(swap=True))
+    return fix("swap the columns", Options.pred.to(labels), Options.label.to(pred))
+
+
+def independent_labels(request: Request) -> str:
+    """The loss that takes these predictions for yes-or-no labels."""
+    return BCE.name if request.scale is Scale.PROBS else BCE_LOGITS.name
+
+
+def _binary_instead(request: Request) -> Fix:
+    one = "probability" if request.scale is Scale.PROBS else "logit"
+    return fix(f"one {one} a row is a binary problem", loss=independent_labels(request))
+
+
+def flat_scores(request: Request, size: int) -> Diagnostic:
+    effect = f"which PyTorch reads as one sample with {size} classes"
+    if not request.loss.takes_soft_labels:
+        effect = f"but {request.loss.name} needs one for each class"
+    return overridable_error(
+        Code.FLAT_SCORES, f"there is one score for each of {size} labels, {effect}", _binary_instead(request)
+    )
 
 
 class Misfits:
-    def __init__(self, request: Request, seen: Mapping[str, OperandPreview]) -> None:
-        self.request, self.loss, self.seen = request, request.loss, seen
-        self.class_axis: int | None = request["class_axis"]
+    def __init__(self, request: Request, previews: Previews) -> None:
+        self.request, self.loss, self.previews = request, request.loss, previews
+        self.class_axis = request.options.class_axis
         roles = [spec.role for spec in self.loss.inputs]
-        self.readings = [dict(zip(roles, shapes)) for shapes in product(*(seen[role].readings for role in roles))]
+        self.readings = [dict(zip(roles, shapes)) for shapes in product(*(previews[role].readings for role in roles))]
         self.shapes = self.readings[0]
+        self.pred = self.shapes[Role.PRED]
+        self.axes = rules.whole_axes(self.loss, len(self.pred), self.class_axis)
 
     def squeezed(self) -> Fit | None:
+        """The fit after dropping the fewest axes of size 1."""
         for shapes in self.readings:
-            for squeezed, class_axis in rules.squeezings(shapes, self.class_axis):
-                if (found := rules.fit(self.loss, squeezed, class_axis)) and not self.doubt_about(found):
+            for fewer, class_axis in rules.squeezings(shapes, self.class_axis):
+                if (found := rules.fit(self.loss, fewer, class_axis)) and not self.doubt_about(found):
                     return found
         return None
 
-    # Shapes that PyTorch takes, and reads in a way that is seldom meant.
-
     def doubt_about(self, found: Fit) -> Diagnostic | None:
-        if self.loss.axis != "class":
+        """For shapes that PyTorch takes, and reads in a way that is seldom meant."""
+        if not self.loss.by_class:
             return None
+        unsaid = self.class_axis is None and len(found.shape) > 2
+        if self.loss.is_filter and unsaid:
+            message = f"on {len(found.shape)} axes, say which has the classes, as PyTorch's dim does"
+            return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         if found.width == 1:
             return self._one_class()
-        if "labels" not in found.read_as:
+        if self.loss.is_filter:
             return None
-        if len(found.shape) == 1 and not found.indexed and not _may_be_distribution(self.seen["labels"]):
+        if len(found.shape) == 1 and not found.indexed and not self.previews[Role.LABELS].may_be_a_distribution():
             return flat_scores(self.request, found.shape[0])
-        last = len(found.shape) - 1
-        if self.class_axis is None and last > 1 and found.indexed and found.positions == found.shape[:-1]:
-            return overridable_error(
-                "class-axis",
-                f"the labels fit whether the classes are on axis 1 or on the last axis, as both have size "
-                f"{found.width}; PyTorch would use axis 1",
-                fix("the classes are on the last axis, as in (batch, time, vocabulary)", class_axis=-1),
-                fix("the classes are on axis 1, as in (batch, classes, height, width)", class_axis=1),
+        if unsaid and found.indexed and found.positions == found.shape[:-1]:
+            message = (
+                "the labels fit whether the classes are on axis 1 or on the last axis, as both have size "
+                f"{found.width}; PyTorch would use axis 1"
             )
+            return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         return None
 
     def _one_class(self) -> Diagnostic:
         if self.loss.is_filter:
-            message = "there is one class, and the softmax of one value is always 1"
-            return overridable_error("one-class", message, fix("one logit a row needs a sigmoid", "sigmoid"))
+            remedy = fix("one logit a row needs a sigmoid", loss=SIGMOID.name)
+            return overridable_error(
+                Code.ONE_CLASS, "there is one class, and the softmax of one value is always 1", remedy
+            )
         message = "there is one class, so it is always the right one, whatever the model says"
-        return overridable_error("one-class", message, _binary_instead(self.request))
-
-    # Shapes that do not fit.
+        return overridable_error(Code.ONE_CLASS, message, _binary_instead(self.request))
 
     def misfit(self, stretched: Fit | None) -> Diagnostic:
-        if self.loss.is_filter or not self.loss.takes_rank(self.shapes["pred"]):
+        """For shapes that do not fit. `stretched` is what PyTorch would broadcast them to."""
+        if self.loss.is_filter or not self.loss.shape.takes_rank(self.pred):
             return self._extra_axis(stretched) or self._mismatch()
         return (
             self._swapped()
@@ -92,148 +142,110 @@ class Misfits:
         )
 
     def _swapped(self) -> Diagnostic | None:
-        if not self.loss.takes_indices or not _may_be_whole(self.seen["pred"]):
+        if not self.loss.takes_indices or not self.previews[Role.PRED].may_be_whole():
             return None
-        found = rules.fit(self.loss, {"pred": self.shapes["labels"], "labels": self.shapes["pred"]}, self.class_axis)
-        if not found or found.width == 1 or len(self.shapes["pred"]) >= len(found.shape):
+        found = rules.fit(self.loss, {Role.PRED: self.shapes[Role.LABELS], Role.LABELS: self.pred}, self.class_axis)
+        if not found or found.width == 1 or len(self.pred) >= len(found.shape):
             return None
         message = "the operands fit only when swapped: predictions come first, as in PyTorch, and labels second"
-        return Diagnostic("swapped", message, (swap(self.request, self.seen),))
+        return error(Code.SWAPPED, message, swap(self.request, *(self.previews[role].selector for role in self.shapes)))
 
     def _misread_classes(self) -> Diagnostic | None:
         if not self.loss.takes_indices:
             return None
-        pred, labels = self.shapes["pred"], self.shapes["labels"]
-        axis = rules.axis_of(self.loss, len(pred), self.class_axis)
-        if axis is not None and pred[axis] == 1 and math.prod(pred) == math.prod(labels):
+        pred, labels, preview = self.pred, self.shapes[Role.LABELS], self.previews[Role.LABELS]
+        if self.axes and pred[self.axes.start] == 1 and squeezed(pred) == squeezed(labels):
             return self._one_class()
-        if len(pred) == 1 and pred == labels and not _may_be_distribution(self.seen["labels"]):
+        if len(pred) == 1 and pred == labels and not preview.may_be_a_distribution():
             return flat_scores(self.request, pred[0])
-        others = [other for other in reversed(range(len(pred))) if without(pred, other) == labels and pred[other] > 1]
-        if others and len(pred) > 1 and axis is not None:
-            choices = [-1 if other == len(pred) - 1 else other for other in others]
+        others = [
+            axis for axis in range(len(pred)) if without(pred, range(axis, axis + 1)) == labels and pred[axis] > 1
+        ]
+        if others and len(pred) > 1 and self.axes:
+            choices = [-1 if axis == len(pred) - 1 else axis for axis in reversed(others)]
             where = "the last axis" if choices[0] == -1 else f"axis {choices[0]}"
-            message = f"the classes seem to be on {where}, but {self.loss.name} reads axis {axis}"
-            return Diagnostic(
-                "class-axis",
-                message,
-                tuple(fix(f"read the classes from axis {k}", class_axis=k) for k in choices),
-            )
-        if pred == labels and (self.seen["labels"].sample is None or _is_within(self.seen["labels"], 0, 1)):
-            ce = fix("ce takes one-hot and soft labels", "ce", from_="log-probs")
-            fixes = (ce,) if self.request.holds == "log-probs" else (Fix("save labels.argmax(1) instead"),)
-            return Diagnostic(
-                "one-hot-labels",
-                f"{self.loss.name} takes class indices, and these labels are one-hot rows",
-                fixes,
-            )
-        return None
+            message = f"the classes seem to be on {where}, but {self.loss.name} reads axis {self.axes.start}"
+            fixes = (fix(f"read the classes from axis {axis}", Options.class_axis.to(axis)) for axis in choices)
+            return error(Code.CLASS_AXIS, message, *fixes)
+        if pred != labels or not preview.may_be_within(0, 1):
+            return None
+        remedy = Fix("save labels.argmax(1) instead")
+        if self.request.scale is Scale.LOG_PROBS:
+            remedy = fix("ce takes one-hot and soft labels", Options.from_.to(Scale.LOG_PROBS), loss=CE.name)
+        return error(
+            Code.ONE_HOT_LABELS, f"{self.loss.name} takes class indices, and these labels are one-hot rows", remedy
+        )
 
     def _extra_axis(self, stretched: Fit | None) -> Diagnostic | None:
-        if self.loss.is_filter or not (squeezed := self.squeezed()):
+        if self.loss.is_filter or not (found := self.squeezed()):
             return None
-        remedy = fix("drop the size-1 axis", squeeze=True)
+        remedy = fix("drop the size-1 axis", Options.squeeze.to(True))
         if stretched:
             return self._broadcast(stretched, remedy)
-        role = next(role for role, shape in self.shapes.items() if shape != squeezed.read_as[role])
-        change = f"{self.shapes[role]} should be {squeezed.read_as[role]}"
-        message = f"{self.seen[role].name} has an extra axis of size 1: {change}"
-        return Diagnostic("extra-axis", message, (remedy,))
+        role = next(role for role, shape in self.shapes.items() if shape != found.read_as[role])
+        change = f"{self.shapes[role]} should be {found.read_as[role]}"
+        return error(Code.EXTRA_AXIS, f"{self.previews[role].name} has an extra axis of size 1: {change}", remedy)
 
     def _index_labels(self) -> Diagnostic | None:
-        if self.loss.takes_indices or set(self.shapes) != {"pred", "labels"}:
+        if self.loss.takes_indices or set(self.shapes) != {Role.PRED, Role.LABELS}:
             return None
-        as_classes = rules.fit(CE, self.shapes)
+        as_classes, labels, scale = rules.fit(CE, self.shapes), self.previews[Role.LABELS], self.request.scale
         if not as_classes or not as_classes.indexed or as_classes.width == 1 or len(as_classes.shape) == 1:
             return None
-        if not _may_be_whole(self.seen["labels"]) or not _is_within(self.seen["labels"], -100, as_classes.width):
+        if not labels.may_be_whole() or not labels.may_be_within(-100, as_classes.width):
             return None
-        holds = self.request.holds
-        fixes = [fix("ce takes class indices", "ce", from_=holds if holds in ("probs", "log-probs") else None)]
-        columns = self.seen["pred"].selector.split(",")
-        for column, name in zip(columns, class_names(columns)) if holds == "probs" and len(columns) == 2 else ():
-            if loose(name) == loose(self.request["positive"] or "1"):
-                fixes.append(fix("score the positive class's column alone", pred=column))
+        fixes = [
+            fix("ce takes class indices", Options.from_.to(None if scale is Scale.LOGITS else scale), loss=CE.name)
+        ]
+        columns = split_names(self.previews[Role.PRED].selector)
+        for column, name in zip(columns, class_names(columns)) if scale is Scale.PROBS and len(columns) == 2 else ():
+            if loose(name) == loose(self.request.options.positive or "1"):
+                fixes.append(fix("score the positive class's column alone", Options.pred.to(column)))
         message = f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
-        return Diagnostic("index-labels", message, tuple(fixes))
+        return error(Code.INDEX_LABELS, message, *fixes)
 
     def _broadcast(self, stretched: Fit, *fixes: Fix) -> Diagnostic:
         pairs = " against ".join(map(str, self.shapes.values()))
         harmless = all(math.prod(shape) == math.prod(stretched.shape) for shape in self.shapes.values())
         effect = "" if harmless else ", using values more than once"
         message = f"the shapes differ: PyTorch would broadcast {pairs} to {stretched.shape}{effect}"
-        return Diagnostic("broadcast", message, (*fixes, fix("broadcast as PyTorch does", force=True)))
+        return error(Code.BROADCAST, message, *fixes, fix("broadcast as PyTorch does", Options.force.to(True)))
 
     def _mismatch(self) -> Diagnostic:
-        loss, pred = self.loss, self.shapes["pred"]
-        axis = rules.axis_of(loss, len(pred), self.class_axis)
-        if not loss.takes_rank(pred) or (axis is not None and not pred[axis]):
-            return Diagnostic("shape-mismatch", f"{loss.name} cannot take the shape {pred}. {rules.rule_text(loss)}")
-        if loss.axis and axis is None:
-            return Diagnostic(
-                "class-axis",
-                f"the predictions have {counted(len(pred), 'axis', 'axes')}, so there is no axis {self.class_axis}",
-            )
-        spec = next(spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axis) is None)
-        shape, name = self.shapes[spec.role], self.seen[spec.role].name
-        options = expected(spec.rule, pred, axis)
-        expects = f"{loss.name} expects {either(options)}"
-        message = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axis)}, {expects}"
-        if shape and any(option and option[1:] == shape[1:] for option, _ in options):
+        loss, pred, axes = self.loss, self.pred, self.axes
+        if not loss.shape.takes_rank(pred) or not all(pred[axis] for axis in axes):
+            return error(Code.SHAPE_MISMATCH, f"{loss.name} cannot take the shape {pred}. {rule_text(loss)}")
+        if loss.shape.whole is not Whole.NOTHING and not axes:
+            has = counted(len(pred), "axis", "axes")
+            return error(Code.CLASS_AXIS, f"the predictions have {has}, so there is no axis {self.class_axis}")
+        spec = next(spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axes) is None)
+        shape, name, choices = self.shapes[spec.role], self.previews[spec.role].name, expected(spec.rule, pred, axes)
+        expects = f"{loss.name} expects {either(choices)}"
+        message = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axes)}, {expects}"
+        if shape and any(choice.shape and choice.shape[1:] == shape[1:] for choice in choices):
             rows = counted(pred[0], "row") if type(pred[0]) is int else f"{pred[0]} rows"
-            message = f"{self.seen['pred'].name} has {rows}, but {name} has {shape[0]}: {expects}"
-        fixes = [
-            fix(f"{other.name} takes these shapes", other.name)
-            for other in MAIN
-            if len(loss.inputs) == 2
-            and (found := rules.fit(other, self.shapes))
-            and (found.axis is None or found.width > 1)
-        ]
-        return Diagnostic("shape-mismatch", message, tuple(fixes[:2]))
+            message = f"{self.previews[Role.PRED].name} has {rows}, but {name} has {shape[0]}: {expects}"
+        fits = {other.name: rules.fit(other, self.shapes) for other in MAIN if len(loss.inputs) == 2 and loss.labels}
+        takers = [other for other, found in fits.items() if found and (not found.axes or found.width > 1)]
+        return error(
+            Code.SHAPE_MISMATCH, message, *(fix(f"{other} takes these shapes", loss=other) for other in takers[:2])
+        )
 
     def details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
-        pred = shapes["pred"]
-        axis = rules.axis_of(self.loss, len(pred), self.class_axis)
-        lines = [("predictions", self._name("pred") + describe(self.loss, pred, axis))]
+        """A line for each operand, with the shape that it should have had."""
+        pred = shapes[Role.PRED]
+        axes = rules.whole_axes(self.loss, len(pred), self.class_axis)
+        has_its_axes = bool(axes) or self.loss.shape.whole is Whole.NOTHING
+        lines = [(Role.PRED.key, self._name(Role.PRED) + describe(self.loss, pred, axes))]
         for spec in self.loss.inputs[1:]:
             line = f"{self._name(spec.role)}{shapes[spec.role]}"
-            if (axis is not None or not self.loss.axis) and rules.align(
-                spec.rule, shapes[spec.role], pred, axis
-            ) is None:
-                wanted = dict.fromkeys(str(shape) for shape, _ in expected(spec.rule, pred, axis))
+            if has_its_axes and rules.align(spec.rule, shapes[spec.role], pred, axes) is None:
+                wanted = dict.fromkeys(str(choice.shape) for choice in expected(spec.rule, pred, axes))
                 line += f"  expected {' or '.join(wanted)}"
-            lines.append((spec.role, line))
+            lines.append((spec.role.key, line))
         return tuple(lines)
 
-    def _name(self, role: str) -> str:
+    def _name(self, role: Role) -> str:
         """Typed values and arrays in memory go by their role, which needs no repeating."""
-        name = self.seen[role].name
+        name = self.previews[role].name
         return "" if name.lower() == role else f"{name}  "
-
-
-def _binary_instead(request: Request) -> Fix:
-    if request.holds == "probs":
-        return fix("one probability a row is a binary problem", "bce")
-    return fix("one logit a row is a binary problem", "bce-logits")
-
-
-def flat_scores(request: Request, size: int) -> Diagnostic:
-    message = f"there is one score for each of {size} labels, which PyTorch reads as one sample with {size} classes"
-    if request.loss.labels and request.loss.labels.rule == "index":
-        message = f"there is one score for each of {size} labels, but {request.loss.name} needs one for each class"
-    return overridable_error("flat-scores", message, _binary_instead(request))
-
-
-def _may_be_distribution(seen: OperandPreview) -> bool:
-    if seen.sample is None:
-        return False
-    total, complete = float(seen.sample.sum()), seen.sample.size == math.prod(seen.readings[0])
-    return not (seen.sample < 0).any() and not total > 1.1 and not (complete and total < 0.9)
-
-
-def _may_be_whole(seen: OperandPreview) -> bool:
-    return seen.sample is None or not (np.nan_to_num(seen.sample) % 1).any()
-
-
-def _is_within(seen: OperandPreview, low: float, high: float) -> bool:
-    return seen.sample is None or not ((seen.sample < low) | (seen.sample > high)).any()

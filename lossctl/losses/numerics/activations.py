@@ -30,12 +30,14 @@ def subtract_as_float64(x: Array, y: Array) -> Array:
 
 
 def softmax(x: Array) -> Array:
+    """Of each row, in float64."""
     exps = exp(subtract_as_float64(x, x.max(axis=1, keepdims=True)))
     exps *= 1 / row_sums(exps)[:, None]
     return exps
 
 
 def log_softmax(x: Array) -> Array:
+    """Of each row, with all its digits even where one class has nearly all of the probability."""
     shifted = subtract_as_float64(x, x.max(axis=1, keepdims=True))
     exps = exp(shifted)
     rest = row_sums(exps) - 1
@@ -77,6 +79,7 @@ def log_softmax_at(x: Array, labels: Array) -> tuple[Array, Callable[[], Array]]
 
 
 def pick(x: Array, labels: Array) -> Array:
+    """Each row's value in its label's column."""
     flat, positions = _flat_positions(x, labels)
     return flat.take(positions).astype(np.float64, copy=False)
 
@@ -94,6 +97,7 @@ def zero_or_one(values: Array) -> Array:
 
 
 def one_hot(labels: Array, like: Array) -> Array:
+    """Class indices as rows, in the shape and memory order of `like`."""
     rows = np.zeros_like(like, np.float64)
     rows[np.arange(len(labels)), labels] = 1
     return rows
@@ -111,8 +115,18 @@ def softplus(x: Array) -> Array:
 
 
 def scaled(values: Array, weight: Array | None) -> Array:
+    """The values times the weights, if there are any."""
     return values if weight is None else values * weight
 
 
 def apply_temperature(logits: Array, temperature: float) -> Array:
     return logits if temperature == 1 else logits / np.float64(temperature)
+
+
+def is_top(x: Array, labels: Array) -> Array:
+    """Whether each row's label has the highest score. The first of a tie wins."""
+    if x.flags.f_contiguous:  # argmax would copy the block, so it is kept for ties
+        top = x.max(axis=1)
+        if np.count_nonzero(x == top[:, None]) == len(x):
+            return pick(x, labels) == top
+    return x.argmax(axis=1) == labels

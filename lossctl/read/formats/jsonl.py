@@ -8,12 +8,15 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 from lossctl.core.threads import ordered_map
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
 from lossctl.read.container import FieldSelection
-from lossctl.read.lines import Chunk, ReadOptions, chunks
+from lossctl.read.lines import Chunk, chunks
+from lossctl.read.names import UNNAMED
+from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
 
@@ -26,12 +29,15 @@ class JsonLines(Table):
         rest = (chunk for chunk in chunks(source, options, quoting=False) if not chunk.data.isspace())
         head = list(islice(rest, 1))
         if not head:
-            raise failure("unreadable", f"{self.name} is empty")
+            raise failure(Code.UNREADABLE, f"{self.name} is empty")
         self._chunks = chain(head, rest)
         records = [record for _, record in islice(self._records(head[0]), _SAMPLE_RECORDS)]
         self._sample = {key: [record.get(key) for record in records] for key in dict.fromkeys(chain(*records))}
         self.fields = [field_from(key, values) for key, values in self._sample.items()]
-        self.named = self.names != [""]
+        self._keys = list(self._sample)
+        self.named = self._keys != [""]
+        if self.named:
+            self.fields = [field._replace(name=field.name or UNNAMED) for field in self.fields]
 
     def _records(self, chunk: Chunk) -> Generator[tuple[int, dict[str, Any]]]:
         for line, text in zip(chunk.lines, chunk.texts()):
@@ -40,33 +46,33 @@ class JsonLines(Table):
                     record = json.loads(text)
                 except (ValueError, RecursionError) as error:
                     cause = str(error).replace("line 1 column", "column").partition(" (char")[0]
-                    raise failure("unreadable", f"{self.name} line {line} is not valid JSON: {cause}") from None
+                    raise failure(Code.UNREADABLE, f"{self.name} line {line} is not valid JSON: {cause}") from None
                 yield line, record if isinstance(record, dict) else {"": record}
 
-    def batches(self, wants: Sequence[FieldSelection]) -> Generator[Batch]:
+    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         fast = self.named and self.source.weight > arrow.WORTH_LOADING and arrow.available()
-        schema = self._schema(wants) if fast else None
-        yield from ordered_map(partial(self._parse, wants=wants, schema=schema), self._chunks)
+        schema = self._schema(selections) if fast else None
+        yield from ordered_map(partial(self._parse, selections=selections, schema=schema), self._chunks)
 
-    def _schema(self, wants: Sequence[FieldSelection]) -> Any:
+    def _schema(self, selections: Sequence[FieldSelection]) -> Any:
         import pyarrow as pa
 
-        as_text = {position for want in wants if not want.numeric for position in want.fields}
+        as_text = {position for selection in selections if not selection.numeric for position in selection.fields}
         types = {}
-        for position in {position for want in wants for position in want.fields}:
-            field = self.fields[position]
-            first = next((value for value in self._sample[field.name] if value is not None), None)
+        for position in {position for selection in selections for position in selection.fields}:
+            field, key = self.fields[position], self._keys[position]
+            first = next((value for value in self._sample[key] if value is not None), None)
             kinds = {
                 str: pa.string(),
                 bool: pa.bool_(),
                 int: pa.int64() if position in as_text else pa.float64(),
             }
-            types[field.name] = kinds.get(type(first), pa.float64())
+            types[key] = kinds.get(type(first), pa.float64())
             for _ in field.cell:
-                types[field.name] = pa.list_(types[field.name])
+                types[key] = pa.list_(types[key])
         return pa.schema(types)
 
-    def _parse(self, chunk: Chunk, wants: Sequence[FieldSelection], schema: Any) -> Batch:
+    def _parse(self, chunk: Chunk, selections: Sequence[FieldSelection], schema: Any) -> Batch:
         lines: Sequence[int] = chunk.lines
         table = _with_arrow(chunk, schema) if schema else None
         if table is None:
@@ -74,10 +80,10 @@ class JsonLines(Table):
             lines = chunk.lines if len(lines) == len(chunk.lines) else lines
 
         def column(position: int) -> Any:
-            name = self.names[position]
+            name = self._keys[position]
             return [record.get(name) for record in records] if table is None else arrow.single(table[name])
 
-        return Batch(arrays_from(wants, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines)
+        return Batch(arrays_from(selections, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines)
 
 
 def _with_arrow(chunk: Chunk, schema: Any) -> Any:

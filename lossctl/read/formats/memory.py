@@ -1,50 +1,104 @@
-"""Arrays, tensors and lists from Python. They are viewed, never copied whole, and torch is never imported."""
+"""Arrays, tensors, frames and lists from Python. Arrays are viewed, never copied whole, and nothing is imported."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from lossctl.core.diagnostics import failure
-from lossctl.read.container import Arrays, Member, member
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
+from lossctl.read.container import Arrays, Member, RowIndex, member, unusable
 from lossctl.read.formats.document import held
+from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.formats.npy import require_usable
+from lossctl.read.names import UNNAMED
 from lossctl.read.nested import Malformed, to_array
 
 
 def from_memory(name: str, value: Any) -> Arrays:
-    if isinstance(value, Mapping) or hasattr(value, "columns"):
-        keys = value if isinstance(value, Mapping) else value.columns
-        return Arrays(name, {str(key): _member(f"{name}[{key!r}]", value[key]) for key in keys})
-    return Arrays(name, {"": _member(name, value)})
+    """Whatever a caller passed as an operand."""
+    if isinstance(value, Mapping):
+        return from_mapping(name, value, _column)
+    if hasattr(type(value), "collect") or hasattr(type(value), "compute"):
+        raise failure(Code.UNREADABLE, f"{name} is a lazy {type(value).__name__}: collect or compute it first")
+    if hasattr(value, "columns"):
+        arrays = Arrays(name, [(str(key), _column(f"{name}[{key!r}]", column)) for key, column in _columns(value)])
+    else:
+        arrays = Arrays(name, [("", _member(name, value))])
+    if hasattr(value, "iloc") and len(value.index):
+        arrays.index = _pandas_index(value.index)
+    return arrays
+
+
+def _columns(frame: Any) -> Iterator[tuple[object, object]]:
+    """By position, since names may repeat."""
+    if hasattr(frame, "iloc"):
+        return ((key, column) for key, column in frame.items())
+    if hasattr(frame, "column_names"):
+        return zip(frame.column_names, frame.columns)
+    return ((key, frame[key]) for key in frame.columns)
+
+
+def _pandas_index(index: Any) -> RowIndex:
+    values = range(index.start, index.stop, index.step) if hasattr(index, "step") else np.asarray(index)
+    return RowIndex(UNNAMED if index.name is None else str(index.name), values)
+
+
+def _column(name: str, value: object) -> Member:
+    """One that cannot be read matters only if it is chosen."""
+    try:
+        return _member(name, value)
+    except LossError as refusal:
+        return unusable(refusal)
 
 
 def _member(name: str, value: Any) -> Member:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        if value.dtype == torch.bfloat16:
-            return member(value.view(torch.int16).numpy().view(np.uint16), "bfloat16")
     if isinstance(value, list | tuple | int | float):
         return _from_lists(name, value)
-    array = np.asarray(value)
+    if isinstance(value, Set):
+        raise failure(Code.UNREADABLE, f"{name} is a set, which has no order: pass a list")
+    torch = sys.modules.get("torch")
+    try:
+        if torch and isinstance(value, torch.Tensor):
+            value = value.detach().cpu().resolve_neg()
+            if value.dtype == torch.bfloat16:
+                return member(value.view(torch.int16).numpy().view(np.uint16), "bfloat16")
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # sparse, meta and float8 tensors, and arrays on a GPU
+        raise failure(Code.UNREADABLE, f"{name} is no dense array of numbers: {error}") from None
     if array.dtype.name == "bfloat16":
         return member(array.view(np.uint16), "bfloat16")
+    if array.dtype.kind in "Mm":
+        return member(array, "str")
     if array.dtype.kind in "OT":
-        return _from_lists(name, array.tolist())
+        return _from_objects(name, value, array.astype(object, copy=False))
     require_usable(array.dtype, name)
     if hasattr(value, "filled"):  # a masked value is a missing one
         return member(value.astype(np.float64).filled(np.nan))
     return member(array)
 
 
+def _from_objects(name: str, value: Any, array: Array) -> Member:
+    if not array.ndim and not isinstance(array.item(), str | int | float):
+        raise failure(Code.UNREADABLE, f"{name} is a {type(value).__name__}, and no dense array of numbers")
+    if hasattr(value, "isna"):
+        array = array.copy()
+        array[np.asarray(value.isna())] = None
+    first = next((item for item in array.flat if item is not None), None)
+    is_text = isinstance(first, str) or hasattr(first, "isoformat")
+    return member(array, "str") if is_text else _from_lists(name, array.tolist())
+
+
 def _from_lists(name: str, value: Any) -> Member:
-    if isinstance(value, list | tuple):
-        value = [item.tolist() if hasattr(item, "tolist") else item for item in value]
     try:
+        if isinstance(value, list | tuple):
+            value = [item.tolist() if hasattr(item, "tolist") else item for item in value]
         return held(to_array(value))
     except Malformed as error:
-        raise failure("unreadable", f"{name} at {list(error.index)}: {error}") from None
+        raise failure(Code.UNREADABLE, f"{name} at {list(error.index)}: {error}") from None
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise failure(Code.UNREADABLE, f"{name} is no array of numbers: {error}") from None

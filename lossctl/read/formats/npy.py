@@ -11,9 +11,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from lossctl.core.arrays import Array, Index, Shape
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 from lossctl.core.stored import Stored, extent
-from lossctl.read.container import Arrays, Member
+from lossctl.read.container import UNUSABLE, Arrays, Member
 from lossctl.read.operand import Stream, Values
 from lossctl.read.source import Source
 
@@ -38,7 +39,7 @@ def read_npy(source: Source) -> Arrays:
     if source.size is not None and not source.gzipped:
         require_size(layout, source.size - stream.tell(), source.name)
     values = values_of(stream, layout, source.name, stream.tell() if source.is_file else None)
-    return Arrays(source.name, {"": Member(layout.shape, layout.dtype.name, lambda: values)})
+    return Arrays(source.name, [("", Member(layout.shape, layout.dtype.name, lambda: values))])
 
 
 def read_npz(source: Source) -> Arrays:
@@ -47,18 +48,19 @@ def read_npz(source: Source) -> Arrays:
     try:
         archive = zipfile.ZipFile(source.seekable())
     except NotImplementedError as error:
-        raise failure("unreadable", f"cannot read {source.name}: {error}") from None
+        raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
 
     def open_member(entry: zipfile.ZipInfo, name: str) -> tuple[IO[bytes], Layout]:
         try:
             stream = archive.open(entry)  # streamed, so that its checksum is verified
         except (NotImplementedError, RuntimeError, ValueError) as error:
-            raise failure("unreadable", f"cannot read {name}: {error}") from None
+            raise failure(Code.UNREADABLE, f"cannot read {name}: {error}") from None
         return stream, _header(stream, name)
 
     def values(entry: zipfile.ZipInfo, name: str) -> Values:
         stream, layout = open_member(entry, name)
-        require_usable(layout.dtype, name)
+        if _dtype_name(layout.dtype) == UNUSABLE:
+            require_usable(layout.dtype, name)
         require_size(layout, entry.file_size - stream.tell(), name)
         return values_of(stream, layout, name, None)
 
@@ -68,12 +70,19 @@ def read_npz(source: Source) -> Arrays:
             key = entry.filename.removesuffix(".npy")
             name = f"{key!r} in {source.name}"
             layout = open_member(entry, name)[1]
-            dtype = layout.dtype.name if layout.dtype.kind in "biufUS" else "unusable"
+            dtype = _dtype_name(layout.dtype)
             members[key] = Member(layout.shape, dtype, partial(values, entry, name))
     if not members:
         advice = "; for a PyTorch file, use numpy.save(path, tensor.detach().cpu().float().numpy())"
-        raise failure("unreadable", f"{source.name} is a zip file with no NumPy arrays in it{advice}")
-    return Arrays(source.name, members)
+        raise failure(Code.UNREADABLE, f"{source.name} is a zip file with no NumPy arrays in it{advice}")
+    return Arrays(source.name, members.items())
+
+
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """Times are read as text, since they can only be keys."""
+    if dtype.kind == "M":
+        return "str"
+    return dtype.name if dtype.kind in "biufUS" and dtype.itemsize else UNUSABLE
 
 
 def _header(stream: IO[bytes], name: str) -> Layout:
@@ -86,16 +95,16 @@ def _header(stream: IO[bytes], name: str) -> Layout:
     except (ValueError, TypeError, SyntaxError, TokenError, MemoryError):
         layout = None
     if layout is None or min(layout.shape, default=0) < 0 or layout.size >= 1 << 60:
-        raise failure("unreadable", f"{name} has a damaged NPY header")
+        raise failure(Code.UNREADABLE, f"{name} has a damaged NPY header")
     return layout
 
 
 def require_usable(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind == "O":
         advice = "save it with .astype(str) for names, or .astype(float) for numbers"
-        raise failure("unreadable", f"{name} holds Python objects, which need pickle: {advice}")
+        raise failure(Code.UNREADABLE, f"{name} holds Python objects, which need pickle: {advice}")
     if dtype.kind not in "biufUS" or not dtype.itemsize:
-        raise failure("unreadable", f"{name} holds {dtype.name} values, and a loss needs real numbers")
+        raise failure(Code.UNREADABLE, f"{name} holds {dtype.name} values, and a loss needs real numbers")
 
 
 def require_size(layout: Layout, available: int, name: str) -> None:
@@ -107,11 +116,11 @@ def require_size(layout: Layout, available: int, name: str) -> None:
 
 def _truncated(name: str, layout: Layout, found: int) -> LossError:
     promised = f"shape {layout.shape} needs {layout.size:,} bytes"
-    return failure("unreadable", f"{name} is cut short: {promised}, and it holds {found:,}")
+    return failure(Code.UNREADABLE, f"{name} is cut short: {promised}, and it holds {found:,}")
 
 
 def _overlong(name: str) -> LossError:
-    return failure("unreadable", f"{name} goes on after its array; were several arrays saved to one file?")
+    return failure(Code.UNREADABLE, f"{name} goes on after its array; were several arrays saved to one file?")
 
 
 def values_of(stream: IO[bytes], layout: Layout, name: str, offset: int | None) -> Values:

@@ -10,9 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from lossctl.core import limits
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 from lossctl.core.stored import Stored
-from lossctl.read.container import Arrays, Member
+from lossctl.read.container import Arrays, Member, unusable
 from lossctl.read.formats.npy import Layout
 from lossctl.read.operand import Values
 from lossctl.read.source import Source
@@ -31,7 +32,7 @@ def read_safetensors(source: Source) -> Arrays:
     start = 8 + header_size
     available = file.seek(0, io.SEEK_END) - start
     if header_size > limits.HEADER_BYTES or available < 0:
-        raise failure("unreadable", f"{source.name} is cut short, or is not a safetensors file")
+        raise failure(Code.UNREADABLE, f"{source.name} is cut short, or is not a safetensors file")
     file.seek(8)
     members = {}
     try:
@@ -41,17 +42,17 @@ def read_safetensors(source: Source) -> Arrays:
     except LossError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise failure("unreadable", f"{source.name} has a damaged safetensors header") from None
-    return Arrays(source.name, members)
+        raise failure(Code.UNREADABLE, f"{source.name} has a damaged safetensors header") from None
+    return Arrays(source.name, members.items())
 
 
 def _member(file: IO[bytes], name: str, entry: dict[str, Any], start: int, available: int) -> Member:
     shape, (first, last) = tuple(map(int, entry["shape"])), map(int, entry["data_offsets"])
     if entry["dtype"] not in _DTYPES:
-        return Member(shape, "unusable", partial(_refuse, f"{name} holds {entry['dtype']} values; save it as F32"))
+        return unusable(failure(Code.UNREADABLE, f"{name} holds {entry['dtype']} values; save it as F32"), shape)
     layout = Layout(shape, False, np.dtype(_DTYPES[entry["dtype"]]))
     if min(first, *shape, 0) < 0 or last - first != layout.size or last > available:
-        _refuse(f"{name} is cut short, or its header claims more than the file holds")
+        raise failure(Code.UNREADABLE, f"{name} is cut short, or its header claims more than the file holds")
     dtype = "bfloat16" if entry["dtype"] == "BF16" else layout.dtype.name
     return Member(shape, dtype, partial(_values, file, layout, start + first))
 
@@ -61,7 +62,3 @@ def _values(file: IO[bytes], layout: Layout, offset: int) -> Values:
         return Stored(file, layout.shape, layout.dtype, offset)
     file.seek(offset)
     return np.frombuffer(file.read(layout.size), layout.dtype).reshape(layout.shape)
-
-
-def _refuse(message: str) -> Values:
-    raise failure("unreadable", message)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
 from lossctl.core.words import counted, quoted
 from lossctl.read.cells import number
 from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes
 from lossctl.read.formats.csv.dialect import Dialect
 from lossctl.read.formats.csv.records import Record, split
-from lossctl.read.lines import Chunk, ReadOptions
+from lossctl.read.lines import Chunk
+from lossctl.read.options import ReadOptions
 from lossctl.read.table import Names
 
 
@@ -28,10 +30,11 @@ class CarefulReader:
     def __init__(self, name: str, dialect: Dialect, options: ReadOptions) -> None:
         self.name, self.dialect, self.options, self.fields = name, dialect, options, dialect.fields
 
-    def read(self, chunk: Chunk, wanted: CsvColumnTypes) -> tuple[Columns, list[int], Blanks]:
+    def read(self, chunk: Chunk, types: CsvColumnTypes) -> tuple[Columns, list[int], Blanks]:
+        """The chunk's columns, the line of each row, and the lines that held no row."""
         texts, width = chunk.texts(), len(self.fields)
         records, blanks = [], Blanks([], [])
-        for record in split(texts, chunk.lines.start, wanted.delimiter):
+        for record in split(texts, chunk.lines.start, types.delimiter):
             if record.span > 1:
                 start = record.line - chunk.lines.start
                 self._require_closed(record, texts[start : start + record.span])
@@ -39,7 +42,7 @@ class CarefulReader:
                 records.append(record._replace(cells=[""]))
             elif not record.cells or (record.blank and (width > 1 or len(record.cells) > 1)):
                 (blanks.rows if record.cells else blanks.lines).append(record.line)
-            elif record.commented and self._is_comment(record):
+            elif record.commented and self._is_comment(record, types.numbers.tolist()):
                 continue
             elif len(record.cells) < width or any(record.cells[width:]):
                 raise self._ragged(record)
@@ -48,22 +51,29 @@ class CarefulReader:
             else:
                 records.append(record)
         rows = [
-            [self._number(record.cells[column], record.line, column) for column in wanted.numbers.tolist()]
+            [self._number(record.cells[column], record.line, column) for column in types.numbers.tolist()]
             for record in records
         ]
         names = {
-            column: Names([record.cells[column] for record in records]) for column in wanted.texts if column < width
+            column: Names([record.cells[column] for record in records]) for column in types.texts if column < width
         }
-        numbers = np.array(rows).reshape(len(rows), len(wanted.numbers))
+        numbers = np.array(rows).reshape(len(rows), len(types.numbers))
         return Columns(numbers, names), [record.line for record in records], blanks
 
-    def _is_comment(self, record: Record) -> bool:
-        """A row may start with an id such as #12, and an Excel error such as #DIV/0! is a bad cell."""
-        if re.fullmatch(r"#[A-Z/0]+[!?]?", record.cells[0]):
+    def _is_comment(self, record: Record, numbers: list[int]) -> bool:
+        """A line that starts with # is data if it fits the table, as it is to the converters.
+
+        An Excel error such as #DIV/0! is a bad cell, and a row with an id such as #12 may be ragged.
+        """
+        first, width = record.cells[0], len(self.fields)
+        if re.fullmatch(r"#[A-Z/0]+[!?]?", first):
             return False
-        if len(record.cells) < len(self.fields) or record.cells[0].startswith("# ") or record.cells[0] == "#":
-            return True
-        return self.fields[0].numeric
+        spaced = first == "#" or first.startswith("# ")
+        if len(record.cells) < width or any(record.cells[width:]):
+            return spaced or len(record.cells) < width or self.fields[0].numeric
+        if not numbers:
+            return width == 1 and (spaced or self.fields[0].numeric)
+        return numbers[0] == 0 or all(number(record.cells[column], self.dialect.decimal) is None for column in numbers)
 
     def _require_closed(self, record: Record, lines: list[str]) -> None:
         def is_row(line: str) -> bool:
@@ -73,12 +83,12 @@ class CarefulReader:
             return len(cells) >= len(self.fields) and numeric and not any(field.cell for field in self.fields)
 
         if not record.closed or all(map(is_row, lines)):
-            raise failure("unreadable", f"{self.name} line {record.line}: a quote is opened and never closed")
+            raise failure(Code.UNREADABLE, f"{self.name} line {record.line}: a quote is opened and never closed")
 
     def _ragged(self, record: Record) -> LossError:
         found = f"{counted(len(record.cells), 'cell')} ({quoted(', '.join(record.cells[:8]))})"
         message = f"{self.name} line {record.line} has {found}, and the table has {len(self.fields):,}"
-        return failure("unreadable", message, self.options.dropping(record.line))
+        return failure(Code.UNREADABLE, message, self.options.dropping(record.line))
 
     def _number(self, cell: str, line: int, column: int) -> float:
         value = number(cell, self.dialect.decimal)
@@ -90,4 +100,4 @@ class CarefulReader:
         name = quoted(self.fields[column].name) if self.dialect.header else column + 1
         if self.dialect.decimal == ",":
             problem += " (this table has decimal commas)"
-        return failure("bad-cell", f"{self.name} line {line}, column {name}: {problem}", self.options.dropping(line))
+        return failure(Code.BAD_CELL, f"{self.name} line {line}, column {name}: {problem}", self.options.dropping(line))

@@ -27,41 +27,41 @@ class CsvColumnTypes(NamedTuple):
 
 
 class Columns(NamedTuple):
-    numbers: Array  # (rows, len(wanted.numbers))
+    numbers: Array  # (rows, len(types.numbers))
     texts: dict[int, Names]
 
 
-def _by_offsets(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
+def _by_offsets(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
     """For wide tables of bare numbers."""
-    if wanted.texts or wanted.decimal != "." or b'"' in chunk.data:
+    if types.texts or types.decimal != "." or b'"' in chunk.data:
         return None
     text = np.frombuffer(chunk.data, np.uint8)
-    ends = np.flatnonzero((text == ord(wanted.delimiter)) | (text == ord("\n")))
-    if len(ends) != len(chunk.lines) * wanted.width:
+    ends = np.flatnonzero((text == ord(types.delimiter)) | (text == ord("\n")))
+    if len(ends) != len(chunk.lines) * types.width:
         return None
     ends = ends.astype(np.int32)
-    starts = np.insert(ends[:-1] + 1, 0, 0).reshape(-1, wanted.width)
+    starts = np.insert(ends[:-1] + 1, 0, 0).reshape(-1, types.width)
     ends = ends.reshape(starts.shape)
     if (text[ends[:, -1]] != ord("\n")).any():
         return None
     ends[:, -1] -= text[ends[:, -1] - 1] == ord("\r")
-    if len(wanted.numbers) < wanted.width:
-        starts, ends = starts[:, wanted.numbers], ends[:, wanted.numbers]
+    if len(types.numbers) < types.width:
+        starts, ends = starts[:, types.numbers], ends[:, types.numbers]
     numbers = arrow.floats(chunk.data, starts.ravel(), ends.ravel())
     return None if numbers is None else Columns(numbers.reshape(starts.shape).copy(), {})
 
 
-def with_arrow(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
+def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
     import pyarrow as pa
     from pyarrow import csv
 
-    if wanted.width > _ARROW_COLUMNS:
-        return _by_offsets(chunk, wanted)
+    if types.width > _ARROW_COLUMNS:
+        return _by_offsets(chunk, types)
     repeating = pa.dictionary(pa.int32(), pa.string())
-    types = {str(column): pa.float64() for column in wanted.numbers}
-    types |= {str(column): repeating if repeats else pa.string() for column, repeats in wanted.texts.items()}
+    arrow_types = {str(column): pa.float64() for column in types.numbers}
+    arrow_types |= {str(column): repeating if repeats else pa.string() for column, repeats in types.texts.items()}
     quoted = b'"' in chunk.data
-    if wanted.delimiter == SPACES and (b"  " in chunk.data or b"\t" in chunk.data):
+    if types.delimiter == SPACES and (b"  " in chunk.data or b"\t" in chunk.data):
         return None
     try:
         table = csv.read_csv(
@@ -69,15 +69,15 @@ def with_arrow(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
             csv.ReadOptions(
                 use_threads=False,
                 block_size=len(chunk.data) + 1,
-                column_names=list(map(str, range(wanted.width))),
+                column_names=list(map(str, range(types.width))),
             ),
-            csv.ParseOptions(delimiter=wanted.delimiter, quote_char=quoted and '"', newlines_in_values=quoted),
+            csv.ParseOptions(delimiter=types.delimiter, quote_char=quoted and '"', newlines_in_values=quoted),
             csv.ConvertOptions(
                 check_utf8=False,
-                column_types=types,
-                include_columns=list(types),
+                column_types=arrow_types,
+                include_columns=list(arrow_types),
                 null_values=list(MISSING),
-                decimal_point=wanted.decimal,
+                decimal_point=types.decimal,
             ),
         )
     except pa.ArrowInvalid:
@@ -85,25 +85,25 @@ def with_arrow(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
     if table.num_rows != len(chunk.lines):
         return None
     arrays = [arrow.single(column) for column in table.columns]
-    numbers = np.empty((len(wanted.numbers), table.num_rows))
+    numbers = np.empty((len(types.numbers), table.num_rows))
     for row, array in zip(numbers, arrays):
         row[:] = arrow.numbers(array)
     if len(numbers) and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
         return None  # perhaps a row of bare separators
-    return Columns(numbers.T, dict(zip(wanted.texts, map(arrow.names, arrays[len(numbers) :]))))
+    return Columns(numbers.T, dict(zip(types.texts, map(arrow.names, arrays[len(numbers) :]))))
 
 
-def with_numpy(chunk: Chunk, wanted: CsvColumnTypes) -> Columns | None:
+def with_numpy(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
     lines = chunk.texts()
-    if wanted.decimal == ",":
-        if wanted.texts or wanted.delimiter == "," or b"." in chunk.data:
+    if types.decimal == ",":
+        if types.texts or types.delimiter == "," or b"." in chunk.data:
             return None
         lines = [line.replace(",", ".") for line in lines]
-    kinds = np.full(wanted.width, "U1")
-    kinds[wanted.numbers], kinds[list(wanted.texts)] = "f8", "O"
-    starts = [0, *(np.flatnonzero(kinds[1:] != kinds[:-1]) + 1).tolist(), wanted.width]
+    kinds = np.full(types.width, "U1")
+    kinds[types.numbers], kinds[list(types.texts)] = "f8", "O"
+    starts = [0, *(np.flatnonzero(kinds[1:] != kinds[:-1]) + 1).tolist(), types.width]
     runs = [(str(start), str(kinds[start]), (stop - start,)) for start, stop in pairwise(starts)]
-    table = load_text(lines, runs, None if wanted.delimiter == SPACES else wanted.delimiter)
+    table = load_text(lines, runs, None if types.delimiter == SPACES else types.delimiter)
     if table is None:
         return None
     numbers = [table[name] for name, kind, _ in runs if kind == "f8"] or [np.empty((len(table), 0))]

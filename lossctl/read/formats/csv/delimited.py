@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, note
 from lossctl.core.threads import ordered_map
 from lossctl.core.words import counted, listed
@@ -20,8 +21,9 @@ from lossctl.read.formats.csv.careful import Blanks, CarefulReader
 from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes, load_text, with_arrow, with_numpy
 from lossctl.read.formats.csv.dialect import sniff
 from lossctl.read.formats.csv.summary_rows import ChunkSummary, SummaryRowDetector, summarize_chunk
-from lossctl.read.lines import Chunk, ReadOptions, chunks
+from lossctl.read.lines import Chunk, chunks
 from lossctl.read.nested import Malformed, rows_to_array
+from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Names, Table, gather_names, side_by_side
 
@@ -55,31 +57,37 @@ class Delimited(Table):
         self._chunks = chain((chunk.starting_at(dialect.start) for chunk in head), rest)
         self.fields, self.named = dialect.fields, dialect.header is not None
         self.numbered_header = dialect.counting and self.named
-        self.counting_first_row = dialect.counting and not self.named
         self.whole_pairs, self.empty_columns = dialect.whole_pairs, dialect.empty_columns
         self._careful = CarefulReader(self.name, dialect, options)
         self.notes: list[Diagnostic] = []
         if dialect.titles:
             titles = listed(list(map(str, dialect.titles)))
-            self.notes.append(note("skipped", f"{self.name}: skipped the title above the table (line {titles})"))
+            self.notes.append(note(Code.SKIPPED, f"{self.name}: skipped the title above the table (line {titles})"))
         if empty := [str(column + 1) for column in sorted(self.empty_columns) if column < len(self.fields)]:
-            self.notes.append(note("skipped", f"{self.name}: skipped the empty column {listed(empty)}"))
+            self.notes.append(note(Code.SKIPPED, f"{self.name}: skipped the empty column {listed(empty)}"))
         if self.numbered_header and dialect.header:
-            self.notes.append(note("columns", f"{self.name}: line {dialect.header.line} is taken for pandas' header"))
+            self.notes.append(
+                note(Code.COLUMNS, f"{self.name}: line {dialect.header.line} is taken for pandas' header")
+            )
 
-    def batches(self, wants: Sequence[FieldSelection]) -> Generator[Batch]:
+    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         dialect = self.dialect
         width = len(self.fields) + dialect.padding
-        texts = {column: want.vocabulary is not None for want in wants if not want.numeric for column in want.fields}
-        numbers = {column for want in wants if want.numeric for column in want.fields}
+        texts = {
+            column: selection.vocabulary is not None
+            for selection in selections
+            if not selection.numeric
+            for column in selection.fields
+        }
+        numbers = {column for selection in selections if selection.numeric for column in selection.fields}
         texts |= {column: not self.fields[column].cell for column in numbers & dialect.spelled}
         texts |= dict.fromkeys(dialect.empty_columns - numbers, True)
-        wanted = CsvColumnTypes(
+        types = CsvColumnTypes(
             dialect.delimiter, dialect.decimal, width, np.array(sorted(numbers - set(texts)), np.intp), texts
         )
         fast = self.source.weight > arrow.WORTH_LOADING and arrow.available()
-        picks = [_pick(want.fields, wanted.numbers) for want in wants]
-        parse = partial(self._parse, wants=list(zip(wants, picks)), wanted=wanted, fast=fast)
+        picks = [_pick(selection.fields, types.numbers) for selection in selections]
+        parse = partial(self._parse, selections=list(zip(selections, picks)), types=types, fast=fast)
         detector, empty_rows = SummaryRowDetector(self.name, dialect, self.options), 0
         most = 2 if width > _WIDE_COLUMNS else None
         for batch, blanks, summary in ordered_map(parse, (chunk for chunk in self._chunks if chunk.lines), most):
@@ -92,55 +100,59 @@ class Delimited(Table):
                 detector.add(summary)
                 yield batch
         if empty_rows:
-            self.notes.append(note("skipped", f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells"))
+            self.notes.append(note(Code.SKIPPED, f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells"))
         self.notes += detector.found()
 
     def _parse(
-        self, chunk: Chunk, wants: list[tuple[FieldSelection, slice | Array | None]], wanted: CsvColumnTypes, fast: bool
+        self,
+        chunk: Chunk,
+        selections: list[tuple[FieldSelection, slice | Array | None]],
+        types: CsvColumnTypes,
+        fast: bool,
     ) -> _Parsed:
         lines: Sequence[int] = chunk.lines
         blanks, columns = Blanks([], []), None
         # A quote left open on the last line swallows no other row, so the converters would not notice it.
         if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 == 0:
-            columns = (with_arrow(chunk, wanted) if fast else None) or with_numpy(chunk, wanted)
-        if columns is None or not self._is_regular(columns, wanted, chunk):
-            columns, found, blanks = self._careful.read(chunk, wanted)
+            columns = (with_arrow(chunk, types) if fast else None) or with_numpy(chunk, types)
+        if columns is None or not self._is_regular(columns, types, chunk):
+            columns, found, blanks = self._careful.read(chunk, types)
             lines = _compact(found)
         if not lines:
             return _Parsed(Batch([], lines), blanks, None)
-        arrays = [self._array(want, pick, columns, wanted, lines) for want, pick in wants]
+        arrays = [self._array(selection, pick, columns, types, lines) for selection, pick in selections]
         return _Parsed(Batch(arrays, lines), blanks, summarize_chunk(chunk, lines, columns.numbers, self.dialect))
 
-    def _is_regular(self, columns: Columns, wanted: CsvColumnTypes, chunk: Chunk) -> bool:
+    def _is_regular(self, columns: Columns, types: CsvColumnTypes, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
         for column, names in columns.texts.items():
             if column in self.dialect.empty_columns:
                 if any(name.strip() for name in names.distinct()):
                     return False
-            elif not len(wanted.numbers) and not all(map(str.strip, names.distinct())):
+            elif not len(types.numbers) and not all(map(str.strip, names.distinct())):
                 return False
         if not columns.texts:
             return True
-        return not (b'"' in chunk.data and b' "' in chunk.data) and not (wanted.width == 1 and b"#" in chunk.data)
+        return not (b'"' in chunk.data and b' "' in chunk.data) and not (types.width == 1 and b"#" in chunk.data)
 
     def _array(
         self,
-        want: FieldSelection,
+        selection: FieldSelection,
         pick: slice | Array | None,
         columns: Columns,
-        wanted: CsvColumnTypes,
+        types: CsvColumnTypes,
         lines: Sequence[int],
     ) -> Array:
-        if not want.numeric:
-            return gather_names(want, [columns.texts[column] for column in want.fields])
+        if not selection.numeric:
+            return gather_names(selection, [columns.texts[column] for column in selection.fields])
         if pick is not None:
             return columns.numbers[:, pick]
         return side_by_side(
             [
                 self._from_text(column, columns.texts[column], lines)
                 if column in columns.texts
-                else columns.numbers[:, wanted.numbers.searchsorted(column)]
-                for column in want.fields
+                else columns.numbers[:, types.numbers.searchsorted(column)]
+                for column in selection.fields
             ]
         )
 

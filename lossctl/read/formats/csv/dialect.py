@@ -7,15 +7,16 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from lossctl.core import limits
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 from lossctl.core.words import counted
 from lossctl.read.container import Field
 from lossctl.read.formats.csv.header import Layout
 from lossctl.read.formats.csv.kinds import MANY_COLUMNS, fields_of, holds_numbers, is_spelled
 from lossctl.read.formats.csv.records import SPACES, Record, split
 from lossctl.read.formats.csv.separators import decimal_commas, find_decimal, find_delimiter, usual_width, whole_pairs
-from lossctl.read.lines import ReadOptions
 from lossctl.read.names import UNNAMED
+from lossctl.read.options import ReadOptions
 
 
 class Dialect(NamedTuple):
@@ -42,7 +43,7 @@ def sniff(name: str, lines: Sequence[str], first: int, options: ReadOptions, cla
         raise decimal_commas(name, options)
     rows = [row.cells for row in body if len(row.cells) == layout.width]
     if not rows:
-        raise failure("unreadable", f"{name} has no rows of data")
+        raise failure(Code.UNREADABLE, f"{name} has no rows of data")
     columns = list(zip(*rows))
     titles = _column_names(name, header, rows) if header else [""] * len(columns)
     width, empty_columns = _empty_columns(titles, columns, header is not None)
@@ -73,10 +74,10 @@ def _layout(name: str, found: Iterable[Record], delimiter: str, options: ReadOpt
     if len(records) > 2 and not records[-1].closed:  # the sample ends inside a quoted cell
         records.pop()
     if not records:
-        raise failure("unreadable", f"{name} is empty")
+        raise failure(Code.UNREADABLE, f"{name} is empty")
     width = usual_width(records)
     if width > limits.COLUMNS:
-        raise failure("too-large", f"{name} has over {limits.COLUMNS:,} columns; save it as NPY")
+        raise failure(Code.TOO_LARGE, f"{name} has over {limits.COLUMNS:,} columns; save it as NPY")
     # Titles and the header stand at the top, so the later rows tell which columns hold numbers.
     late = [record for record in records[len(records) // 2 :] if len(record.cells) == width] or records[-1:]
     decimal = find_decimal(name, late, delimiter, options)
@@ -116,5 +117,5 @@ def _column_names(name: str, header: Record, rows: list[list[str]]) -> list[str]
         return ["", *titles]
     if missing > 1 or any(titles[len(rows[0]) :]):
         found = f"{counted(len(titles), 'name')}, and the rows have {counted(len(rows[0]), 'cell')}"
-        raise failure("unreadable", f"{name} line {header.line}: the header has {found}")
+        raise failure(Code.UNREADABLE, f"{name} line {header.line}: the header has {found}")
     return [*titles, *[""] * missing]

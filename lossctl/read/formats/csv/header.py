@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from lossctl.core.diagnostics import failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.core.options import Options
 from lossctl.core.words import quoted
 from lossctl.read import names
 from lossctl.read.cells import MISSING, loose, number
 from lossctl.read.formats.csv.kinds import has_fraction, looks_numeric
 from lossctl.read.formats.csv.records import Record
-from lossctl.read.lines import ReadOptions
+from lossctl.read.options import ReadOptions
 
 
 class Layout(NamedTuple):
@@ -23,6 +25,7 @@ class Layout(NamedTuple):
     options: ReadOptions
 
     def split(self, classes: Collection[str]) -> tuple[Record | None, list[Record]]:
+        """The header, if there is one, and the rows of data. `classes` are names known to be labels."""
         records, wanted = self.records, self.options.header
         start = next((position for position, record in enumerate(records) if self._is_data(record)), len(records))
         above = [record for record in records[:start] if self._could_head(record)]
@@ -32,13 +35,24 @@ class Layout(NamedTuple):
         body = records[start:]
         if body and not self.numeric:
             above += [body.pop(0)] if self._heads_text(body, classes) or wanted else []
-        elif body and (self._is_numbered_header(body) or (wanted and all(row.commented for row in above))):
+        elif body and self._first_row_heads(above, body):
             above = [body.pop(0)]
         header = self._choose(above)
         # What lies between the header and the first number is data too, and so is a short row of numbers.
         skipped = [record for record in records[:start] if not header or record.line > header.line]
         first = next((record for record in skipped if self._is_incomplete(record, header)), None)
         return header, records[records.index(first) :] if first else body
+
+    def _first_row_heads(self, above: list[Record], body: list[Record]) -> bool:
+        """Whether the first row of numbers is the header. It never displaces a line that names every column."""
+        plain = [record for record in above if not record.commented]
+        if self.options.header and not plain:
+            return True
+        return not any(map(self._names_columns, plain)) and self._is_numbered_header(body)
+
+    def _names_columns(self, record: Record) -> bool:
+        full = len(record.cells) == self.width and all(record.cells[1:])
+        return full and (self.width > 2 or any(map(names.is_usual, record.cells)))
 
     def _is_data(self, record: Record) -> bool:
         if not self.numeric:
@@ -81,6 +95,7 @@ class Layout(NamedTuple):
         return decimal_commas or (len(set(firsts)) == len(firsts) and not has_fraction(firsts[-1], self.decimal))
 
     def counts(self, record: Record) -> bool:
+        """Whether its numbers are 0, 1, 2 and so on."""
         cells = [record.cells[column] for column in self.numeric if column < len(record.cells)]
         cells = cells[1:] if cells[:1] == [""] else cells
         return bool(cells) and all(cell == str(position) for position, cell in enumerate(cells))
@@ -129,9 +144,9 @@ class Layout(NamedTuple):
         if usual[1] > usual[0] or len(upper.cells) < len(lower.cells):
             return lower
         raise failure(
-            "ambiguous-table",
+            Code.AMBIGUOUS_TABLE,
             f"{self.name} has two rows of text above its numbers: line {lower.line} "
             f"({quoted(', '.join(lower.cells[:6]))}) may be a row of units, or the header under a title",
             self.options.dropping(lower.line),
-            self.options.fix(f"line {lower.line} is the header", skip_lines=lower.line - 1),
+            self.options.fix(f"line {lower.line} is the header", Options.skip_lines, lower.line - 1),
         )

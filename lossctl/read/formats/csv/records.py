@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec, module_from_spec
 from itertools import chain
+from types import ModuleType
 from typing import NamedTuple
 
 from lossctl.core import limits
 
 SPACES = " "
 _END = "\ue000"  # a last line of our own: a quote that is never closed swallows it
+
+
+def _own_csv_parser() -> ModuleType:
+    """The csv module's parser over again. Its limit on a cell's size is global, and not ours to raise for the host."""
+    spec = find_spec("_csv")
+    assert spec and spec.loader
+    parser = module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(2 * limits.LINE_BYTES)
+    return parser
+
+
+_csv = _own_csv_parser()
 
 
 class Record(NamedTuple):
@@ -29,11 +43,10 @@ class Record(NamedTuple):
 
 
 def split(lines: Sequence[str], first: int, delimiter: str) -> Iterator[Record]:
+    """The records in the lines, of which the first has the number `first`."""
     if delimiter == SPACES:
         lines = [line.replace("\t", " ").strip() for line in lines]
-    if sum(map(len, lines)) > csv.field_size_limit():
-        csv.field_size_limit(2 * limits.LINE_BYTES)
-    reader = csv.reader((line + "\n" for line in chain(lines, [_END])), delimiter=delimiter, skipinitialspace=True)
+    reader = _csv.reader((line + "\n" for line in chain(lines, [_END])), delimiter=delimiter, skipinitialspace=True)
     start = 0
     for cells in reader:
         if start < len(lines):

@@ -6,10 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from lossctl.core.diagnostics import LossError, failure
+from lossctl.core.codes import Code
+from lossctl.core.errors import LossError, failure
+from lossctl.core.options import Options
 from lossctl.core.words import quoted
 from lossctl.read.formats.csv.records import SPACES, Record, split
-from lossctl.read.lines import ReadOptions
+from lossctl.read.options import ReadOptions
 
 ONE_COLUMN = "\x1f"
 _NAMED = {
@@ -38,7 +40,7 @@ def find_delimiter(lines: Sequence[str], options: ReadOptions) -> str:
     if options.delimiter is not None:
         delimiter = _NAMED.get(options.delimiter.lower(), options.delimiter)
         if len(delimiter) != 1 or delimiter in '"\r\n' or not delimiter.isascii():
-            raise failure("usage", f"--delimiter takes one character, 'tab' or 'space', not {quoted(delimiter)}")
+            raise failure(Code.USAGE, f"--delimiter takes one character, 'tab' or 'space', not {quoted(delimiter)}")
         return delimiter
     numbers_found: dict[str, float] = {}
     lines = [line[:_JUDGED_CHARACTERS] for line in lines]
@@ -75,8 +77,8 @@ def find_decimal(name: str, rows: Sequence[Record], delimiter: str, options: Rea
         line, cell = commas[0]
         message = f"{name} line {line}: the comma in {quoted(cell)} may mark decimals or thousands"
         shown = {"\t": "tab", SPACES: "space", ONE_COLUMN: ";"}.get(delimiter, delimiter)
-        decimals = options.fix("read decimal commas (for thousands, save it without them)", delimiter=shown)
-        raise failure("ambiguous-table", message, decimals)
+        decimals = options.fix("read decimal commas (for thousands, save it without them)", Options.delimiter, shown)
+        raise failure(Code.AMBIGUOUS_TABLE, message, decimals)
     return ","
 
 
@@ -97,8 +99,8 @@ def whole_pairs(rows: Sequence[Record], delimiter: str, header_width: int) -> tu
 
 def decimal_commas(name: str, options: ReadOptions) -> LossError:
     return failure(
-        "ambiguous-table",
+        Code.AMBIGUOUS_TABLE,
         f"{name} may be one column with decimal commas, or two columns of whole numbers; say which with --delimiter",
-        options.fix("one column with decimal commas", delimiter=";"),
-        options.fix("two columns", delimiter=","),
+        options.fix("one column with decimal commas", Options.delimiter, ";"),
+        options.fix("two columns", Options.delimiter, ","),
     )

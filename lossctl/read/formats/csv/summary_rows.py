@@ -9,11 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, fix, overridable_error
+from lossctl.core.options import Options
 from lossctl.core.words import listed
+from lossctl.read import names
+from lossctl.read.cells import loose
 from lossctl.read.formats.csv.dialect import Dialect
 from lossctl.read.formats.csv.records import split
-from lossctl.read.lines import Chunk, ReadOptions
+from lossctl.read.lines import Chunk
+from lossctl.read.options import ReadOptions
 
 _SUMMARY = r"(?i)((grand |sub)?totals?|summe?|gesamt|mean|average|avg|overall|all|std|stdev|sd|median|min|max)\W*"
 _STRONG = r"(?i)((grand |sub)?totals?|summe?|gesamt|mean|average|avg|overall)\W*"
@@ -54,9 +59,9 @@ class SummaryRowDetector:
 
     def found(self) -> list[Diagnostic]:
         if self._headers:
-            return [self._doubt(self._headers, "the header again")]
+            return [self._objection(self._headers, "the header again")]
         lines = self._summaries() if self._rows > 2 else []
-        return [self._doubt(lines, "a row of totals")] if lines else []
+        return [self._objection(lines, "a row of totals")] if lines else []
 
     def _summaries(self) -> list[int]:
         tail = [(summary, line) for summary in self._last for line in summary.lines[-_LAST_ROWS:]][-_LAST_ROWS:]
@@ -71,7 +76,8 @@ class SummaryRowDetector:
         footer = last_lines[
             max((place + 1 for place, line in enumerate(last_lines) if not says(_SUMMARY, line)), default=0) :
         ]
-        if any(says(_STRONG, line) for line in footer):
+        # A summary stands once. A word that closes the table several times over is a value of a sorted column.
+        if any(says(_STRONG, line) for line in footer) and len({tuple(words[line]) for line in footer}) == len(footer):
             return footer
         if says(r"(?i)(grand )?totals?\W*", first := self._first[0].lines[0]):
             return [first]
@@ -87,7 +93,17 @@ class SummaryRowDetector:
         )
         cells = next(split([text.decode().rstrip("\r")], line, self.dialect.delimiter)).cells
         pairs = zip(cells, self.dialect.fields)
-        return [cell for cell, field in pairs if not cell or (field.kind == "text" and field.sample.count(cell) < 2)]
+        words = [cell for cell, field in pairs if not cell or (field.kind == "text" and field.sample.count(cell) < 2)]
+        return [word for word in words if not self._names_a_column(word)]
+
+    def _names_a_column(self, word: str) -> bool:
+        """A class may be called average or total, and then a column is named after it."""
+        if not re.fullmatch(_SUMMARY, word) or not any(field.kind == "text" for field in self.dialect.fields):
+            return False
+        classes = names.class_names([field.name for field in self.dialect.fields if field.kind == "decimal"])
+        known = set(map(loose, classes))
+        labels = (cell for field in self.dialect.fields if field.kind == "text" for cell in field.sample)
+        return loose(word) in known and any(loose(cell) in known for cell in labels if cell != word)
 
     def _adds_up(self, nameless: bool) -> bool:
         """Whether the last row is the sum of the others or, if it has an empty cell too, their mean."""
@@ -100,8 +116,8 @@ class SummaryRowDetector:
                 nameless and np.allclose(others / (self._rows - 1), row, 1e-3, 0)
             )
 
-    def _doubt(self, lines: list[int], likeness: str) -> Diagnostic:
+    def _objection(self, lines: list[int], likeness: str) -> Diagnostic:
         message = f"{self.name} line {listed(list(map(str, lines)))} looks like {likeness}, which would count as data"
         return overridable_error(
-            "ambiguous-table", message, self.options.dropping(*lines), fix("it is data", force=True)
+            Code.AMBIGUOUS_TABLE, message, self.options.dropping(*lines), fix("it is data", Options.force.to(True))
         )

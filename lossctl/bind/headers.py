@@ -1,0 +1,55 @@
+"""Two tables that start with the same line of numbers, which may be a header in both."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, error, fix
+from lossctl.core.options import Options, Side, aimed
+from lossctl.read.container import Container
+
+
+def numbers_for_a_header(first: Container, second: Container) -> Diagnostic | None:
+    """pandas writes 0,1,2 above a frame with no names, and people write years or quantiles."""
+    both = fix("both are headers", Options.header.to(True)), fix("neither is a header", Options.header.to(False))
+    rows = [_first_rows(container) for container in (first, second)]
+    for headed, other, found, side in ((first, second, rows[1], Side.LABEL), (second, first, rows[0], Side.PRED)):
+        if headed.numbered_header and _counts(found):
+            message = f"{headed.name} starts with pandas' header 0,1,…, so the like first line of {other.name}"
+            only_one = fix(f"only {headed.name} has one", aimed(Options.header, side).to(False))
+            return error(Code.AMBIGUOUS_TABLE, f"{message} may be a header too, or data", *both, only_one)
+    length = min(map(len, rows))
+    if length < 2 or not _stands_out(rows[0][:length], rows[1][:length]):
+        return None
+    message = f"{first.name} and {second.name} start with the same numbers, which may be a header or data"
+    return error(Code.AMBIGUOUS_TABLE, message, *both)
+
+
+def _first_rows(container: Container) -> Array:
+    fields = [field for field in container.fields[:200] if field.numeric and not field.cell]
+    if container.named or not container.is_table or len({len(field.sample) for field in fields}) != 1:
+        return np.empty((0, 0))
+    return np.array([field.sample for field in fields]).T
+
+
+def _counts(rows: Array) -> bool:
+    return bool(len(rows)) and rows[0].tolist() == list(range(rows.shape[1]))
+
+
+def _stands_out(ours: Array, theirs: Array) -> bool:
+    """Whether the first rows agree in a way that the later ones make unlikely."""
+    both = np.hstack([ours, theirs])
+    top, rest = both[0], both[1:]
+    if _counts(ours) and _counts(theirs):
+        return len(rest) >= 5 and bool((rest == top).all(axis=1).mean() < 0.1)
+    if ours.shape != theirs.shape or (ours[0] != theirs[0]).any() or len(set(ours[0])) < ours.shape[1]:
+        return False
+    if (ours[1:] == theirs[1:]).all(axis=1).any():
+        return False
+    whole_over_decimals = not (top % 1).any() and bool((rest % 1).any())
+    far_out = bool((np.abs(top - rest.mean(axis=0)) > 4 * rest.std(axis=0)).all())
+    if len(rest) < 5:
+        return whole_over_decimals and far_out and ours.shape[1] > 1
+    return ours.shape[1] > 1 or whole_over_decimals or far_out

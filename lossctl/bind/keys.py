@@ -1,0 +1,116 @@
+"""What two tables share and lossctl does not score is a key: the rows are joined on it, or must agree on it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from lossctl.bind.columns import Choice, Columns
+from lossctl.bind.selectors import select
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.core.words import joined_names
+from lossctl.read.cells import as_text, loose
+from lossctl.read.container import Container, RowIndex
+from lossctl.read.names import Part, part_of
+from lossctl.read.operand import Operand
+from lossctl.request import Request
+
+_MOST_KEYS = 16  # each is read as text, and so many tell any two orders apart
+_OUTPUTS = (Part.PREDICTION, Part.PREDICTED_CLASS, Part.CONFIDENCE, Part.DERIVED)  # these differ from model to model
+
+
+class KeyPair(NamedTuple):
+    """Two columns that should agree row by row."""
+
+    ours: Operand
+    theirs: Operand
+
+
+def by_row_if_keyed_alike(first: Container, second: Container) -> tuple[Container, Container]:
+    """A mapping's keys name rows where the other operand has one value for each of those very keys."""
+    theirs = second.names if second.keyed_by_row else list(map(str, second.index.values[:1000] if second.index else ()))
+    if first is second or not first.keyed_by_row or len(theirs) < 2 or set(first.names) != set(theirs):
+        return first, second
+    if any(len(field.sample) > 1 or field.cell for field in second.fields) and second.keyed_by_row:
+        return first, second
+    return first.keyed_by_row(), second.keyed_by_row() if second.keyed_by_row else second
+
+
+def add_indexes(containers: Collection[Container], joining: bool) -> None:
+    """An index that is kept outside the columns becomes one, where another table has its counterpart."""
+
+    def is_rival(index: RowIndex, other: Container) -> bool:
+        if other.index:
+            return not index.equals(other.index)
+        ids = [field for field in other.fields if part_of(field.name) in (Part.ID, Part.INDEX) and field.sample]
+        alike = any(as_text(field.sample[0]).isdecimal() == as_text(index.values[0]).isdecimal() for field in ids)
+        return alike or index.name.lower() in map(str.lower, other.names)
+
+    for container in containers:
+        if (index := container.index) and index.name not in container.names:
+            others = (other for other in containers if other is not container)
+            if any(joining or is_rival(index, other) for other in others):
+                container.add_index(index)
+
+
+def join_keys(request: Request, first: Container, second: Container) -> dict[Container, Choice]:
+    """The columns that --on names in each table."""
+    if request.options.on is None:
+        return {}
+    if first is second or len(request.operands) > 2:
+        raise failure(Code.USAGE, "--on pairs the rows of two tables, so it needs two operands")
+    left, equals, right = request.options.on.partition("=")
+    keys = {first: select(first, left, "--on"), second: select(second, right if equals else left, "--on")}
+    if len(keys[first]) != len(keys[second]):
+        raise failure(Code.USAGE, "--on needs as many columns on one side as on the other")
+    return keys
+
+
+def counterparts(first: Columns, second: Columns, scored: Sequence[Collection[int]]) -> list[tuple[int, int]]:
+    """The unscored columns of the same name, ids first. Failing an id among them, each table's likeliest id."""
+    ours, theirs = _possible_keys(first, scored[0]), _possible_keys(second, scored[1])
+    by_name = {loose(second.fields[at].name): at for at in theirs if first.named and second.named}
+    pairs = [(at, by_name[name]) for at in ours if (name := loose(first.fields[at].name)) in by_name]
+    if not any(at in first.ids for at, _ in pairs):
+        pairs[:0] = zip(_ids(first, ours)[:1], _ids(second, theirs))
+    if not any(at in first.ids for at, _ in pairs):  # a copy of the labels beside the predictions shows their order too
+        copies = [at for at in ours if first.parts[at] is Part.LABEL]
+        labels = [at for at in scored[1] if second.parts[at] is Part.LABEL and not second.fields[at].cell]
+        if len(copies) == len(labels) == 1 and first.fields[copies[0]].kind == second.fields[labels[0]].kind:
+            pairs.append((copies[0], labels[0]))
+    return pairs[:_MOST_KEYS]
+
+
+def _possible_keys(columns: Columns, scored: Collection[int]) -> list[int]:
+    """Ids first, and then the columns with the most different values."""
+    found = [
+        at
+        for at, field in enumerate(columns.fields)
+        if at not in scored and not field.cell and field.kind != "other" and columns.parts[at] not in _OUTPUTS
+    ]
+    others = sorted(set(found).difference(columns.ids), key=lambda at: (-len(set(columns.fields[at].sample)), at))
+    return [at for at in columns.ids if at in found] + others
+
+
+def _ids(columns: Columns, among: list[int]) -> list[int]:
+    """Without those that are merely sentences."""
+
+    def is_prose(at: int) -> bool:
+        field = columns.fields[at]
+        return field.kind == "text" and not columns.parts[at] and all(" " in text for text in field.sample)
+
+    return [at for at in columns.ids if at in among and not is_prose(at)]
+
+
+def join_option(first: Columns, second: Columns, pairs: list[tuple[int, int]]) -> str | None:
+    """What --on would say: an id that tells the first rows apart, or else several keys that do so together."""
+    keys = [pair for pair in pairs if first.parts[pair[0]] not in (Part.LABEL, Part.INDEX)]
+    exact = [pair for pair in keys if first.fields[pair[0]].kind != "decimal"]
+    ids, indexes = ([[pair] for pair in some if pair[0] in first.ids] for some in (keys, pairs))
+    for chosen in (*ids, exact, keys[:1], keys, *indexes):
+        rows = list(zip(*(first.fields[at].sample for at, _ in chosen)))
+        if rows and len(set(rows)) == len(rows):
+            left, right = (joined_names(side.names(fields)) for side, fields in zip((first, second), zip(*chosen)))
+            return left if left == right else f"{left}={right}"
+    return None

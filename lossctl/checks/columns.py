@@ -1,0 +1,46 @@
+"""Whether the whole pass bears out the columns that were chosen."""
+
+from __future__ import annotations
+
+import math
+from typing import Self
+
+import numpy as np
+
+from lossctl.bind.doubts import PassFacts
+from lossctl.checks.check import Check, Run
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.roles import Scale
+from lossctl.engine.plan import Plan
+from lossctl.engine.statistic import ScoredBlock, Span
+from lossctl.losses.numerics.activations import is_top
+
+
+class DoubtfulColumns(Check):
+    misses: int = 0
+    predictions: Span = Span()
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return bool(plan.binding.doubts)
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        x, y = scored.block.pred, scored.block.labels
+        if scored.plan.fit.indexed:
+            hits = is_top(x[:64], y[:64]).all() and is_top(x, y).all()
+            return cls(misses=not hits)
+        threshold = 0.5 if scored.plan.scale is Scale.PROBS else 0
+        return cls(misses=int(np.count_nonzero((x > threshold) != (y > 0.5))), predictions=Span.of(x))
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        strays = run.labels.no_class
+        facts = PassFacts(
+            rows=run.totals.rows if run.plan.fit.indexed else 0,
+            lowest_label=run.labels.valid.low,
+            highest_label=run.labels.valid.high,
+            highest_stray=max(strays.span.high, 0) if strays or run.labels.fractional else -math.inf,
+            misses=self.misses,
+            lowest_prediction=self.predictions.low,
+        )
+        return next(filter(None, (doubt(facts) for doubt in run.plan.binding.doubts)), None)

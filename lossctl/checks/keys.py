@@ -1,0 +1,114 @@
+"""Whether two tables' rows belong together as they stand."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+import numpy as np
+
+from lossctl.bind.keys import KeyPair
+from lossctl.bind.operands import Binding
+from lossctl.checks.check import Check, Run
+from lossctl.core.arrays import Array
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error
+from lossctl.core.options import Options
+from lossctl.core.words import quoted
+from lossctl.engine.plan import Plan
+from lossctl.engine.statistic import Each, First, ScoredBlock, Statistic
+from lossctl.read.cells import MISSING, as_text, label_number, texts_of
+from lossctl.read.names import Part, part_of
+from lossctl.read.operand import Operand
+
+
+class _Agreement(Statistic):
+    disagreement: First[str] = First()
+    balance: int = 0  # stays 0 if the two columns hold the same ids in any order
+    ours_vary: int = 0
+    theirs_vary: int = 0
+
+
+class Keys(Check):
+    needs_rows: ClassVar[bool] = False
+    pairs: Each[_Agreement] = Each()
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return bool(plan.binding.metadata.keys)
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        block, start = scored.block, scored.block.tile[0].start if scored.block.tile else 0
+        keys = scored.plan.binding.metadata.keys
+        return cls(
+            pairs=Each(_compare(pair, block.metadata[pair.ours], block.metadata[pair.theirs], start) for pair in keys)
+        )
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        found = None
+        for pair, seen in zip(run.plan.binding.metadata.keys, self.pairs.items):
+            if seen.disagreement.value is None or not (seen.ours_vary and seen.theirs_vary):
+                continue  # a column with one value says nothing of the order
+            # A fresh index 0, 1, 2… is no rival order, unless the other table holds the very same ids.
+            if not seen.balance or not any(map(_is_counter, pair)):
+                return _mismatch(run.plan.binding, seen.disagreement.value)
+            found = note(Code.COLUMNS, "one table's index only counts its rows, so the rows are paired by position")
+        return found
+
+
+def first_keys(binding: Binding) -> Diagnostic | None:
+    """Most disagreements show in the first rows, and explain whatever else does not fit."""
+    for pair in binding.metadata.keys:
+        seen = _compare(pair, pair.ours.sample, pair.theirs.sample, 0)
+        if seen.disagreement.value and seen.ours_vary and seen.theirs_vary and not any(map(_is_counter, pair)):
+            return _mismatch(binding, seen.disagreement.value)
+    return None
+
+
+def _compare(pair: KeyPair, ours: Array, theirs: Array, start: int) -> _Agreement:
+    ours, theirs = ours.ravel()[: theirs.size], theirs.ravel()[: ours.size]
+    varying = _Agreement(ours_vary=_varies(pair.ours, ours), theirs_vary=_varies(pair.theirs, theirs))
+    differ = np.flatnonzero(ours != theirs)
+    row = next((int(row) for row in differ if not _mean_the_same(ours[row], theirs[row])), None)
+    if row is None:
+        return varying
+    here, there = (
+        f"{ids.place([start + row, 0][: len(ids.shape)])} is {quoted(as_text(texts[row]))}"
+        for ids, texts in zip(pair, (ours, theirs))
+    )
+    balance = sum(map(hash, ours[differ].tolist())) - sum(map(hash, theirs[differ].tolist()))
+    return varying + _Agreement(disagreement=First(f"{here}, but {there}"), balance=balance)
+
+
+def _varies(column: Operand, values: Array) -> bool:
+    return bool((values[:8] != column.sample.flat[0]).any() or (values != column.sample.flat[0]).any())
+
+
+def _mean_the_same(*cells: bytes) -> bool:
+    """True is 1, one missing value is another, and a decimal may have been saved with fewer digits, or as float32."""
+    texts = [as_text(cell) for cell in cells]
+    if all(text in MISSING for text in texts):
+        return True
+    first, second = map(label_number, texts)
+    if first is None or second is None or all(text.lstrip("-").isdecimal() for text in texts):
+        return False
+    decimals = min(len(text.partition(".")[2]) for text in texts)
+    rounding = 0.5001 * 10.0**-decimals if decimals >= 3 and "e" not in "".join(texts) else 0
+    return abs(first - second) <= max(rounding, 1e-6 * abs(first) if abs(first) < 1e5 else 0)
+
+
+def _is_counter(ids: Operand) -> bool:
+    first = texts_of(ids.sample.ravel()).tolist()
+    counts = any(first == [str(start + step) for step in range(len(first))] for start in (0, 1))
+    return counts and part_of(ids.columns[0]) is Part.INDEX
+
+
+def _mismatch(binding: Binding, disagreement: str) -> Diagnostic:
+    return overridable_error(
+        Code.ID_MISMATCH,
+        f"the tables disagree, so their rows cannot be paired by position: {disagreement}",
+        fix("pair the rows by id", Options.on.to(binding.on))
+        if binding.on
+        else Fix("save the tables in the same order"),
+        Fix("if the rows do belong together as they stand, --force pairs them by position"),
+    )

@@ -1,0 +1,81 @@
+"""Things worth knowing about a result that is right."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+from lossctl.checks.check import Check, Run, all_hold, in_unit
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note
+from lossctl.core.roles import Role
+from lossctl.core.words import counted
+from lossctl.engine.statistic import ScoredBlock, Span
+from lossctl.losses.binary import BCE
+from lossctl.losses.numerics.activations import zero_or_one
+from lossctl.losses.record import Family
+from lossctl.losses.reductions import NONE
+
+_FLOAT16_MAX = 65504
+
+
+class Skipped(Check):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        if not run.labels.skipped:
+            return None
+        skipped = counted(run.labels.skipped, "row")
+        return note(Code.SKIPPED, f"skipped {skipped} with a missing value, and kept {run.totals.rows:,}")
+
+
+class LabelDtype(Check):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        plan, labels = run.plan, run.plan.operands.get(Role.LABELS)
+        if labels is None or labels.stored_dtype is None or labels.vocabulary or not plan.loss.pytorch:
+            return None
+        if plan.fit.indexed:
+            accepted = labels.dtype == "int64" or (labels.dtype == "uint8" and len(plan.fit.shape) <= 2)
+        else:
+            accepted = "float" in labels.dtype or plan.loss.family is not Family.MAIN or plan.scale is None
+        if accepted:
+            return None
+        remedy = Fix("in PyTorch, convert them", pytorch="labels.long()" if plan.fit.indexed else "labels.float()")
+        return note(
+            Code.LABEL_DTYPE, f"{labels.name} is {labels.dtype}, which PyTorch refuses for these labels", remedy
+        )
+
+
+class Float16Overflow(Check):
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        plan, large = run.plan, max(abs(run.totals.sum), run.totals.denominator) > _FLOAT16_MAX
+        if (
+            plan.operands[Role.PRED].dtype != "float16"
+            or not large
+            or plan.reduction in (None, NONE)
+            or not plan.loss.pytorch
+        ):
+            return None
+        message = "the input is float16, and the sum or count passes 65,504: PyTorch may give inf or 0 here"
+        remedy = Fix("in PyTorch, convert first", pytorch=f"{plan.loss.variable(Role.PRED, plan.scale)}.float()")
+        return note(Code.FLOAT16_OVERFLOW, message, remedy)
+
+
+class MseOnClasses(Check):
+    code: ClassVar[Code] = Code.MSE_ON_CLASSES
+    other_blocks: int = 0
+    blocks_of_probabilities: int = 0
+    labels: Span = Span()
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        x, y = scored.block.pred, scored.block.labels
+        if not (all_hold(y, zero_or_one) and all_hold(x, in_unit)):
+            return cls(other_blocks=1)
+        return cls(labels=Span.of(y), blocks_of_probabilities=not all_hold(x, zero_or_one))
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        if self.other_blocks or not self.blocks_of_probabilities or self.labels.ends != (0, 1):
+            return None
+        message = (
+            "these are probabilities and 0/1 labels: fine as a Brier score, but as a training loss its gradient fades "
+            "where the model is confidently wrong, which the compare command shows on the logits"
+        )
+        return note(self.code, message, fix("cross-entropy keeps its gradient", loss=BCE.name))

@@ -1,0 +1,59 @@
+"""How a run ends when the input has no trustworthy loss."""
+
+from __future__ import annotations
+
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, Fix
+
+# These exit with 2: the data never got as far as a check.
+_UNUSABLE = {Code.USAGE, Code.UNREADABLE, Code.BAD_CELL, Code.TOO_LARGE, Code.UNWRITABLE}
+
+
+class LossError(ValueError):
+    """The input has no trustworthy loss. `diagnostics` says why, and what to change."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = list(diagnostics)
+        self.loss: str | None = None
+        self.reduction: str | None = None
+        self.shapes: dict[str, tuple[int | None, ...]] = {}
+
+    @property
+    def cause(self) -> Diagnostic:
+        return next(found for found in self.diagnostics if found.level == "error")
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if self.cause.code in _UNUSABLE else 1
+
+    def __str__(self) -> str:
+        from lossctl.core.messages import as_python
+
+        return "\n".join(as_python(found) for found in self.diagnostics if found.level != "note")
+
+
+class LossWarning(UserWarning):
+    """The loss was computed, but the input looks mistaken."""
+
+
+def failure(code: Code, message: str, *fixes: Fix) -> LossError:
+    """An exception with one error in it."""
+    return LossError(Diagnostic(code, message, fixes))
+
+
+class Findings(list[Diagnostic]):
+    """The diagnostics of one run. The first error ends it, so that its echoes are never reported."""
+
+    def __init__(self, force: bool) -> None:
+        super().__init__()
+        self.force = force
+
+    def add(self, found: Diagnostic | None) -> None:
+        if found is None or found in self:
+            return
+        if found.level == "error":
+            if not (self.force and found.forceable):
+                raise LossError(found)
+            found = found._replace(level="warning")
+        self.append(found)

@@ -1,0 +1,209 @@
+"""An option as a typed record. Its flag, its Python keyword and its validation all come from it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from enum import Enum, StrEnum, auto
+from typing import Generic, NamedTuple, Self, TypeVar, cast, overload
+
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Setting
+from lossctl.core.errors import failure
+from lossctl.core.words import joined_names, quoted
+
+T = TypeVar("T")
+Default = TypeVar("Default", float, float | None)
+WholeDefault = TypeVar("WholeDefault", int, int | None)
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+class Form(Enum):
+    """How an option is written on the command line."""
+
+    FLAG = auto()  # --shift
+    SWITCH = auto()  # --header and --no-header
+    VALUE = auto()
+    REPEATED = auto()
+    OPERAND = auto()  # a file, typed values or a column
+
+
+class Purpose(Enum):
+    """What an option bears on. The values are the headings in help."""
+
+    MEANING = "Meaning"
+    READING = "Reading"
+    SHOWING = "Showing"
+
+
+class _Expected(Exception):
+    """Says what a value should have been."""
+
+
+class Option(Generic[T]):
+    """As an attribute of `Options`, it takes that attribute's name, and reads as its value."""
+
+    def __init__(
+        self, form: Form, convert: Callable[[object], T], default: T, help: str, metavar: str = "", name: str = ""
+    ) -> None:
+        self.form, self.default, self.help, self.metavar, self.name = form, default, help, metavar, name
+        self.purpose = Purpose.MEANING
+        self.choices: Sequence[str] = ()
+        self.hidden = False
+        self._convert = convert
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, options: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, options: object, owner: type) -> T: ...
+    def __get__(self, options: object, owner: type) -> Self | T:
+        return self if options is None else self.default
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.rstrip("_").replace("_", "-")
+
+    def to(self, value: T | None) -> Setting:
+        """For a fix: this option with another value or, given None, left out."""
+        return Setting(self.name, value)
+
+    def parse(self, value: object) -> T:
+        """Takes the text of a flag or the value of a keyword."""
+        try:
+            if self.choices and (value := str(value).lower().replace("_", "-")) not in self.choices:
+                raise _Expected("one of " + ", ".join(self.choices))
+            return self._convert(value)
+        except _Expected as expected:
+            raise failure(Code.USAGE, f"{self.flag} must be {expected}, not {quoted(str(value))}") from None
+
+    def but(
+        self,
+        *,
+        name: str = "",
+        help: str = "",
+        default: T | None = None,
+        choices: Sequence[str] = (),
+        purpose: Purpose | None = None,
+        hidden: bool = False,
+    ) -> Self:
+        """A copy that differs in these respects."""
+        other = copy.copy(self)
+        other.name, other.help, other.choices = name or self.name, help or self.help, choices or self.choices
+        other.purpose, other.hidden = purpose or self.purpose, hidden
+        other.default = self.default if default is None else default
+        return other
+
+    def for_reading(self) -> Self:
+        return self.but(purpose=Purpose.READING)
+
+    def for_showing(self) -> Self:
+        return self.but(purpose=Purpose.SHOWING)
+
+
+class Bounds(NamedTuple):
+    text: str
+    hold: Callable[[float], bool]
+
+    def number(self, value: object) -> float:
+        try:
+            found = float(cast(str, value))
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            found = math.nan
+        if math.isnan(found):
+            raise _Expected("a number")
+        if not self.hold(found):
+            raise _Expected(self.text)
+        return found
+
+    def whole_number(self, value: object) -> int:
+        found = self.number(value)
+        if not found.is_integer():
+            raise _Expected("a whole number")
+        return int(found)
+
+
+FINITE = Bounds("a finite number", math.isfinite)
+POSITIVE = Bounds("above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Bounds("0 or more", lambda value: 0 <= value < math.inf)
+FRACTION = Bounds("from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+def between(low: int, high: int) -> Bounds:
+    return Bounds(f"from {low} to {high:,}", lambda value: low <= value <= high)
+
+
+def flag(help: str, name: str = "") -> Option[bool]:
+    return Option(Form.FLAG, bool, False, help, name=name)
+
+
+def switch(help: str, default: bool | None = None, name: str = "") -> Option[bool | None]:
+    return Option(Form.SWITCH, bool, default, help, name=name)
+
+
+def number(help: str, metavar: str, default: Default, bounds: Bounds = FINITE, name: str = "") -> Option[Default]:
+    return Option(Form.VALUE, bounds.number, default, help, metavar, name)
+
+
+def whole_number(
+    help: str, metavar: str, default: WholeDefault, bounds: Bounds = FINITE, name: str = ""
+) -> Option[WholeDefault]:
+    return Option(Form.VALUE, bounds.whole_number, default, help, metavar, name)
+
+
+def whole_numbers(help: str, metavar: str, bounds: Bounds = FINITE) -> Option[tuple[int, ...]]:
+    def convert(value: object) -> tuple[int, ...]:
+        return tuple(map(bounds.whole_number, value if isinstance(value, list | tuple) else [value]))
+
+    return Option(Form.REPEATED, convert, (), help, metavar)
+
+
+def text(help: str, metavar: str, name: str = "") -> Option[str | None]:
+    return Option(Form.VALUE, _as_text, None, help, metavar, name)
+
+
+def choice(help: str, among: type[Choice], metavar: str = "") -> Option[Choice | None]:
+    option: Option[Choice | None] = Option(Form.VALUE, lambda value: among(str(value)), None, help, metavar)
+    return option.but(choices=list(among))
+
+
+def names(help: str, metavar: str) -> Option[str | None]:
+    """Names in order, kept as the one text that the command line would take."""
+    return Option(Form.VALUE, _as_names, None, help, metavar)
+
+
+def operand(help: str, metavar: str, name: str = "") -> Option[object]:
+    return Option(Form.OPERAND, lambda value: value, None, help, metavar, name)
+
+
+def _as_text(value: object) -> str:
+    """A tensor or a NumPy scalar stands for its number, which nobody rounded by typing it."""
+    item = getattr(value, "item", None)
+    if item is None or math.prod(getattr(value, "shape", ())) != 1:
+        return str(value)
+    scalar = item()
+    return f"{scalar:#.12g}" if isinstance(scalar, float) and not isinstance(value, float) else str(scalar)
+
+
+def _as_names(value: object) -> str:
+    if isinstance(value, str | int):
+        return str(value)
+    if isinstance(value, Mapping):
+        return joined_names(map(str, _by_position(value)))
+    if isinstance(value, Set) and not hasattr(value, "mapping"):  # a dict's keys do have an order
+        raise _Expected("a list, since a set has no order")
+    if not isinstance(value, Iterable):
+        raise _Expected("a list of names")
+    return joined_names(map(_as_text, value))
+
+
+def _by_position(mapping: Mapping[object, object]) -> list[object]:
+    """The names of {name: position} or {position: name}, in order."""
+    for positions, found in ((mapping.values(), mapping.keys()), (mapping.keys(), mapping.values())):
+        by_position = dict(zip(map(str, positions), found))
+        if by_position.keys() == set(map(str, range(len(mapping)))):
+            return [by_position[str(position)] for position in range(len(mapping))]
+    raise _Expected("a list, or a mapping between names and the positions 0, 1, 2…")

@@ -1,0 +1,163 @@
+"""What the pass gathers. Each statistic is taken of one block, on any thread, and they are added up in block order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.core.roles import Role
+from lossctl.engine.block import Block
+from lossctl.losses.terms import Terms
+
+S = TypeVar("S", bound="Statistic")
+T = TypeVar("T")
+_MOST_DISTINCT = 8
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Statistic:
+    """A record whose fields all add, and default to their value for no rows.
+
+    To mypy it is a frozen dataclass. Real ones would cost start-up time, and there are dozens.
+    """
+
+    needs_rows: ClassVar[bool] = True  # it is not taken of a block in which no row counts
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        return cls()
+
+    def __add__(self, later: Self) -> Self:
+        fields = vars(self) | {name: getattr(self, name) + value for name, value in vars(later).items()}
+        return type(self)(**fields)
+
+
+class ScoredBlock:
+    """A block, its terms, and the statistics that have been taken of it."""
+
+    def __init__(self, block: Block, terms: Terms, *known: Statistic) -> None:
+        self.block, self.plan, self.terms = block, block.plan, terms
+        self._statistics = {type(statistic): statistic for statistic in known}
+
+    def statistic(self, kind: type[S]) -> S:
+        """Each is taken once, however many checks share it."""
+        if kind not in self._statistics:
+            self._statistics[kind] = kind.of(self) if len(self.block.pred) or not kind.needs_rows else kind()
+        return cast(S, self._statistics[kind])
+
+
+class Tally:
+    """One statistic of each kind."""
+
+    def __init__(self, statistics: Iterable[Statistic] = ()) -> None:
+        self._statistics = {type(statistic): statistic for statistic in statistics}
+
+    def __getitem__(self, kind: type[S]) -> S:
+        return cast(S, self._statistics.get(kind) or kind())
+
+    def __add__(self, later: Tally) -> Tally:
+        return Tally(self[kind] + later[kind] for kind in self._statistics | later._statistics)
+
+
+class Span:
+    """The lowest and the highest of some values. NaN is passed over."""
+
+    def __init__(self, low: float = math.inf, high: float = -math.inf) -> None:
+        self.low, self.high = min(math.inf, float(low)), max(-math.inf, float(high))
+
+    @classmethod
+    def of(cls, values: Array) -> Span:
+        return cls(np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)) if values.size else cls()
+
+    def __add__(self, later: Span) -> Span:
+        return Span(min(self.low, later.low), max(self.high, later.high))
+
+    def __bool__(self) -> bool:
+        return self.low <= self.high
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+
+class First(Generic[T]):
+    """The first of something, if there is one."""
+
+    def __init__(self, value: T | None = None) -> None:
+        self.value = value
+
+    def __add__(self, later: First[T]) -> First[T]:
+        return later if self.value is None else self
+
+
+class Each(Generic[S]):
+    """One statistic for each of several things."""
+
+    def __init__(self, items: Iterable[S] = ()) -> None:
+        self.items = list(items)
+
+    def __add__(self, later: Each[S]) -> Each[S]:
+        if not (self.items and later.items):
+            return self if self.items else later
+        return Each(first + second for first, second in zip(self.items, later.items))
+
+
+class Fault(Statistic):
+    """Values that break a rule: how many there are, and the first one with its place. False if there are none."""
+
+    count: int = 0
+    role: Role = Role.PRED
+    value: float = math.nan
+    span: Span = Span()
+    distinct: frozenset[float] = frozenset()  # all the values, if they are few
+    first_place: str = ""
+    first_row: str = ""
+
+    @classmethod
+    def where(cls, mask: Array, values: Array, block: Block, role: Role) -> Fault:
+        """The values under a mask, which has an entry for each row or each value of that operand."""
+        if not mask.any():
+            return cls()
+        place, column = divmod(int(mask.argmax()), mask.size // len(mask))
+        offenders, row = values[mask], block.row(place)
+        return cls(
+            count=len(offenders),
+            role=role,
+            value=float(offenders[0]),
+            span=Span.of(offenders),
+            distinct=frozenset(np.unique(offenders[~np.isnan(offenders)])[: _MOST_DISTINCT + 1].tolist()),
+            first_place=block.plan.place(role, row, block.offset + column),
+            first_row=block.plan.row_place(role, row),
+        )
+
+    def __add__(self, later: Fault) -> Fault:
+        if not (self and later):
+            return self or later
+        distinct = self.distinct if len(self.distinct) > _MOST_DISTINCT else self.distinct | later.distinct
+        return Fault(
+            count=self.count + later.count,
+            role=self.role,
+            value=self.value,
+            span=self.span + later.span,
+            distinct=distinct,
+            first_place=self.first_place,
+            first_row=self.first_row,
+        )
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    @property
+    def place(self) -> str:
+        return self.first_place + (f" (the first of {self.count:,})" if self.count > 1 else "")
+
+    @property
+    def row(self) -> str:
+        return self.first_row + (f" (the first of {self.count:,} such rows)" if self.count > 1 else "")

@@ -1,0 +1,52 @@
+"""How a loss's totals become its value. The totals themselves only add, over blocks and over groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lossctl.core.arrays import Array, np
+from lossctl.core.options import Reduce
+
+
+class Finish(NamedTuple):
+    """A function of the mean, with its derivative."""
+
+    name: str
+    written: str  # the mean stands for {}
+    function: Callable[[Array], Array]
+    derivative: Callable[[Array], Array]
+
+
+ROOT = Finish("root", "√({})", lambda mean: np.sqrt(mean), lambda mean: 0.5 / np.sqrt(mean))
+
+
+class Reduction(NamedTuple):
+    """The totals have a last axis: of the columns with `by_column`, and otherwise of size 1."""
+
+    name: Reduce
+    averages: bool = True
+    by_sample: bool = False  # the denominator counts the indices of axis 0, and not the terms
+    by_column: bool = False  # each column is finished on its own, and the results are averaged
+    finish: Finish | None = None
+
+    def value(self, sums: Array, denominators: Array) -> Array:
+        values = sums / denominators if self.averages else sums
+        return (self.finish.function(values) if self.finish else values).mean(axis=-1)
+
+    def slope(self, sums: Array, denominators: Array) -> Array:
+        """The derivative of the value for each sum, which turns the gradient of the terms into that of the loss."""
+        slope = 1 / denominators if self.averages else np.ones_like(sums)
+        if self.finish:
+            slope = slope * self.finish.derivative(sums / denominators)
+        return slope / sums.shape[-1]
+
+
+MEAN = Reduction(Reduce.MEAN)
+SUM = Reduction(Reduce.SUM, averages=False)
+NONE = Reduction(Reduce.NONE, averages=False)
+BATCHMEAN = Reduction(Reduce.BATCHMEAN, by_sample=True)
+
+# The first of a loss's reductions is its default.
+USUAL = (MEAN, SUM, NONE)
+ROOTS = (Reduction(Reduce.MEAN, finish=ROOT), Reduction(Reduce.COLUMNS, by_column=True, finish=ROOT))

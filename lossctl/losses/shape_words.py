@@ -1,0 +1,85 @@
+"""The shape rules in words, for messages, help and the reference."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lossctl.core.arrays import Shape
+from lossctl.core.shapes import without
+from lossctl.losses.record import Loss, Rule, Whole
+from lossctl.losses.shape_rules import whole_axes
+
+
+class Expected(NamedTuple):
+    """A shape that obeys a rule, and what it would mean unless that is plain."""
+
+    shape: Shape
+    meaning: str = ""
+
+
+def axis_names(loss: Loss, rank: int, axes: range) -> list[str]:
+    """N, C, d1 and so on."""
+    others = ["N", *(f"d{number}" for number in range(1, rank))]
+    if not axes:
+        return others[:rank]
+    return [*others[: axes.start], loss.shape.letter, *others[axes.start : rank - 1]]
+
+
+def named(shape: Shape, names: list[str]) -> str:
+    return "(" + ", ".join(f"{name}={size}" for name, size in zip(names, shape)) + ")"
+
+
+def describe(loss: Loss, shape: Shape, axes: range) -> str:
+    """The predictions' shape with its axes named, as in (N=32, C=10)."""
+    return named(shape, axis_names(loss, len(shape), axes))
+
+
+def expected(rule: Rule, pred: Shape, axes: range) -> list[Expected]:
+    """The shapes that obey a rule."""
+    positions = without(pred, axes)
+    indices, same = Expected(positions, "class indices"), Expected(pred)
+    return {
+        Rule.SAME: [same],
+        Rule.INDEX: [indices],
+        Rule.INDEX_OR_SAME: [indices, Expected(pred, "one-hot or soft labels")],
+        Rule.ROW: [Expected(positions, "one a row")],
+        Rule.ROWS: [Expected(positions if axes else pred[:1], "one a row")],
+        Rule.VARIANCE: [same, Expected(pred[:-1], "one for the last axis"), Expected((), "one for all")],
+        Rule.CLASSES: [Expected(pred[axes.start :][:1], "one a class")],
+        Rule.TRAILING: [Expected(pred[-1:], "one for each place on the last axis"), same],
+    }[rule]
+
+
+def either(choices: list[Expected]) -> str:
+    distinct = {choice.shape: choice.meaning for choice in choices}
+    return ", or ".join(f"{shape} for {meaning}" if meaning else str(shape) for shape, meaning in distinct.items())
+
+
+def rule_text(loss: Loss) -> str:
+    """A loss's whole shape rule."""
+    many_axes = loss.shape.ranks[1] > 2
+    pred = {
+        Whole.NOTHING: "any shape",
+        Whole.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if many_axes else "(C) or (N, C)",
+        Whole.LAST_AXIS: "(…, D)" if many_axes else "(D) or (N, D)",
+        Whole.SAMPLE: "(N, C, d1, …)",
+    }[loss.shape.whole]
+    rules = {
+        Rule.SAME: "the same shape",
+        Rule.INDEX: "that shape without C",
+        Rule.INDEX_OR_SAME: "that shape without C, or the same shape",
+        Rule.ROW: "one a row",
+        Rule.VARIANCE: "the same shape, or with one axis of size 1, or without the last axis, or one number",
+    }
+    parts = [f"{spec.role.upper()} ({spec.description}): {rules[spec.rule]}." for spec in loss.inputs[1:]]
+    return " ".join([f"PRED ({loss.inputs[0].description}): {pred}.", *parts])
+
+
+def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[Shape]:
+    """What the loss takes beside predictions of this shape. Nothing, if it cannot take them."""
+    axes = whole_axes(loss, len(pred), class_axis)
+    if not loss.shape.takes_rank(pred) or (loss.shape.whole is not Whole.NOTHING and not axes):
+        return []
+    if loss.by_class and pred[axes.start] < 2:
+        return []
+    return [choice.shape for choice in expected((loss.labels or loss.inputs[-1]).rule, pred, axes)]

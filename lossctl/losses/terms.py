@@ -1,0 +1,35 @@
+"""What a kernel gives for a block of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lossctl.core.arrays import Array
+from lossctl.core.result import Figure, StepKind
+
+
+class Step(NamedTuple):
+    """A line of the table that needs more than plain numbers."""
+
+    values: Array
+    kind: StepKind = StepKind.PLAIN
+    picked: Array | None = None  # where the label picks this step's value
+
+
+def whole(values: Array) -> Step:
+    return Step(values, StepKind.WHOLE)
+
+
+Steps = dict[str, "Array | Step"]
+Figures = dict[Figure, "Array | float"]  # values whose mean gives the figure
+
+
+class Terms(NamedTuple):
+    """All but the loss is lazy, and closes over the kernel's own intermediates."""
+
+    loss: Array  # unreduced: (rows,) or (rows, width)
+    grad: Callable[[], Array]  # of the sum of `loss`, for the predictions
+    steps: Callable[[], Steps]
+    weight: Array | None = None  # what each term adds to the mean's denominator, if not 1
+    figures: Callable[[], Figures] = dict
