@@ -131,10 +131,11 @@ def _is_contradicted(task: Task, best: Reading, readings: list[Reading]) -> bool
     if len(pred.fields) > 1 and labels.evidence is Evidence.TOLD:
         return False
     own = _fit(task, best) if min(pred.evidence, labels.evidence) <= Evidence.USUAL_NAME else None
-    if own is None or own >= _POOR_FIT or not _has_rows(task, best):
+    if own is None or own >= (_POOR_FIT if task.discrete else 0.6) or not _has_rows(task, best):
         return False
     label = task.second.fields[labels.fields[0]]
-    if pred.evidence is Evidence.LEFTOVER and len(pred.fields) == 1 and task.request.scale is not Scale.PROBS:
+    lone_guess = pred.evidence is Evidence.LEFTOVER and len(pred.fields) == 1
+    if lone_guess and own < _POOR_FIT and task.request.scale is not Scale.PROBS:
         return True
     if labels.evidence is Evidence.WEAK_NAME and is_evenly_spaced(label):
         return True

@@ -18,7 +18,7 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import counted, listed, quoted
 from lossctl.read import names
-from lossctl.read.cells import label_number, loose, split_names
+from lossctl.read.cells import Vocabulary, label_number, loose, split_names
 
 
 class PassFacts(NamedTuple):
@@ -72,6 +72,26 @@ def guessed_classes(task: Task, pred: Choice, labels: Choice, classes: Classes) 
     return judge
 
 
+def guessed_for_a_filter(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
+    """A filter only passes its labels on, so the first rows must do, where they are many and in no order."""
+    texts, values = label_texts(task, labels), task.second.values(labels)
+    if len(texts) < 10 * len(pred) or np.count_nonzero(texts[1:] != texts[:-1]) < len(pred):
+        return None
+    if all(map(str.isdecimal, values)):
+        indices = list(map(int, values))
+        start = int(max(indices) == len(pred))
+        facts = PassFacts(len(texts), min(indices) - start, max(indices) - start, -np.inf, 0, 0)
+        return guessed_classes(task, pred, labels, Classes())(facts)
+    matching = names.matching_names(task.first.names(pred), values)
+    if not matching:
+        return None
+    vocabulary = Vocabulary(matching)
+    vocabulary.encode(values)
+    return guessed_classes(task, pred, labels, Classes(matching, vocabulary=vocabulary))(
+        PassFacts(len(texts), 0, 0, -np.inf, 0, 0)
+    )
+
+
 def _take(task: Task, pred: Choice, text: str) -> Fix:
     return fix(text, Options.pred.to(task.first.container.selector(pred)))
 
@@ -82,7 +102,13 @@ def _best_subsets(task: Task, pred: Choice, labels: Choice, size: int, maybe_one
     subsets = [pred[start : start + count] for count in sizes for start in range(len(pred) - count + 1)]
     if len(pred) - 1 in sizes:
         subsets += [pred[:left_out] + pred[left_out + 1 :] for left_out in range(min(len(pred), 60))]
-    fits = {subset: fit(task, subset, labels) or 0 for subset in subsets[:60]}
+
+    def likeness(subset: Choice) -> float:
+        """Where the first rows all have one label, the classes' columns can only be known by their like sizes."""
+        found, sample = fit(task, subset, labels), task.first.sample(subset)
+        return found if found is not None else -float(np.ptp(np.nan_to_num(sample).mean(axis=0))) / 10
+
+    fits = {subset: likeness(subset) for subset in subsets[:60]}
     ranked = sorted(fits, key=fits.__getitem__, reverse=True)
     return [subset for subset in ranked[:2] if fits[subset] > fits[ranked[0]] - 0.1]
 

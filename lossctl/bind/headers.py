@@ -46,10 +46,11 @@ def _stands_out(ours: Array, theirs: Array) -> bool:
         return len(rest) >= 5 and bool((rest == top).all(axis=1).mean() < 0.1)
     if ours.shape != theirs.shape or (ours[0] != theirs[0]).any() or len(set(ours[0])) < ours.shape[1]:
         return False
-    if (ours[1:] == theirs[1:]).all(axis=1).any():
-        return False
-    whole_over_decimals = not (top % 1).any() and bool((rest % 1).any())
-    far_out = bool((np.abs(top - rest.mean(axis=0)) > 4 * rest.std(axis=0)).all())
+    outside = (top < rest.min(axis=0)) | (top > rest.max(axis=0))
+    far_out = bool((outside & (np.abs(top - rest.mean(axis=0)) > 4 * rest.std(axis=0))).all())
+    decimals = (rest % 1 > 0).any(axis=1).mean()
+    other_kind = bool(decimals == 0 if (top % 1).any() else decimals > 0.8)
     if len(rest) < 5:
-        return whole_over_decimals and far_out and ours.shape[1] > 1
-    return ours.shape[1] > 1 or whole_over_decimals or far_out
+        return other_kind and far_out and ours.shape[1] > 1
+    recurs = (ours[1:] == theirs[1:]).all(axis=1).mean()
+    return far_out or bool(recurs < 0.1 and other_kind) or (ours.shape[1] > 1 and not recurs)

@@ -269,7 +269,9 @@ def _doubts(task: Task, chosen: Reading, classes: Classes, findings: Findings) -
     """Reports those that the first rows settle, and returns those that need the whole pass."""
     pred, labels = chosen.pred.fields, chosen.labels.fields
     pending = [doubts.predicted_labels(task, labels)] if chosen.repeats_the_model else []
+    guessed = chosen.pred.evidence <= Evidence.WEAK_NAME and len(pred) > 1 and len(labels) == 1
     if task.loss.labels is None:
+        findings.add(doubts.guessed_for_a_filter(task, pred, labels) if guessed and task.loss.by_class else None)
         return pending
     findings.add(doubts.column_order(task, pred, labels))
     findings.add(doubts.contradicted_classes(task, pred))
@@ -277,7 +279,6 @@ def _doubts(task: Task, chosen: Reading, classes: Classes, findings: Findings) -
         findings.add(doubts.negative_column(task, pred, labels))
         if task.request.scale is not None and (doubt := doubts.confidence(task, pred, labels)):
             pending.append(doubt)
-    guessed = chosen.pred.evidence <= Evidence.WEAK_NAME and len(pred) > 1 and len(labels) == 1
     if guessed and task.loss.takes_indices and task.request.options.classes is None:
         pending.append(doubts.guessed_classes(task, pred, labels, classes))
     return pending

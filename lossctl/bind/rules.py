@@ -115,9 +115,11 @@ def label_candidates(task: Task) -> list[Candidate]:
     """What may be the labels."""
     columns, own_file = task.second, task.first is not task.second
     free = [at for at in columns.free if own_file or at not in task.told_pred] or sorted(columns.ids)[-1:]
-    if task.told_labels or (len(free) == 1 and (own_file or task.told_pred)):
+    if task.told_labels or (len(free) == 1 and own_file):
         return [Candidate(task.told_labels or tuple(free), Evidence.TOLD)]
     named = [found for found in named_labels(columns) if found.fields[0] in free]
+    if len(free) == 1 and task.told_pred:
+        return named or [Candidate(tuple(free), Evidence.USUAL_NAME)]
     taken = {at for found in named for at in found.fields}
     rest = [at for at in free if at not in taken and columns.parts[at] in (None, Part.DERIVED)]
     rest = [at for at in rest if columns.fields[at].name not in task.alike_in_both]

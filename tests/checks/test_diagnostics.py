@@ -209,24 +209,32 @@ def test_on_a_pipe_that_cannot_be_read_again(code, command, operands, right, suf
     assert found["code"] == code
 
 
+def as_people_have_them(operand):
+    """Whole numbers in the narrowest integer dtype, and the rest in float32."""
+    if not np.isfinite(operand).all() or np.abs(operand).max() > 1e30:
+        return operand
+    if (operand % 1).any():
+        return operand.astype(np.float32)
+    return operand.astype(np.uint8 if operand.min() >= 0 else np.int32)
+
+
 @each_mistake
-def test_every_pytorch_line_gives_its_value(code, command, operands, right):
+@pytest.mark.parametrize("narrow", [False, True])
+def test_every_pytorch_line_gives_its_value(code, command, operands, right, narrow):
     torch = pytest.importorskip("torch")
+    operands = [as_people_have_them(operand) for operand in operands] if narrow else operands
     (found,) = problems(report(*command.split(), *saved(operands, "npy")))
     for fix in (fix for fix in found["fixes"] if fix["pytorch"] and "torchvision" not in fix["pytorch"]):
-        order = (
-            [int(name[0]) for name in fix["args"][1:] if name.endswith(".npy")] if fix["args"] else range(len(operands))
-        )
-        pred, *rest = (torch.tensor(operands[position]) for position in order)
+        files = [int(name[0]) for name in (fix["args"] or [])[1:] if name.endswith(".npy")]
+        pred, *rest = (torch.tensor(operands[position]) for position in files or range(len(operands)))
         roles = {"gaussian": ["labels", "var"], "triplet-margin": ["positive", "negative"]}
         names = dict(zip(roles.get(command, ["other", "labels"][-len(rest) :]), rest))
         names |= dict.fromkeys(["pred", "logits", "probs", "log_probs", "anchor"], pred)
-        if code == "mask-labels" and not fix["args"]:
-            names["labels"] = names["labels"].long()
         with warnings.catch_warnings(action="ignore"):
             result = eval(fix["pytorch"], {"torch": torch, "F": torch.nn.functional, "math": math}, names)
         if fix["value"] is not None:
-            np.testing.assert_allclose(result, fix["value"], 1e-7, 1e-12, err_msg=fix["pytorch"])
+            tolerances = (1e-5, 1e-6) if narrow else (1e-7, 1e-12)
+            np.testing.assert_allclose(result, fix["value"], *tolerances, err_msg=fix["pytorch"])
 
 
 def test_weights_on_the_wrong_axis():

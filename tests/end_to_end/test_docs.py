@@ -14,7 +14,7 @@ from lossctl.core.catalogue import CATALOGUE
 from lossctl.core.codes import Code
 from lossctl.losses import LOSSES
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 specification = importlib.util.spec_from_file_location("generate", ROOT / "docs" / "generate.py")
 generate = importlib.util.module_from_spec(specification)
 specification.loader.exec_module(generate)
