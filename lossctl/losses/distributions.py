@@ -53,7 +53,7 @@ def gaussian(x: Array, y: Array, var: Array, *, full: bool, eps: float) -> Terms
     return Terms(
         loss + math.log(2 * math.pi) / 2 if full else loss,
         lambda: slope,
-        lambda: {"mean": x, "label": whole(y), "variance": floored, "log var": spread, "d²/var": miss},
+        lambda: {"mean": x, "label": y, "variance": floored, "log var": spread, "d²/var": miss},
     )
 
 
