@@ -43,7 +43,8 @@ def choose(task: Task) -> Reading:
     backed = [reading for reading in readings if reading.backed]
     top = max((_rank(task, reading) for reading in backed), default=None)
     best = [reading for reading in backed if _rank(task, reading) == top]
-    if len(best) != 1:  # of several models, the one that fits best is no likelier to be meant
+    if len(best) != 1:  # of several models, the best is no likelier to be meant, but mere noise is less so
+        best.sort(key=lambda reading: (_fit(task, reading) or 0) < _POOR_FIT / 2)
         raise _undecided(task, readings, best or _likeliest(task, readings))
     if _is_contradicted(task, best[0], readings):
         raise _undecided(task, readings, _likeliest(task, readings, by_evidence=False))
@@ -143,7 +144,9 @@ def _is_contradicted(task: Task, best: Reading, readings: list[Reading]) -> bool
     doubtful = not task.discrete or (own < 0.1 and loose(label.name) not in ("label", "labels"))
     rivals = [one for one in readings if one.pred.fields == pred.fields and _may_beat(one.labels, labels, doubtful)]
     rivals += [
-        one for one in readings if one.labels.fields == labels.fields and _may_beat(one.pred, pred, not task.discrete)
+        one
+        for one in readings
+        if one.labels.fields == labels.fields and _may_beat(one.pred, pred, not task.discrete or own < 0.15)
     ]
     return any((_fit(task, rival) or 0) > own + _POOR_FIT and not rival.repeats_the_model for rival in rivals)
 
@@ -183,10 +186,10 @@ def _undecided(task: Task, readings: list[Reading], offers: list[Reading]) -> Lo
     first = task.first
     hard = first.names([*first.predicted_classes, *(at for at in first.loners if first.parts[at] is Part.CONFIDENCE)])
     if hard and task.wants_scores and not offers:
+        wanted = "the probabilities or logits of all classes" if task.loss.by_class else "the probability of label 1"
         message = (
-            f"{first.container.name} has only the predicted class or its confidence ({listed(hard)}). A log loss "
-            "needs the probability given to the true class, which is unknown wherever the prediction is wrong: "
-            "save the probabilities or logits of all classes"
+            f"{first.container.name} has only the predicted class or its confidence ({listed(hard)}), and a log loss "
+            f"needs the probability given to the true class: save {wanted}"
         )
         return failure(Code.NO_PROBABILITIES, message)
     unnamed = task.loss.labels is not None and not any(found.evidence for found in label_candidates(task))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import counted, listed, quoted
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, label_number, loose, split_names
+from lossctl.read.cells import Vocabulary, as_text, label_number, loose, split_names
 
 
 class PassFacts(NamedTuple):
@@ -66,7 +67,8 @@ def guessed_classes(task: Task, pred: Choice, labels: Choice, classes: Classes) 
                 f"{listed(columns.names(pred))}, so one of those columns may be no class"
             )
             # With few rows, it is no wonder that a class is absent.
-            fixes.insert(0 if facts.rows < 5 * len(pred) else len(fixes), _take(task, pred, "all are classes"))
+            likely = facts.rows < 5 * len(pred) or any(_balance_each_other(task, pred, other) for other in others[:1])
+            fixes.insert(0 if likely else len(fixes), _take(task, pred, "all are classes"))
         return overridable_error(Code.AMBIGUOUS_COLUMNS, f"{columns.container.name}: {message}", *fixes)
 
     return judge
@@ -90,6 +92,12 @@ def guessed_for_a_filter(task: Task, pred: Choice, labels: Choice) -> Diagnostic
     return guessed_classes(task, pred, labels, Classes(matching, vocabulary=vocabulary))(
         PassFacts(len(texts), 0, 0, -np.inf, 0, 0)
     )
+
+
+def _balance_each_other(task: Task, pred: Choice, fewer: Choice) -> bool:
+    """A model's logits rise at each other's cost, so the sum of all varies less than that of some."""
+    whole, part = (task.first.sample(choice).sum(axis=1) for choice in (pred, fewer or pred))
+    return len(whole) >= FEWEST_ROWS and bool(whole.var() < part.var())
 
 
 def _take(task: Task, pred: Choice, text: str) -> Fix:
@@ -135,27 +143,36 @@ def repeats_the_model(task: Task, pred: Choice, labels: Candidate) -> bool:
     return close_calls >= max(4, len(texts) / 30) or like_libsvm or unnamed or bool(_likely_truths(task, labels.fields))
 
 
-def _likely_truths(task: Task, labels: Choice) -> list[int]:
-    """The other columns that have the labels' values, and agree with them on most rows but not on all."""
-    ours, found = label_texts(task, labels), []
+def _likely_truths(task: Task, labels: Choice) -> dict[int, dict[str, str]]:
+    """Other columns that agree with the labels on most rows, each with the value that it has for each label."""
+    ours, found = label_texts(task, labels).tolist(), {}
+    classes = Counter(ours)
     for at in task.second.free:
-        if task.second.fields[at].kind in ("whole", "text") and at not in task.second.predicted_classes:
-            theirs = label_texts(task, (at,))
-            if len(theirs) == len(ours) and set(ours) <= set(theirs):
-                chance = sum((ours == value).mean() * (theirs == value).mean() for value in set(ours))
-                found += [at] if chance + 0.25 * (1 - chance) < (ours == theirs).mean() < 1 else []
+        theirs = [as_text(value) for value in task.second.fields[at].sample]
+        if at in task.second.predicted_classes or len(theirs) != len(ours) or len(set(theirs)) != len(classes):
+            continue
+        meanings = dict(reversed([pair for pair, _ in Counter(zip(ours, theirs)).most_common()]))
+        agreement = np.mean([meanings[own] == other for own, other in zip(ours, theirs)])
+        chance = sum(count * theirs.count(meanings[own]) for own, count in classes.items()) / len(ours) ** 2
+        if len(set(meanings.values())) == len(classes) and chance + 0.35 * (1 - chance) < agreement < 1:
+            found[at] = meanings
     return found
 
 
 def predicted_labels(task: Task, labels: Choice) -> Doubt:
     """One row that the model got wrong shows that the labels are not its own answers."""
-    name = task.second.fields[labels[0]].name
-    truths = task.second.names(_likely_truths(task, labels))
+    name, fixes = task.second.fields[labels[0]].name, []
+    for at, meanings in list(_likely_truths(task, labels).items())[:3]:
+        truth = task.second.fields[at]
+        settings = [Options.label.to(truth.name)]
+        if truth.kind == "text" and task.loss.label_pair and loose("1") in meanings:
+            settings.append(Options.positive.to(meanings[loose("1")]))
+        fixes.append(fix(f"the truth is {quoted(truth.name)}", *settings))
     found = overridable_error(
         Code.AMBIGUOUS_COLUMNS,
         f"{quoted(name)} in {task.second.container.name} is the class with the highest score on every row, "
         "so it may be the model's answer and not the truth",
-        *(fix(f"the truth is {quoted(truth)}", Options.label.to(truth)) for truth in truths[:3]),
+        *(fixes or [Fix("give the true labels as a second operand")]),
         fix("it is the truth, and the model makes no mistake", Options.label.to(name)),
     )
     return lambda facts: None if facts.misses else found
@@ -214,7 +231,10 @@ def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     if len(shared) < max(len(ours), len(theirs)):
         both = Options.pred.to(first.container.selector([pred[place] for place in shared]))
         remedy = fix("score only the columns that both have", both, label)
-    orders = f"{listed(ours)} in {first.container.name}, but {listed(theirs)} in {second.container.name}"
+    places_of = (
+        (first.container.name, second.container.name) if first is not second else ("the predictions", "the labels")
+    )
+    orders = f"{listed(ours)} in {places_of[0]}, but {listed(theirs)} in {places_of[1]}"
     return overridable_error(Code.COLUMN_ORDER, f"the columns stand in different orders: {orders}", remedy)
 
 

@@ -10,7 +10,7 @@ from lossctl.bind.selectors import select
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import joined_names
-from lossctl.read.cells import as_text, loose
+from lossctl.read.cells import DATE, as_text, loose
 from lossctl.read.container import Container, RowIndex
 from lossctl.read.names import Part, part_of
 from lossctl.read.operand import Operand
@@ -61,6 +61,10 @@ def join_keys(request: Request, first: Container, second: Container) -> dict[Con
     if first is second or len(request.operands) > 2:
         raise failure(Code.USAGE, "--on pairs the rows of two tables, so it needs two operands")
     left, equals, right = request.options.on.partition("=")
+    if "=" in right:  # a=b,c=d
+        left, equals, right = (
+            ",".join(side) for side in zip(*(pair.partition("=") for pair in request.options.on.split(",")))
+        )
     keys = {first: select(first, left, "--on"), second: select(second, right if equals else left, "--on")}
     if len(keys[first]) != len(keys[second]):
         raise failure(Code.USAGE, "--on needs as many columns on one side as on the other")
@@ -72,6 +76,12 @@ def counterparts(first: Columns, second: Columns, scored: Sequence[Collection[in
     ours, theirs = _possible_keys(first, scored[0]), _possible_keys(second, scored[1])
     by_name = {loose(second.fields[at].name): at for at in theirs if first.named and second.named}
     pairs = [(at, by_name[name]) for at in ours if (name := loose(first.fields[at].name)) in by_name]
+    pairs += _alike_by_value(
+        first,
+        second,
+        [at for at in ours if at not in dict(pairs)],
+        [at for at in theirs if at not in dict(pairs).values()],
+    )
     if not any(at in first.ids for at, _ in pairs):
         pairs[:0] = zip(_ids(first, ours)[:1], _ids(second, theirs))
     if not any(at in first.ids for at, _ in pairs):  # a copy of the labels beside the predictions shows their order too
@@ -80,6 +90,26 @@ def counterparts(first: Columns, second: Columns, scored: Sequence[Collection[in
         if len(copies) == len(labels) == 1 and first.fields[copies[0]].kind == second.fields[labels[0]].kind:
             pairs.append((copies[0], labels[0]))
     return pairs[:_MOST_KEYS]
+
+
+def _alike_by_value(first: Columns, second: Columns, ours: list[int], theirs: list[int]) -> list[tuple[int, int]]:
+    """Keys under other names, such as ds and date: text with many values in common, or dates of the same period."""
+    left, right = (
+        {at: set(side.values((at,))) for at in among[:_MOST_KEYS] if side.fields[at].kind == "text"}
+        for side, among in ((first, ours), (second, theirs))
+    )
+
+    def is_key(a: set[str], b: set[str]) -> bool:
+        dates = a and b and all(DATE.match(text) for text in (*a, *b))
+        return min(len(a), len(b)) >= 8 and (len(a & b) >= 8 or bool(dates and min(a) < max(b) and min(b) < max(a)))
+
+    found = {a: b for a in left for b in reversed(right) if is_key(left[a], right[b])}
+    if len(set(found.values())) < len(found) or not found:
+        return []
+    # Beside such a key, a column with the very same few values is one too, as a store is beside a date.
+    return list(
+        ({a: b for a in left for b in right if left[a] == right[b] and b not in found.values()} | found).items()
+    )
 
 
 def _possible_keys(columns: Columns, scored: Collection[int]) -> list[int]:

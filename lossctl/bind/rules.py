@@ -125,6 +125,13 @@ def label_candidates(task: Task) -> list[Candidate]:
     rest = [at for at in rest if columns.fields[at].name not in task.alike_in_both]
     kinds = ("whole", "text") if task.discrete else ("whole", "decimal")
     guesses = [Candidate((at,), Evidence.NONE) for at in reversed(rest) if columns.fields[at].kind in kinds]
+    if not named:  # a score beside a prediction is what was predicted
+        weak = [
+            at
+            for at in columns.loners
+            if columns.parts[at] is Part.PREDICTION and names.is_weak(columns.fields[at].name)
+        ]
+        guesses += [Candidate((at,), Evidence.NONE) for at in weak if at in free and not task.discrete]
     if named or not own_file:
         return named + guesses[:_MOST_GUESSES]
     plain = [at for at in rest if not columns.parts[at]] or rest
@@ -267,7 +274,8 @@ def _leftovers(search: Search) -> Iterator[Candidate]:
     if len(left) == 1:
         yield Candidate(left, Evidence.NONE if lists else Evidence.LEFTOVER)
     elif search.label_width == 1 and not by_class:
-        yield from (Candidate((at,), Evidence.NONE) for at in left[:_MOST_GUESSES])
+        singles = [at for at in left if columns.fields[at].kind == "decimal" or not search.task.wants_scores]
+        yield from (Candidate((at,), Evidence.NONE) for at in singles[:_MOST_GUESSES])
 
 
 def _without_a_header(search: Search) -> Iterator[Candidate]:

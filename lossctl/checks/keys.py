@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from lossctl.core.options import Options
 from lossctl.core.words import quoted
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Each, First, ScoredBlock, Statistic
-from lossctl.read.cells import MISSING, as_text, label_number, texts_of
+from lossctl.read.cells import DATE, MISSING, as_text, label_number, texts_of
 from lossctl.read.names import Part, part_of
 from lossctl.read.operand import Operand
 
@@ -69,7 +70,7 @@ def _compare(pair: KeyPair, ours: Array, theirs: Array, start: int) -> _Agreemen
     ours, theirs = ours.ravel()[: theirs.size], theirs.ravel()[: ours.size]
     varying = _Agreement(ours_vary=_varies(pair.ours, ours), theirs_vary=_varies(pair.theirs, theirs))
     differ = np.flatnonzero(ours != theirs)
-    row = next((int(row) for row in differ if not _mean_the_same(ours[row], theirs[row])), None)
+    row = next((int(row) for row in differ if not _mean_the_same(pair, ours[row], theirs[row])), None)
     if row is None:
         return varying
     here, there = (
@@ -84,17 +85,37 @@ def _varies(column: Operand, values: Array) -> bool:
     return bool((values[:8] != column.sample.flat[0]).any() or (values != column.sample.flat[0]).any())
 
 
-def _mean_the_same(*cells: bytes) -> bool:
-    """True is 1, one missing value is another, and a decimal may have been saved with fewer digits, or as float32."""
+def _mean_the_same(pair: KeyPair, *cells: bytes) -> bool:
+    """True is 1, one missing value is another, and a date or a decimal may have been saved in another way."""
     texts = [as_text(cell) for cell in cells]
     if all(text in MISSING for text in texts):
         return True
+    for date, other in (texts, texts[::-1]):
+        if DATE.match(date) and not DATE.match(other):
+            return _is_that_date(date, other)
     first, second = map(label_number, texts)
     if first is None or second is None or all(text.lstrip("-").isdecimal() for text in texts):
         return False
-    decimals = min(len(text.partition(".")[2]) for text in texts)
-    rounding = 0.5001 * 10.0**-decimals if decimals >= 3 and "e" not in "".join(texts) else 0
+    fewer, more = sorted(map(_decimals, pair))
+    rounding = 0.5001 * 10.0**-fewer if 0 < fewer < more else 0
     return abs(first - second) <= max(rounding, 1e-6 * abs(first) if abs(first) < 1e5 else 0)
+
+
+def _decimals(column: Operand) -> int:
+    return int(np.strings.str_len(np.strings.lstrip(column.sample.ravel()[:50], b"-0123456789")).max()) - 1
+
+
+def _is_that_date(date: str, other: str) -> bool:
+    """Whether the other text is the date's numbers in another order, or its time since 1970, as to_json writes it."""
+    if not other.isdecimal():
+        ours, theirs = (sorted(filter(None, map(int, re.findall(r"\d{1,9}", text)))) for text in (date, other))
+        return ours == theirs
+    try:
+        return any(
+            int(np.datetime64(date, "ns").astype(np.int64)) // unit == int(other) for unit in (1, 10**3, 10**6, 10**9)
+        )
+    except ValueError:
+        return False
 
 
 def _is_counter(ids: Operand) -> bool:

@@ -50,10 +50,11 @@ class Findings(list[Diagnostic]):
         self.force = force
 
     def add(self, found: Diagnostic | None) -> None:
-        if found is None or found in self:
+        if found is None:
             return
         if found.level == "error":
             if not (self.force and found.forceable):
                 raise LossError(found)
             found = found._replace(level="warning")
-        self.append(found)
+        if found not in self:
+            self.append(found)

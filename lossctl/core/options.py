@@ -70,7 +70,7 @@ class Options:
 
     pred = option.names("Prediction columns or key: p0,p1 or 'p*' or A:C or 2:.", "COLS").for_reading()
     label = option.names("Label columns or key.", "COLS").for_reading()
-    on = option.text("Pair two tables' rows by id: ID, or A,B, or PRED_ID=LABEL_ID.", "ID").for_reading()
+    on = option.text("Pair two tables' rows by id: ID, or A,B, or A,B=C,D where the names differ.", "ID").for_reading()
     skip_missing = option.flag("Leave out rows with an empty, NA, ? or NaN value.").for_reading()
     format = option.choice("The format, when the content does not tell.", Format, "NAME").for_reading()
     delimiter = option.text("The separator: a character, 'tab' or 'space'.", "CHAR").for_reading()

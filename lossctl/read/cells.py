@@ -16,6 +16,7 @@ from lossctl.core.errors import failure
 
 MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"])
 ID_BYTES = 256
+DATE = re.compile(r"\d{4}-\d\d-\d\d")
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
 

@@ -43,9 +43,9 @@ _PARTS = {
     r"|(file_?)?(name|path)|file|image|sample",
     Part.KEY: r"(.+_)?(fold|kfold|split|epoch|step|seed)|timestamp|time|date|datetime|group|level_0",
     Part.CONFIDENCE: r"(.+_)?(confidence|conf)|(max|top1?)_(prob|proba|probability|score)|(prob|p)_max",
-    Part.DERIVED: r"(.+_)?(loss|error|residual|entropy|weight|correct|margin)|rank"
+    Part.DERIVED: r"(.+_)?(loss|error|residual|entropy|weight|correct)|rank|.+_margin"
     r"|.*_(std|sd|sigma|var|variance|lower|upper|max|top1)|(max|top1?)_.*",
-    Part.PREDICTION: rf"({_PREDICTION})(_.+)?|mean"
+    Part.PREDICTION: rf"({_PREDICTION})(_.+)?|mean|margin"
     r"|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)",
 }
 
@@ -72,7 +72,7 @@ def is_usual(name: str) -> bool:
 
 def is_weak(name: str) -> bool:
     """A usual name for labels or predictions that as often means something else."""
-    return _is(r"y|class|obs|labels?|expected|outcome|scores?|outputs?|out|mean|mu|p|pr|estimate", name)
+    return _is(r"y|class|obs|labels?|expected|outcome|scores?|outputs?|out|mean|margin|mu|p|pr|estimate", name)
 
 
 def is_probability(name: str) -> bool:

@@ -59,6 +59,30 @@ def test_a_key_is_never_scored(key):
     assert first_fix("mse", *files) == pytest.approx(np.mean((FORECAST.round() - TRUTH.round()) ** 2))
 
 
+def test_keys_under_other_names_and_in_other_spellings():
+    days, stores = pd.date_range("2031-01-01", periods=N // 2).repeat(2), ["north", "south"] * (N // 2)
+    pred = saved("p.csv", {"series": stores, "ds": days, "size": NOISE[0], "pred": FORECAST})
+    labels = saved("y.csv", {"store": stores, "date": days, "y": TRUTH}, RNG.permutation(N))
+    assert (
+        first_fix("mse", pred, labels)
+        == value("mse", pred, labels, "--on", "series=store,ds=date")
+        == pytest.approx(MSE)
+    )
+    for spelled in (days.strftime("%d/%m/%Y"), days.as_unit("ms").astype("int64")):
+        labels = saved("y.csv", {"ds": spelled, "size": NOISE[0].round(2), "y": TRUTH})
+        assert value("mse", pred, labels) == pytest.approx(MSE)
+
+
+def test_a_feature_named_score_is_not_the_model():
+    table = saved("t.csv", {"score": RNG.uniform(size=N), "label": B, "xgb": P})
+    assert first_fix("bce", table) == pytest.approx(bce(P, B))
+
+
+def test_logits_that_balance_are_offered_whole_though_a_class_is_absent():
+    x, y = (X - X.mean(axis=1, keepdims=True))[Y < 2], Y[Y < 2]
+    assert first_fix("ce", saved("t.csv", {**dict(zip(CLASSES, x.T)), "label": y})) == pytest.approx(ce(x, y))
+
+
 def test_a_filter_passes_keys_on():
     piped = cli("softmax", saved("p.csv", {"week": np.arange(N), "logit_0": X[:, 0], "logit_1": X[:, 1]})).out
     labels = saved("y.csv", {"week": np.arange(N), "label": B}, slice(None, None, -1))
@@ -177,7 +201,7 @@ def test_named_weights_need_named_classes():
     assert value(*args, "--classes", "red,green,blue") == pytest.approx(np.average(ce_rows(X, Y), weights=2.0**Y))
 
 
-@pytest.mark.parametrize("orient", ["columns", "index", "split", "records"])
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "records", "table"])
 @pytest.mark.parametrize("index", [range(N), [f"img{row}.png" for row in range(N)]], ids=["numbers", "names"])
 def test_json_in_each_of_pandas_orients(orient, index):
     pd.DataFrame(CLASSES, index).to_json("p.json", orient=orient, double_precision=15)

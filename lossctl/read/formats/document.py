@@ -63,6 +63,8 @@ def parse_text(name: str, text: str) -> Arrays:
 
 def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     """With `bare`, the values had no brackets, and so state no shape."""
+    if isinstance(value, dict) and value.keys() == {"schema", "data"}:  # pandas' orient="table"
+        value = value["data"]
     if isinstance(value, list) and value and all(isinstance(record, dict) for record in value):
         value = {key: [record.get(key) for record in value] for key in dict.fromkeys(chain.from_iterable(value))}
     if isinstance(value, dict):
