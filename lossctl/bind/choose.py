@@ -1,7 +1,5 @@
 """Takes the reading with the strongest evidence, if one stands alone. Otherwise it stops, and offers the likeliest."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lossctl.bind import doubts

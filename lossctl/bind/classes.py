@@ -1,7 +1,5 @@
 """Which label value each prediction column stands for. Names are matched, and never sorted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

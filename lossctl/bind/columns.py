@@ -1,7 +1,5 @@
 """A container's fields, as their names and first values show them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property

@@ -1,13 +1,10 @@
 """What a chosen reading may have got wrong. A doubt that later rows can clear waits for the end of the pass."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
+from lossctl.bind.binding import Doubt, PassFacts
 from lossctl.bind.classes import Classes
 from lossctl.bind.columns import Choice
 from lossctl.bind.fit import FEWEST_ROWS, fit, label_texts, targets
@@ -20,20 +17,6 @@ from lossctl.core.roles import Scale
 from lossctl.core.words import counted, listed, quoted
 from lossctl.read import names
 from lossctl.read.cells import Vocabulary, as_text, label_number, loose, split_names
-
-
-class PassFacts(NamedTuple):
-    """What the whole pass showed."""
-
-    rows: int
-    lowest_label: float  # as class indices
-    highest_label: float
-    highest_stray: float  # of the labels that are no class
-    misses: int  # rows whose label is not the predicted class
-    lowest_prediction: float
-
-
-Doubt = Callable[[PassFacts], Diagnostic | None]
 
 
 def guessed_classes(task: Task, pred: Choice, labels: Choice, classes: Classes) -> Doubt:

@@ -1,7 +1,5 @@
 """How well some columns predict others, judged on the first rows. It ranks offers, and can contradict a name."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from lossctl.bind.columns import Choice

@@ -1,7 +1,5 @@
 """Two tables that start with the same line of numbers, which may be a header in both."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from lossctl.core.arrays import Array

@@ -1,7 +1,5 @@
 """Pairs the rows of two tables by id. The labels are held in memory, and the predictions stream."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce

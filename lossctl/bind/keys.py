@@ -1,9 +1,6 @@
 """What two tables share and lossctl does not score is a key: the rows are joined on it, or must agree on it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.selectors import select
@@ -13,18 +10,10 @@ from lossctl.core.words import joined_names
 from lossctl.read.cells import DATE, as_text, loose
 from lossctl.read.container import Container, RowIndex
 from lossctl.read.names import Part, part_of
-from lossctl.read.operand import Operand
 from lossctl.request import Request
 
 _MOST_KEYS = 16  # each is read as text, and so many tell any two orders apart
 _OUTPUTS = (Part.PREDICTION, Part.PREDICTED_CLASS, Part.CONFIDENCE, Part.DERIVED)  # these differ from model to model
-
-
-class KeyPair(NamedTuple):
-    """Two columns that should agree row by row."""
-
-    ours: Operand
-    theirs: Operand
 
 
 def by_row_if_keyed_alike(first: Container, second: Container) -> tuple[Container, Container]:

@@ -1,76 +1,18 @@
 """Opens a request's operands, and finds in them everything that the loss needs."""
 
-from __future__ import annotations
-
-import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import NamedTuple
-
-from lossctl.bind import doubts, keys
-from lossctl.bind.choose import Reading, choose
+from lossctl.bind.binding import Binding, RowMetadata
 from lossctl.bind.classes import Classes, find_classes
-from lossctl.bind.columns import Choice, Columns
-from lossctl.bind.headers import numbers_for_a_header
-from lossctl.bind.rules import Evidence, Task
-from lossctl.bind.selectors import by_number, position_of, select_one, unknown_column
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import note
 from lossctl.core.errors import Findings, failure
-from lossctl.core.options import BY_CLASS, Options, Side
+from lossctl.core.options import BY_CLASS, Side
 from lossctl.core.roles import Role
-from lossctl.core.shapes import UNKNOWN
-from lossctl.core.words import listed, quoted
-from lossctl.losses.record import Rule
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, loose, split_names
+from lossctl.read.cells import split_names
 from lossctl.read.container import Container, FieldSelection
-from lossctl.read.names import Part
 from lossctl.read.opening import open_operand
-from lossctl.read.operand import Operand
 from lossctl.read.options import ReadOptions
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources
 from lossctl.request import Request
-
-
-class RowMetadata(NamedTuple):
-    """What is read for each index of axis 0, and not scored."""
-
-    id: Operand | None = None
-    group: Operand | None = None
-    passthrough: Operand | None = None  # what a filter passes on
-    keys: Sequence[keys.KeyPair] = ()
-
-    def all(self) -> list[Operand]:
-        own = [operand for operand in (self.id, self.group, self.passthrough) if operand]
-        return own + [operand for pair in self.keys for operand in pair]
-
-
-class Binding(NamedTuple):
-    operands: dict[Role, Operand]  # the loss's inputs and weights
-    metadata: RowMetadata
-    classes: Classes
-    containers: list[Container]
-    doubts: Sequence[doubts.Doubt] = ()
-    on: str | None = None  # what --on would say, for two tables that share keys
-    before: int = 0  # how many passthrough columns stood before the predictions
-
-    def shapes(self) -> dict[str, tuple[int | None, ...]]:
-        """As far as they are known."""
-        return {
-            role.key: tuple(None if size == UNKNOWN else size for size in operand.readings()[0])
-            for role, operand in self.operands.items()
-        }
-
-
-class _Selected:
-    """Fields that are to be read, and then the operand that they became."""
-
-    operand: Operand
-
-    def __init__(self, container: Container, selection: FieldSelection) -> None:
-        self.container, self.selection = container, selection
 
 
 def read_options(request: Request, role: Role | None) -> ReadOptions:
@@ -79,88 +21,8 @@ def read_options(request: Request, role: Role | None) -> ReadOptions:
     return ReadOptions.of(request.options, side, len(request.operands) > 1)
 
 
-def bind(request: Request, sources: Sources, findings: Findings, with_ids: bool) -> Binding:
-    """With `with_ids`, rows will be shown, so their ids are read too."""
-    containers = _open_containers(request, sources)
-    first, second = containers[Role.PRED], containers.get(Role.LABELS, containers[Role.PRED])
-    if first is not second and all(read_options(request, role).header is None for role in containers):
-        findings.add(numbers_for_a_header(first, second))
-    keys.add_indexes(containers.values(), request.options.on is not None)
-    joined_on = keys.join_keys(request, first, second)
-    selected, files = _other_operands(request, sources, containers)
-    group = _group(request, containers)
-    taken = [*selected.values(), *filter(None, [group])]
-    tables = {one: Columns(one, joined_on.get(one, ()), _fields_of(one, taken)) for one in (first, second)}
-
-    task = Task(request, tables[first], tables[second])
-    chosen = choose(task)
-    pred, labels = chosen.pred.fields, chosen.labels.fields
-    classes = _classes(task, pred, labels)
-    pending = _doubts(task, chosen, classes, findings)
-    selected[Role.PRED] = _Selected(first, FieldSelection(pred))
-    if request.loss.labels:
-        selected[Role.LABELS] = _Selected(second, FieldSelection(labels, vocabulary=classes.vocabulary))
-    named_weights = _select_files(request, files, classes, selected)
-
-    tables |= {one.container: Columns(one.container) for one in selected.values() if one.container not in tables}
-    scored = {container: _fields_of(container, selected.values()) for container in tables}
-    ids = [
-        _as_ids(container, at) for container in tables for at in tables[container].ids if at not in scored[container]
-    ]
-    passed_on = _passthrough(task.first, pred, labels) if request.loss.is_filter else ()
-    beside = (
-        ids[0] if with_ids and ids else None,
-        group,
-        _Selected(first, FieldSelection(passed_on, "strings")) if passed_on else None,
-    )
-    pairs = {
-        other: keys.counterparts(task.first, tables[other], (scored[first], scored[other]))
-        for other in tables
-        if other is not first and other not in joined_on
-    }
-    compared = [(_as_ids(first, ours), _as_ids(other, theirs)) for other in pairs for ours, theirs in pairs[other]]
-    _open([*selected.values(), *filter(None, beside), *chain(*compared)], joined_on, selected[Role.PRED])
-
-    operands = {role: one.operand for role, one in selected.items()} | named_weights
-    _note_choices(operands, classes, first, second, findings)
-    row_id, groups, passthrough = (one.operand if one else None for one in beside)
-    return Binding(
-        {role: operands[role] for role in Role if role in operands},
-        RowMetadata(
-            row_id, groups, passthrough, [keys.KeyPair(ours.operand, theirs.operand) for ours, theirs in compared]
-        ),
-        classes,
-        list(tables),
-        pending,
-        on=keys.join_option(task.first, task.second, pairs[second]) if list(pairs) == [second] else None,
-        before=sum(at < min(pred) for at in passed_on),
-    )
-
-
-def _fields_of(container: Container, selected: Iterable[_Selected]) -> set[int]:
-    return {at for one in selected if one.container is container for at in one.selection.fields}
-
-
-def _as_ids(container: Container, at: int) -> _Selected:
-    return _Selected(container, FieldSelection((at,), "ids"))
-
-
-def _open(wanted: list[_Selected], joined_on: dict[Container, Choice], pred: _Selected) -> None:
-    """Reads each container once. With --on, the rows of the labels' table are put in the predictions' order."""
-    join = [_Selected(container, FieldSelection(key, "ids")) for container, key in joined_on.items()]
-    for container in dict.fromkeys(one.container for one in wanted):
-        own = [one for one in (*wanted, *join) if one.container is container]
-        with reading(container.name):
-            for one, operand in zip(own, container.open([one.selection for one in own])):
-                one.operand = operand
-    if join:
-        from lossctl.bind.join import in_order_of
-
-        moved = [one.operand for one in wanted if one.container is join[1].container]
-        in_order_of(join[0].operand, join[1].operand, moved, pred.operand.shape)
-
-
-def _open_containers(request: Request, sources: Sources) -> dict[Role, Container]:
+def open_containers(request: Request, sources: Sources) -> dict[Role, Container]:
+    """The container of each of the loss's inputs. One operand alone is that of them all."""
     roles = [spec.role for spec in request.loss.inputs]
     wanted = " ".join(map(str.upper, roles))
     if len(request.operands) not in (1, len(roles)):
@@ -172,141 +34,36 @@ def _open_containers(request: Request, sources: Sources) -> dict[Role, Container
     known = [*split_names(request.options.classes or ""), request.options.positive or ""]
     for role, spec in zip(roles, request.operands):
         containers[role] = opened = open_operand(spec, role.value, sources, read_options(request, role), known)
-        if role is Role.PRED and opened.named and len(opened.names) <= 1000:
+        if role is Role.PRED and len(request.operands) > 1 and opened.named and len(opened.names) <= 1000:
             scores = [field.name for field in opened.fields if field.kind == "decimal"]
             known += [name for name in names.class_names(scores) if not names.is_usual(name)]
     first = containers[Role.PRED]
     if len(containers) < len(roles) and len(first.fields) == 1:
         raise failure(Code.USAGE, f"{first.name} holds one array, so give them all: {request.loss.name} {wanted}")
-    if Role.LABELS in containers:
-        containers[Role.PRED], containers[Role.LABELS] = keys.by_row_if_keyed_alike(first, containers[Role.LABELS])
     return {role: containers.get(role, first) for role in roles}
 
 
-def _column(name: object, containers: dict[Role, Container]) -> tuple[Container, int] | None:
-    for container in containers.values():
-        if isinstance(name, str) and container.named and (at := position_of(container, name)) is not None:
-            return container, at
-    return None
+def bind(request: Request, sources: Sources, findings: Findings, with_ids: bool) -> Binding:
+    """With `with_ids`, rows will be shown, so their ids are read too."""
+    containers, options = open_containers(request, sources), request.options
+    names_columns = options.pred or options.label or options.on or options.by not in (None, BY_CLASS)
+    if not (names_columns or options.classes or request.weights()) and all(map(_is_an_array, containers.values())):
+        return _bind_arrays(request, containers)
+    from lossctl.bind.tables import bind_tables
+
+    return bind_tables(request, containers, sources, findings, with_ids)
 
 
-def _other_operands(
-    request: Request, sources: Sources, containers: dict[Role, Container]
-) -> tuple[dict[Role, _Selected], dict[Role, Container]]:
-    """A third operand and weights: those that are columns of the first two, and those that are given on their own."""
-    first = containers[Role.PRED]
-    selected: dict[Role, _Selected] = {}
-    files: dict[Role, Container] = {}
-    for role, container in containers.items():
-        if role not in (Role.PRED, Role.LABELS) and container is not first:
-            files[role] = container
-        elif role not in (Role.PRED, Role.LABELS):
-            if not (fields := tuple(at for at, name in enumerate(first.names) if names.has_role(name, role))):
-                message = f"{first.name} has no column or key '{role}', so give each operand on its own"
-                raise failure(Code.USAGE, message)
-            selected[role] = _Selected(first, FieldSelection(fields))
-    for role, spec in request.weights().items():
-        if not (isinstance(spec, str) and spec.isdecimal()) and (found := _column(spec, containers)):
-            selected[role] = _Selected(found[0], FieldSelection((found[1],)))
-        elif first.named and isinstance(spec, str) and spec.isidentifier() and not os.path.exists(spec):
-            raise unknown_column(first, spec, request.options.declared[role].flag)
-        else:
-            files[role] = open_operand(spec, role.value, sources, ReadOptions())
-            if role is Role.SAMPLE_WEIGHT:
-                for other in dict.fromkeys(containers.values()):
-                    keys.add_indexes([other, files[role]], joining=False)
-    return selected, files
+def _is_an_array(container: Container) -> bool:
+    return container.names == [""] and container.index is None and container.fields[0].numeric
 
 
-def _select_files(
-    request: Request, files: dict[Role, Container], classes: Classes, selected: dict[Role, _Selected]
-) -> dict[Role, Operand]:
-    """Selects the numbers of each operand that is given on its own. Returns the weights that went by name instead."""
-    named, rules = {}, request.loss.weight_rules()
-    for role, container in files.items():
-        if rules.get(role) in (Rule.CLASSES, Rule.TRAILING):
-            from lossctl.bind.weights import weights_by_name
-
-            if weights := weights_by_name(container, classes, request.options.one_based, rules[role] is Rule.CLASSES):
-                named[role] = weights
-                continue
-        columns = Columns(container)
-        own = [at for at, name in enumerate(container.names) if names.has_role(name, role)]
-        if not own and not container.is_table and len(columns.free) > 1:
-            raise failure(Code.USAGE, f"{container.name} has no key '{role}'; it has {listed(container.names)}")
-        fields = by_number(container, own or [at for at in columns.free if columns.fields[at].numeric] or columns.free)
-        by_name = dict(zip(map(loose, names.class_names(columns.names(fields))), fields))
-        if container.named and by_name.keys() == set(map(loose, classes.names)):
-            fields = tuple(by_name[loose(name)] for name in classes.names)
-        selected[role] = _Selected(container, FieldSelection(fields))
-    return named
-
-
-def _group(request: Request, containers: dict[Role, Container]) -> _Selected | None:
-    by, first = request.options.by, containers[Role.PRED]
-    if by is None or by == BY_CLASS:
-        return None
-    container, at = _column(by, containers) or (first, select_one(first, by, Options.by.flag))
-    return _Selected(container, FieldSelection((at,), vocabulary=Vocabulary(labels=False)))
-
-
-def _classes(task: Task, pred: Choice, labels: Choice) -> Classes:
-    options = task.request.options
-    columns = task.first.names(pred) if task.first.named else []
-    for side, chosen, told in ((task.first, pred, task.told_pred), (task.second, labels, task.told_labels)):
-        counts = Counter(side.container.names)
-        if not told and (repeated := [name for name in side.names(chosen) if counts[name] > 1]):
-            message = f"{side.container.name} has several columns of the same name: {quoted(repeated[0])}"
-            raise failure(Code.AMBIGUOUS_COLUMNS, message)
-    shown = names.class_names(columns) if len(columns) > 1 else ()
-    if task.loss.labels is None or (len(labels) > 1 and options.positive is None and options.classes is None):
-        return Classes(shown)
-    found = find_classes(task.request, columns, task.second.fields[labels[0]], task.second.values(labels))
-    return found if found.names or found.vocabulary else found._replace(names=shown)
-
-
-def _doubts(task: Task, chosen: Reading, classes: Classes, findings: Findings) -> list[doubts.Doubt]:
-    """Reports those that the first rows settle, and returns those that need the whole pass."""
-    pred, labels = chosen.pred.fields, chosen.labels.fields
-    pending = [doubts.predicted_labels(task, labels)] if chosen.repeats_the_model else []
-    guessed = chosen.pred.evidence <= Evidence.WEAK_NAME and len(pred) > 1 and len(labels) == 1
-    if task.loss.labels is None:
-        findings.add(doubts.guessed_for_a_filter(task, pred, labels) if guessed and task.loss.by_class else None)
-        return pending
-    findings.add(doubts.column_order(task, pred, labels))
-    findings.add(doubts.contradicted_classes(task, pred))
-    if task.loss.label_pair and len(pred) == 1:
-        findings.add(doubts.negative_column(task, pred, labels))
-        if task.request.scale is not None and (doubt := doubts.confidence(task, pred, labels)):
-            pending.append(doubt)
-    if guessed and task.loss.takes_indices and task.request.options.classes is None:
-        pending.append(doubts.guessed_classes(task, pred, labels, classes))
-    return pending
-
-
-def _passthrough(columns: Columns, pred: Choice, labels: Choice) -> Choice:
-    """A filter passes on whatever may be a key or the labels, and drops what the model gave beside its input."""
-    if not columns.container.is_table and len(pred) == 1:
-        return ()
-    outputs = (Part.PREDICTION, Part.PREDICTED_CLASS, Part.CONFIDENCE)
-    left_out = {*pred, *columns.container.empty_columns}
-    return tuple(
-        at
-        for at, field in enumerate(columns.fields)
-        if at not in left_out and not field.cell and field.kind != "other" and columns.parts[at] not in outputs
-        if columns.named or at in columns.ids or at in labels
-    )
-
-
-def _note_choices(
-    operands: dict[Role, Operand], classes: Classes, first: Container, second: Container, findings: Findings
-) -> None:
-    chosen = [
-        f"{role.key} from {listed([quoted(name) if container.named else name for name in operands[role].columns], 6)}"
-        for role, container in ((Role.PRED, first), (Role.LABELS, second))
-        if role in operands and len(container.fields) > len(operands[role].columns) > 0
-    ]
-    if chosen:
-        findings.add(note(Code.COLUMNS, "read " + ", and ".join(chosen)))
-    if classes.matched:
-        findings.add(note(Code.COLUMNS, f"the classes, in the columns' order, are {listed(classes.names)}"))
+def _bind_arrays(request: Request, containers: dict[Role, Container]) -> Binding:
+    """With nothing to choose, the rules for columns need not even be loaded."""
+    labels = containers.get(Role.LABELS)
+    classes = find_classes(request, (), labels.fields[0], ()) if labels else Classes()
+    operands = {
+        role: container.open([FieldSelection((0,), vocabulary=classes.vocabulary if container is labels else None)])[0]
+        for role, container in containers.items()
+    }
+    return Binding(operands, RowMetadata(), classes, list(containers.values()))

@@ -1,7 +1,5 @@
 """The rules that propose columns as labels or as predictions, each with the evidence that it has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from enum import IntEnum, auto
 from functools import cached_property

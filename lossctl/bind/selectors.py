@@ -1,7 +1,5 @@
 """The COLS of --pred and --label: names, globs, ranges, and positions from 1."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 

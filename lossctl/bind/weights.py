@@ -1,7 +1,5 @@
 """Weights that have names are matched by name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

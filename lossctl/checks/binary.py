@@ -1,7 +1,5 @@
 """Mistakes with yes-or-no labels."""
 
-from __future__ import annotations
-
 import math
 from typing import ClassVar, Self
 

@@ -1,13 +1,12 @@
 """What a value check is: a statistic that rides on the pass, and a diagnosis at its end."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix
+from lossctl.engine.block import Block
 from lossctl.engine.labels import LabelCensus
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Statistic
@@ -45,6 +44,12 @@ class Check(Statistic):
 def error_unless_tiny(run: Run, code: Code, message: str, *fixes: Fix) -> Diagnostic:
     """An error that --force overrides, and only a warning on a typed example."""
     return Diagnostic(code, message, fixes, "warning" if run.is_tiny else "error", forceable=True)
+
+
+def sampled_rows(block: Block) -> int:
+    """How many of its first rows a check that rests on a sample looks at. The first blocks may all be padding."""
+    number = block.first // block.size
+    return min(len(block.pred), 2048) if number < 8 or number % 16 == 0 else 0
 
 
 def all_hold(values: Array, test: Callable[[Array], Array]) -> bool:

@@ -1,13 +1,11 @@
 """Whether the whole pass bears out the columns that were chosen."""
 
-from __future__ import annotations
-
 import math
 from typing import Self
 
 import numpy as np
 
-from lossctl.bind.doubts import PassFacts
+from lossctl.bind.binding import PassFacts
 from lossctl.checks.check import Check, Run
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.roles import Scale

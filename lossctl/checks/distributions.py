@@ -1,7 +1,5 @@
 """Whether kl and poisson were given logs where they take them, and nowhere else."""
 
-from __future__ import annotations
-
 from typing import ClassVar, Self
 
 import numpy as np

@@ -1,14 +1,11 @@
 """Whether two tables' rows belong together as they stand."""
 
-from __future__ import annotations
-
 import re
 from typing import ClassVar, Self
 
 import numpy as np
 
-from lossctl.bind.keys import KeyPair
-from lossctl.bind.operands import Binding
+from lossctl.bind.binding import Binding, KeyPair
 from lossctl.checks.check import Check, Run
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code

@@ -1,7 +1,5 @@
 """Checks on the labels, judged on all of them."""
 
-from __future__ import annotations
-
 from typing import ClassVar, Self
 
 import numpy as np

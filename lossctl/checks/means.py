@@ -1,7 +1,5 @@
 """Checks on the mean and what it divides by."""
 
-from __future__ import annotations
-
 from typing import ClassVar, Self
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Things worth knowing about a result that is right."""
 
-from __future__ import annotations
-
 from typing import ClassVar, Self
 
 from lossctl.checks.check import Check, Run, all_hold, in_unit

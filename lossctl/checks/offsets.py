@@ -1,68 +1,54 @@
-"""Valid labels that fit far better one class lower, or one position later. Judged on a bounded sample."""
-
-from __future__ import annotations
+"""Valid labels that fit far better one class lower, or one position earlier or later. Judged on a sample."""
 
 import math
 from typing import ClassVar, Self
 
 import numpy as np
 
-from lossctl.checks.check import Check, Run
+from lossctl.checks.check import Check, Run, sampled_rows
 from lossctl.checks.labels import COUNT_FROM_ONE, by_position
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, fix, overridable_error, warning
 from lossctl.core.options import Options
-from lossctl.core.roles import Role
+from lossctl.core.roles import Scale
 from lossctl.core.words import joined_names, listed
-from lossctl.engine.block import Block
 from lossctl.engine.labels import LabelCensus
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic
-from lossctl.engine.totals import weights_of
-
-_FEWEST_ROWS = 30
-_SAMPLE_VALUES = 1 << 15
-_EVERY = 64  # later blocks are sampled too, since the first rows may all be padding
 
 
 class Trial(Statistic):
     """Some rows, scored against their own labels and against others."""
 
     rows: int = 0
-    given: float = 0.0
-    given_weight: float = 0.0
-    instead: float = 0.0
-    instead_weight: float = 0.0
+    loss: float = 0.0  # as given
+    gain: float = 0.0  # how much less the other labels give
+    squared_gain: float = 0.0
 
     @classmethod
     def with_labels(cls, scored: ScoredBlock, places: Array, labels: Array) -> Self:
-        if not len(places):
-            return cls()
-        sample = scored.block.select(places).with_array(Role.LABELS, labels)
-        other = ScoredBlock(sample, sample.score())
+        """Two labels' losses differ by their scores alone, so no softmax is taken again."""
+        plan, x, terms = scored.plan, scored.block.pred, scored.terms
+        own, other = (x[places, chosen].astype(np.float64) for chosen in (scored.block.labels[places], labels))
+        gains = np.log(other / own) if plan.scale is Scale.PROBS else (other - own) / plan.options.temperature
+        weights = 1 if terms.weight is None else np.broadcast_to(terms.weight, terms.loss.shape)[places]
+        losses = terms.loss[places] / weights / plan.unit
+        known = np.isfinite(gains) & np.isfinite(losses)
+        losses, gains = losses[known], gains[known]
         return cls(
-            rows=len(places),
-            given=float(scored.terms.loss[places].sum()),
-            given_weight=float(weights_of(scored)[places].sum()),
-            instead=float(other.terms.loss.sum()),
-            instead_weight=float(weights_of(other).sum()),
+            rows=len(gains), loss=float(losses.sum()), gain=float(gains.sum()), squared_gain=float(gains @ gains)
         )
 
-    def plain_gain(self, plan: Plan) -> str | None:
-        """A merely lower loss would be found for two thirds of untrained models."""
-        if self.rows < _FEWEST_ROWS:
+    def plain_gain(self, plan: Plan, share: float) -> str | None:
+        """Whether the other labels take that share off the loss, beyond chance, and are then predicted well."""
+        if self.rows < (8 if plan.fit.width >= 1000 else 30):  # by chance, no one guesses among so many classes
             return None
-        given, instead = np.divide([self.given, self.instead], [self.given_weight, self.instead_weight])
-        if abs(instead) < given / 2 and instead < 0.8 * math.log(plan.fit.width) * plan.unit:
-            return f"on {self.rows:,} rows, the loss falls from {given:.4g} to {instead:.4g}"
+        given, gain = self.loss / self.rows, self.gain / self.rows
+        error = math.sqrt(max(self.squared_gain / self.rows - gain**2, 0) / self.rows)
+        if gain > max(share * given, 3 * error) and -0.1 < given - gain < 0.8 * math.log(plan.fit.width):
+            return f"on {self.rows:,} rows, the loss falls from {given:.4g} to {given - gain:.4g}"
         return None
-
-
-def _sampled(block: Block) -> int:
-    """How many of the block's rows to try."""
-    due = block.first < 2 * _FEWEST_ROWS or block.first // block.size % _EVERY == 0
-    return min(len(block.pred), max(_SAMPLE_VALUES // block.plan.fit.width, 2 * _FEWEST_ROWS)) if due else 0
 
 
 class OneBased(Check):
@@ -75,7 +61,9 @@ class OneBased(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        count = _sampled(scored.block) if scored.statistic(LabelCensus).valid.low >= 1 else 0
+        count = sampled_rows(scored.block)
+        if not count or scored.statistic(LabelCensus).valid.low < 1:
+            return cls()
         return cls(lower=Trial.with_labels(scored, np.arange(count), scored.block.labels[:count] - 1))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -90,30 +78,41 @@ class OneBased(Check):
                 fix("match the labels with the columns' numbers", Options.classes.to(joined_names(classes.names))),
                 by_position(plan),
             )
-        if not classes.matched and low >= 1 and (gain := self.lower.plain_gain(plan)):
+        if not classes.matched and low >= 1 and (gain := self.lower.plain_gain(plan, 0.5)):
             return warning(self.code, f"no label is 0, and they fit far better counted from 1: {gain}", COUNT_FROM_ONE)
         return None
 
 
-class Unshifted(Check):
+class Shift(Check):
+    """A label that only repeats its neighbour, as padding does, says nothing here and is left out."""
+
     code: ClassVar[Code] = Code.UNSHIFTED
     later: Trial = Trial()
+    earlier: Trial = Trial()
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and plan.fit.indexed and not plan.options.shift and len(plan.positions) in (1, 2)
+        return super().applies(plan) and plan.fit.indexed and len(plan.positions) in (1, 2)
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        block, count = scored.block, _sampled(scored.block)
+        block, count = scored.block, sampled_rows(scored.block)
         if count < 2:
             return cls()
         rows = block.first + (np.arange(count) if block.counted_rows is None else block.counted_rows[:count])
-        places = np.flatnonzero((np.diff(rows) == 1) & (rows[1:] % scored.plan.positions[-1] != 0))
-        return cls(later=Trial.with_labels(scored, places, block.labels[places + 1]))
+        labels = block.labels[:count]
+        neighbours = (rows[1:] == rows[:-1] + 1) & (rows[1:] % scored.plan.positions[-1] != 0)
+        places = np.flatnonzero(neighbours & (labels[1:] != labels[:-1]))
+        return cls(
+            later=Trial.with_labels(scored, places, labels[places + 1]),
+            earlier=Trial.with_labels(scored, places + 1, labels[places]),
+        )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if not (gain := self.later.plain_gain(run.plan)):
-            return None
-        message = f"each position predicts the next label far better than its own: {gain}"
-        return warning(self.code, message, fix("score each position against the next label", Options.shift.to(True)))
+        plan = run.plan
+        if not plan.options.shift and (gain := self.later.plain_gain(plan, 0.25)):
+            message = f"each position predicts the next label far better than its own: {gain}"
+            return warning(
+                self.code, message, fix("score each position against the next label", Options.shift.to(True))
+            )
+        return None

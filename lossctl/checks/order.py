@@ -1,7 +1,5 @@
 """Every value check, in the order in which they are judged. A cause stands before its echoes."""
 
-from __future__ import annotations
-
 from lossctl.checks import binary, columns, distributions, keys, labels, means, notes, offsets, predictions, values
 from lossctl.checks.check import Check, Run
 from lossctl.core.errors import Findings
@@ -35,7 +33,7 @@ STAGES: list[list[type[Check]]] = [
     [values.Missing, values.Infinite, means.AllIgnored],
     [
         offsets.OneBased,
-        offsets.Unshifted,
+        offsets.Shift,
         values.ZeroProbability,
         binary.Capped,
         binary.TwoLogits,

@@ -1,7 +1,5 @@
 """Whether the predictions for a softmax are what the loss takes: logits, probabilities or log-probabilities."""
 
-from __future__ import annotations
-
 from typing import ClassVar, Self
 
 import numpy as np

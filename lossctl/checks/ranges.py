@@ -1,7 +1,5 @@
 """Which values of each operand lie outside its range."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import numpy as np

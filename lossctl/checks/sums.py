@@ -1,7 +1,5 @@
 """Whether values sum to 1, along the classes or along another axis."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from lossctl.core.arrays import Array

@@ -1,7 +1,5 @@
 """Values out of range, missing values and losses that are not finite. These are checked on every row."""
 
-from __future__ import annotations
-
 import math
 from typing import ClassVar, Self
 

@@ -1,7 +1,5 @@
 """The commands. Each imports what it needs only when it runs, so that help and completion stay quick."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping

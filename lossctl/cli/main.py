@@ -1,7 +1,5 @@
 """Finds the command, runs it, and maps every ending to its exit status."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys
@@ -13,6 +11,7 @@ import click
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.commands import TOOLS, loss_command
+from lossctl.cli.parsing import SETTINGS
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.losses.filters import FILTERS
@@ -31,11 +30,8 @@ class Lossctl(click.Group):
         return [*(loss.name for loss in losses.LOSSES + FILTERS), *TOOLS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name.lower() in TOOLS:
-            return TOOLS[cmd_name.lower()]()
-        if ctx.resilient_parsing and not losses.is_known(cmd_name):
-            return None
-        return loss_command(losses.find(cmd_name, tuple(TOOLS)))
+        known = cmd_name.lower() in TOOLS or losses.is_known(cmd_name)
+        return _command(cmd_name) if known or not ctx.resilient_parsing else None
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write("Usage: lossctl LOSS [PRED [LABELS]] [OPTIONS]\n\n")
@@ -57,8 +53,12 @@ class Lossctl(click.Group):
         formatter.write("\nPyTorch's names work too. See lossctl COMMAND --help, and lossctl --version.\n")
 
 
-def _group() -> click.Group:
-    group = Lossctl("lossctl", context_settings={"help_option_names": ["-h", "--help"]})
+def _command(name: str) -> click.Command:
+    return TOOLS[name.lower()]() if name.lower() in TOOLS else loss_command(losses.find(name, tuple(TOOLS)))
+
+
+def _group() -> click.Command:
+    group = Lossctl("lossctl", context_settings=SETTINGS)
     return click.version_option(package_name="lossctl")(group)
 
 
@@ -77,14 +77,17 @@ def run(args: list[str]) -> int:
 
 
 def _dispatch(args: list[str]) -> int:
-    group = _group()
     try:
         if instruction := os.environ.get("_LOSSCTL_COMPLETE"):
             from click.shell_completion import shell_complete
 
-            return shell_complete(group, {}, "lossctl", "_LOSSCTL_COMPLETE", instruction)
-        with group.make_context("lossctl", args or ["--help"]) as context:
-            return int(group.invoke(context))
+            return shell_complete(_group(), {}, "lossctl", "_LOSSCTL_COMPLETE", instruction)
+        if not args or args[0].startswith("-"):
+            command, name, args = _group(), "lossctl", args or ["--help"]
+        else:  # going through the group would only cost time
+            command, name, args = _command(args[0]), f"lossctl {args[0]}", args[1:]
+        with command.make_context(name, args) as context:
+            return int(command.invoke(context))
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 _SHIELD = "\0"  # no real argument can hold it
+SETTINGS = {"help_option_names": ["-h", "--help"], "terminal_width": 78}
 _AIMING = "--pred-delimiter, --label-header and the like aim one of the last seven at one operand."
 
 
@@ -76,9 +77,7 @@ class Command(click.Command):
         operands = click.Argument(
             ["operands"], nargs=-1, metavar=usage, type=click.UNPROCESSED, shell_complete=complete
         )
-        super().__init__(
-            name, params=[operands, *flags], help=summary, context_settings={"help_option_names": ["-h", "--help"]}
-        )
+        super().__init__(name, params=[operands, *flags], help=summary, context_settings=SETTINGS)
         self.examples, self.flags, self.action = list(examples), flags, action
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

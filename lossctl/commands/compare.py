@@ -1,7 +1,5 @@
 """`compare`: the same logits under each activation and loss."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 

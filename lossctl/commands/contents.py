@@ -1,7 +1,5 @@
 """What is in a file, for `check`: its columns or keys, their shapes and ranges, and what the values look like."""
 
-from __future__ import annotations
-
 import math
 from itertools import count
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The other ways in which tools and people get a number from the same data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

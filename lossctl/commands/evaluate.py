@@ -1,7 +1,5 @@
 """One run from end to end: bind, check the shapes, compute, and check the values."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

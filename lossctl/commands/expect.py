@@ -1,7 +1,5 @@
 """--expect: whether the loss is the user's number and, if not, which convention or mistake gives that."""
 
-from __future__ import annotations
-
 import math
 from decimal import Decimal, InvalidOperation
 

@@ -1,12 +1,10 @@
 """From opened operands to a plan: settles how their shapes fit."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
 
-from lossctl.bind.operands import Binding, RowMetadata
+from lossctl.bind.binding import Binding, RowMetadata
 from lossctl.checks.keys import first_keys
 from lossctl.checks.shapes import tables
 from lossctl.checks.shapes.arrange import arrange, fits_cleanly

@@ -1,7 +1,5 @@
 """A request as one line of PyTorch, which runs on the user's own tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A loss command: the one function behind the command line and `lossctl.compute`."""
 
-from __future__ import annotations
-
 from lossctl.commands.evaluate import Evaluation, evaluate
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import LossError

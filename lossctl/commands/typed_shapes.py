@@ -1,7 +1,5 @@
 """Shapes as people type and paste them: 32x10, (32, 10), torch.Size([32, 10]), B,T,V."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 The tests run each example: the wrong one must raise its code, and the right one must pass in silence.
 """
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from lossctl.core.codes import Code

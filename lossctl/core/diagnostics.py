@@ -1,7 +1,5 @@
 """What lossctl has to say about an input, as data."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from lossctl.core.codes import Code

@@ -1,7 +1,5 @@
 """How a run ends when the input has no trustworthy loss."""
 
-from __future__ import annotations
-
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix
 

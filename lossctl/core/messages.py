@@ -1,7 +1,5 @@
 """Diagnostics as text. This needs no rich, so a failing pipeline stays quick."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,8 +1,5 @@
 """An option as a typed record. Its flag, its Python keyword and its validation all come from it."""
 
-from __future__ import annotations
-
-import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum, StrEnum, auto
@@ -91,7 +88,8 @@ class Option(Generic[T]):
         hidden: bool = False,
     ) -> Self:
         """A copy that differs in these respects."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other.name, other.help, other.choices = name or self.name, help or self.help, choices or self.choices
         other.purpose, other.hidden = purpose or self.purpose, hidden
         other.default = self.default if default is None else default

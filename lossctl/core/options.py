@@ -1,7 +1,5 @@
 """Every option that losses share, declared once. A loss declares its own parameters in its record."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any, TypeAlias, TypeVar, cast

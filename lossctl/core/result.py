@@ -1,39 +1,14 @@
 """What a run gives, as plain data. It refers to no input, no request and no kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from enum import Enum, StrEnum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.options import Reduce
 from lossctl.core.roles import Role
-
-if TYPE_CHECKING:  # it needs NumPy, which help must not wait for
-    from lossctl.core.stored import Stored, StoredCells
-
-
-class StepKind(Enum):
-    """How the table treats a step. Its name is only ever shown."""
-
-    PLAIN = auto()
-    WHOLE = auto()  # labels and counts, which need no decimals
-    AT_LABEL = auto()  # one value a row, which stands in the label's column
-    PICK = auto()  # the same, with a mark
-    CHOICE = auto()  # repeats a marked value, or mixes two; a narrow table does without it
-    LOSS = auto()
-    GRADIENT = auto()
-
-
-class Figure(StrEnum):
-    """The figures that give a loss its scale, in the order in which they are shown."""
-
-    UNIFORM_GUESS = "uniform guess"
-    ACCURACY = "accuracy"
-    PERPLEXITY = "perplexity"
-    RMSE = "RMSE"
+from lossctl.core.steps import Figure, StepKind
+from lossctl.core.stored import Stored, StoredCells
 
 
 class Row(NamedTuple):

@@ -1,7 +1,5 @@
 """The parts that operands play, and what predictions may be."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 
 

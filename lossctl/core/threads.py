@@ -1,12 +1,13 @@
 """Runs work on a thread a core, and hands the results back in order."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import NoReturn, TypeVar
 
 Item = TypeVar("Item")
 Out = TypeVar("Out")
@@ -34,13 +35,40 @@ def ordered_map(work: Callable[[Item], Out], items: Iterable[Item], most: int | 
     if len(first) < 2 or threads == 1:
         yield from map(work, chain(first, source))
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    pending: deque[Future[Out]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    # ThreadPoolExecutor, with its import of logging and a Future for each item, made whole runs 4 to 5% slower.
+    tasks: SimpleQueue[tuple[Item, SimpleQueue[Callable[[], Out]]] | None] = SimpleQueue()
+    workers = [Thread(target=_serve, args=(work, tasks), daemon=True) for _ in range(threads)]
+    replies: deque[SimpleQueue[Callable[[], Out]]] = deque()
+    for worker in workers:
+        worker.start()
+    try:
         for item in chain(first, source):
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            replies.append(SimpleQueue())
+            tasks.put((item, replies[-1]))
+            if len(replies) > threads + 1:
+                yield replies.popleft().get()()
+        while replies:
+            yield replies.popleft().get()()
+    finally:
+        for _ in workers:
+            tasks.put(None)
+        for worker in workers:
+            worker.join()
+
+
+def _serve(work: Callable[[Item], Out], tasks: SimpleQueue[tuple[Item, SimpleQueue[Callable[[], Out]]] | None]) -> None:
+    """Each reply is a function that returns the result, or raises what the work raised."""
+    while task := tasks.get():
+        item, reply = task
+        try:
+            reply.put(partial(_give, work(item)))
+        except BaseException as error:
+            reply.put(partial(_raise, error))
+
+
+def _give(result: Out) -> Out:
+    return result
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error

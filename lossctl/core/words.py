@@ -1,7 +1,5 @@
 """Wording shared by every message."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

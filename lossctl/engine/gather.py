@@ -1,7 +1,5 @@
 """Draws the stream to its end, and makes a result of what it gave."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -11,8 +9,9 @@ import numpy as np
 
 from lossctl.core.arrays import Array
 from lossctl.core.diagnostics import Diagnostic
-from lossctl.core.result import Result, Row, StepKind
+from lossctl.core.result import Result, Row
 from lossctl.core.roles import Role
+from lossctl.core.steps import StepKind
 from lossctl.core.stored import StoredCells
 from lossctl.engine.block import Block
 from lossctl.engine.labels import LabelCensus

@@ -1,7 +1,5 @@
 """How the losses of the rows are spread, on a log scale."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from lossctl.core.arrays import Array

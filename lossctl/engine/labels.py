@@ -1,7 +1,5 @@
 """Turns labels as they are stored into the class indices, or the two values, that a loss takes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Describes a plan in plain data, so that a result can be shown once its input is gone."""
 
-from __future__ import annotations
-
 from lossctl.core import limits
 from lossctl.core.arrays import Shape
 from lossctl.core.result import CsvLayout, Layout, OperandLine

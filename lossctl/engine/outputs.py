@@ -1,7 +1,5 @@
 """Array results. Large ones go to a file, and are released only once the whole input has passed."""
 
-from __future__ import annotations
-
 import math
 from typing import IO
 

@@ -1,10 +1,8 @@
 """A request whose operands have been opened and found to fit."""
 
-from __future__ import annotations
-
 import math
 
-from lossctl.bind.operands import Binding
+from lossctl.bind.binding import Binding
 from lossctl.core.arrays import Shape
 from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import UNKNOWN, unravel

@@ -1,13 +1,12 @@
 """The rows on show. Their steps are the kernel's own intermediates, so they cannot drift from the number."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from lossctl.core.arrays import Array
-from lossctl.core.result import Row, StepKind
+from lossctl.core.result import Row
 from lossctl.core.roles import Role
 from lossctl.core.shapes import unravel
+from lossctl.core.steps import StepKind
 from lossctl.engine.block import Block
 from lossctl.engine.histogram import Histogram
 from lossctl.engine.plan import Plan

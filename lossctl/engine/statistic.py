@@ -35,6 +35,8 @@ class Statistic:
         return cls()
 
     def __add__(self, later: Self) -> Self:
+        if not vars(later):  # most checks find nothing in most blocks
+            return self
         fields = vars(self) | {name: getattr(self, name) + value for name, value in vars(later).items()}
         return type(self)(**fields)
 
@@ -57,13 +59,15 @@ class Tally:
     """One statistic of each kind."""
 
     def __init__(self, statistics: Iterable[Statistic] = ()) -> None:
-        self._statistics = {type(statistic): statistic for statistic in statistics}
+        self._statistics = {type(statistic): statistic for statistic in statistics if vars(statistic)}
 
     def __getitem__(self, kind: type[S]) -> S:
-        return cast(S, self._statistics.get(kind) or kind())
+        return cast(S, self._statistics[kind]) if kind in self._statistics else kind()
 
     def __add__(self, later: Tally) -> Tally:
-        return Tally(self[kind] + later[kind] for kind in self._statistics | later._statistics)
+        total = Tally()
+        total._statistics = self._statistics | {kind: self[kind] + one for kind, one in later._statistics.items()}
+        return total
 
 
 class Span:

@@ -1,7 +1,5 @@
 """The one pass, as a stream: tiles are read, become blocks, and are scored on a thread a core."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, TypeVar

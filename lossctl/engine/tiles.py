@@ -1,7 +1,5 @@
 """How many positions go into one block. The cut never depends on the number of threads."""
 
-from __future__ import annotations
-
 import math
 
 from lossctl.core.arrays import Index

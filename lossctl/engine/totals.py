@@ -1,7 +1,5 @@
 """The sums behind a loss: over all rows, and for each group."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Self
@@ -10,8 +8,9 @@ import numpy as np
 
 from lossctl.core.arrays import Array
 from lossctl.core.options import BY_CLASS
-from lossctl.core.result import Figure, Group
+from lossctl.core.result import Group
 from lossctl.core.roles import Role
+from lossctl.core.steps import Figure
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic
 from lossctl.losses.reductions import MEAN, NONE

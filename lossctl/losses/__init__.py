@@ -1,7 +1,5 @@
 """The registry. Commands, help, `check`, `explain`, the reference and the tests all come from it."""
 
-from __future__ import annotations
-
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import quoted, suggestion

@@ -1,7 +1,5 @@
 """Losses for independent yes-or-no labels."""
 
-from __future__ import annotations
-
 import math
 
 from lossctl.core import option
@@ -9,8 +7,8 @@ from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.option import NOT_NEGATIVE, Bounds
 from lossctl.core.options import Options
-from lossctl.core.result import Figure, StepKind
 from lossctl.core.roles import Role, Scale
+from lossctl.core.steps import Figure, StepKind
 from lossctl.losses.numerics.activations import (
     apply_temperature,
     at_least,

@@ -1,14 +1,12 @@
 """Losses for one right class."""
 
-from __future__ import annotations
-
 import math
 
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.options import Options
-from lossctl.core.result import Figure, StepKind
 from lossctl.core.roles import Role, Scale
+from lossctl.core.steps import Figure, StepKind
 from lossctl.losses.numerics.activations import is_top, one_hot, pick, row_dots, row_sums, scaled
 from lossctl.losses.numerics.log_probs import LogProbs
 from lossctl.losses.record import BY_CLASS, Family, Input, Loss, Rule

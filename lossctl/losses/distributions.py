@@ -1,7 +1,5 @@
 """Losses between distributions, and likelihoods of counts and measurements."""
 
-from __future__ import annotations
-
 import math
 
 from lossctl.core import option

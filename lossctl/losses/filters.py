@@ -1,7 +1,5 @@
 """Single steps. A filter is a loss with one operand and no reduction."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from lossctl.core.arrays import Array, np

@@ -1,13 +1,11 @@
 """Hinge losses over classes."""
 
-from __future__ import annotations
-
 from lossctl.core import option
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.option import between
-from lossctl.core.result import StepKind
 from lossctl.core.roles import Role
+from lossctl.core.steps import StepKind
 from lossctl.losses.classes import CLASS_INDICES, CLASS_WEIGHT
 from lossctl.losses.numerics.activations import pick, scaled
 from lossctl.losses.record import (

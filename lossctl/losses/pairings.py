@@ -1,7 +1,5 @@
 """What `compare` compares: the same logits under each activation and loss."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lossctl.core.arrays import Array, np

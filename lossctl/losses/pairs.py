@@ -1,7 +1,5 @@
 """Losses on pairs and triplets: ranking and embeddings."""
 
-from __future__ import annotations
-
 import math
 
 from lossctl.core import option

@@ -1,7 +1,5 @@
 """What a loss is: one record, whose kernel scores a block of rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from enum import Enum, auto

@@ -1,7 +1,5 @@
 """How a loss's totals become its value. The totals themselves only add, over blocks and over groups."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,13 +1,11 @@
 """Losses for real values."""
 
-from __future__ import annotations
-
 from lossctl.core import option
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.option import NOT_NEGATIVE, POSITIVE
-from lossctl.core.result import Figure
 from lossctl.core.roles import Role
+from lossctl.core.steps import Figure
 from lossctl.losses.numerics.activations import scaled, subtract_as_float64
 from lossctl.losses.record import (
     BROADCAST,

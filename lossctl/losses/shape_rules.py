@@ -1,7 +1,5 @@
 """Whether shapes fit a loss, and how each operand then lines up with the predictions. All on plain tuples."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from itertools import combinations, product

@@ -1,7 +1,5 @@
 """The shape rules in words, for messages, help and the reference."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from lossctl.core.arrays import Shape

@@ -1,12 +1,10 @@
 """What a kernel gives for a block of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
 from lossctl.core.arrays import Array
-from lossctl.core.result import Figure, StepKind
+from lossctl.core.steps import Figure, StepKind
 
 
 class Step(NamedTuple):

@@ -1,7 +1,5 @@
 """pyarrow's arrays as NumPy's, by way of their buffers: .to_numpy() would import pandas."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What one cell means: a number, a missing value, or a name. Every faster converter must agree with this."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re

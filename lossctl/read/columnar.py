@@ -1,7 +1,5 @@
 """Typed columns, from JSON records or from pyarrow, as fields and as arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Parses typed and pasted arrays: 1,2,3 or [[1. 2.] [3. 4.]] or tensor([...]). Nothing is evaluated."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a column's name says about it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Turns nested Python lists into an array, and refuses what np.array would let through in silence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

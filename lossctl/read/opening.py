@@ -1,7 +1,5 @@
 """Tells a literal from a path, and one format from another."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """One operand, whatever its format: its shape, its names, and its values a tile at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property

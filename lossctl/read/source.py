@@ -1,7 +1,5 @@
 """The bytes behind an operand: a file, a pipe or standard input, gzipped or not."""
 
-from __future__ import annotations
-
 import io
 import os
 import stat

@@ -1,7 +1,5 @@
 """Tables arrive in batches of rows. One reading of the file feeds every operand that is drawn from it."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The bare result at full precision: one number, or an array as CSV, JSON or NPY."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

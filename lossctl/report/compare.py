@@ -1,7 +1,5 @@
 """The page of `compare`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Printing with rich. Users' text goes in as Text, so it is never read as markup."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Callable, Iterable, Sequence

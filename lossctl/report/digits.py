@@ -1,7 +1,5 @@
 """Large arrays as lines of text, each value with the fewest digits that read back as the same float64."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """`explain`, and the reference in the docs. Both come from the registry and the catalogue."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import groupby
 

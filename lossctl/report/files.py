@@ -1,7 +1,5 @@
 """-o: the whole result, or nothing."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """A result as a page: what was read, the steps, the total, and figures that give it a scale."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 
@@ -9,8 +7,9 @@ from rich.text import Text
 
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.options import Reduce
-from lossctl.core.result import Figure, Layout, Result
+from lossctl.core.result import Layout, Result
 from lossctl.core.roles import Role
+from lossctl.core.steps import Figure
 from lossctl.core.words import counted, shortened
 from lossctl.report.console import Cell, Page, bar, diagnostic_lines, grid, grid_width, number, prose, text
 from lossctl.report.steps import step_table

@@ -1,12 +1,11 @@
 """The step table. It shows as many columns as fit, and never cuts a number."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from rich.text import Text
 
-from lossctl.core.result import Layout, Result, Row, StepKind
+from lossctl.core.result import Layout, Result, Row
+from lossctl.core.steps import StepKind
 from lossctl.core.words import counted, shortened
 from lossctl.report.console import Cell, grid, grid_width, number, prose, text
 

@@ -1,7 +1,5 @@
 """Chooses the reading of the operands' shapes that fits, and lines the weights up with it."""
 
-from __future__ import annotations
-
 import math
 
 from lossctl.checks.shapes.misfits import Misfits, OperandPreview, Previews

@@ -1,7 +1,5 @@
 """Names the one mistake behind shapes that do not fit, or that fit in a way that is seldom meant."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from itertools import product

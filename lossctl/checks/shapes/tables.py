@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lossctl.bind.operands import Binding, read_options
+from lossctl.bind.binding import Binding
+from lossctl.bind.operands import read_options
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error
 from lossctl.core.options import Options

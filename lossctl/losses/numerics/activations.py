@@ -1,7 +1,5 @@
 """Softmax and sigmoid, accurate to the last digits where the model is confident."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from lossctl.core.arrays import Array, np

@@ -1,7 +1,5 @@
 """Predictions on any scale as log-probabilities, with the way back for gradients."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

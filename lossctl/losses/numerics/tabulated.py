@@ -4,8 +4,6 @@ With AVX2 but no AVX-512, NumPy takes a float64 exp one value at a time, and tha
 entry and three terms of the Taylor series need only vector arithmetic, and are as accurate: the next term is 1.5e-16.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache
@@ -21,8 +19,7 @@ _MOST_VALUES = 1 << 17  # the intermediates of more would leave the cache
 def exp(x: Array) -> Array:
     if _repays_a_table(x) and x.min() >= -_EXP_REACH and x.max() <= _EXP_REACH:
         return _in_pieces(_exp, x)
-    exps = x.astype(np.float64)
-    return np.exp(exps, out=exps)
+    return np.exp(x, dtype=np.float64)
 
 
 def softplus_tail(x: Array) -> Array:

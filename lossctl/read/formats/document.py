@@ -1,7 +1,5 @@
 """Text that is read whole: a JSON document, or an array typed or pasted from Python."""
 
-from __future__ import annotations
-
 import json
 from itertools import chain
 from typing import Any

@@ -1,7 +1,5 @@
 """A fast way through a JSON document's large arrays of numbers. It gives up, with None, on anything else."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """JSON Lines: one record, or one bare list, a line."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Generator, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Arrays, tensors, frames and lists from Python. Arrays are viewed, never copied whole, and nothing is imported."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping, Set
 from typing import Any

@@ -1,7 +1,5 @@
 """NPY and NPZ. Nothing is ever unpickled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Parquet, in small batches."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """safetensors: a JSON header, then raw little-endian arrays."""
 
-from __future__ import annotations
-
 import io
 import json
 from functools import partial

@@ -1,7 +1,5 @@
 """The careful reader of a table's rows. It defines what they mean, and finds the place of each fault."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

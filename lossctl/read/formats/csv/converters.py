@@ -1,7 +1,5 @@
 """Fast ways to convert a regular chunk of a table. Each gives up, with None, on anything it is not sure of."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple

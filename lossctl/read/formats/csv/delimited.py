@@ -1,7 +1,5 @@
 """CSV, TSV and text in columns."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Generator, Sequence
 from functools import partial
 from itertools import chain

@@ -1,7 +1,5 @@
 """Finds where a table's data starts and what its columns are. Decided once, whatever converts the digits."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple

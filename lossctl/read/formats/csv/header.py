@@ -1,7 +1,5 @@
 """Tells a table's titles, its header and its data apart."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

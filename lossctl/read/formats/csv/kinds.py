@@ -1,7 +1,5 @@
 """What a column of text holds, as its first cells show."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Splits lines into cells. This is the reference that decides what a row of a table is."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec, module_from_spec
 from itertools import chain

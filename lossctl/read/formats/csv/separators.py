@@ -1,7 +1,5 @@
 """Finds a table's separator and decimal mark from its first lines."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence

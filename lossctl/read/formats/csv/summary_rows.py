@@ -1,7 +1,5 @@
 """Rows that read as data but are none: totals, means, and pandas' header over again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,0 +1,62 @@
+"""What binding hands on: each operand by its role, and what is known about their rows and classes."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lossctl.bind.classes import Classes
+from lossctl.core.diagnostics import Diagnostic
+from lossctl.core.roles import Role
+from lossctl.core.shapes import UNKNOWN
+from lossctl.read.container import Container
+from lossctl.read.operand import Operand
+
+
+class PassFacts(NamedTuple):
+    """What the whole pass showed."""
+
+    rows: int
+    lowest_label: float  # as class indices
+    highest_label: float
+    highest_stray: float  # of the labels that are no class
+    misses: int  # rows whose label is not the predicted class
+    lowest_prediction: float
+
+
+Doubt = Callable[[PassFacts], Diagnostic | None]
+
+
+class KeyPair(NamedTuple):
+    """Two columns that should agree row by row."""
+
+    ours: Operand
+    theirs: Operand
+
+
+class RowMetadata(NamedTuple):
+    """What is read for each index of axis 0, and not scored."""
+
+    id: Operand | None = None
+    group: Operand | None = None
+    passthrough: Operand | None = None  # what a filter passes on
+    keys: Sequence[KeyPair] = ()
+
+    def all(self) -> list[Operand]:
+        own = [operand for operand in (self.id, self.group, self.passthrough) if operand]
+        return own + [operand for pair in self.keys for operand in pair]
+
+
+class Binding(NamedTuple):
+    operands: dict[Role, Operand]  # the loss's inputs and weights
+    metadata: RowMetadata
+    classes: Classes
+    containers: list[Container]
+    doubts: Sequence[Doubt] = ()
+    on: str | None = None  # what --on would say, for two tables that share keys
+    before: int = 0  # how many passthrough columns stood before the predictions
+
+    def shapes(self) -> dict[str, tuple[int | None, ...]]:
+        """As far as they are known."""
+        return {
+            role.key: tuple(None if size == UNKNOWN else size for size in operand.readings()[0])
+            for role, operand in self.operands.items()
+        }

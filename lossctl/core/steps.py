@@ -1,0 +1,24 @@
+"""The kinds of steps and figures that a kernel can show."""
+
+from enum import Enum, StrEnum, auto
+
+
+class StepKind(Enum):
+    """How the table treats a step. Its name is only ever shown."""
+
+    PLAIN = auto()
+    WHOLE = auto()  # labels and counts, which need no decimals
+    AT_LABEL = auto()  # one value a row, which stands in the label's column
+    PICK = auto()  # the same, with a mark
+    CHOICE = auto()  # repeats a marked value, or mixes two; a narrow table does without it
+    LOSS = auto()
+    GRADIENT = auto()
+
+
+class Figure(StrEnum):
+    """The figures that give a loss its scale, in the order in which they are shown."""
+
+    UNIFORM_GUESS = "uniform guess"
+    ACCURACY = "accuracy"
+    PERPLEXITY = "perplexity"
+    RMSE = "RMSE"
