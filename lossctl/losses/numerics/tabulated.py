@@ -19,7 +19,8 @@ _MOST_VALUES = 1 << 17  # the intermediates of more would leave the cache
 def exp(x: Array) -> Array:
     if _repays_a_table(x) and x.min() >= -_EXP_REACH and x.max() <= _EXP_REACH:
         return _in_pieces(_exp, x)
-    return np.exp(x, dtype=np.float64)
+    wide = x.astype(np.float64, copy=False)
+    return np.exp(wide, out=None if wide is x else wide)
 
 
 def softplus_tail(x: Array) -> Array:
