@@ -353,4 +353,57 @@ WIDER = [
     plain_ce("wide", WIDE, "`check`", **SILENT)._replace(command="lossctl check ce {0} {1}"),
 ]
 
-CASES = CORE + FORMATS + LOSSES + WIDER
+ORGANS, SPEECH = "48x4x512x512", "500x32x32"
+DUMPS = [
+    Case(
+        "dumps",
+        "50,000 × 1,000 `.pt`",
+        f"both-{WIDE}.pt",
+        "lossctl ce {0}",
+        TORCH + "d = torch.load('{0}')\nout = F.cross_entropy(d['logits'], d['labels'])",
+    ),
+    Case(
+        "dumps",
+        "the same in 200 shards",
+        f"shards-{WIDE}",
+        "lossctl ce {0}",
+        TORCH + "ds = (torch.load(f'{0}/{{n}}.pt') for n in range(200))\n"
+        "out = sum(F.cross_entropy(d['logits'], d['labels']) for d in ds) / 200",
+    ),
+    plain_ce("dumps", WIDE, "the same as NPY"),
+    arrays(
+        "dumps",
+        "(8, 512, 50,257), three quarters padding",
+        f"logits-{LM}.npy padded-{LM}.npy",
+        "ce --class-axis -1",
+        "out = F.cross_entropy(x.flatten(0, 1), y.flatten())",
+        "out = ce(x[y != -100], y[y != -100])",
+    ),
+    arrays(
+        "dumps",
+        "distill",
+        f"logits-{WIDE}.npy other-{WIDE}.npy",
+        "distill --temperature 2",
+        "out = 4 * F.kl_div((x / 2).log_softmax(1), (y / 2).softmax(1), reduction='batchmean')",
+        "x /= 2\ny /= 2\nout = 4 * (np.vecdot(softmax(y), y - x) - lse(y) + lse(x)).mean()",
+    ),
+    arrays(
+        "dumps",
+        "dice (48, 4, 512, 512)",
+        f"logits-{ORGANS}.npy labels-{ORGANS}.npy",
+        "dice --from logits",
+        "p, t = x.softmax(1), F.one_hot(y, 4).movedim(-1, 1)\n"
+        "out = (1 - (2 * (p * t).sum((2, 3)) + 1e-5) / (p.sum((2, 3)) + t.sum((2, 3)) + 1e-5)).mean()",
+        "p, t = softmax(x), y[:, None] == np.arange(4)[:, None, None]\n"
+        "out = (1 - (2 * (p * t).sum((2, 3)) + 1e-5) / (p.sum((2, 3)) + t.sum((2, 3)) + 1e-5)).mean()",
+    ),
+    arrays(
+        "dumps",
+        "ctc, 32 × 500 frames",
+        f"speech-{SPEECH}.npy spoken-{SPEECH}.npy",
+        "ctc",
+        "out = F.ctc_loss(x, y, [500] * 32, [100] * 32)",
+    ),
+]
+
+CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS

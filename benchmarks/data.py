@@ -55,6 +55,9 @@ ARRAYS = {
     "labels": labels,
     "tokens": lambda shape: labels(shape, -1),
     "masks": lambda shape: np.where(uniform(labels(shape).shape) < 0.05, 255, labels(shape)).astype(np.uint8),
+    "padded": lambda shape: np.where(np.arange(shape[1]) < shape[1] // 4, labels(shape, -1), -100),
+    "speech": lambda shape: np.log(softmax(logits(shape).swapaxes(1, 2))).swapaxes(1, 2).copy(),
+    "spoken": lambda shape: generator("spoken").integers(1, shape[2], (shape[1], shape[0] // 5)),
     "unit": uniform,
     "bits": lambda shape: (logits(shape, "bits") > 0).astype(np.float32),
     "signs": lambda shape: np.copysign(1, logits(shape, "bits")),
@@ -85,6 +88,16 @@ def write(path: Path):
             np.save(path, ARRAYS[kind](shape))
         case _, ".npz":
             np.savez(path, logits=logits(shape), labels=labels(shape))
+        case _, ".pt":
+            import torch
+
+            torch.save({"logits": torch.tensor(logits(shape)), "labels": torch.tensor(labels(shape))}, path)
+        case "shards", _:
+            import torch
+
+            path.mkdir()
+            for number, (x, y) in enumerate(zip(np.split(logits(shape), 200), np.split(labels(shape), 200))):
+                torch.save({"logits": torch.tensor(x), "labels": torch.tensor(y)}, path / f"{number}.pt")
         case _, ".safetensors":
             from safetensors.numpy import save_file
 

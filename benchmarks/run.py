@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [WORD...] [--runs N] [--data FOLDER]
 
-A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, showing,
-scaling and api. The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
+A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, dumps,
+showing, scaling and api. The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypedDict, Unpack
@@ -59,6 +60,7 @@ class Keywords(_ReadingKeywords, total=False):
     weight: Operand
     pos_weight: Operand
     sample_weight: Operand
+    mask: Operand
     ignore_index: int | Sequence[int]
     label_smoothing: float
     from_: Literal["logits", "probs", "log-probs"]
@@ -74,7 +76,7 @@ class Keywords(_ReadingKeywords, total=False):
     strict: bool
     pred: Names
     label: Names
-    classes: Names | Mapping[str, int] | Mapping[int, str]
+    classes: Names | os.PathLike[str] | Mapping[str, int] | Mapping[int, str]
     positive: str | float
     on: str
     skip_missing: bool
@@ -86,7 +88,10 @@ class Keywords(_ReadingKeywords, total=False):
     expect: str | SupportsFloat
     tolerance: float
     alpha: float
+    batch_first: bool
     beta: float
+    blank: int
+    zero_infinity: bool
     delta: float
     eps: float
     full: bool

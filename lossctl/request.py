@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -49,6 +49,11 @@ class Request(NamedTuple):
         return self.options.from_ or self.loss.scale
 
     @property
+    def axis(self) -> int | None:
+        """The axis that the user named: that of the classes or, for ctc, of the batch."""
+        return 0 if self.options.batch_first else self.options.class_axis
+
+    @property
     def reduction(self) -> Reduction | None:
         return next((one for one in self.loss.reductions if one.name is self.options.reduction), None)
 
@@ -56,6 +61,17 @@ class Request(NamedTuple):
         """The operands that were given as options, such as --weight."""
         declared = self.options.declared
         return {Role(name): value for name, value in self.options.given.items() if declared[name].form is Form.OPERAND}
+
+    def optional_operands(self) -> dict[Role, object]:
+        """Those that follow the loss's inputs, as ctc's lengths do."""
+        return dict(zip((spec.role for spec in self.loss.optional), self.operands[len(self.loss.inputs) :]))
+
+    def with_operands(self, operands: Iterable[object], weights: Mapping[Role, object]) -> Request:
+        """The same request for other rows."""
+        if not weights:
+            return self._replace(operands=tuple(operands))
+        given = self.options.given | {role.value: spec for role, spec in weights.items()}
+        return self._replace(operands=tuple(operands), options=Options(self.options.declared.values(), given))
 
     def changed(self, change: Change) -> Request:
         """The changed request, without the options that only show things or that its loss does not take."""
@@ -89,8 +105,7 @@ class Request(NamedTuple):
     def call(self, function: str) -> str:
         """The same request in Python, with the operands by name."""
         names = [self.loss.variable(spec.role, self.scale) for spec in self.loss.inputs]
-        if len(self.operands) < len(names):
-            names = ["data"]
+        names = ["data"] if len(self.operands) < len(names) else names + list(self.optional_operands())
         declared = self.options.declared
         keywords = [f"{name}={_as_keyword(declared[name], value)}" for name, value in self.options.given.items()]
         return f"lossctl.{function}({', '.join([repr(self.loss.name), *names, *keywords])})"

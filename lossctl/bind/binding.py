@@ -59,4 +59,5 @@ class Binding(NamedTuple):
         return {
             role.key: tuple(None if size == UNKNOWN else size for size in operand.readings()[0])
             for role, operand in self.operands.items()
+            if role.is_given
         }

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, label_number, split_names
+from lossctl.read.cells import Vocabulary, label_number, loose
+from lossctl.read.class_names import class_names
 from lossctl.read.container import Field
 from lossctl.request import Request
 
@@ -17,6 +18,7 @@ class Classes(NamedTuple):
     vocabulary: Vocabulary | None = None  # for labels that are read as text
     positive: float | None = None  # the label, or the code, that counts as 1
     unsure: bool = False  # the labels were matched with the columns' numbers, and might be positions instead
+    joiner: str | None = None  # where the classes are tokens: what stands between two in running text
 
     @property
     def matched(self) -> bool:
@@ -35,7 +37,9 @@ def find_classes(request: Request, columns: Sequence[str], label: Field, values:
         discrete = request.loss.takes_indices or request.loss.label_pair
         return Classes(vocabulary=Vocabulary() if text and discrete else None)
     if options.classes is not None:
-        given = split_names(options.classes)
+        given, from_file, joiner = class_names(options.classes)
+        if from_file and not text and (joiner is not None or None in map(label_number, given)):
+            return Classes(given, joiner=joiner)  # a vocabulary has tokens such as 1, which are no label's value
         if len(set(given)) < len(given) or not all(given):
             raise failure(Code.USAGE, "--classes must name each class once")
         return _matched(given, text, values)
@@ -63,3 +67,12 @@ def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -
     if set(numbers) == set(range(len(classes))) or request.options.one_based or not seen or not seen <= set(numbers):
         return Classes(classes)
     return _matched(classes, False, values)._replace(unsure=None not in numbers)
+
+
+def places_of(wanted: Sequence[str], found: Sequence[str]) -> list[int] | None:
+    """Where each wanted name stands among those found, if they are the same names. Case counts only where it must."""
+    for spelling in (str, loose):
+        places = {spelling(name): place for place, name in enumerate(found)}
+        if len(places) == len(found) == len(wanted) and places.keys() == set(map(spelling, wanted)):
+            return [places[spelling(name)] for name in wanted]
+    return None

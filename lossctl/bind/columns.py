@@ -43,6 +43,8 @@ class Columns:
         field, part = self.fields[at], self.parts[at]
         if at in key:
             return 1
+        if at in (self.container.counters or ()):
+            return 5
         if part is Part.INDEX or (self.container.index_added and at == len(self.fields) - 1):
             return 4
         if part is Part.ID and field.kind != "other":

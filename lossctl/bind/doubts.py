@@ -1,6 +1,7 @@
 """What a chosen reading may have got wrong. A doubt that later rows can clear waits for the end of the pass."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import counted, listed, quoted
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, as_text, label_number, loose, split_names
+from lossctl.read.cells import Vocabulary, as_text, label_number, loose
+from lossctl.read.class_names import class_names
 
 
 def guessed_classes(task: Task, pred: Choice, labels: Choice, classes: Classes) -> Doubt:
@@ -173,7 +175,7 @@ def confidence(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
     def log_likelihood(p: Array) -> float:
         return float(np.log(np.abs(1 - y - p).clip(1e-3)).sum())
 
-    if not set(verdicts) & set(columns.predicted_classes):
+    if all(_is_thresholded(columns.fields[at].sample, scores) for at in verdicts if at in columns.predicted_classes):
         if len(y) != len(scores) or scores.max() < 0.8 or len(task.second.values(labels)) != 2:
             return None
         flips = [
@@ -196,6 +198,14 @@ def confidence(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
     return lambda facts: (
         overridable_error(Code.NO_PROBABILITIES, message, advice) if facts.lowest_prediction >= 0.5 else None
     )
+
+
+def _is_thresholded(classes: Sequence[object], scores: Array) -> bool:
+    """Whether some threshold on the scores gives these two classes, on more rows than chance would."""
+    if len(classes) != len(scores) or len(scores) < 8:
+        return False
+    ordered = np.array(classes)[scores[:, 0].argsort()]
+    return bool(np.count_nonzero(ordered[1:] != ordered[:-1]) == 1)
 
 
 def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
@@ -223,7 +233,7 @@ def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
 
 def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
     """--classes should not put the columns' own names in another order."""
-    told = split_names(task.request.options.classes or "")
+    told = class_names(task.request.options.classes).names[: len(pred) + 1]
     own = names.class_names(task.first.names(pred)) if told and task.first.named else []
     if list(map(loose, own)) == list(map(loose, told)) or sorted(map(loose, own)) != sorted(map(loose, told)):
         return None

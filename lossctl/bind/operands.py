@@ -4,11 +4,11 @@ from lossctl.bind.binding import Binding, RowMetadata
 from lossctl.bind.classes import Classes, find_classes
 from lossctl.core.codes import Code
 from lossctl.core.errors import Findings, failure
-from lossctl.core.options import BY_CLASS, Side
+from lossctl.core.options import By, Side
 from lossctl.core.roles import Role
 from lossctl.read import names
-from lossctl.read.cells import split_names
-from lossctl.read.container import Container, FieldSelection
+from lossctl.read.class_names import class_names
+from lossctl.read.container import Arrays, Container, FieldSelection
 from lossctl.read.opening import open_operand
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import Sources
@@ -25,19 +25,25 @@ def open_containers(request: Request, sources: Sources) -> dict[Role, Container]
     """The container of each of the loss's inputs. One operand alone is that of them all."""
     roles = [spec.role for spec in request.loss.inputs]
     wanted = " ".join(map(str.upper, roles))
-    if len(request.operands) not in (1, len(roles)):
+    if request.loss.optional:
+        wanted += f" [{' '.join(spec.role.upper() for spec in request.loss.optional)}]"
+    if len(request.operands) not in (1, len(roles), len(roles) + len(request.loss.optional)):
         wanted += ", or one operand that holds them all" if len(roles) > 1 else ""
         raise failure(Code.USAGE, f"{request.loss.name} takes {wanted}; it was given {len(request.operands)} operands")
     if sum(isinstance(spec, str) and spec == "-" for spec in (*request.operands, *request.weights().values())) > 1:
         raise failure(Code.USAGE, "only one operand can be standard input")
     containers: dict[Role, Container] = {}
-    known = [*split_names(request.options.classes or ""), request.options.positive or ""]
+    known = [*class_names(request.options.classes).names[:5000], request.options.positive or ""]
     for role, spec in zip(roles, request.operands):
         containers[role] = opened = open_operand(spec, role.value, sources, read_options(request, role), known)
         if role is Role.PRED and len(request.operands) > 1 and opened.named and len(opened.names) <= 1000:
             scores = [field.name for field in opened.fields if field.kind == "decimal"]
             known += [name for name in names.class_names(scores) if not names.is_usual(name)]
     first = containers[Role.PRED]
+    if len(containers) < len(roles) and len(first.fields) == 1 and len(first.batches) == len(roles):
+        first = containers[Role.PRED] = Arrays(
+            first.name, [(str(at), one().members[0]) for at, one in enumerate(first.batches)]
+        )
     if len(containers) < len(roles) and len(first.fields) == 1:
         raise failure(Code.USAGE, f"{first.name} holds one array, so give them all: {request.loss.name} {wanted}")
     return {role: containers.get(role, first) for role in roles}
@@ -46,8 +52,10 @@ def open_containers(request: Request, sources: Sources) -> dict[Role, Container]
 def bind(request: Request, sources: Sources, findings: Findings, with_ids: bool) -> Binding:
     """With `with_ids`, rows will be shown, so their ids are read too."""
     containers, options = open_containers(request, sources), request.options
-    names_columns = options.pred or options.label or options.on or options.by not in (None, BY_CLASS)
-    if not (names_columns or options.classes or request.weights()) and all(map(_is_an_array, containers.values())):
+    names_columns = options.pred or options.label or options.on or options.by not in (None, *By)
+    if not (names_columns or options.classes or request.weights() or request.optional_operands()) and all(
+        map(_is_an_array, containers.values())
+    ):
         return _bind_arrays(request, containers)
     from lossctl.bind.tables import bind_tables
 

@@ -1,5 +1,6 @@
 """The rules that propose columns as labels or as predictions, each with the evidence that it has."""
 
+import re
 from collections.abc import Iterator
 from enum import IntEnum, auto
 from functools import cached_property
@@ -14,7 +15,8 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.losses.record import Rule
 from lossctl.read import names
-from lossctl.read.cells import as_text, loose, split_names
+from lossctl.read.cells import as_text, loose
+from lossctl.read.class_names import class_names
 from lossctl.read.container import Field
 from lossctl.read.names import Part
 from lossctl.request import Request
@@ -123,6 +125,14 @@ def label_candidates(task: Task) -> list[Candidate]:
     rest = [at for at in rest if columns.fields[at].name not in task.alike_in_both]
     kinds = ("whole", "text") if task.discrete else ("whole", "decimal")
     guesses = [Candidate((at,), Evidence.NONE) for at in reversed(rest) if columns.fields[at].kind in kinds]
+    if task.loss.takes_indices and not named:  # a language model's labels are its input
+        tokens = [
+            at for at in rest if re.fullmatch(r"(?i)(.*\.)?(input_ids|tokens|token_ids)", columns.fields[at].name)
+        ]
+        named = [Candidate((at,), Evidence.LEFTOVER) for at in tokens if columns.fields[at].kind == "whole"]
+    kinds_of_all = sorted(columns.fields[at].kind for at in free)
+    if not (named or own_file or columns.container.is_table) and task.discrete and kinds_of_all == ["decimal", "whole"]:
+        named = [guess._replace(evidence=Evidence.LEFTOVER) for guess in guesses]  # a saved pair of tensors
     if not named:  # a score beside a prediction is what was predicted
         weak = [
             at
@@ -155,7 +165,7 @@ class Search:
     def __init__(self, task: Task, labels: Choice) -> None:
         self.task, self.columns = task, task.first
         self.values = task.second.values(labels) if labels else []
-        self.classes = set(map(loose, [*self.values, *split_names(task.request.options.classes or "")]))
+        self.classes = set(map(loose, [*self.values, *class_names(task.request.options.classes).names[:200]]))
         self.label_width = task.label_width(labels)
         taken = {at for found in named_labels(task.first) for at in found.fields}
         if len(taken) == len(task.first.free):  # a submission often keeps the labels' name

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from lossctl.bind.columns import Choice, Columns, is_evenly_spaced
-from lossctl.bind.rules import Task, named_labels
+from lossctl.bind.rules import Task, label_candidates, named_labels
 from lossctl.bind.selectors import by_number
+from lossctl.core.errors import LossError
 from lossctl.read import names
 from lossctl.read.cells import loose
-from lossctl.read.container import Field
+from lossctl.read.container import Container, Field
 from lossctl.read.names import Part
+from lossctl.request import Request
 
 Pair = tuple[Choice, Choice]
 
@@ -106,3 +108,21 @@ def _names_its_target(task: Task, at: int) -> bool:
     name = task.first.fields[at].name
     stem = names.predicted_stem(name)
     return stem is not None and not task.loss.by_class and names.part_of(names.within(name, stem)) is not Part.LABEL
+
+
+def holds_both(request: Request, container: Container) -> bool:
+    """Whether a file has labels and predictions of its own, so that another like it is a further part."""
+    columns, options = Columns(container), request.options
+    if not container.named or len(container.fields) < 2:
+        return False
+    try:
+        task = Task(request, columns, columns)
+    except LossError:  # it lacks what --pred or --label names
+        return False
+    if marked_names(task) or (task.told_pred and task.told_labels and set(task.told_pred).isdisjoint(task.told_labels)):
+        return True
+    labels = task.told_labels or {at for found in label_candidates(task) if found.evidence for at in found.fields}
+    others = [at for at in columns.free if at not in labels and columns.fields[at].kind != "text"]
+    named = any(columns.parts[at] is Part.PREDICTION for at in others)
+    classes = request.loss.takes_indices and sum(columns.fields[at].kind == "decimal" for at in others) > 1
+    return bool(labels) and (named or classes) and not (options.pred and options.pred == options.label)

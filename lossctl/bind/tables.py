@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
 
-from lossctl.bind import doubts, keys
+from lossctl.bind import doubts, keys, sequences
 from lossctl.bind.binding import Binding, Doubt, KeyPair, RowMetadata
 from lossctl.bind.choose import Reading, choose
-from lossctl.bind.classes import Classes, find_classes
+from lossctl.bind.classes import Classes, find_classes, places_of
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.headers import numbers_for_a_header
 from lossctl.bind.operands import read_options
@@ -17,12 +17,12 @@ from lossctl.bind.selectors import by_number, position_of, select_one, unknown_c
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import note
 from lossctl.core.errors import Findings, failure
-from lossctl.core.options import BY_CLASS, Options
+from lossctl.core.options import By, Options
 from lossctl.core.roles import Role
 from lossctl.core.words import listed, quoted
 from lossctl.losses.record import Rule
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, loose
+from lossctl.read.cells import Vocabulary
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.names import Part
 from lossctl.read.opening import open_operand
@@ -45,6 +45,7 @@ def bind_tables(
     request: Request, containers: dict[Role, Container], sources: Sources, findings: Findings, with_ids: bool
 ) -> Binding:
     """Chooses each role's fields, and opens them together with the rows' ids, groups and keys."""
+    containers = sequences.flattened(containers)
     if Role.LABELS in containers:
         containers |= zip(
             (Role.PRED, Role.LABELS), keys.by_row_if_keyed_alike(containers[Role.PRED], containers[Role.LABELS])
@@ -67,6 +68,7 @@ def bind_tables(
     selected[Role.PRED] = _Selected(first, FieldSelection(pred))
     if request.loss.labels:
         selected[Role.LABELS] = _Selected(second, FieldSelection(labels, vocabulary=classes.vocabulary))
+    selected |= _masks(task, labels, selected.keys() | files.keys())
     named_weights = _select_files(request, files, classes, selected)
 
     tables |= {one.container: Columns(one.container) for one in selected.values() if one.container not in tables}
@@ -100,6 +102,17 @@ def bind_tables(
         on=keys.join_option(task.first, task.second, pairs[second]) if list(pairs) == [second] else None,
         before=sum(at < min(pred) for at in passed_on),
     )
+
+
+def _masks(task: Task, labels: Choice, given: Collection[Role]) -> dict[Role, _Selected]:
+    """Those that the user did not ask for."""
+    container, found = task.second.container, {}
+    if container.counters and task.request.options.shift:
+        found[Role.POSITION] = container.counters[1]
+    may_be_padded = Code.PADDING in task.loss.checks and Role.MASK not in given and Role.SAMPLE_WEIGHT not in given
+    if may_be_padded and (mask := sequences.unused_mask(task.second, labels)) is not None:
+        found[Role.UNUSED_MASK] = mask
+    return {role: _Selected(container, FieldSelection((at,))) for role, at in found.items()}
 
 
 def _fields_of(container: Container, selected: Iterable[_Selected]) -> set[int]:
@@ -147,6 +160,13 @@ def _other_operands(
                 message = f"{first.name} has no column or key '{role}', so give each operand on its own"
                 raise failure(Code.USAGE, message)
             selected[role] = _Selected(first, FieldSelection(fields))
+    for role in (spec.role for spec in request.loss.optional if len(request.operands) == 1):
+        if fields := tuple(at for at, name in enumerate(first.names) if names.has_role(name, role.removesuffix("s"))):
+            selected[role] = _Selected(first, FieldSelection(fields[:1]))
+    files |= {
+        role: open_operand(spec, role.value, sources, ReadOptions())
+        for role, spec in request.optional_operands().items()
+    }
     for role, spec in request.weights().items():
         if not (isinstance(spec, str) and spec.isdecimal()) and (found := _column(spec, containers)):
             selected[role] = _Selected(found[0], FieldSelection((found[1],)))
@@ -154,7 +174,7 @@ def _other_operands(
             raise unknown_column(first, spec, request.options.declared[role].flag)
         else:
             files[role] = open_operand(spec, role.value, sources, ReadOptions())
-            if role is Role.SAMPLE_WEIGHT:
+            if role in (Role.SAMPLE_WEIGHT, Role.MASK):
                 for other in dict.fromkeys(containers.values()):
                     keys.add_indexes([other, files[role]], joining=False)
     return selected, files
@@ -174,21 +194,29 @@ def _select_files(
                 continue
         columns = Columns(container)
         own = [at for at, name in enumerate(container.names) if names.has_role(name, role)]
+        if not own and role is Role.MASK:
+            own = [at for at, name in enumerate(container.names) if name.lower().endswith("mask")]
         if not own and not container.is_table and len(columns.free) > 1:
             raise failure(Code.USAGE, f"{container.name} has no key '{role}'; it has {listed(container.names)}")
         fields = by_number(container, own or [at for at in columns.free if columns.fields[at].numeric] or columns.free)
-        by_name = dict(zip(map(loose, names.class_names(columns.names(fields))), fields))
-        if container.named and by_name.keys() == set(map(loose, classes.names)):
-            fields = tuple(by_name[loose(name)] for name in classes.names)
+        if not fields:
+            raise failure(Code.USAGE, f"{container.name} has no column of numbers; it has {listed(container.names)}")
+        if container.named and (order := places_of(classes.names, names.class_names(columns.names(fields)))):
+            fields = tuple(fields[place] for place in order)
         selected[role] = _Selected(container, FieldSelection(fields))
     return named
 
 
 def _group(request: Request, containers: dict[Role, Container]) -> _Selected | None:
     by, first = request.options.by, containers[Role.PRED]
-    if by is None or by == BY_CLASS:
+    if by is None or by == By.CLASS:
         return None
-    container, at = _column(by, containers) or (first, select_one(first, by, Options.by.flag))
+    found = _column(by, containers)
+    if not found and first.counters and by in (By.SEQUENCE, By.POSITION):
+        found = first, first.counters[by == By.POSITION]
+    if not found and by in list(By):
+        return None
+    container, at = found or (first, select_one(first, by, Options.by.flag))
     return _Selected(container, FieldSelection((at,), vocabulary=Vocabulary(labels=False)))
 
 
@@ -246,7 +274,7 @@ def _note_choices(
     chosen = [
         f"{role.key} from {listed([quoted(name) if container.named else name for name in operands[role].columns], 6)}"
         for role, container in ((Role.PRED, first), (Role.LABELS, second))
-        if role in operands and len(container.fields) > len(operands[role].columns) > 0
+        if role in operands and len(container.fields) - len(container.counters or ()) > len(operands[role].columns) > 0
     ]
     if chosen:
         findings.add(note(Code.COLUMNS, "read " + ", and ".join(chosen)))

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from lossctl.bind.classes import Classes
+from lossctl.bind.classes import Classes, places_of
 from lossctl.bind.columns import Columns
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
@@ -12,7 +10,7 @@ from lossctl.core.errors import failure
 from lossctl.core.words import listed
 from lossctl.read import names
 from lossctl.read.cells import loose, texts_of
-from lossctl.read.container import Container, FieldSelection
+from lossctl.read.container import SAMPLE_ROWS, Container, FieldSelection
 from lossctl.read.names import Part
 from lossctl.read.operand import UNTYPED, Operand
 
@@ -20,14 +18,16 @@ from lossctl.read.operand import UNTYPED, Operand
 def weights_by_name(container: Container, classes: Classes, first_index: int, required: bool) -> Operand | None:
     """One weight a class, in the classes' order. None if they have no names or, unless `required`, other names."""
     keys = _keys(Columns(container))
-    if keys is None or not (required or set(map(loose, keys[0])) <= set(map(loose, classes.names))):
+    if keys is None:
+        return None
+    numbered = container.named and all(map(str.isdecimal, keys[0])) and len(keys[0]) < SAMPLE_ROWS
+    if not (required or numbered or set(map(loose, keys[0])) <= set(map(loose, classes.names))):
         return None
     found, values = _read(container, *keys[1:])
     positions = [str(first_index + position) for position in range(len(found))]
     for wanted in (classes.names, positions):
-        by_name = dict(zip(map(loose, found), values))
-        if len(wanted) == len(found) and by_name.keys() == set(map(loose, wanted)):
-            return Operand(container.name, np.array([by_name[loose(name)] for name in wanted]), UNTYPED)
+        if order := places_of(wanted, found):
+            return Operand(container.name, values[order], UNTYPED)
     known = (
         f"the classes are {listed(classes.names)}"
         if classes.names
@@ -42,6 +42,13 @@ def _keys(columns: Columns) -> tuple[Sequence[str], int | None, tuple[int, ...]]
     if container.index and not isinstance(container.index.values, range) and len(numbers) == 1:
         return texts_of(container.index.values).tolist(), None, numbers
     fields = [at for at, field in enumerate(container.fields) if not field.cell and at not in container.empty_columns]
+    weights = [at for at in fields if "weight" in container.names[at].lower()]
+    if len(fields) > 2 and len(weights) == 1:  # such as class, count, weight
+        others = [at for at in fields if at not in weights]
+        fields = [
+            min(others, key=lambda at: (container.fields[at].kind != "text", columns.parts[at] is Part.INDEX)),
+            *weights,
+        ]
     if len(fields) == 2 and len(container.fields[fields[0]].sample) > 1:
         key, weight = sorted(
             fields, key=lambda at: columns.parts[at] is Part.DERIVED or container.fields[at].kind == "decimal"

@@ -78,7 +78,8 @@ class SigmoidTwice(Check):
         if run.plan.options.temperature < 0.5:
             return gain > 12
         if not spread_out:
-            return self.unit.high > 0 and gain > (12 if count < 200 else -10)
+            is_baseline = self.unit.low == self.unit.high  # one value says nothing by lying in [0, 1]
+            return self.unit.high > 0 and gain > (12 if count < 200 or is_baseline else -10)
         return count >= 128 or gain > 8 - count / 8 or self.loss_as_probabilities < self.loss_as_logits / 3
 
 

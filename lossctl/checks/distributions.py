@@ -14,7 +14,7 @@ from lossctl.core.words import plain
 from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock
-from lossctl.losses.distributions import LOG_INPUT, LOG_TARGET
+from lossctl.losses.distributions import DISTILL, LOG_INPUT, LOG_TARGET
 
 
 class KlOperands(Check):
@@ -47,6 +47,8 @@ class KlOperands(Check):
             remedy = fix("they are probabilities", LOG_TARGET.to(None))
             return overridable_error(self.code, f"--log-target takes log-probabilities, but {seen}", remedy)
         remedy = fix("they are log-probabilities", LOG_TARGET.to(True))
+        if fault.span.high > LOGSUMEXP_SLACK and fault.span.low < 0:
+            remedy = _as_distillation(run.plan)
         return overridable_error(Code.NOT_PROBS, f"the labels must be probabilities, but {seen}", remedy)
 
     def _not_log_probabilities(self, run: Run) -> Diagnostic:
@@ -58,7 +60,13 @@ class KlOperands(Check):
         log_target = ", log_target=True" if run.plan.options.value(LOG_TARGET) else ""
         line = f'F.kl_div({logs}, labels.float(), reduction="batchmean"{log_target})'
         remedy = Fix(f"pipe them through the {step} filter first", pytorch=line)
-        return error_unless_tiny(run, self.code, f"the predictions are {kind}: {seen}", remedy)
+        fixes = [_as_distillation(run.plan), remedy] if self.wrong_labels and self.blocks_outside_unit else [remedy]
+        return error_unless_tiny(run, self.code, f"the predictions are {kind}: {seen}", *fixes)
+
+
+def _as_distillation(plan: Plan) -> Fix:
+    axis = Options.class_axis.to(-1 if len(plan.fit.shape) > 2 else None)
+    return fix("for a student's logits and a teacher's, distill takes both softmaxes", axis, loss=DISTILL.name)
 
 
 def _starts_unnormalised(block: Block) -> bool:

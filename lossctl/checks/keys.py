@@ -18,6 +18,8 @@ from lossctl.read.cells import DATE, MISSING, as_text, label_number, texts_of
 from lossctl.read.names import Part, part_of
 from lossctl.read.operand import Operand
 
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
 
 class _Agreement(Statistic):
     disagreement: First[str] = First()
@@ -67,7 +69,9 @@ def _compare(pair: KeyPair, ours: Array, theirs: Array, start: int) -> _Agreemen
     ours, theirs = ours.ravel()[: theirs.size], theirs.ravel()[: ours.size]
     varying = _Agreement(ours_vary=_varies(pair.ours, ours), theirs_vary=_varies(pair.theirs, theirs))
     differ = np.flatnonzero(ours != theirs)
-    row = next((int(row) for row in differ if not _mean_the_same(pair, ours[row], theirs[row])), None)
+    elsewhere = set(theirs[differ].tolist())  # a key that the other table spells alike on another row was moved
+    moved = (row for row in differ if ours[row] in elsewhere or not _mean_the_same(pair, ours[row], theirs[row]))
+    row = next(map(int, moved), None)
     if row is None:
         return varying
     here, there = (
@@ -95,7 +99,7 @@ def _mean_the_same(pair: KeyPair, *cells: bytes) -> bool:
         return False
     fewer, more = sorted(map(_decimals, pair))
     rounding = 0.5001 * 10.0**-fewer if 0 < fewer < more else 0
-    return abs(first - second) <= max(rounding, 1e-6 * abs(first) if abs(first) < 1e5 else 0)
+    return abs(first - second) <= max(rounding, 2e-7 * abs(first) if abs(first) < 1e5 else 0)
 
 
 def _decimals(column: Operand) -> int:
@@ -105,14 +109,25 @@ def _decimals(column: Operand) -> int:
 def _is_that_date(date: str, other: str) -> bool:
     """Whether the other text is the date's numbers in another order, or its time since 1970, as to_json writes it."""
     if not other.isdecimal():
-        ours, theirs = (sorted(filter(None, map(int, re.findall(r"\d{1,9}", text)))) for text in (date, other))
-        return ours == theirs
+        return _moment(date) == _moment(other)
+    if re.sub(r"\D", "", date).rstrip("0") == other.rstrip("0"):
+        return True
     try:
         return any(
             int(np.datetime64(date, "ns").astype(np.int64)) // unit == int(other) for unit in (1, 10**3, 10**6, 10**9)
         )
     except ValueError:
         return False
+
+
+def _moment(text: str) -> tuple[list[int], list[int]]:
+    """A date's numbers, whose order varies by country, and then the hour, the minute and the second."""
+    numbers = [int(digits) for digits in re.findall(r"\d{1,9}", text)]
+    numbers[:0] = [number for number, month in enumerate(_MONTHS, 1) if month in text.lower()]
+    time = [*numbers[3:], 0, 0, 0][:3]
+    if half := re.search(r"\b([ap])m\b", text.lower()):
+        time[0] = time[0] % 12 + 12 * (half[1] == "p")
+    return sorted(numbers[:3]), time
 
 
 def _is_counter(ids: Operand) -> bool:

@@ -9,7 +9,7 @@ from lossctl.checks.check import Check, Run, sampled_rows
 from lossctl.checks.labels import COUNT_FROM_ONE, by_position
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, fix, overridable_error, warning
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import joined_names, listed
@@ -45,7 +45,7 @@ class Trial(Statistic):
         if self.rows < (8 if plan.fit.width >= 1000 else 30):  # by chance, no one guesses among so many classes
             return None
         given, gain = self.loss / self.rows, self.gain / self.rows
-        error = math.sqrt(max(self.squared_gain / self.rows - gain**2, 0) / self.rows)
+        error = math.sqrt(max(self.squared_gain / self.rows - gain * gain, 0) / self.rows)
         if gain > max(share * given, 3 * error) and -0.1 < given - gain < 0.8 * math.log(plan.fit.width):
             return f"on {self.rows:,} rows, the loss falls from {given:.4g} to {given - gain:.4g}"
         return None
@@ -110,9 +110,20 @@ class Shift(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan = run.plan
+        # Any other label suits a model that is plain wrong, so one neighbour must do far better than the other.
+        later, earlier = (trial.gain / max(trial.rows, 1) for trial in (self.later, self.earlier))
+        if min(later, earlier) > max(later, earlier) / 2:
+            return None
         if not plan.options.shift and (gain := self.later.plain_gain(plan, 0.25)):
             message = f"each position predicts the next label far better than its own: {gain}"
             return warning(
                 self.code, message, fix("score each position against the next label", Options.shift.to(True))
             )
-        return None
+        if not (gain := self.earlier.plain_gain(plan, 0.25)):
+            return None
+        remedy = Fix("shift the labels only once: pass the model its input as labels")
+        if plan.options.shift:
+            remedy = fix("the labels are shifted already", Options.shift.to(None))
+        return warning(
+            Code.SHIFTED_TWICE, f"each position predicts the label before its own far better: {gain}", remedy
+        )

@@ -1,6 +1,21 @@
 """Every value check, in the order in which they are judged. A cause stands before its echoes."""
 
-from lossctl.checks import binary, columns, distributions, keys, labels, means, notes, offsets, predictions, values
+from lossctl.checks import (
+    binary,
+    columns,
+    ctc,
+    distributions,
+    keys,
+    labels,
+    logits,
+    means,
+    notes,
+    offsets,
+    padding,
+    predictions,
+    segments,
+    values,
+)
 from lossctl.checks.check import Check, Run
 from lossctl.core.errors import Findings
 from lossctl.engine.labels import LabelCensus
@@ -10,7 +25,7 @@ from lossctl.engine.totals import Totals
 
 # Within a stage, only the first finding is reported.
 STAGES: list[list[type[Check]]] = [
-    [keys.Keys],
+    [padding.MaskValues],
     [columns.DoubtfulColumns],
     [
         labels.Swapped,
@@ -19,11 +34,14 @@ STAGES: list[list[type[Check]]] = [
         values.LabelRanges,
         labels.SoftLabels,
         labels.IndexLists,
+        segments.Segments,
+        ctc.CtcOperands,
     ],
     [
         predictions.SoftmaxAxis,
         values.PredictionRange,
         predictions.SoftmaxTwice,
+        predictions.TeacherProbabilities,
         predictions.NotNormalized,
         binary.SigmoidTwice,
         distributions.KlOperands,
@@ -32,8 +50,12 @@ STAGES: list[list[type[Check]]] = [
     ],
     [values.Missing, values.Infinite, means.AllIgnored],
     [
+        padding.UnusedMask,
         offsets.OneBased,
         offsets.Shift,
+        padding.PaddedEnds,
+        logits.ClassOrder,
+        logits.SquashedLogits,
         values.ZeroProbability,
         binary.Capped,
         binary.TwoLogits,
@@ -48,15 +70,26 @@ STAGES: list[list[type[Check]]] = [
 ]
 
 
+# These ask about all the rows, so the start of an input cannot settle them.
+_OF_THE_WHOLE = (columns.DoubtfulColumns, means.AllIgnored, labels.PositiveLabel)
+
+
 def checks_for(plan: Plan) -> list[type[Check]]:
-    return [check for stage in STAGES for check in stage if check.applies(plan)]
+    every: list[type[Check]] = [keys.Keys, *(check for stage in STAGES for check in stage)]
+    return [check for check in every if check.applies(plan)]
 
 
-def judge(plan: Plan, checks: list[type[Check]], tally: Tally, findings: Findings) -> None:
+def judge_part(plan: Plan, tally: Tally, findings: Findings) -> None:
+    """Keys pair the rows of one part of the input, so they are judged as each part ends."""
+    findings.add(tally.pop(keys.Keys).diagnose(Run(plan, tally[Totals], tally[LabelCensus], findings)))
+
+
+def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool) -> None:
     """Adds what the checks find. An error that --force does not override is raised."""
     run = Run(plan, tally[Totals], tally[LabelCensus], findings)
     for stage in STAGES:
-        found = [diagnostic for check in stage if check in checks and (diagnostic := tally[check].diagnose(run))]
+        due = (check for check in stage if check.applies(plan) and (complete or check not in _OF_THE_WHOLE))
+        found = [diagnostic for check in due if (diagnostic := tally[check].diagnose(run))]
         # An error stands before a mere warning, and what --force cannot override is never hidden.
         errors = [diagnostic for diagnostic in found if diagnostic.level == "error"]
         for diagnostic in (errors or found)[:1] + [error for error in errors if not error.forceable]:

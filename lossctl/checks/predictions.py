@@ -23,6 +23,7 @@ from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span, Statistic
 from lossctl.losses.classes import CE
+from lossctl.losses.distributions import DISTILL
 from lossctl.losses.filters import LOG, LOG_SOFTMAX
 from lossctl.losses.numerics.activations import log_softmax, row_sums, zero_or_one
 
@@ -139,7 +140,34 @@ def _as_probabilities(plan: Plan) -> Fix:
         return fix("take only the log", Options.class_axis.to(None), loss=LOG.name)
     if plan.loss.is_filter:
         return Fix("leave this step out")
-    return fix("score them as probabilities", Options.from_.to(Scale.PROBS), Options.temperature.to(None), loss=CE.name)
+    if plan.loss is DISTILL:
+        return Fix("give it the student's logits, or the log of these")
+    as_given = Options.from_.to(Scale.PROBS), Options.temperature.to(None)
+    return fix("score them as probabilities", *as_given, loss=_with_from(plan))
+
+
+def _with_from(plan: Plan) -> str:
+    """The loss itself, if it can be told what the predictions are."""
+    return plan.loss.name if plan.options.takes(Options.from_) else CE.name
+
+
+class TeacherProbabilities(Check):
+    other_blocks: int = 0
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.loss is DISTILL
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        y = scored.block.labels
+        return cls(other_blocks=not (all_hold(y, in_unit) and (np.abs(row_sums(y) - 1) <= 0.0101).all()))
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        if self.other_blocks or not run.totals.rows:
+            return None
+        seen = f"{run.plan.operands[Role.LABELS].title()} holds probabilities, but distill takes the teacher's logits"
+        return overridable_error(Code.SOFTMAX_TWICE, seen, Fix("give it their log", pytorch="labels.log()"))
 
 
 class NotNormalized(_OnRowSums):
@@ -154,9 +182,9 @@ class NotNormalized(_OnRowSums):
             return None
         seen = f"the logsumexp of {fault.row} is {plain(fault.value)}, not 0"
         if rows.are_probabilities(run):
-            remedy = fix("take their log first", Options.from_.to(Scale.PROBS), loss=CE.name)
+            remedy = fix("take their log first", Options.from_.to(Scale.PROBS), loss=_with_from(run.plan))
             return error_unless_tiny(
                 run, Code.NOT_LOG_PROBS, f"these are probabilities, not log-probabilities: {seen}", remedy
             )
-        remedy = fix("score them as logits", Options.from_.to(None), loss=CE.name)
+        remedy = fix("score them as logits", Options.from_.to(None), loss=_with_from(run.plan))
         return error_unless_tiny(run, Code.NOT_LOG_PROBS, f"these are not log-probabilities: {seen}", remedy)

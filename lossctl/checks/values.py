@@ -51,14 +51,18 @@ def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
     what = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid.code, spec.description)
     message = f"{what} must be {valid.text}, but {fault.place} is {plain(fault.value)}"
     fixes: list[Fix] = []
+    code = valid.code
     if valid.code is Code.LABEL_RANGE:
-        fixes = _another_pair_of_labels(scan)
+        fixes = _another_pair_of_labels(scan) if valid.high == 1 else []
+        if Code.MASK_255 in plan.loss.checks and fault.distinct == {255}:
+            code = Code.MASK_255 if fixes else Code.VOID_LABEL
+            fixes = fixes or [Fix("leave those places out with --mask", pytorch="mask = labels != 255")]
     elif valid.code is Code.NOT_PROBS and fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING:
         message += "; that is only rounding"
         fixes = [fix("clip them", Options.clip.to(1e-7))] if plan.options.takes(Options.clip) else []
     elif valid.code is Code.NOT_PROBS:
         fixes = _not_probabilities(plan, fault.span.low)
-    return Diagnostic(valid.code, message, tuple(fixes), forceable=not valid.enforced)
+    return Diagnostic(code, message, tuple(fixes), forceable=not valid.enforced)
 
 
 def _another_pair_of_labels(scan: RangeScan) -> list[Fix]:
@@ -76,6 +80,8 @@ def _not_probabilities(plan: Plan, lowest: float) -> list[Fix]:
         return [fix("for logits, take the softmax too", loss=LOG_SOFTMAX.name)]
     if not plan.fit.axes:
         return [fix("score them as logits", loss=BCE_LOGITS.name)]
+    if plan.loss.scale is Scale.PROBS:
+        return [fix("score them as logits", Options.from_.to(Scale.LOGITS))]
     as_logits = fix("score them as logits", Options.from_.to(None), Options.normalize.to(None))
     rescale = fix("they are percentages or counts: rescale each row", Options.normalize.to(True))
     return [rescale, as_logits] if lowest > 0 else [as_logits]
@@ -95,7 +101,7 @@ class NotFinite(Statistic):
         may_hide = plan.loss.hides_nan or plan.options.clip or (plan.fit.indexed and plan.scale is not Scale.LOGITS)
         if finite and not may_hide and scored.statistic(Ranges).regular:
             return cls()
-        with_nan = [(role, values) for role, values in block.arrays.items() if math.isnan(values.min())]
+        with_nan = [(role, values) for role, values in block.arrays.items() if values.size and math.isnan(values.min())]
         missing = sum((Fault.where(np.isnan(values), values, block, role) for role, values in with_nan), Fault())
         return cls(missing=missing) if missing or finite else cls._of_infinite_losses(scored)
 
@@ -104,6 +110,8 @@ class NotFinite(Statistic):
         plan, block, found = scored.plan, scored.block, cls()
         x, loss = block.pred, scored.terms.loss.reshape(len(block.pred), -1)
         broken = np.isnan(loss) if plan.loss.is_filter else ~np.isfinite(loss)
+        if plan.loss.shape.by_sample:
+            broken = np.asarray(broken.any(axis=1, keepdims=True))
         if ZeroProbability.applies(plan):
             impossible = (x == (0 if plan.scale is Scale.PROBS else -np.inf)).any(axis=1) & (x < np.inf).all(axis=1)
             zero = impossible & (loss[:, 0] == np.inf) & (x > -np.inf).any(axis=1)
@@ -149,7 +157,14 @@ class Infinite(_OnNotFinite):
                 advice = Fix("a -inf mask works with class indices; with same-shape labels, mask with -1e9")
                 return overridable_error(Code.INFINITE_VALUE, message, advice)
             return overridable_error(Code.INFINITE_VALUE, message)
-        causes = (Code.NOT_PROBS, Code.NOT_LOG_PROBS, Code.NOT_LOG_RATES, Code.LABEL_RANGE, Code.NEGATIVE_RATE)
+        causes = (
+            Code.NOT_PROBS,
+            Code.NOT_LOG_PROBS,
+            Code.NOT_LOG_RATES,
+            Code.LABEL_RANGE,
+            Code.NEGATIVE_RATE,
+            Code.INFINITE_VALUE,
+        )
         if found.missing or any(earlier.code in causes for earlier in run.reported):
             return None
         if fault := found.overflow:

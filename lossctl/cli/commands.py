@@ -34,10 +34,13 @@ def loss_command(loss: Loss) -> Command:
     from lossctl.losses.shape_words import rule_text
 
     roles = [spec.role.upper() for spec in loss.inputs]
+    if loss.optional:
+        roles.append(f"[{' '.join(spec.role.upper() for spec in loss.optional)}]")
     usage = "[X]" if loss.is_filter else f"[{roles[0]} [{' '.join(roles[1:])}]]"
     summary = f"{loss.title[0].upper()}{loss.title[1:]}: {loss.steps}. {loss.use}\n\n{rule_text(loss)}\n\n"
     summary += "An operand is a file, - for standard input, or typed values."
     summary += "" if loss.is_filter else " One operand alone holds them all."
+    summary += " Several files, a folder or a quoted glob count as one input."
     flags = [*map(Flag, loss.all_options()), Flag(STEPS), Flag(QUIET, "-q"), Flag(JSON), Flag(OUTPUT, "-o", paths=True)]
     return Command(loss.name, usage, summary, [f"{loss.name} {loss.example}"], flags, partial(_run_loss, loss))
 
@@ -59,9 +62,12 @@ def _run_loss(loss: Loss, call: Invocation) -> int:
     detail = Detail.SUMMARY if table or steps else Detail.ROWS if as_json and analysed else Detail.NUMBER
     run = RunOptions(detail, notes=as_json)
     if output:
+        from lossctl.bind.parts import files_of
         from lossctl.report import files
 
-        form = files.form_of(output, [*request.operands, *request.weights().values()])
+        form = files.form_of(
+            output, [file for spec in (*request.operands, *request.weights().values()) for file in files_of(spec)]
+        )
         with files.replacing(output) as file, terminal.progress() as progress:
             in_place = form == "npy" and file.readable() and not as_json
             result = score(request, run._replace(npy_file=file if in_place else None, progress=progress)).result

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from lossctl.read.source import Sources
 
 Given = Mapping[str, object]
-_WEIGHTS = (Role.WEIGHT, Role.POS_WEIGHT, Role.SAMPLE_WEIGHT)
+_WEIGHTS = (Role.WEIGHT, Role.POS_WEIGHT, Role.SAMPLE_WEIGHT, Role.MASK)
 
 
 class Verdict(NamedTuple):
@@ -52,6 +52,8 @@ class Verdict(NamedTuple):
             return None
         if self.request.loss.is_filter:
             return self.fit.shape
+        if self.request.loss.shape.per_class:
+            return self.fit.shape[:2]
         if not self.request.options.shift:
             return self.fit.positions
         *others, last = self.fit.positions
@@ -100,6 +102,7 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
             loss, operands, given, [OperandPreview(name, [shape or ()]) for name, shape in zip(names, shapes)], {}
         )
 
+    from lossctl.bind.parts import files_of
     from lossctl.commands.contents import contents_of
     from lossctl.read.source import Sources
 
@@ -108,7 +111,7 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
         files = [
             (spec, role) for spec, shape, role in zip(operands, shapes, (Role.PRED, Role.LABELS, None)) if shape is None
         ]
-        contents = [contents_of(probe, spec, role, sources) for spec, role in files] if inventory else []
+        contents = [contents_of(probe, files_of(spec)[0], role, sources) for spec, role in files] if inventory else []
         if all(shape is None for shape in shapes):
             return _on_data(loss, operands, given, sources)._replace(contents=contents)
         previews = [
@@ -142,13 +145,13 @@ def _on_shapes(
     if len(previews) == 1 and not (loss and loss.is_filter):
         class_axis = _request(loss or CE, operands, given, loss is None).options.class_axis
         return Checkup(loss, [], previews[0].readings[0], class_axis)
-    if loss and len(previews) != len(loss.inputs):
+    if loss and len(previews) not in (len(loss.inputs), len(loss.inputs) + len(loss.optional)):
         wanted = " ".join(spec.role.upper() for spec in loss.inputs)
         raise failure(Code.USAGE, f"{loss.name} takes {wanted}, and {len(previews)} were given")
 
     def attempt(request: Request, findings: Findings | None = None) -> Outcome:
         ordered = previews if request.operands[0] is operands[0] else previews[::-1]  # a fix may swap them
-        by_role = {spec.role: preview for spec, preview in zip(request.loss.inputs, ordered)}
+        by_role = {spec.role: preview for spec, preview in zip((*request.loss.inputs, *request.loss.optional), ordered)}
         in_use = {role: preview for role, preview in weights.items() if role in request.weights()}
         fit = arrange(request, by_role | in_use, Findings(request.options.force) if findings is None else findings)
         return Outcome(None, fit, {role: Tensor(preview.readings[0]) for role, preview in by_role.items()})
@@ -185,7 +188,7 @@ def _on_data(loss: Loss | None, operands: Sequence[object], given: Given, source
 
     def verdict(request: Request, with_fixes: bool) -> Verdict:
         try:
-            result, plan, _ = (score if with_fixes else evaluate)(request, RunOptions(notes=True), sources)
+            result, plan, *_ = (score if with_fixes else evaluate)(request, RunOptions(notes=True), sources)
         except LossError as error:
             if error.exit_code == 2 and (loss or error.cause.code in (Code.TOO_LARGE, Code.UNWRITABLE)):
                 raise
@@ -195,7 +198,7 @@ def _on_data(loss: Loss | None, operands: Sequence[object], given: Given, source
 
     if len(operands) == 1 and not (loss and loss.is_filter) and not _holds_labels(operands[0], given, sources):
         return _on_shapes(loss, operands, given, [_preview(operands[0], given, sources)], {})
-    losses = MAIN if loss is None and len(operands) < 3 else _candidates(loss, len(operands))
+    losses = (_candidates(loss, len(operands)) if loss or len(operands) > 2 else ()) or MAIN
     checkup = Checkup(loss, [verdict(_request(one, operands, given, loss is None), loss is not None) for one in losses])
     # Working out fixes takes reruns, so among several losses it is done only until there is a command to offer.
     for position, found in enumerate(checkup.verdicts):
@@ -208,11 +211,12 @@ def _on_data(loss: Loss | None, operands: Sequence[object], given: Given, source
 def _holds_labels(spec: object, given: Given, sources: Sources) -> bool:
     from lossctl.bind.columns import Columns
     from lossctl.bind.operands import read_options
+    from lossctl.bind.parts import files_of
     from lossctl.bind.rules import named_labels
     from lossctl.read.opening import open_operand
 
-    request = _request(SIGMOID, [spec], given, lenient=True)
-    container = open_operand(spec, "operand", sources, read_options(request, None))
-    if request.options.has(Options.label):
+    request, files = _request(SIGMOID, [spec], given, lenient=True), files_of(spec)
+    container = open_operand(files[0], "operand", sources, read_options(request, None))
+    if request.options.has(Options.label) or len(files) > 1:
         return True
     return len(container.fields) > 1 and (not container.is_table or bool(named_labels(Columns(container))))

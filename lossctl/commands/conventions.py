@@ -9,13 +9,14 @@ import numpy as np
 from lossctl.commands.evaluate import Evaluation
 from lossctl.core.arrays import Array
 from lossctl.core.diagnostics import Change, Setting
-from lossctl.core.options import Options
+from lossctl.core.options import By, Options
 from lossctl.core.result import Result
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import joined_names, plain, quoted
 from lossctl.engine.plan import Plan
 from lossctl.losses.binary import BCE_LOGITS
-from lossctl.losses.classes import NLL
+from lossctl.losses.classes import NLL, PERPLEXITY
+from lossctl.losses.distributions import DISTILL
 from lossctl.losses.numerics.activations import sigmoid, softmax
 from lossctl.losses.record import Broadcasting
 from lossctl.losses.reductions import NONE
@@ -33,6 +34,7 @@ class Convention(NamedTuple):
     derive: Callable[[Result], float] | None = None
     distort: Callable[[Array], Array] | None = None
     as_column: bool = False
+    combines: bool = False  # the figures that tools make of a loss are tried on it too
 
 
 def _command(text: str, *settings: Setting, loss: str | None = None) -> Convention:
@@ -42,14 +44,84 @@ def _command(text: str, *settings: Setting, loss: str | None = None) -> Conventi
 def conventions(found: Evaluation) -> Iterator[Convention]:
     """Those that could apply to this run."""
     plan = found.plan
+    yield from _sequences(found)
     yield from _reductions(plan)
     if not (plan.reduction and plan.reduction.finish):
         yield from _denominators(plan, found.result)
     yield from _activations(plan)
     yield from _shapes(plan)
     yield from _labels(plan)
+    yield from _weight_columns(plan)
     if plan.scale is Scale.PROBS:
         yield from _clippings(plan)
+
+
+def figures(found: Evaluation) -> Iterator[tuple[str, float]]:
+    """What tools report in place of a loss, from the same pass."""
+    plan, loss, groups = found.plan, found.result.number or 0.0, found.result.groups
+    is_perplexity = plan.loss is PERPLEXITY
+    if is_perplexity:
+        yield "the cross-entropy, with no exp", math.log(loss)
+    elif plan.loss.takes_indices and loss < 700:
+        yield "the perplexity, which is exp of the loss", math.exp(loss)
+    if (temperature := plan.options.temperature) != 1:
+        yield (
+            ("the loss without its factor T²", loss / temperature**2)
+            if plan.loss is DISTILL
+            else ("the loss times T²", loss * temperature**2)
+        )
+    if not groups or len(groups) < 2 or not (plan.reduction and plan.reduction.averages):
+        return
+    losses, rows = np.log(groups.values) if is_perplexity else groups.values, groups.rows
+    batches = {f"each {plan.options.by}": np.arange(len(groups))}
+    if plan.part and plan.options.by == By.SEQUENCE:
+        batches["each file"] = np.unique([name.rpartition(":")[0] for name in groups.names], return_inverse=True)[1]
+    batches |= {
+        f"each {size} sequences": np.arange(len(groups)) // size for size in (2, 4, 8, 16, 32, 64) if size < len(groups)
+    }
+    for name, batch in batches.items():
+        means = np.bincount(batch, losses * rows) / np.bincount(batch, rows)
+        if not is_perplexity:
+            yield f"the mean of the means of {name}", float(means.mean())
+        if plan.loss.takes_indices:
+            yield f"exp of the mean of the means of {name}", float(np.exp(means.mean()))
+            yield f"the mean of the perplexities of {name}", float(np.exp(means).mean())
+
+
+def _sequences(found: Evaluation) -> Iterator[Convention]:
+    """Each fix that lossctl would print, and the shift and the padding the other way."""
+    plan, options = found.plan, found.plan.options
+    shift = Options.shift.to(not options.shift)
+    shifted = "no shift of the labels" if options.shift else "a shift of the labels by one position"
+    others = [
+        (one.text, one.change) for diagnostic in found.result.diagnostics for one in diagnostic.fixes if one.change
+    ]
+    if options.has(Options.mask):
+        others.append(("the padding counted, with no mask", Change((Options.mask.to(None), _FORCE))))
+    if options.has(Options.ignore_index):
+        others.append(("the padding counted, with nothing ignored", Change((Options.ignore_index.to(None), _FORCE))))
+    if plan.fit.indexed and plan.positions:
+        yield Convention(shifted, Change((shift,)), combines=True)
+    for text, change in others:
+        if change.settings != (shift,):
+            yield Convention(text, change, combines=True)
+        if plan.fit.indexed and len(plan.positions) == 2 and shift.name not in dict(change.settings):
+            yield Convention(
+                f"{shifted}, and {text}", change._replace(settings=(*change.settings, shift)), combines=True
+            )
+
+
+def _weight_columns(plan: Plan) -> Iterator[Convention]:
+    if plan.options.has(Options.sample_weight):
+        yield _command("no sample weights", Options.sample_weight.to(None))
+        return
+    scored = {name for operand in plan.operands.values() for name in operand.columns}
+    fields = (field for container in plan.binding.containers if container.named for field in container.fields[:200])
+    unused = [
+        field for field in fields if field.name not in scored and field.numeric and min(field.sample, default=-1) >= 0
+    ]
+    for field in sorted(unused, key=lambda field: "w" not in field.name.lower())[:8]:
+        yield _command(f"the rows weighted by {quoted(field.name)}", Options.sample_weight.to(field.name))
 
 
 def _reductions(plan: Plan) -> Iterator[Convention]:
@@ -90,6 +162,8 @@ def _denominators(plan: Plan, result: Result) -> Iterator[Convention]:
 
 def _activations(plan: Plan) -> Iterator[Convention]:
     forced, by_class = Change((_FORCE,)), plan.loss.by_class
+    if plan.loss.shape.by_sample:
+        return
     if plan.scale is Scale.LOGITS and by_class:
         yield Convention("softmax applied twice", forced, distort=softmax)
         yield Convention("a sigmoid before the softmax", forced, distort=sigmoid)

@@ -1,14 +1,19 @@
 """One run from end to end: bind, check the shapes, compute, and check the values."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
+from lossctl.bind.binding import Binding
 from lossctl.bind.operands import bind
-from lossctl.checks.order import checks_for, judge
-from lossctl.commands.prepare import confirm, prepare
+from lossctl.bind.parts import parts_of
+from lossctl.checks.order import checks_for, judge, judge_part
+from lossctl.commands.prepare import confirm, prepare, require_alike
 from lossctl.core.errors import Findings, LossError
 from lossctl.core.result import Result
+from lossctl.engine.block import Block
 from lossctl.engine.gather import Detail, Gathered, RunOptions
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Tally
@@ -20,29 +25,66 @@ class Evaluation(NamedTuple):
     """A result with what stands behind it, which only the commands get to see."""
 
     result: Result
-    plan: Plan
+    plan: Plan  # of the first part
     tally: Tally
+    complete: bool = True  # no deadline cut it short
+
+
+class Evaluator:
+    """A run that its caller takes block by block, as it must to keep several runs in step."""
+
+    def __init__(self, request: Request, run: RunOptions, sources: Sources) -> None:
+        self._request, self._run, self._sources = request, run, sources
+        self._findings = Findings(request.options.force)
+        self._binding: Binding | None = None
+        self.gathered = Gathered(run, checks_for, self._finish)
+
+    def blocks(self) -> Iterator[Block]:
+        with self._explained():
+            yield from self.gathered.draw(self._plans())
+
+    def evaluation(self) -> Evaluation:
+        """The result or a LossError, with the fixes not yet worked out."""
+        gathered, findings = self.gathered, self._findings
+        with self._explained():
+            judge(gathered.plan, gathered.tally, findings, gathered.complete)
+            if self._request.options.strict and any(found.level == "warning" for found in findings):
+                promoted = [found._replace(level="error") if found.level == "warning" else found for found in findings]
+                findings.clear()
+                raise LossError(*promoted)
+            return Evaluation(gathered.result(list(findings)), gathered.plan, gathered.tally, gathered.complete)
+
+    def _plans(self) -> Iterator[Plan]:
+        first = None
+        for part in parts_of(self._request, self._sources):
+            self._binding = bind(part.request, self._sources, self._findings, self._run.detail > Detail.NUMBER)
+            plan = prepare(part, self._binding, self._findings)
+            require_alike(first := first or plan, plan)
+            yield plan
+
+    def _finish(self, plan: Plan, tally: Tally) -> Plan:
+        plan = confirm(plan, self._findings)
+        judge_part(plan, tally, self._findings)
+        if plan.part and plan.part_number:  # the first part's plan is kept, and may be read again
+            for container in plan.binding.containers:
+                self._sources.release(container.name)
+        return plan
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except LossError as error:
+            # A warning beside an error is nearly always its echo.
+            error.diagnostics[:0] = [found for found in self._findings if found.level == "note" and not found.fixes]
+            error.shapes = self._binding.shapes() if self._binding else {}
+            raise
 
 
 def evaluate(request: Request, run: RunOptions, sources: Sources) -> Evaluation:
     """The result or a LossError, with the fixes not yet worked out."""
-    findings, binding = Findings(request.options.force), None
-    try:
-        with np.errstate(all="ignore"):
-            binding = bind(request, sources, findings, with_ids=run.detail > Detail.NUMBER)
-            plan = prepare(request, binding, findings)
-            checks = checks_for(plan)
-            gathered = Gathered(plan, run, checks)
-            plan = confirm(plan, findings)
-            judge(plan, checks, gathered.tally, findings)
-            result = gathered.result(plan, list(findings))
-        if request.options.strict and any(found.level == "warning" for found in findings):
-            promoted = [found._replace(level="error") if found.level == "warning" else found for found in findings]
-            findings.clear()
-            raise LossError(*promoted)
-        return Evaluation(result, plan, gathered.tally)
-    except LossError as error:
-        # A warning beside an error is nearly always its echo.
-        error.diagnostics[:0] = [found for found in findings if found.level == "note" and not found.fixes]
-        error.shapes = binding.shapes() if binding else {}
-        raise
+    with np.errstate(all="ignore"):
+        evaluator = Evaluator(request, run, sources)
+        for _ in evaluator.blocks():
+            pass
+        return evaluator.evaluation()

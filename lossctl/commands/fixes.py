@@ -18,8 +18,9 @@ from lossctl.request import Request
 
 if TYPE_CHECKING:
     from lossctl.commands.evaluate import Evaluation
+    from lossctl.commands.reruns import Reruns
 
-_MOST_STEPS = 4
+_MOST_STEPS = 6
 _MOST_VALUES = 64
 # These have one clear remedy, so a fix that runs into them takes that on as well.
 _FOLLOWED = {
@@ -27,8 +28,9 @@ _FOLLOWED = {
     *(Code.FLAT_SCORES, Code.SOFTMAX_TWICE, Code.SIGMOID_TWICE, Code.NOT_LOG_PROBS, Code.NOT_LOG_RATES, Code.NOT_PROBS),
     *(Code.NOT_NORMALIZED, Code.SWAPPED, Code.ONE_BASED, Code.VOID_LABEL, Code.MASK_255, Code.LABEL_RANGE),
     *(Code.MISSING_VALUE, Code.KL_REDUCTION, Code.ROOT_REDUCTION, Code.ID_MISMATCH, Code.COLUMN_ORDER),
-    *(Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE),
+    *(Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING),
 }
+_ALSO_MENDED = {Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING}  # warnings that would leave the value wrong
 # The fixes for these are guesses. One that would need another loss as well was a wrong guess.
 _GUESSED = {Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.BAD_CELL, Code.SHAPE_MISMATCH}
 _DROPPING_LINES = {aimed(Options.drop_line, side).name for side in (None, *Side)}
@@ -40,6 +42,7 @@ class Outcome(NamedTuple):
     value: FixValue = None
     fit: Fit | None = None
     tensors: Mapping[Role, Tensor] = {}
+    warning: Diagnostic | None = None  # one that a further flag would settle
 
     @classmethod
     def of(cls, found: Evaluation) -> Outcome:
@@ -54,10 +57,26 @@ class Outcome(NamedTuple):
             )
             for role, operand in found.plan.operands.items()
         }
-        return cls(value, found.plan.fit, tensors)
+        warning = next(
+            (one for one in found.result.diagnostics if one.code in _ALSO_MENDED and one.level == "warning"), None
+        )
+        return cls(value if found.complete else None, found.plan.fit, tensors, warning)
 
 
 Attempt = Callable[[Request], Outcome]
+
+
+def attempt_by(reruns: Reruns) -> Attempt:
+    """A glance finds what else a fix needs. Only a request that needs nothing more is run to its end, for its value."""
+
+    def attempt(request: Request) -> Outcome:
+        if (found := reruns.glance(request)) is None:
+            return Outcome()
+        if not found.complete and not Outcome.of(found).warning:
+            found = reruns.whole(request) or found
+        return Outcome.of(found)
+
+    return attempt
 
 
 def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, checking: bool = False) -> Diagnostic:
@@ -89,6 +108,14 @@ def _follow(fix: Fix, change: Change, original: Request, attempt: Attempt, check
         else:
             if isinstance(outcome.value, float) and math.isnan(outcome.value):  # --force passed over another error
                 return None
+            step = (
+                _next_step(outcome.warning, original, request)
+                if outcome.warning and not request.options.force
+                else None
+            )
+            if step and step.change:
+                change, text, reading_only = step.change, f"{text}, and {step.text}", False
+                continue
             line = None if reading_only else line_for(request, original, outcome.fit, outcome.tensors)
             args = request.args()
             args = ["check", *args] if args and checking else args
@@ -112,7 +139,12 @@ def _next_step(cause: Diagnostic, original: Request, request: Request) -> Fix | 
     names = {setting.name for setting in step.change.settings}
     before, now = original.options.given, request.options.given
     undoes = step.change.loss == original.loss.name != request.loss.name
-    undoes |= any(name in now and now[name] is not before.get(name) and now[name] != before.get(name) for name in names)
+    changed = {name for name in names if now.get(name) is not before.get(name) and now.get(name) != before.get(name)}
+    undoes |= bool(
+        changed - {Options.ignore_index.name}
+        if cause.code is Code.PADDING
+        else changed & now.keys() | changed & {Options.shift.name}
+    )
     drastic = Options.force.name in names or (cause.code is Code.UNREADABLE and not names.isdisjoint(_DROPPING_LINES))
     return None if undoes or drastic else step
 

@@ -1,15 +1,18 @@
 """A request as one line of PyTorch, which runs on the user's own tensors."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lossctl.core.arrays import Shape
+from lossctl.core.option import Option
 from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import plain
+from lossctl.losses.ctc import BLANK, ZERO_INFINITY
 from lossctl.losses.record import Input
 from lossctl.losses.shape_rules import Fit
 from lossctl.read.cells import label_number, split_names
+from lossctl.read.class_names import class_names
 from lossctl.request import Request
 
 _SPELLED_AS_CODE = (Options.from_, Options.temperature, Options.clip, Options.normalize)
@@ -28,11 +31,27 @@ def line_for(request: Request, original: Request, fit: Fit | None, tensors: Mapp
     loss, options = request.loss, request.options
     if loss.pytorch is None or options.has(Options.sample_weight) or options.skip_missing:
         return None
+    if options.has(Options.mask) and not (fit and fit.indexed and Role.POSITION not in tensors):
+        return None
+    if loss.shape.by_sample:
+        return _ctc_line(request)
     if len(options.ignore_index) > len(loss.ignores) or (options.clip and request.scale is not Scale.PROBS):
         return None
-    if fit is None and (options.squeeze or options.shift):
+    if Role.POSITION in tensors or (fit is None and (options.squeeze or options.shift)):
         return None
     return _Line(request, original, fit, tensors).call(loss.pytorch)
+
+
+def _ctc_line(request: Request) -> str | None:
+    options, pred = request.options, request.loss.variable(Role.PRED, request.scale)
+    if not request.optional_operands() or options.bits:
+        return None
+    pred += ".log_softmax(-1)" if request.scale is Scale.LOGITS else ""
+    pred += ".transpose(0, 1)" if options.batch_first else ""
+    own: tuple[Option[Any], ...] = (BLANK, ZERO_INFINITY)
+    keywords = [f", {one.name}={options.value(one)!r}" for one in own if options.has(one)]
+    reduction = f', reduction="{options.reduction}"' if options.has(Options.reduction) else ""
+    return f"{request.loss.pytorch}({pred}, labels, input_lengths, target_lengths{''.join(keywords)}{reduction})"
 
 
 class _Line:
@@ -152,11 +171,15 @@ class _Line:
                 Role.LABELS, other_kind and not tensor.dtype
             )
         needs_cast = tensor.dtype != "int64" if tensor.dtype else other_kind
-        return self._class_indices(name + self._shifted("1:") + (".long()" if needs_cast else ""))
+        indices = self._class_indices(name + self._shifted("1:") + (".long()" if needs_cast else ""))
+        if indices is None or not self.options.has(Options.mask):
+            return indices
+        ignored = self.options.ignore_index[0] if self.options.ignore_index and not self.options.one_based else -100
+        return f"torch.where(mask{self._shifted('1:')} != 0, {indices}, {ignored})"
 
     def _class_indices(self, name: str) -> str | None:
         options, ignoring = self.options, self.options.has(Options.ignore_index)
-        if options.classes is not None:
+        if options.classes is not None and not class_names(options.classes).from_file:
             numbers = [label_number(text) for text in split_names(options.classes)]
             known = [number for number in numbers if number is not None]
             if len(known) < len(numbers) or known != sorted(known) or ignoring:

@@ -1,11 +1,17 @@
 """A loss command: the one function behind the command line and `lossctl.compute`."""
 
+import time
+from typing import TYPE_CHECKING
+
 from lossctl.commands.evaluate import Evaluation, evaluate
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import LossError
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.read.source import Sources
 from lossctl.request import Request
+
+if TYPE_CHECKING:
+    from lossctl.commands.reruns import Reruns
 
 
 def score(request: Request, run: RunOptions, sources: Sources | None = None) -> Evaluation:
@@ -19,32 +25,40 @@ def score(request: Request, run: RunOptions, sources: Sources | None = None) -> 
     if request.options.expect is not None:
         from lossctl.commands.expect import Expectation
 
-        expectation = Expectation(request, request.options.expect, sources)
+        expectation = Expectation(request, request.options.expect)
+    start, took = time.monotonic(), 0.0
+
+    def reruns() -> "Reruns":
+        from lossctl.commands.reruns import Reruns
+
+        return Reruns(sources, run.progress, took)
+
     try:
-        found = evaluate(request, run, sources)
+        try:
+            found = evaluate(request, run, sources)
+        finally:
+            took = time.monotonic() - start
         if expectation:
-            expectation.verify(found)
+            expectation.verify(found, reruns())
     except LossError as error:
         if expectation:
-            expectation.explain(error)
+            expectation.explain(error, reruns())
         error.loss, error.reduction = request.loss.name, request.options.reduction
-        error.diagnostics = _with_fixes(error.diagnostics, request, sources, notes=False)
+        error.diagnostics = with_fixes(error.diagnostics, request, reruns(), notes=False)
         raise
-    diagnostics = _with_fixes(found.result.diagnostics, request, sources, run.detail > Detail.NUMBER or run.notes)
+    notes = run.detail > Detail.NUMBER or run.notes
+    if not any(_is_due(diagnostic, notes) for diagnostic in found.result.diagnostics):
+        return found
+    diagnostics = with_fixes(found.result.diagnostics, request, reruns(), notes)
     return found._replace(result=found.result._replace(diagnostics=diagnostics))
 
 
-def _with_fixes(found: list[Diagnostic], request: Request, sources: Sources, notes: bool) -> list[Diagnostic]:
-    def is_due(diagnostic: Diagnostic) -> bool:
-        return bool(diagnostic.fixes) and (notes or diagnostic.level != "note")
+def _is_due(diagnostic: Diagnostic, notes: bool) -> bool:
+    return bool(diagnostic.fixes) and (notes or diagnostic.level != "note")
 
-    if not any(map(is_due, found)):
-        return found
-    from lossctl.commands.fixes import Outcome, resolve
 
-    def attempt(changed: Request) -> Outcome:
-        """Where the input is too large or cannot be read again, a fix has no value."""
-        return Outcome.of(evaluate(changed, RunOptions(), sources)) if rereadable else Outcome()
+def with_fixes(found: list[Diagnostic], request: Request, reruns: "Reruns", notes: bool) -> list[Diagnostic]:
+    """Each fix with its command and, where the time and the input allow, its value."""
+    from lossctl.commands.fixes import attempt_by, resolve
 
-    rereadable = sources.rereadable()
-    return [resolve(diagnostic, request, attempt) if is_due(diagnostic) else diagnostic for diagnostic in found]
+    return [resolve(one, request, attempt_by(reruns)) if _is_due(one, notes) else one for one in found]

@@ -34,7 +34,12 @@ def typed_shapes(operands: Sequence[object]) -> list[Shape | None]:
 
 
 def is_file(text: str) -> bool:
-    return text == "-" or os.path.isfile(text) or re.search(r"[/\\]|\.[A-Za-z]\w*$", text) is not None
+    return (
+        text == "-"
+        or os.path.isfile(text)
+        or (os.path.isdir(text) and len(text) > 1)
+        or re.search(r"[/\\]|\.[A-Za-z]\w*$", text) is not None
+    )
 
 
 def could_be_values(text: str) -> bool:

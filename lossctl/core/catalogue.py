@@ -27,6 +27,8 @@ def _repeated(rows: str, times: int) -> str:
     return "'[" + ",".join([rows] * times) + "]'"
 
 
+_PADDED = _repeated("[" + ",".join(["[0,1,2,1,2]"] * 7) + "]", 2) + " '[[1,2,0,0,0,0,0],[3,4,1,0,0,0,0]]'"
+
 CATALOGUE = {
     # Shapes
     Code.SHAPE_MISMATCH: Entry(
@@ -149,6 +151,13 @@ CATALOGUE = {
         "ce '[[0.1,0.4],[0.2,0.3],[0.3,0.2],[0.4,0.1]]' 1,1,0,0 --from probs",
         f"ce {_PROBS} 0,1,0,1 --from probs",
     ),
+    Code.SQUASHED_LOGITS: Entry(
+        "warning",
+        "64 or more logits that pile up where ReLU, tanh or a clamp would cut them off.",
+        "Where a logit is cut off it has no gradient, and the softmax can never be confident there.",
+        f"ce {_repeated('[2.1,0,0],[0.2,1.7,0]', 12)} {_repeated('0,1', 12)}",
+        f"ce {_repeated('[2.1,-1,-0.6],[0.2,1.7,-2]', 12)} {_repeated('0,1', 12)}",
+    ),
     Code.SWAPPED: Entry(
         "stop",
         "The predictions are all 0 or 1 while the labels are continuous, or the shapes fit only when swapped.",
@@ -192,6 +201,13 @@ CATALOGUE = {
         f"ce {_LOGITS} 1,2,3,1",
         f"ce {_LOGITS} 1,2,3,1 --one-based",
     ),
+    Code.CLASS_ORDER: Entry(
+        "warning",
+        "On 30 or more rows, two or more classes go mostly to columns that are not theirs, far beyond chance.",
+        "The labels were numbered in one order and the model trained in another, as when folders are sorted as text.",
+        f"ce {_repeated('[0,5],[0,5],[5,0],[5,0]', 10)} {_repeated('0,0,1,1', 10)}",
+        f"ce {_repeated('[0,5],[0,5],[5,0],[5,0]', 10)} {_repeated('0,0,1,1', 10)} --classes 1,0",
+    ),
     Code.VOID_LABEL: Entry(
         "error",
         "255 or -1 among valid labels.",
@@ -229,10 +245,24 @@ CATALOGUE = {
     ),
     Code.UNSHIFTED: Entry(
         "warning",
-        "On 30 or more rows, the next label gives under half the loss, and under 0.8 ln C.",
+        "The next label takes over a quarter off the loss, beyond chance, and gives under 0.8 ln C.",
         "A language model's output at one position predicts the next token.",
         f"ce {_repeated('[0,5],[5,0]', 16)} {_repeated('0,1', 16)}",
         f"ce {_repeated('[0,5],[5,0]', 16)} {_repeated('0,1', 16)} --shift",
+    ),
+    Code.SHIFTED_TWICE: Entry(
+        "warning",
+        "The label before takes over a quarter off the loss, beyond chance, and gives under 0.8 ln C.",
+        "Each position is scored against the token after the next. Hugging Face's models shift the labels themselves.",
+        f"ce {_repeated('[5,0,0],[0,5,0],[0,0,5]', 12)} {_repeated('0,1,2', 12)} --shift",
+        f"ce {_repeated('[5,0,0],[0,5,0],[0,0,5]', 12)} {_repeated('0,1,2', 12)}",
+    ),
+    Code.PADDING: Entry(
+        "warning",
+        "One id fills an end of many sequences, and is rare inside them. An error where a mask in the file says so.",
+        "The loss then measures how well the model predicts padding, and depends on how the batches were cut.",
+        f"ce {_PADDED} --class-axis -1",
+        f"ce {_PADDED} --class-axis -1 --ignore-index 0",
     ),
     Code.MASK_LABELS: Entry(
         "error",
@@ -250,7 +280,7 @@ CATALOGUE = {
     ),
     Code.NEGATIVE_WEIGHT: Entry(
         "error",
-        "A negative sample weight.",
+        "A negative sample weight, or a mask that is negative or NaN.",
         "It rewards a higher loss on that row.",
         "mse 1,2 1,3 --sample-weight 2,-1",
         "mse 1,2 1,3 --sample-weight 2,1",

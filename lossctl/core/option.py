@@ -1,6 +1,7 @@
 """An option as a typed record. Its flag, its Python keyword and its validation all come from it."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum, StrEnum, auto
 from typing import Generic, NamedTuple, Self, TypeVar, cast, overload
@@ -187,7 +188,7 @@ def _as_text(value: object) -> str:
 
 
 def _as_names(value: object) -> str:
-    if isinstance(value, str | int):
+    if isinstance(value, str | int | os.PathLike):
         return str(value)
     if isinstance(value, Mapping):
         return joined_names(map(str, _by_position(value)))

@@ -11,7 +11,14 @@ from lossctl.core.roles import Scale
 T = TypeVar("T")
 AnyOption: TypeAlias = Option[Any]
 
-BY_CLASS = "class"
+
+class By(StrEnum):
+    """The groups that need no column. A column of the same name comes first, but for `class`."""
+
+    CLASS = "class"
+    FILE = "file"
+    SEQUENCE = "sequence"
+    POSITION = "position"
 
 
 class Reduce(StrEnum):
@@ -31,6 +38,7 @@ class Format(StrEnum):
     NPZ = "npz"
     PARQUET = "parquet"
     SAFETENSORS = "safetensors"
+    PT = "pt"
 
 
 class Side(StrEnum):
@@ -50,15 +58,17 @@ class Options:
     weight = option.operand("Weights.", "W")
     pos_weight = option.operand("Weights for the positive labels, broadcast likewise.", "W")
     sample_weight = option.operand("One weight a row: an operand or a column.", "W")
+    mask = option.operand("Leave out the positions where this is 0: an operand, a column or a key.", "M")
     from_ = option.choice("What the predictions are. Logits when omitted.", Scale)
     label_smoothing = option.number("Spread this much of each label over all classes.", "E", 0.0, FRACTION)
     temperature = option.number("Divide the logits by T.", "T", 1.0, POSITIVE)
     clip = option.number("Clip probabilities to [EPS, 1-EPS].", "EPS", 0.0, _CLIPPING)
     normalize = option.flag("Rescale rows of probabilities to sum to 1.")
     class_axis = option.whole_number("The axis of the classes: 1, or -1 for (batch, time, vocabulary).", "K", None)
+    batch_first = option.flag("The predictions are (batch, frames, classes).")
     ignore_index = option.whole_numbers("Leave out this label. Repeatable.", "LABEL")
     one_based = option.flag("The labels count from 1.")
-    classes = option.names("The label value that each prediction column stands for.", "A,B,C")
+    classes = option.names("The label value that each prediction column stands for, or a file of names.", "A,B,C")
     shift = option.flag("Score each position against the next label.")
     positive = option.text("The label value that counts as 1.", "VALUE")
     squeeze = option.flag("Drop size-1 axes so that the shapes fit.")
@@ -81,7 +91,7 @@ class Options:
     rows = option.whole_number("Show the first K rows.", "K", None, between(0, 10_000)).for_showing()
     digits = option.whole_number("Decimals in the table.", "K", 4, between(0, 17)).for_showing()
     worst = option.whole_number("Show the K rows with the highest loss.", "K", None, between(1, 10_000)).for_showing()
-    by = option.text("The loss of each group: a column, or 'class'.", "COLUMN").for_showing()
+    by = option.text("The loss of each group: a column, class, file, sequence or position.", "COLUMN").for_showing()
     grad = option.flag("The gradient for the predictions.").for_showing()
     expect = option.text("Fail unless the loss matches, and say what would.", "VALUE").for_showing()
     tolerance = option.number("The relative tolerance of --expect.", "REL", None, NOT_NEGATIVE).for_showing()

@@ -1,7 +1,7 @@
 """What a run gives, as plain data. It refers to no input, no request and no kernel."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.diagnostics import Diagnostic
@@ -16,6 +16,7 @@ class Row(NamedTuple):
 
     row: int
     position: Shape  # its index
+    file: str | None  # where the input has several
     id: str | None
     label: str | None
     label_column: int | None
@@ -25,6 +26,7 @@ class Row(NamedTuple):
     kinds: Mapping[str, StepKind]
     marked: frozenset[str]  # the steps whose first value the label picks
     loss: float
+    context: str | None = None  # the tokens before its label
 
     @property
     def name(self) -> str:
@@ -36,6 +38,30 @@ class Group(NamedTuple):
     value: float
     rows: int
     share: float
+
+
+class Groups(Sequence[Group]):
+    """A list of groups, kept by column, since there may be a million."""
+
+    def __init__(self, names: Sequence[str], values: Array, rows: Array, shares: Array) -> None:
+        self.names, self.values, self.rows, self.shares = names, values, rows, shares
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, at: int) -> Group: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Group]: ...
+    def __getitem__(self, at: int | slice) -> Group | list[Group]:
+        if isinstance(at, slice):
+            return list(
+                map(Group, self.names[at], *(one[at].tolist() for one in (self.values, self.rows, self.shares)))
+            )
+        return Group(self.names[at], self.values[at].item(), self.rows[at].item(), self.shares[at].item())
+
+    def __repr__(self) -> str:
+        return repr(self[:])
 
 
 class Bin(NamedTuple):
@@ -66,6 +92,7 @@ class Layout(NamedTuple):
     digits: int
     bits: bool
     by: str | None
+    by_file: bool
     shows_worst: bool
 
 
@@ -87,14 +114,14 @@ class Result(NamedTuple):
     number: float | None  # the reduced loss
     sum: float | None
     denominator: float | None
-    shapes: dict[str, Shape]
+    shapes: dict[str, tuple[int | None, ...]]  # None for an axis on which the parts differ
     diagnostics: list[Diagnostic]
     values: Array | Stored | None  # the unreduced losses, or a filter's result
     gradient: Array | Stored | None
     rows: list[Row]
     rows_counted: int
     rows_ignored: int
-    groups: list[Group] | None
+    groups: Groups | None
     histogram: list[Bin]
     figures: dict[Figure, float]
     layout: Layout | None  # only where rows were asked for

@@ -13,6 +13,16 @@ class Role(StrEnum):
     WEIGHT = "weight"
     POS_WEIGHT = "pos_weight"
     SAMPLE_WEIGHT = "sample_weight"
+    INPUT_LENGTHS = "input_lengths"
+    TARGET_LENGTHS = "target_lengths"
+    MASK = "mask"
+    POSITION = "position"  # in lists of different lengths; under --shift, the first of each is left out
+    UNUSED_MASK = "unused_mask"  # it stands in the file, and a check looks at it
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user gave it, and so expects to see it."""
+        return self not in (Role.POSITION, Role.UNUSED_MASK)
 
     @property
     def key(self) -> str:

@@ -47,12 +47,12 @@ class NamedAxis(int):
 
 def without(shape: Shape, axes: range) -> Shape:
     """The shape with these axes left out."""
-    return shape[: axes.start] + shape[axes.stop :]
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
 def collapsed(shape: Shape, axes: range) -> Shape:
     """The shape with size 1 on these axes."""
-    return shape[: axes.start] + (1,) * len(axes) + shape[axes.stop :]
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 def padded(shape: Shape, rank: int) -> Shape:

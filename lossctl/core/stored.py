@@ -153,3 +153,34 @@ class StoredCells:
 
         self._file.seek(0)
         return map(json.loads, self._file)
+
+
+class Strided(Stored):
+    """A view of another array, whose strides count values."""
+
+    def __init__(self, file: IO[bytes], shape: Shape, dtype: Any, offset: int, strides: Shape) -> None:
+        super().__init__(file, shape, dtype, offset)
+        self._strides = strides
+
+    def __getitem__(self, index: Index) -> Array:
+        out = np.empty(extent(index, self.shape), self.dtype)
+        starts = (part.indices(size)[0] for part, size in zip(index, self.shape))
+        if out.size:
+            self._fill(out, sum(start * stride for start, stride in zip(starts, self._strides)))
+        return out
+
+    def _fill(self, out: Array, start: int) -> None:
+        """Reads all that lies between its first value and its last, in halves while that is much."""
+        reaches = [(size - 1) * stride for size, stride in zip(out.shape, self._strides)]
+        span = (sum(reaches) + 1) * self.dtype.itemsize
+        if span > _LONGEST_DETOUR:
+            axis = max((axis for axis, reach in enumerate(reaches) if reach), key=self._strides.__getitem__)
+            first, second = np.split(out, [out.shape[axis] // 2], axis)
+            self._fill(first, start)
+            self._fill(second, start + first.shape[axis] * self._strides[axis])
+            return
+        buffer = np.empty(span, np.uint8)
+        self._read(buffer, self.offset + start * self.dtype.itemsize)
+        out[...] = np.ndarray(
+            out.shape, self.dtype, buffer.data, 0, [step * self.dtype.itemsize for step in self._strides]
+        )

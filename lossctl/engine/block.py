@@ -12,6 +12,7 @@ from lossctl.core.arrays import Array, Index
 from lossctl.core.roles import Role
 from lossctl.engine.plan import Plan
 from lossctl.losses.record import Rule
+from lossctl.losses.reductions import MEAN
 from lossctl.losses.terms import Terms
 from lossctl.read.operand import Operand
 
@@ -53,7 +54,7 @@ class Block(NamedTuple):
     def select(self, places: Array) -> Block:
         """The block with only these of its rows."""
         arrays = {
-            role: array if self.plan.rules[role] is Rule.CLASSES else _take(array, places)
+            role: array if self.plan.rules[role] is Rule.CLASSES else take_rows(array, places)
             for role, array in self.arrays.items()
         }
         return self._replace(
@@ -64,23 +65,47 @@ class Block(NamedTuple):
         return self._replace(arrays={**self.arrays, role: values})
 
     def score(self) -> Terms:
-        """Runs the loss's kernel, and applies the sample weights and the unit."""
+        """Runs the loss's kernel, and applies the sample weights, the mask and the unit."""
         plan, loss = self.plan, self.plan.loss
-        weights = {spec.role.value: self.arrays.get(spec.role) for spec in loss.weights}
-        terms = loss.kernel(*(self.arrays[spec.role] for spec in loss.inputs), **weights, **plan.parameters)
-        sample_weight = self.arrays.get(Role.SAMPLE_WEIGHT)
-        if sample_weight is None and plan.unit == 1:
-            return terms
-        factor = np.ones((1, 1)) if sample_weight is None else sample_weight
-        by_term = factor.reshape(-1) if terms.loss.ndim == 1 else factor
-        return terms._replace(
-            loss=terms.loss * (by_term * plan.unit),
-            grad=lambda: terms.grad() * (factor * plan.unit),
-            weight=by_term if terms.weight is None else by_term * terms.weight,
-            figures=terms.figures if sample_weight is None else dict,
-        )
+        array = self.in_own_shape if loss.shape.by_sample else self.arrays.__getitem__
+        named = {
+            spec.role.value: array(spec.role) if spec.role in self.arrays else None
+            for spec in (*loss.weights, *loss.optional)
+        }
+        terms = loss.kernel(*(array(spec.role) for spec in loss.inputs), **named, **plan.parameters)
+        weight = self.arrays.get(Role.SAMPLE_WEIGHT)
+        if plan.masks_values and not plan.fit.axes:
+            counted = self.arrays[Role.MASK] != 0
+            weight = 1.0 * counted if weight is None else weight * counted
+        factor = plan.unit if weight is None else weight * plan.unit
+        if terms.divisor is not None and plan.reduction is MEAN:
+            factor = factor / terms.divisor[:, None]
+        return terms if isinstance(factor, float) and factor == 1 else _scaled(terms, np.atleast_2d(factor), weight)
+
+    def in_own_shape(self, role: Role) -> Array:
+        """An operand whose rows are samples, with their axes back."""
+        array = self.arrays[role]
+        return array if array.ndim == 1 else array.reshape(len(array), *self.plan.own_row_shape(role))
 
 
-def _take(array: Array, places: Array) -> Array:
+def _scaled(terms: Terms, factor: Array, weight: Array | None) -> Terms:
+    """`factor` and `weight` have a row for each of the block's. The weight also counts in the denominator."""
+
+    def by_term(values: Array) -> Array:
+        return values.reshape(-1) if terms.loss.ndim == 1 else values
+
+    def grad() -> Array:
+        slope = terms.grad()
+        return slope.reshape(len(slope), -1) * factor
+
+    scaled = terms._replace(loss=terms.loss * by_term(factor), grad=grad)
+    if weight is None:
+        return scaled
+    return scaled._replace(
+        weight=by_term(weight) if terms.weight is None else by_term(weight) * terms.weight, figures=dict
+    )
+
+
+def take_rows(array: Array, places: Array) -> Array:
     """Keeps the memory order, on which the kernels' speed depends."""
     return array.T.take(places, axis=-1).T if array.flags.f_contiguous else array.take(places, axis=0)

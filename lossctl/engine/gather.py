@@ -1,31 +1,29 @@
-"""Draws the stream to its end, and makes a result of what it gave."""
+"""Draws the stream to its end, part by part, and makes a result of what it gave."""
 
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from lossctl.core.arrays import Array
+from lossctl.core.arrays import Array, Shape
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.result import Result, Row
-from lossctl.core.roles import Role
 from lossctl.core.steps import StepKind
 from lossctl.core.stored import StoredCells
 from lossctl.engine.block import Block
 from lossctl.engine.labels import LabelCensus
-from lossctl.engine.layout import csv_layout, table_layout
-from lossctl.engine.outputs import ArrayOutput
+from lossctl.engine.outputs import ArrayResults, PartArrays
 from lossctl.engine.plan import Plan
-from lossctl.engine.rows import ShownRows
 from lossctl.engine.statistic import ScoredBlock, Statistic, Tally
 from lossctl.engine.stream import scored_blocks
-from lossctl.engine.totals import FigureTotals, GroupTotals, Totals
-from lossctl.losses.record import Broadcasting
-from lossctl.losses.reductions import MEAN, NONE
+from lossctl.engine.totals import FigureTotals, Totals
 
 _PASSTHROUGH_VALUES = 1 << 16
+Kinds = Sequence[type[Statistic]]
 
 
 class Detail(IntEnum):
@@ -42,103 +40,158 @@ class RunOptions(NamedTuple):
     arrays_in_memory: bool = False
     npy_file: IO[bytes] | None = None  # where the array result will end up
     progress: Callable[[int, float | None], None] | None = None  # takes the rows done, and their share if known
-    statistics: Sequence[type[Statistic]] = ()  # further ones to take
+    statistics: Kinds = ()  # further ones to take
+    deadline: float | None = None  # by time.monotonic: the pass is then cut short
+
+
+class _Part:
+    def __init__(self, plan: Plan, kinds: Kinds, arrays: PartArrays) -> None:
+        self.plan, self.kinds, self.arrays = plan, kinds, arrays
+        self.tally = Tally()
 
 
 class Gathered:
-    """Everything that one pass leaves behind."""
+    """Everything that one pass leaves behind.
 
-    def __init__(self, plan: Plan, run: RunOptions, checks: Sequence[type[Statistic]]) -> None:
-        self._kinds = [Totals, LabelCensus, *checks, *run.statistics]
-        if run.detail >= Detail.SUMMARY:
-            self._kinds.append(FigureTotals)
-        if run.detail and plan.options.by:
-            self._kinds.append(GroupTotals)
-        self._grouped = GroupTotals in self._kinds
-        self._grad = ArrayOutput(plan, True, run.arrays_in_memory, run.npy_file) if plan.options.grad else None
-        self._values = None
-        if plan.loss.is_filter or plan.reduction is NONE:
-            self._values = ArrayOutput(
-                plan, plan.loss.is_filter, run.arrays_in_memory, None if self._grad else run.npy_file
-            )
-        # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
-        usual = plan.reduction is MEAN and not plan.open_ended
-        self._likely_slope = 1 / max(math.prod(plan.positions), 1) if usual else 1
-        passes_on = plan.binding.metadata.passthrough
-        self._passthrough = StoredCells(_PASSTHROUGH_VALUES // max(plan.fit.width, 1)) if passes_on else None
-        self._shown = ShownRows(plan, run.detail >= Detail.SUMMARY and bool(plan.reduction)) if run.detail else None
-        self.tally = Tally()
-        for tally, block, loss in scored_blocks(plan, self._keep):
-            self.tally += tally
+    `checks` gives the statistics that a part's checks need. `finish` is called once a part has been read, and returns
+    its plan with the true shapes.
+    """
+
+    plan: Plan  # of the first part
+
+    def __init__(self, run: RunOptions, checks: Callable[[Plan], Kinds], finish: Callable[[Plan, Tally], Plan]) -> None:
+        self._run, self._checks, self._finish = run, checks, finish
+        self._open: deque[_Part] = deque()
+        self._parts: dict[Plan, _Part] = {}
+        self._shapes: list[dict[str, Shape]] = []
+        self._rows_before = 0
+        self.tally, self.complete = Tally(), True
+
+    def draw(self, plans: Iterable[Plan]) -> Iterator[Block]:
+        """Runs the pass, and yields each block once it has been counted."""
+        for tally, block, loss in scored_blocks(map(self._start, plans), self._keep):
+            while self._open[0].plan is not block.plan:
+                self._close()
+            self._open[0].tally += tally
             if self._shown and loss.size:
-                self._shown.add(block, loss)
-            if self._passthrough and passes_on:
-                self._passthrough.write(block.metadata[passes_on])
-            if run.progress:
-                run.progress(block.first + block.size, _share_done(block))
+                self._shown.add(block, loss, self._rows_before)
+            if self._passthrough and (columns := block.plan.binding.metadata.passthrough):
+                self._passthrough.write(block.metadata[columns])
+            if self._run.progress:
+                self._run.progress(self._rows_before + block.first + block.size, _share_done(block))
+            yield block
+            if self._run.deadline and (block.first or self._shapes) and time.monotonic() > self._run.deadline:
+                self.tally, self.complete = self.tally + self._open[0].tally, False
+                return
+        while self._open:
+            self._close()
+
+    def _start(self, plan: Plan) -> Plan:
+        run = self._run
+        if not self._parts and not self._shapes:
+            self._prepare(plan)
+        kinds: list[type[Statistic]] = [Totals, LabelCensus, *self._checks(plan), *run.statistics]
+        if run.detail >= Detail.SUMMARY:
+            kinds.append(FigureTotals)
+        if self._groups and not plan.grouped_by_file:
+            from lossctl.engine.groups import GroupTotals
+
+            kinds.append(GroupTotals)
+        self._parts[plan] = _Part(plan, kinds, self._arrays.for_part(plan))
+        self._open.append(self._parts[plan])
+        return plan
+
+    def _prepare(self, plan: Plan) -> None:
+        """The bare number needs none of what is imported here."""
+        run, self.plan, self._shown, self._groups, self._passthrough = self._run, plan, None, None, None
+        self._arrays = ArrayResults(run.arrays_in_memory, run.npy_file)
+        if run.detail:
+            from lossctl.engine.rows import ShownRows
+
+            self._shown = ShownRows(plan, run.detail >= Detail.SUMMARY and bool(plan.reduction))
+        if run.detail and plan.options.by:
+            from lossctl.engine.groups import GroupTable
+
+            self._groups = GroupTable()
+        if plan.binding.metadata.passthrough:
+            self._passthrough = StoredCells(_PASSTHROUGH_VALUES // max(plan.fit.width, 1))
 
     def _keep(self, scored: ScoredBlock) -> tuple[Tally, Block, Array]:
-        block, terms = scored.block, scored.terms
-        tally = Tally(scored.statistic(kind) for kind in self._kinds)
-        if self._values:
-            self._values.write(block, terms.loss, np.nan)
-        if self._grad:
-            self._grad.write(block, terms.grad() * self._likely_slope, 0)
-        return (tally, block, terms.loss) if self._shown else (tally, block._replace(arrays={}), np.empty(0))
+        block, part = scored.block, self._parts[scored.plan]
+        tally = Tally(scored.statistic(kind) for kind in part.kinds)
+        part.arrays.write(block, scored.terms)
+        return (tally, block, scored.terms.loss) if self._shown else (tally, block._replace(arrays={}), np.empty(0))
 
-    def result(self, plan: Plan, diagnostics: list[Diagnostic]) -> Result:
-        """`plan` has the true shapes."""
-        totals, reduction = self.tally[Totals], plan.reduction
-        quotient = totals.quotient(plan)
-        denominator = totals.reduced_denominator(plan)
+    def _close(self) -> None:
+        part = self._parts.pop(self._open.popleft().plan)
+        plan = self._finish(part.plan, part.tally)
+        if not self._shapes:
+            self.plan = plan
+        self._shapes.append({role.key: shape for role, shape in plan.fit.read_as.items() if role.is_given})
+        self._rows_before += math.prod(plan.rows_shape)
+        self._arrays.add(plan, part.arrays)
+        if self._groups:
+            from lossctl.engine.groups import GroupTotals
+
+            self._groups.add(plan, part.tally[Totals], part.tally.pop(GroupTotals))
+        self.tally += part.tally
+
+    def result(self, diagnostics: list[Diagnostic]) -> Result:
+        plan, totals, reduction = self.plan, self.tally[Totals], self.plan.reduction
+        quotient, shapes = totals.quotient(plan), _whole_shapes(self._shapes)
         rows = self._shown.rows(totals.rows) if self._shown else []
-        if self._grad and reduction:
-            self._finish_gradient(self._grad, plan, reduction.slope(*quotient), rows)
-        if self._values:
-            self._values.close(plan)
-            if (
-                plan.loss.shape.broadcasting is Broadcasting.SCALARS
-                and plan.fit.indexed
-                and plan.positions in ((), (1,))
-            ):
-                self._values.reshape(plan.fit.read_as[Role.LABELS])  # as in PyTorch
-        written = self._grad or self._values
+        if plan.options.grad and reduction:
+            slopes = reduction.slope(*quotient)
+            self._arrays.finish_gradient(plan, slopes)
+            _scale_gradients(rows, slopes)
+        values, gradient = self._arrays.values(), self._arrays.gradient()
+        written, layout, csv = values if gradient is None else gradient, None, None
+        if self._shown or written is not None:
+            from lossctl.engine.layout import csv_layout, table_layout
+
+            layout = table_layout(plan, shapes) if self._shown else None
+            csv = None if written is None else csv_layout(plan, written.shape, self._passthrough)
         histogram = self._shown.histogram if self._shown and totals.rows > len(rows) else None
         return Result(
             loss=plan.loss.name,
             reduction=reduction.name if reduction else None,
-            number=float(reduction.value(*quotient)) if reduction else None,
+            number=float(reduction.value(*quotient)) if reduction and self.complete else None,
             sum=totals.sum + 0.0 if reduction else None,
-            denominator=(int(denominator) if float(denominator).is_integer() else denominator) if reduction else None,
-            shapes={role.key: shape for role, shape in plan.fit.read_as.items()},
+            denominator=totals.whole_denominator if reduction else None,
+            shapes=shapes,
             diagnostics=diagnostics,
-            values=self._values.values if self._values else None,
-            gradient=self._grad.values if self._grad else None,
+            values=values,
+            gradient=gradient,
             rows=rows,
             rows_counted=totals.rows,
             rows_ignored=self.tally[LabelCensus].ignored,
-            groups=self.tally[GroupTotals].groups(plan, totals) if self._grouped else None,
+            groups=self._groups.groups(plan, totals.sum) if self._groups else None,
             histogram=histogram.bins() if histogram else [],
             figures=self.tally[FigureTotals].figures(plan, totals),
-            layout=table_layout(plan) if self._shown else None,
-            csv=csv_layout(plan, written.values.shape, self._passthrough) if written else None,
+            layout=layout,
+            csv=csv,
         )
 
-    def _finish_gradient(self, grad: ArrayOutput, plan: Plan, slopes: Array, rows: list[Row]) -> None:
-        """From that of the terms' sum to that of the loss, in the predictions' own shape."""
-        pred = plan.operands[Role.PRED]
-        grad.close(plan)
-        grad.scale(slopes / self._likely_slope)
-        grad.reshape(plan.fit.read_as[Role.PRED] if pred.from_table else pred.shape, plan.fit.aligned[Role.PRED])
-        for row in rows:
-            for name in (name for name, kind in row.kinds.items() if kind is StepKind.GRADIENT):
-                row.steps[name] = np.multiply(
-                    row.steps[name], slopes[row.columns] if slopes.size > 1 else slopes
-                ).tolist()
+
+def _whole_shapes(parts: list[dict[str, Shape]]) -> dict[str, tuple[int | None, ...]]:
+    """Axis 0 adds up, and an axis on which the parts differ has no one size."""
+    found: dict[str, tuple[int | None, ...]] = dict(parts[0]) if parts else {}
+    for key in found if len(parts) > 1 else ():
+        sizes = list(zip(*(part.get(key, ()) for part in parts)))
+        rest = (None if len(set(axis)) > 1 else axis[0] for axis in sizes[1:])
+        found[key] = (sum(sizes[0]), *rest) if sizes else (len(parts),)
+    return found
+
+
+def _scale_gradients(rows: list[Row], slopes: Array) -> None:
+    for row in rows:
+        for name in (name for name, kind in row.kinds.items() if kind is StepKind.GRADIENT):
+            row.steps[name] = np.multiply(row.steps[name], slopes[row.columns] if slopes.size > 1 else slopes).tolist()
 
 
 def _share_done(block: Block) -> float | None:
     plan = block.plan
     if plan.open_ended:
-        return None
-    return (block.first + block.size - 1 + (block.offset + 1) / plan.fit.width) / math.prod(plan.rows_shape)
+        return plan.part_number / plan.parts if plan.part else None
+    own = (block.first + block.size - 1 + (block.offset + 1) / plan.fit.width) / math.prod(plan.rows_shape)
+    return (plan.part_number + own) / plan.parts

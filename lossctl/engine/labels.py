@@ -20,6 +20,7 @@ class LabelCensus(Statistic):
     fractional: Fault = Fault()
     no_class: Fault = Fault()
     missing: Fault = Fault()
+    wrong_mask: Fault = Fault()
     positives: int = 0  # with --positive
     negatives: Span = Span()
 

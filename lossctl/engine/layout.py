@@ -1,10 +1,12 @@
 """Describes a plan in plain data, so that a result can be shown once its input is gone."""
 
+from collections.abc import Mapping
+
 from lossctl.core import limits
 from lossctl.core.arrays import Shape
 from lossctl.core.result import CsvLayout, Layout, OperandLine
 from lossctl.core.roles import Role, Scale
-from lossctl.core.shapes import without
+from lossctl.core.shapes import NamedAxis, without
 from lossctl.core.stored import StoredCells
 from lossctl.engine.plan import Plan
 from lossctl.engine.rows import row_is_mean
@@ -15,13 +17,13 @@ from lossctl.read.names import UNNAMED
 _SPELLED = {Scale.LOGITS: "logits", Scale.PROBS: "probabilities", Scale.LOG_PROBS: "log-probabilities"}
 
 
-def table_layout(plan: Plan) -> Layout:
+def table_layout(plan: Plan, shapes: Mapping[str, tuple[int | None, ...]]) -> Layout:
     loss, options, finish = plan.loss, plan.options, plan.reduction and plan.reduction.finish
     return Layout(
         title=loss.title,
         steps=_headline(plan),
-        operands=[_operand_line(plan, role) for role in plan.fit.read_as],
-        width=plan.fit.width,
+        operands=[_operand_line(plan, role, shapes.get(role.key, ())) for role in plan.fit.read_as if role.is_given],
+        width=plan.shown_width,
         by_class=loss.by_class,
         has_labels=not loss.is_filter,
         row_is_mean=row_is_mean(plan),
@@ -29,6 +31,7 @@ def table_layout(plan: Plan) -> Layout:
         digits=options.digits,
         bits=options.bits,
         by=options.by,
+        by_file=plan.grouped_by_file,
         shows_worst=bool(options.worst),
     )
 
@@ -40,6 +43,8 @@ def _headline(plan: Plan) -> str:
         steps = steps[1 if options.from_ is Scale.PROBS else 2 :]
     if plan.loss.takes_soft_labels and (not plan.fit.indexed or options.label_smoothing):
         steps[-1] = "× target"
+    if plan.loss.shape.by_sample and options.from_ is Scale.LOGITS:
+        steps.insert(0, "sigmoid" if plan.loss.shape.per_class and plan.shown_width == 1 else "softmax")
     if options.bits:
         steps.append("÷ ln 2")
     if reduction and reduction.by_column:
@@ -49,21 +54,24 @@ def _headline(plan: Plan) -> str:
     return " → ".join(steps)
 
 
-def _operand_line(plan: Plan, role: Role) -> OperandLine:
+def _operand_line(plan: Plan, role: Role, whole: tuple[int | None, ...]) -> OperandLine:
     fit, name = plan.fit, plan.operands[role].name
     shape, names = fit.read_as[role], axis_names(plan.loss, len(fit.shape), fit.axes)
     meaning = next((spec.description.partition(",")[0] for spec in plan.loss.inputs if spec.role is role), "")
-    shown = str(shape)
+    sizes = tuple(NamedAxis("…") if size is None else size for size in whole)
+    shown = str(sizes)
     if meaning and shape == fit.shape:
-        shown = named(shape, names)
+        shown = named(sizes, names)
     elif meaning and shape == without(fit.shape, fit.axes):
-        shown = named(shape, [name for axis, name in enumerate(names) if axis not in fit.axes])
+        shown = named(sizes, [name for axis, name in enumerate(names) if axis not in fit.axes])
     if role is Role.PRED and plan.scale:
         meaning = _SPELLED[plan.scale]
     elif role is Role.LABELS and plan.loss.takes_indices and not fit.indexed:
         meaning = "one value a class"
     elif role is Role.LABELS and plan.classes.vocabulary:
         meaning = "names"
+    if plan.parts > 1:
+        name += f" and {plan.parts - 1:,} more"
     return OperandLine(role, "" if name.lower() == role else name, shown, meaning)
 
 

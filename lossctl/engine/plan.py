@@ -3,21 +3,23 @@
 import math
 
 from lossctl.bind.binding import Binding
+from lossctl.bind.parts import Part
 from lossctl.core.arrays import Shape
+from lossctl.core.options import By
 from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import UNKNOWN, unravel
 from lossctl.losses.record import PROBABILITY, Input, Range, Rule
 from lossctl.losses.shape_rules import Fit
-from lossctl.request import Request
 
 ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
-_WITH_THE_LABELS = (Role.LABELS, Role.SAMPLE_WEIGHT)
+_WITH_THE_LABELS = (Role.LABELS, Role.SAMPLE_WEIGHT, Role.MASK, Role.POSITION, Role.UNUSED_MASK)
 
 
 class Plan:
     """All that the pass needs to know. It is shared between threads, and never changes."""
 
-    def __init__(self, request: Request, binding: Binding, fit: Fit) -> None:
+    def __init__(self, part: Part, binding: Binding, fit: Fit) -> None:
+        request, self.part, self.part_number, self.parts = self.source = part
         self.request, self.binding, self.fit = request, binding, fit
         self.loss, self.options, self.scale, self.reduction = (
             request.loss,
@@ -31,10 +33,42 @@ class Plan:
         if self.options.shift:
             self.time_axis = max(axis for axis in range(len(fit.shape)) if axis not in fit.axes)
             self.positions = (*self.positions[:-1], max(self.positions[-1] - 1, 0))
-        rules = {spec.role: spec.rule for spec in (*self.loss.inputs, *self.loss.weights)}
-        self.rules = {role: rules.get(role, Rule.ROWS) for role in self.operands}
+        rules = {spec.role: spec.rule for spec in (*self.loss.inputs, *self.loss.further_inputs())}
+        self.rules = {role: rules[role] for role in self.operands}
         self.unit = 1 / math.log(2) if self.options.bits else 1.0
         self.parameters = {option.name: self.options.value(option) for option in self.loss.options}
+
+        self.masks_values = Role.MASK in self.operands and (not fit.axes or self.rules[Role.MASK] is Rule.SEGMENTS)
+        self.per_term = self._per_term()
+
+    def _per_term(self) -> float:
+        """What a term of weight 1 adds to the denominator."""
+        fit, own = self.fit, self.fit.read_as[Role.PRED]
+        if self.reduction and self.reduction.by_sample:  # it counts the first axis as given, or a mask's positions
+            counted = fit.aligned[Role.MASK] if Role.MASK in fit.aligned else own[:1]
+            return math.prod(counted) / max(math.prod(fit.shape), 1)
+        return 1.0
+
+    @property
+    def shown_width(self) -> int:
+        """The columns of a row in the step table."""
+        if not self.loss.shape.by_sample:
+            return self.fit.width
+        return self.fit.shape[1] if self.loss.shape.per_class else 1
+
+    @property
+    def loss_shape(self) -> Shape:
+        """That of the unreduced loss."""
+        return (*self.positions, self.shown_width) if self.loss.shape.per_class else self.positions
+
+    @property
+    def labels_are_segments(self) -> bool:
+        """Whether each place of an image has a class index."""
+        return self.rules.get(Role.LABELS) is Rule.SEGMENTS and self.fit.aligned[Role.LABELS] != self.fit.shape
+
+    @property
+    def grouped_by_file(self) -> bool:
+        return self.options.by == By.FILE and not self.binding.metadata.group
 
     @property
     def open_ended(self) -> bool:
@@ -46,6 +80,9 @@ class Plan:
         """A row is a position for a loss with whole axes, and otherwise an index of axis 0."""
         return self.positions if self.fit.axes else self.positions[:1]
 
+    def own_row_shape(self, role: Role) -> Shape:
+        return tuple(self.fit.aligned[role][axis] for axis in self.fit.axes)
+
     def shifted_axis(self, role: Role) -> int | None:
         """The axis along which this operand is read one place ahead."""
         return self.time_axis if role in _WITH_THE_LABELS else None
@@ -54,8 +91,12 @@ class Plan:
         """The values that an operand may hold, under this request's options."""
         if spec.role is Role.LABELS and self.fit.indexed:
             return None
-        if spec.role is not Role.PRED or self.scale is not Scale.PROBS:
+        if spec.role is Role.LABELS and spec.valid and self.labels_are_segments:
+            return spec.valid._replace(text=f"from 0 to {self.shown_width - 1}", high=self.shown_width - 1)
+        if spec.role is not Role.PRED:
             return spec.valid
+        if self.scale is not Scale.PROBS:
+            return None if self.options.from_ else spec.valid
         valid = spec.valid or PROBABILITY
         if self.options.normalize:
             return valid._replace(text="0 or more", high=math.inf)
@@ -63,7 +104,8 @@ class Plan:
 
     def class_name(self, index: int) -> str:
         names = self.classes.names
-        return names[index] if len(names) == self.fit.width else str(index + self.options.one_based)
+        named = len(names) == self.shown_width or self.classes.joiner is not None
+        return names[index] if named and index < len(names) else str(index + self.options.one_based)
 
     def row_index(self, row: int) -> Shape:
         return tuple(unravel(row, self.rows_shape)) or (0,)
@@ -78,8 +120,10 @@ class Plan:
     def place(self, role: Role, row: int, column: int = 0) -> str:
         """Where a block's value stands in the operand that it came from."""
         index = unravel(row, self.positions) if self.fit.axes else [row]
-        start = self.fit.axes.start if self.fit.axes else 1
-        index[start:start] = unravel(column, self.fit.row_shape)
+        axes = self.fit.axes or range(1, len(self.fit.shape))
+        row_shape = self.own_row_shape(role) if self.loss.shape.by_sample else self.fit.row_shape
+        for place, at in zip(axes, unravel(column, row_shape)):
+            index.insert(place, at)
         if (axis := self.shifted_axis(role)) is not None:
             index[axis] += 1
         operand = self.operands[role]

@@ -5,24 +5,26 @@ import numpy as np
 from lossctl.core.arrays import Array
 from lossctl.core.result import Row
 from lossctl.core.roles import Role
-from lossctl.core.shapes import unravel
+from lossctl.core.shapes import squeezed, unravel
 from lossctl.core.steps import StepKind
 from lossctl.engine.block import Block
 from lossctl.engine.histogram import Histogram
 from lossctl.engine.plan import Plan
 from lossctl.engine.totals import sum_by_row
-from lossctl.losses.record import Rule
+from lossctl.losses.record import Rule, Whole
 from lossctl.losses.reductions import SUM
 from lossctl.losses.terms import Step, Terms
 from lossctl.read.cells import texts_of
+from lossctl.read.operand import Stream
 
 _MOST_COLUMNS = 12
+_CONTEXT_TOKENS = 12
 
 
 def row_is_mean(plan: Plan) -> bool:
     """A row's loss is on the scale of the whole loss: the mean of its terms, or their sum."""
     summed = plan.reduction is SUM or (plan.reduction and plan.reduction.by_sample)
-    return not (plan.fit.axes or summed or plan.fit.width == 1)
+    return (plan.loss.shape.per_class or not plan.fit.axes) and not summed and plan.shown_width > 1
 
 
 class ShownRows:
@@ -30,14 +32,15 @@ class ShownRows:
 
     def __init__(self, plan: Plan, histogram: bool) -> None:
         self._worst, self._asked = plan.options.worst, plan.options.worst or plan.options.rows
-        self._usual = 10 if plan.fit.width == 1 else 3
+        self._usual = 10 if plan.shown_width == 1 else 3
         self._wanted = self._usual + 1 if self._asked is None else self._asked
         self._rows: list[Row] = []
         self.histogram = Histogram() if histogram else None
         self._started: Block | None = None  # the first piece of a row that is too long for one block
         self._so_far = np.zeros(1)
 
-    def add(self, block: Block, loss: Array) -> None:
+    def add(self, block: Block, loss: Array, rows_before: int) -> None:
+        """`rows_before` are those of the input's earlier parts."""
         if not self._worst and not self.histogram and len(self._rows) >= self._wanted:
             return
         losses, width = sum_by_row(loss), block.plan.fit.width
@@ -49,12 +52,13 @@ class ShownRows:
                 return
             block, losses = self._started or block, self._so_far
         if row_is_mean(block.plan):
-            losses = losses / width
+            masked = block.plan.masks_values and block.arrays[Role.MASK].shape[1] == block.plan.shown_width
+            losses = losses / (np.count_nonzero(block.arrays[Role.MASK], axis=1) if masked else block.plan.shown_width)
         if self.histogram:
             self.histogram.add(losses)
         places = self._worst_places(losses) if self._worst else np.arange(self._wanted - len(self._rows))[: len(losses)]
         if len(places):
-            self._rows += _capture(block.select(places), losses[places])
+            self._rows += _capture(block.select(places), losses[places], rows_before)
         if self._worst and len(places):
             self._rows = sorted(self._rows, key=lambda row: -_severity(row.loss))[: self._worst]
 
@@ -80,14 +84,18 @@ def _steps(block: Block, terms: Terms) -> dict[str, Step]:
     for role in (Role.POS_WEIGHT, Role.WEIGHT, Role.SAMPLE_WEIGHT):
         if role in block.arrays and plan.rules[role] is not Rule.CLASSES:
             steps[role.replace("_", " ")] = Step(block.arrays[role])
-    if not plan.fit.axes and plan.reduction and terms.loss is not list(steps.values())[-1].values:
+    if (
+        (not plan.fit.axes or plan.loss.shape.whole is Whole.SEQUENCE)
+        and plan.reduction
+        and terms.loss is not list(steps.values())[-1].values
+    ):
         steps["loss"] = Step(terms.loss, StepKind.LOSS)
-    if plan.options.grad:
+    if plan.options.grad and not plan.loss.shape.by_sample:
         steps["gradient"] = Step(terms.grad(), StepKind.GRADIENT)
     return steps
 
 
-def _capture(block: Block, losses: Array) -> list[Row]:
+def _capture(block: Block, losses: Array, rows_before: int) -> list[Row]:
     """Scores a few rows again, and keeps their steps."""
     plan, terms = block.plan, block.score()
     steps = _steps(block, terms)
@@ -101,11 +109,17 @@ def _capture(block: Block, losses: Array) -> list[Row]:
         values: dict[str, list[float] | float] = {}
         for name, step in steps.items():
             row = step.values[place if len(step.values) > 1 else 0]
-            values[name] = np.broadcast_to(row, block.pred.shape[1:])[columns].tolist() if row.ndim else float(row)
+            values[name] = (
+                np.broadcast_to(row, min(block.pred.shape[1], plan.shown_width))[columns].tolist()
+                if row.ndim
+                else float(row)
+            )
         shown = [block.offset + column for column in columns]
         rows.append(
             Row(
-                row=block.row(place),
+                row=rows_before + block.row(place),
+                file=plan.part,
+                context=_context(plan, block.row(place)),
                 position=plan.row_index(block.row(place)),
                 id=ids[place],
                 label=None if label is None else plan.class_name(label),
@@ -123,9 +137,29 @@ def _capture(block: Block, losses: Array) -> list[Row]:
     return rows
 
 
+def _context(plan: Plan, row: int) -> str | None:
+    """The tokens before a row's label, where the classes are tokens and the labels can be read again."""
+    labels, joiner = plan.operands.get(Role.LABELS), plan.classes.joiner
+    if joiner is None or labels is None or isinstance(labels.values, Stream) or not plan.fit.indexed:
+        return None
+    *sequence, position = plan.row_index(row)
+    if squeezed(labels.shape) != squeezed(plan.fit.positions) or len(sequence) > 1:
+        return None
+    end = position + plan.options.shift
+    parts = [*(slice(at, at + 1) for at in sequence), slice(max(end - _CONTEXT_TOKENS, 0), end)]
+    sized = iter([part for part, size in zip(parts, plan.fit.positions) if size != 1])
+    before = labels.read(tuple(slice(None) if size == 1 else next(sized) for size in labels.shape)).ravel()[:end]
+    tokens = [plan.class_name(int(label)) for label in before.tolist() if 0 <= label < plan.fit.width]
+    return ("…" if end > _CONTEXT_TOKENS else "") + "".join(token + joiner for token in tokens)
+
+
 def _column_name(plan: Plan, column: int) -> str:
     row_shape = plan.fit.row_shape
-    return ",".join(map(str, unravel(column, row_shape))) if len(row_shape) > 1 else plan.class_name(column)
+    return (
+        ",".join(map(str, unravel(column, row_shape)))
+        if len(row_shape) > 1 and not plan.fit.axes
+        else plan.class_name(column)
+    )
 
 
 def _columns(block: Block, loss: Array, place: int) -> list[int]:
@@ -138,6 +172,6 @@ def _columns(block: Block, loss: Array, place: int) -> list[int]:
     elif plan.options.worst and loss.ndim == 2:
         interest = loss[place]
     else:
-        return list(range(min(block.pred.shape[1], _MOST_COLUMNS)))
+        return list(range(min(block.pred.shape[1], plan.shown_width, _MOST_COLUMNS)))
     top = np.argpartition(-interest, min(_MOST_COLUMNS, len(interest) - 1))[:_MOST_COLUMNS]
     return sorted(top.tolist(), key=lambda column: (-interest[column], column))

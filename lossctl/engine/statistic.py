@@ -64,6 +64,12 @@ class Tally:
     def __getitem__(self, kind: type[S]) -> S:
         return cast(S, self._statistics[kind]) if kind in self._statistics else kind()
 
+    def pop(self, kind: type[S]) -> S:
+        """Takes one out, where it means nothing beyond its own part of the input."""
+        found = self[kind]
+        self._statistics.pop(kind, None)
+        return found
+
     def __add__(self, later: Tally) -> Tally:
         total = Tally()
         total._statistics = self._statistics | {kind: self[kind] + one for kind, one in later._statistics.items()}

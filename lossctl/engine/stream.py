@@ -1,19 +1,21 @@
 """The one pass, as a stream: tiles are read, become blocks, and are scored on a thread a core."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from lossctl.core.arrays import Array, Index, Shape
 from lossctl.core.roles import Role
-from lossctl.core.shapes import collapsed
+from lossctl.core.shapes import collapsed, without
 from lossctl.core.stored import start_of, tiles
 from lossctl.core.threads import ordered_map
 from lossctl.engine import tiles as tiling
-from lossctl.engine.block import Block
+from lossctl.engine.block import Block, take_rows
 from lossctl.engine.labels import LabelCensus, class_indices, label_pair
+from lossctl.engine.masks import masked_rows, masked_values
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock
 from lossctl.losses.record import Rule
@@ -21,27 +23,40 @@ from lossctl.losses.terms import Terms
 from lossctl.read.operand import Operand, Stream
 
 T = TypeVar("T")
+_LARGE_SAMPLE = 1 << 22  # several at once would take too much memory
 
 
 class _Task(NamedTuple):
+    plan: Plan
     tile: Index
     early: dict[Role, Array]  # what had to be read in order, before a thread could take over
     metadata: dict[Operand, Array]
 
 
-def scored_blocks(plan: Plan, keep: Callable[[ScoredBlock], T]) -> Iterator[T]:
-    """What `keep` makes of each scored block, in order. It runs on the block's thread, while that is in the cache."""
+def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> Iterator[T]:
+    """What `keep` makes of each scored block, in order. It runs on the block's thread, while that is in the cache.
+
+    The plans are the parts of one input. The next is drawn while the last blocks of one are still being scored.
+    """
 
     def work(task: _Task) -> T:
         with np.errstate(all="ignore"):
-            block, census = _block(plan, task)
+            block, census = _block(task.plan, task)
             return keep(ScoredBlock(block, block.score() if len(block.pred) else _no_terms(block), census))
 
-    return ordered_map(work, _tasks(plan))
+    remaining = iter(plans)
+    first = next(remaining)
+    tasks = (task for plan in chain([first], remaining) for task in _tasks(plan))
+    return ordered_map(work, tasks, most=1 if first.fit.width > _LARGE_SAMPLE else None)
 
 
 def _no_terms(block: Block) -> Terms:
-    loss = np.empty(0) if block.plan.fit.axes and not block.plan.loss.is_filter else block.pred
+    plan = block.plan
+    loss = (
+        np.empty((0, *plan.loss_shape[len(plan.positions) :]))
+        if plan.fit.axes and not plan.loss.is_filter
+        else block.pred
+    )
     return Terms(loss, lambda: block.pred, dict)
 
 
@@ -61,11 +76,13 @@ def _tasks(plan: Plan) -> Iterator[_Task]:
         rows = tile[0] if tile and plan.fit.axis != 0 else slice(None)
         if rows != previous:
             metadata, previous = {operand: operand.rows(rows) for operand in plan.binding.metadata.all()}, rows
-        yield _Task(tile, early, metadata)
+        yield _Task(plan, tile, early, metadata)
 
 
 def _read(plan: Plan, role: Role, tile: Index) -> Array:
     index = list(tiling.full_index(plan, tile))
+    if plan.rules[role] is Rule.TARGETS:
+        index[-1] = slice(None)
     if (axis := plan.shifted_axis(role)) is not None:
         index[axis] = slice(index[axis].start + 1, index[axis].stop + 1)
     operand = plan.operands[role]
@@ -77,10 +94,14 @@ def _read(plan: Plan, role: Role, tile: Index) -> Array:
 def _as_rows(plan: Plan, role: Role, values: Array, sizes: Shape) -> Array:
     """`sizes` is the tile's extent at the full rank."""
     axes, rule = plan.fit.axes, plan.rules[role]
+    if plan.loss.shape.by_sample:
+        own = [plan.fit.aligned[role][axis] if axis in axes else size for axis, size in enumerate(sizes)]
+        by_sample = np.moveaxis(values.reshape(own), axes, range(-len(axes), 0))
+        return by_sample.reshape(math.prod(without(sizes, axes)), math.prod(plan.own_row_shape(role)))
     values = values.reshape([1 if own == 1 else size for own, size in zip(plan.fit.aligned[role], sizes)])
     if rule is Rule.CLASSES:
         return values.reshape(1, -1)
-    if rule in (Rule.ROW, Rule.ROWS) or (role is Role.LABELS and plan.fit.indexed):
+    if rule in (Rule.ROW, Rule.ROWS, Rule.MASK) or (role is Role.LABELS and plan.fit.indexed):
         sizes = collapsed(sizes, axes)
     if values.shape != sizes:
         values = np.broadcast_to(values, sizes)
@@ -94,17 +115,28 @@ def _as_rows(plan: Plan, role: Role, values: Array, sizes: Shape) -> Array:
 def _block(plan: Plan, task: _Task) -> tuple[Block, LabelCensus]:
     """The tile's counted rows, and what became of the others."""
     sizes = tuple(part.stop - part.start for part in tiling.full_index(plan, task.tile))
-    arrays = {
-        role: _as_rows(plan, role, task.early[role] if role in task.early else _read(plan, role, task.tile), sizes)
-        for role in plan.operands
-    }
+
+    def rows_of(role: Role) -> Array:
+        return _as_rows(plan, role, task.early[role] if role in task.early else _read(plan, role, task.tile), sizes)
+
+    # The labels come first: where they leave out every row, the predictions need not be read.
+    arrays = {role: rows_of(role) for role in plan.operands if role is not Role.PRED or not plan.fit.indexed}
     start = start_of(task.tile, plan.positions)
     first, offset = (start, 0) if plan.fit.axes else divmod(start, plan.fit.width)
-    block, census = Block(plan, task.tile, first, len(arrays[Role.PRED]), offset, arrays, task.metadata), LabelCensus()
+    size = len(arrays[Role.LABELS if plan.fit.indexed else Role.PRED])
+    block, census = Block(plan, task.tile, first, size, offset, arrays, task.metadata), LabelCensus()
+    if Role.MASK in arrays or Role.POSITION in arrays:
+        block, census = masked_rows(block)
+        block = masked_values(block) if plan.masks_values else block
     if plan.fit.indexed:
-        block, census = class_indices(block)
+        block, found = class_indices(block) if len(block.labels) else (block, LabelCensus())
+        pred = rows_of(Role.PRED) if len(block.labels) else np.empty((0, plan.fit.width))
+        if block.counted_rows is not None and len(pred):
+            pred = take_rows(pred, block.counted_rows)
+        block, census = block.with_array(Role.PRED, pred), census + found
     elif plan.classes.positive is not None:
-        block, census = label_pair(block)
+        block, found = label_pair(block)
+        census += found
     if plan.options.skip_missing and (missing := _missing_rows(block)).any():
         block = block.select(np.flatnonzero(~missing))._replace(skipped_rows=block.places()[missing])
         census += LabelCensus(skipped=int(np.count_nonzero(missing)))
@@ -122,7 +154,15 @@ def _missing_rows(block: Block) -> Array:
 def _for_the_kernel(block: Block) -> Block:
     """In the dtypes and the memory order that the kernel is quickest on."""
     plan, distort = block.plan, block.plan.request.distort
-    by_columns = plan.fit.axes and (plan.fit.width <= tiling.FEW_COLUMNS or block.pred.flags.f_contiguous)
+    if plan.loss.shape.by_sample and not distort:
+        return block._replace(
+            arrays={role: one[:, 0] if plan.rules[role] is Rule.ROW else one for role, one in block.arrays.items()}
+        )
+    by_columns = (
+        not plan.loss.shape.by_sample
+        and plan.fit.axes
+        and (plan.fit.width <= tiling.FEW_COLUMNS or block.pred.flags.f_contiguous)
+    )
     order: Literal["F", "C"] = "F" if by_columns else "C"
     arrays: dict[Role, Array] = {}
     for role, values in block.arrays.items():

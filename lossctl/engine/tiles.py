@@ -32,8 +32,10 @@ def positions_per_tile(plan: Plan) -> int:
 
 def full_index(plan: Plan, tile: Index) -> Index:
     """A tile of positions as an index of the predictions."""
-    axes = plan.fit.axes
-    return (*tile[: axes.start], *(slice(0, plan.fit.shape[axis]) for axis in axes), *tile[axes.start :])
+    index = list(tile)
+    for axis in plan.fit.axes:
+        index.insert(axis, slice(0, plan.fit.shape[axis]))
+    return tuple(index)
 
 
 def has_tables(plan: Plan) -> bool:

@@ -3,18 +3,17 @@
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import quoted, suggestion
-from lossctl.losses import binary, classes, distributions, margins, pairs, regression
+from lossctl.losses import binary, classes, ctc, distributions, margins, pairs, regression, segmentation
 from lossctl.losses.filters import FILTERS
 from lossctl.losses.record import Family, Loss
 
-_FAMILIES = (classes, binary, regression, distributions, margins, pairs)
+_FAMILIES = (classes, binary, regression, distributions, margins, segmentation, ctc, pairs)
 LOSSES: tuple[Loss, ...] = tuple(
-    sorted((loss for family in _FAMILIES for loss in family.LOSSES), key=lambda loss: loss.family is not Family.MAIN)
+    sorted((loss for family in _FAMILIES for loss in family.LOSSES), key=lambda loss: list(Family).index(loss.family))
 )
 MAIN = tuple(loss for loss in LOSSES if loss.family is Family.MAIN)
 
 _NOT_COVERED = {
-    "ctc": "it aligns whole sequences instead of scoring rows",
     "adaptivelogsoftmaxwith": "it needs the model's parameters",
     "linearcrossentropy": "it needs the model's parameters; apply the layer and use ce",
     "tripletmarginwithdistance": "it takes a callable; with the default distance it is triplet-margin",

@@ -193,7 +193,7 @@ BCE_LOGITS = Loss(
         _WEIGHT,
         Input(Role.POS_WEIGHT, "Weights for the positive labels, broadcast likewise.", Rule.TRAILING),
     ),
-    checks=(*_LOGIT_CHECKS, Code.SIGMOID_ON_TWO_LOGITS, Code.WEIGHTED_MEAN),
+    checks=(*_LOGIT_CHECKS, Code.SQUASHED_LOGITS, Code.SIGMOID_ON_TWO_LOGITS, Code.WEIGHTED_MEAN),
     in_nats=True,
 )
 

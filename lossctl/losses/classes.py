@@ -4,12 +4,13 @@ import math
 
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
-from lossctl.core.options import Options
+from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role, Scale
 from lossctl.core.steps import Figure, StepKind
 from lossctl.losses.numerics.activations import is_top, one_hot, pick, row_dots, row_sums, scaled
 from lossctl.losses.numerics.log_probs import LogProbs
 from lossctl.losses.record import BY_CLASS, Family, Input, Loss, Rule
+from lossctl.losses.reductions import EXP, Reduction
 from lossctl.losses.terms import Figures, Step, Steps, Terms
 
 
@@ -103,9 +104,17 @@ def nll(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
     return terms._replace(steps=lambda: {**terms.steps(), "negate": Step(terms.loss, StepKind.AT_LABEL)})
 
 
+def _mean_log_loss(
+    x: Array, y: Array, *, from_: Scale | None, temperature: float, clip: float, normalize: bool
+) -> Terms:
+    """ce with only its accuracy beside it: the other figures are on another scale, or repeat the result."""
+    terms = cross_entropy(x, y, from_=from_, temperature=temperature, clip=clip, normalize=normalize)
+    return terms._replace(figures=lambda: {Figure.ACCURACY: terms.figures()[Figure.ACCURACY]})
+
+
 CLASS_WEIGHT = Input(Role.WEIGHT, "One weight a class.", Rule.CLASSES)
 CLASS_INDICES = Input(Role.LABELS, "class indices", Rule.INDEX)
-_CHECKS = (Code.NOT_NORMALIZED, Code.ONE_BASED, Code.UNSHIFTED, Code.ZERO_PROBABILITY)
+_CHECKS = (Code.NOT_NORMALIZED, Code.ONE_BASED, Code.CLASS_ORDER, Code.UNSHIFTED, Code.PADDING, Code.ZERO_PROBABILITY)
 
 CE = Loss(
     name="ce",
@@ -126,7 +135,7 @@ CE = Loss(
     example="'[[1,2,3],[3,4,5],[6,6,6]]' 0,0,1",
     options=(Options.from_, Options.label_smoothing, Options.temperature, Options.clip, Options.normalize),
     weights=(CLASS_WEIGHT,),
-    checks=(Code.SWAPPED, Code.SOFT_LABELS, Code.SOFTMAX_TWICE, Code.WEIGHTED_MEAN, *_CHECKS),
+    checks=(Code.SWAPPED, Code.SOFT_LABELS, Code.SOFTMAX_TWICE, Code.SQUASHED_LOGITS, Code.WEIGHTED_MEAN, *_CHECKS),
     in_nats=True,
     widens=True,
 )
@@ -152,4 +161,19 @@ NLL = Loss(
     widens=True,
 )
 
-LOSSES = (CE, NLL)
+PERPLEXITY = CE._replace(
+    name="perplexity",
+    title="perplexity",
+    family=Family.SEQUENCES,
+    pytorch=None,
+    aliases=("ppl",),
+    kernel=_mean_log_loss,
+    reductions=(Reduction(Reduce.MEAN, finish=EXP),),
+    formula="exp of ce, over all the tokens that count",
+    use="Language models: among how many tokens the model is as good as guessing. It applies the softmax itself.",
+    options=(Options.from_, Options.temperature, Options.clip, Options.normalize),
+    weights=(),
+    in_nats=False,
+)
+
+LOSSES = (CE, NLL, PERPLEXITY)

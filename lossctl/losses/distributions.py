@@ -6,11 +6,13 @@ from lossctl.core import option
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.option import NOT_NEGATIVE
+from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
-from lossctl.losses.numerics.activations import at_least
+from lossctl.losses.numerics.activations import at_least, row_dots, shifted_exps
 from lossctl.losses.numerics.tabulated import exp
 from lossctl.losses.record import (
     BROADCAST,
+    BY_CLASS,
     Family,
     Input,
     Loss,
@@ -27,6 +29,27 @@ def kl(x: Array, y: Array, *, log_target: bool) -> Terms:
     log_p = y if log_target else np.log(y if y.all() else y + (y == 0))  # 0 log 0 is 0
     ratio = log_p - x
     return Terms(p * ratio, lambda: -p, lambda: {"log q": x, "p": p, "log p/q": ratio})
+
+
+def distill(x: Array, y: Array, *, temperature: float) -> Terms:
+    """T² KL(softmax(teacher/T) ‖ softmax(student/T)) for each row of logits."""
+    (student, student_exps, student_sums), (teacher, exps, sums) = (shifted_exps(z, temperature) for z in (x, y))
+    gap = teacher - student
+    mean_gap = row_dots(exps, gap)
+    if np.isnan(mean_gap).any():  # a class that both rule out, with -inf, adds nothing
+        mean_gap = row_dots(exps, np.where(exps == 0, 0, gap))
+    divergence = mean_gap / sums + np.log(student_sums / sums)
+
+    def steps() -> Steps:
+        p, q = exps / sums[:, None], student_exps / student_sums[:, None]
+        terms = np.where(p == 0, 0, p * np.log(p / q))
+        return {"student": x, "teacher": y, "q": q, "p": p, "p log p/q": terms, "KL": divergence}
+
+    return Terms(
+        temperature**2 * divergence,
+        lambda: temperature * (student_exps / student_sums[:, None] - exps / sums[:, None]),
+        steps,
+    )
 
 
 def poisson(x: Array, y: Array, *, log_input: bool, full: bool, eps: float) -> Terms:
@@ -124,4 +147,23 @@ GAUSSIAN = Loss(
     in_nats=True,
 )
 
-LOSSES = (KL, POISSON, GAUSSIAN)
+DISTILL = Loss(
+    name="distill",
+    title="knowledge distillation",
+    family=Family.DISTRIBUTIONS,
+    aliases=("distillation", "kd"),
+    inputs=(Input(Role.PRED, "logits"), Input(Role.LABELS, "the teacher's logits")),
+    scale=Scale.LOGITS,
+    shape=BY_CLASS,
+    kernel=distill,
+    steps="÷ T → softmax of both → KL → × T²",
+    formula="T² Σ p log(p/q), with p = softmax(teacher/T) and q = softmax(student/T)",
+    use="Teaching a student to match a teacher. Both are logits, and the student's come first.",
+    example="'[[1,2,0.5]]' '[[0,3,1]]' --temperature 2",
+    options=(Options.temperature,),
+    checks=(Code.SOFTMAX_TWICE,),
+    in_nats=True,
+    widens=True,
+)
+
+LOSSES = (KL, DISTILL, POISSON, GAUSSIAN)

@@ -21,6 +21,7 @@ class Family(Enum):
     REGRESSION = "Real values"
     DISTRIBUTIONS = "Distributions"
     MARGINS = "Margins"
+    SEQUENCES = "Sequences and images"
     PAIRS = "Pairs and triplets"
     FILTERS = "Filters"
 
@@ -32,6 +33,7 @@ class Whole(Enum):
     CLASS_AXIS = auto()
     LAST_AXIS = auto()
     SAMPLE = auto()  # all but axis 0
+    SEQUENCE = auto()  # frames and classes, around the batch's axis
 
 
 class Broadcasting(Enum):
@@ -51,6 +53,12 @@ class ShapeRule(NamedTuple):
     ranks: tuple[int, int] = (0, 64)
     broadcasting: Broadcasting = Broadcasting.NEVER
     letter: str = "C"  # the name of the whole axis
+    per_class: bool = False  # a sample has a loss for each index of axis 1
+
+    @property
+    def by_sample(self) -> bool:
+        """Whether a row is a sample with several axes. Its kernel gets it in that shape, and in the stored dtype."""
+        return self.whole in (Whole.SAMPLE, Whole.SEQUENCE)
 
     def takes_rank(self, shape: Shape) -> bool:
         return self.ranks[0] <= len(shape) <= self.ranks[1]
@@ -72,6 +80,9 @@ class Rule(Enum):
     CLASSES = auto()  # one weight a class
     TRAILING = auto()  # weights that broadcast from the last axis
     ROWS = auto()  # one weight a row
+    MASK = auto()  # one value a position, or for the leading axes
+    SEGMENTS = auto()  # the same shape, or one value for all the classes of a place
+    TARGETS = auto()  # a list of any length for each sample
 
 
 class Range(NamedTuple):
@@ -99,7 +110,8 @@ class Input(NamedTuple):
 
 
 SAMPLE_WEIGHT = Input(Role.SAMPLE_WEIGHT, "weights", Rule.ROWS, Range(Code.NEGATIVE_WEIGHT, "0 or more", 0))
-_WEIGHT_OPTIONS = {Role.WEIGHT: Options.weight, Role.POS_WEIGHT: Options.pos_weight}
+MASKS = tuple(Input(role, "mask", Rule.MASK) for role in (Role.MASK, Role.POSITION, Role.UNUSED_MASK))
+_WEIGHT_OPTIONS = {Role.MASK: Options.mask, Role.WEIGHT: Options.weight, Role.POS_WEIGHT: Options.pos_weight}
 
 
 class Loss(NamedTuple):
@@ -126,6 +138,7 @@ class Loss(NamedTuple):
     reduction_help: str = ""
     options: tuple[AnyOption, ...] = ()
     weights: tuple[Input, ...] = ()
+    optional: tuple[Input, ...] = ()  # further operands, which its kernel takes by name
     checks: tuple[Code, ...] = ()  # the mistakes to look for, beyond values out of range
     in_nats: bool = False
     ignores: tuple[int, ...] = (-100,)  # the class indices that are left out by default
@@ -158,6 +171,11 @@ class Loss(NamedTuple):
         """The negative and the positive label of a binary loss."""
         valid = self.labels.valid if self.labels else None
         return (valid.low, valid.high) if valid and valid.code is Code.LABEL_RANGE else None
+
+    def further_inputs(self) -> list[Input]:
+        """All that it takes beyond its inputs."""
+        own = [*self.optional, *self.weights]
+        return [*own, SAMPLE_WEIGHT, *(spec for spec in MASKS if spec.role not in self.weight_rules())]
 
     def weight_rules(self) -> dict[Role, Rule]:
         return {spec.role: spec.rule for spec in self.weights}
@@ -193,6 +211,8 @@ class Loss(NamedTuple):
             options.append(Options.positive)
         if not self.is_filter:
             options += [Options.squeeze, Options.sample_weight]
+        if not self.is_filter and Role.MASK not in self.weight_rules():
+            options.append(Options.mask)
         if self.in_nats:
             options.append(Options.bits)
         options += [Options.force, Options.strict, Options.pred, Options.label]

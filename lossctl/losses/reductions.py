@@ -17,6 +17,7 @@ class Finish(NamedTuple):
 
 
 ROOT = Finish("root", "√({})", lambda mean: np.sqrt(mean), lambda mean: 0.5 / np.sqrt(mean))
+EXP = Finish("exp", "exp({})", lambda mean: np.exp(mean), lambda mean: np.exp(mean))
 
 
 class Reduction(NamedTuple):

@@ -36,7 +36,7 @@ class Fit(NamedTuple):
     @property
     def row_shape(self) -> Shape:
         """The shape of the values in one row. For an element-wise loss, a row is an index of axis 0."""
-        return self.shape[self.axes.start : self.axes.stop] if self.axes else self.shape[1:]
+        return tuple(self.shape[axis] for axis in self.axes) if self.axes else self.shape[1:]
 
     @property
     def width(self) -> int:
@@ -53,18 +53,46 @@ def whole_axes(loss: Loss, rank: int, class_axis: int | None) -> range:
         return NO_AXES
     if loss.shape.whole is Whole.SAMPLE:
         return range(1, rank)
+    if loss.shape.whole is Whole.SEQUENCE:  # here the axis that is given is the batch's
+        return range(rank) if rank < 3 else range(1, 3) if class_axis == 0 else range(0, 3, 2)
     if loss.shape.whole is Whole.LAST_AXIS:
         return range(rank - 1, rank)
     axis = min(1, rank - 1) if class_axis is None else class_axis
     return range(axis % rank, axis % rank + 1) if -rank <= axis < rank else NO_AXES
 
 
+def _align_mask(shape: Shape, pred: Shape, axes: range) -> Shape | None:
+    positions = collapsed(pred, axes)
+    if axes and shape in (without(pred, axes), positions):
+        return positions
+    leading = shape + (1,) * (len(pred) - len(shape))
+    return (
+        leading
+        if shape and len(shape) <= len(pred) and broadcast(leading, positions) == positions and shape[0] == pred[0]
+        else None
+    )
+
+
+def _align_segments(shape: Shape, pred: Shape, axes: range) -> Shape | None:
+    one_class = collapsed(pred, range(1, 2))
+    return pred if shape == pred else one_class if shape in (one_class, without(pred, range(1, 2))) else None
+
+
+def _align_targets(shape: Shape, pred: Shape, axes: range) -> Shape | None:
+    return (*collapsed(pred, axes)[:-1], shape[-1]) if shape and shape[:-1] == without(pred, axes) else None
+
+
+_OF_SEQUENCES_AND_IMAGES = {Rule.MASK: _align_mask, Rule.SEGMENTS: _align_segments, Rule.TARGETS: _align_targets}
+
+
 def align(rule: Rule, shape: Shape, pred: Shape, axes: range) -> Shape | None:
     """The operand's shape at the predictions' rank, if it obeys its rule."""
+    if rule in _OF_SEQUENCES_AND_IMAGES:
+        return _OF_SEQUENCES_AND_IMAGES[rule](shape, pred, axes)
     if shape == pred and rule in (Rule.SAME, Rule.INDEX_OR_SAME, Rule.VARIANCE):
         return shape
     if axes and rule in (Rule.INDEX, Rule.INDEX_OR_SAME, Rule.ROW, Rule.ROWS):
-        unbatched = len(pred) == 1 and shape == (1,) and rule is not Rule.ROW
+        unbatched = len(pred) == len(axes) and shape == (1,) and (rule is not Rule.ROW or len(axes) > 1)
         return collapsed(pred, axes) if shape == without(pred, axes) or unbatched else None
     if rule is Rule.ROWS and shape == pred[:1]:
         return collapsed(pred, range(1, len(pred))) if pred else ()

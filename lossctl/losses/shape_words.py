@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lossctl.core.arrays import Shape
-from lossctl.core.shapes import without
+from lossctl.core.shapes import NamedAxis, without
 from lossctl.losses.record import Loss, Rule, Whole
 from lossctl.losses.shape_rules import whole_axes
 
@@ -18,6 +18,8 @@ class Expected(NamedTuple):
 def axis_names(loss: Loss, rank: int, axes: range) -> list[str]:
     """N, C, d1 and so on."""
     others = ["N", *(f"d{number}" for number in range(1, rank))]
+    if loss.shape.whole is Whole.SEQUENCE:
+        return ["T", "C"] if rank < 3 else ["N", "T", "C"] if axes.start else ["T", "N", "C"]
     if not axes:
         return others[:rank]
     return [*others[: axes.start], loss.shape.letter, *others[axes.start : rank - 1]]
@@ -45,6 +47,9 @@ def expected(rule: Rule, pred: Shape, axes: range) -> list[Expected]:
         Rule.VARIANCE: [same, Expected(pred[:-1], "one for the last axis"), Expected((), "one for all")],
         Rule.CLASSES: [Expected(pred[axes.start :][:1], "one a class")],
         Rule.TRAILING: [Expected(pred[-1:], "one for each place on the last axis"), same],
+        Rule.MASK: [Expected(positions, "one a position")],
+        Rule.SEGMENTS: [same, Expected(without(pred, range(1, 2)), "one a place")],
+        Rule.TARGETS: [Expected((*positions, NamedAxis("S")), "padded targets")],
     }[rule]
 
 
@@ -61,15 +66,20 @@ def rule_text(loss: Loss) -> str:
         Whole.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if many_axes else "(C) or (N, C)",
         Whole.LAST_AXIS: "(…, D)" if many_axes else "(D) or (N, D)",
         Whole.SAMPLE: "(N, C, d1, …)",
+        Whole.SEQUENCE: "(T, N, C) or (T, C)",
     }[loss.shape.whole]
     rules = {
         Rule.SAME: "the same shape",
         Rule.INDEX: "that shape without C",
         Rule.INDEX_OR_SAME: "that shape without C, or the same shape",
         Rule.ROW: "one a row",
+        Rule.SEGMENTS: "the same shape, or that shape without C",
+        Rule.TARGETS: "(N, S), or all in one list",
         Rule.VARIANCE: "the same shape, or with one axis of size 1, or without the last axis, or one number",
     }
-    parts = [f"{spec.role.upper()} ({spec.description}): {rules[spec.rule]}." for spec in loss.inputs[1:]]
+    parts = [
+        f"{spec.role.upper()} ({spec.description}): {rules[spec.rule]}." for spec in (*loss.inputs[1:], *loss.optional)
+    ]
     return " ".join([f"PRED ({loss.inputs[0].description}): {pred}.", *parts])
 
 

@@ -31,3 +31,4 @@ class Terms(NamedTuple):
     steps: Callable[[], Steps]
     weight: Array | None = None  # what each term adds to the mean's denominator, if not 1
     figures: Callable[[], Figures] = dict
+    divisor: Array | None = None  # what each row is divided by before a mean, and only then

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -71,6 +71,17 @@ class RowIndex(NamedTuple):
         return self == other
 
 
+# Some rows as Python's values: each column, and each row's line if the file has lines.
+PythonRows = tuple[dict[str, list[Any]], Sequence[int] | None]
+
+
+def ragged_lengths(columns: Mapping[str, Sequence[object]]) -> dict[str, list[int]]:
+    """For each column that holds lists of different lengths, those of its first rows."""
+    lists = {name: [row for row in rows[:SAMPLE_ROWS] if isinstance(row, list)] for name, rows in columns.items()}
+    lengths = {name: list(map(len, rows)) for name, rows in lists.items()}
+    return {name: found for name, found in lengths.items() if len(set(found)) > 1}
+
+
 class Container:
     """An opened operand. Its fields are known, and their values are read only once they are asked for."""
 
@@ -85,11 +96,22 @@ class Container:
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
     index: RowIndex | None = None
     index_added = False  # as the last field
+    counters: tuple[int, int] | None = None  # for lists of different lengths: the fields with each row's two numbers
+    batches: Sequence[Callable[[], Arrays]] = ()  # the same rows in pieces, as they were saved
+    ragged = False  # its batches make no one array
     keyed_by_row: Callable[[], Container] | None = None  # the same mapping, with its keys naming the rows
 
     @cached_property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    def list_lengths(self) -> dict[str, list[int]]:
+        """For each field that holds lists of different lengths, those of its first rows."""
+        return {}
+
+    def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
+        """Only a container that has such lists is asked for this."""
+        raise NotImplementedError
 
     def add_index(self, index: RowIndex) -> None:
         """Makes the index a field, so that it can be read like one."""
@@ -134,19 +156,20 @@ class Member(NamedTuple):
     shape: Shape
     dtype: str
     open: Callable[[], Values]
+    lists: list[Any] | None = None  # Python's, where they make no array
 
 
 def member(array: Array, dtype: str | None = None) -> Member:
     return Member(array.shape, array.dtype.name if dtype is None else dtype, lambda: array)
 
 
-def unusable(refusal: LossError, shape: Shape = ()) -> Member:
+def unusable(refusal: LossError, shape: Shape = (), lists: object = None) -> Member:
     """Something that is no array, which matters only if it is chosen."""
 
     def refuse() -> Values:
         raise refusal
 
-    return Member(shape, UNUSABLE, refuse)
+    return Member(shape, UNUSABLE, refuse, lists if isinstance(lists, list) else None)
 
 
 class Arrays(Container):
@@ -159,6 +182,37 @@ class Arrays(Container):
             self.fields.append(self._field(key, found))
             self.members.append(found)
         self.named = self.names != [""]
+
+    def in_batches(self, pieces: Mapping[str, Sequence[Member]]) -> None:
+        """Says which of its arrays were joined, and from what."""
+        lengths = {len(found) for found in pieces.values()}
+        if len(lengths) != 1:
+            return
+
+        def batch(number: int) -> Arrays:
+            return Arrays(f"{self.name}[{number}]", [(key, found[number]) for key, found in pieces.items()])
+
+        self.batches = [partial(batch, number) for number in range(lengths.pop())]
+        tensors = [found for found in pieces.values() if found[0].dtype not in (UNUSABLE, UNTYPED, "str")]
+        shapes = [{piece.shape[1:] if piece.shape else None for piece in found} for found in tensors]
+        self.ragged = (
+            any(len(found) > 1 for found in shapes)
+            or ({None} in shapes and {()} in shapes)
+            or (len(pieces) == 1 and shapes == [{None}])
+        )
+
+    def list_lengths(self) -> dict[str, list[int]]:
+        return ragged_lengths({name: found.lists for name, found in zip(self.names, self.members) if found.lists})
+
+    def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
+        members = dict(zip(self.names, self.members))
+        rows = max(len(members[name].lists or ()) for name in names)
+
+        def column(found: Member) -> list[Any]:
+            values = found.lists or Operand(self.name, found.open()).rows(slice(None)).tolist()
+            return values if isinstance(values, list) else [values] * rows
+
+        yield {name: column(members[name]) for name in names}, None
 
     def _field(self, key: str, found: Member) -> Field:
         cell = found.shape[1:]

@@ -34,7 +34,7 @@ _PARTS = {
     Part.INDEX: rf"{UNNAMED}(_\d+)*|index_level_\d+",
     Part.LABEL: r"(y_?)?(true|truth|gold|actual|obs|observed|ground_?truth|gt|target|label|expected)s?"
     r"(_?(label|class|value|id|idx|index|y)s?)?|y|y_(test|val|valid)|class(_(id|idx|index|label))?"
-    r"|(label|class)_true|outcome|(test|val|valid|eval)_(label|target|y)s?",
+    r"|(label|class)_true|outcome|(test|val|valid|eval)_(label|target|y)s?|teacher_logits",
     Part.PREDICTED_CLASS: r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?"
     r"|argmax|top_?1|assigned",
     Part.ID: r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index|row|row_?(id|num|names?)|instance|key"
@@ -61,7 +61,9 @@ def _is(pattern: str, name: str) -> bool:
 def part_of(name: str) -> Part | None:
     """The part that a column of this name usually plays."""
     spelled = _spelled(name)
-    return next((part for part, pattern in _PARTS.items() if re.fullmatch(pattern, spelled)), None)
+    found = next((part for part, pattern in _PARTS.items() if re.fullmatch(pattern, spelled)), None)
+    inner = name.rpartition(".")[2]  # batch.labels, in nested keys
+    return found or (Part.LABEL if inner != name and re.fullmatch("labels?|targets?", inner) else None)
 
 
 def is_usual(name: str) -> bool:

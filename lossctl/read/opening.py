@@ -13,16 +13,34 @@ from lossctl.read.container import Container
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import HELD_BYTES, Source, Sources, reading
 
-_FROM_TORCH = "export it with numpy.save('x.npy', tensor.detach().cpu().float().numpy())"
-_FROM_PICKLE = "pickles can run code; load it where you trust it and export it with numpy.save"
-_FROM_EXCEL = "save the sheet as CSV"
-_EXPORTS = {
-    **dict.fromkeys([".pt", ".pth", ".ckpt"], _FROM_TORCH),
-    **dict.fromkeys([".pkl", ".pickle", ".joblib"], _FROM_PICKLE),
-    **dict.fromkeys([".xlsx", ".xls", ".ods"], _FROM_EXCEL),
+_PICKLE = "a pickle, which can run code", "numpy.save('x.npy', pickle.load(open(FILE, 'rb'))), where you trust it"
+_IMAGE = "an image", "numpy.save('x.npy', numpy.asarray(PIL.Image.open(FILE)))"
+_HDF5 = "HDF5", "numpy.save('x.npy', h5py.File(FILE)['NAME'][()])"
+_MATLAB = "a MATLAB file", "numpy.save('x.npy', scipy.io.loadmat(FILE)['NAME'])"
+# What other files are, by their first bytes, and the line of Python that exports them.
+_FOREIGN = {
+    rb"\x80\x02\x8a\nl\xfc\x9cF": ("in the format of PyTorch before 1.6", "torch.save(torch.load(FILE), 'x.pt')"),
+    rb"(?s)\x80[\x02-\x05](?!.{6}\{)": _PICKLE,
+    rb"MATLAB 7\.3|\x89HDF": _HDF5,
+    rb"MATLAB \d": _MATLAB,
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|(?s:RIFF.{4}WEBP|BM.{4}\0{4})": _IMAGE,
+}
+_FOREIGN_SUFFIXES = {
+    **dict.fromkeys([".pkl", ".pickle", ".joblib"], _PICKLE),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], ("a workbook", "pandas.read_excel(FILE).to_csv('x.csv')")),
+    ".nii": ("a NIfTI volume", "numpy.save('x.npy', nibabel.load(FILE).get_fdata())"),
 }
 _MAGIC = {b"\x93NUMPY": Format.NPY, b"PK\x03\x04": Format.NPZ, b"PK\x05\x06": Format.NPZ, b"PAR1": Format.PARQUET}
-_BINARY_SUFFIXES = (".npy", ".npz", ".parquet", ".safetensors")
+_BINARY_SUFFIXES = (".npy", ".npz", ".parquet", ".safetensors", ".pt", ".pth")
+DATA_SUFFIXES = (
+    *_BINARY_SUFFIXES,
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".gz",
+)  # what a folder's files may end in
 _PASTED = r"(?:\w+\.)?(?:[Aa]rray|[Tt]ensor)\(|Parameter containing:"
 
 
@@ -42,6 +60,8 @@ def open_operand(
     spec: object, name: str, sources: Sources, options: ReadOptions, classes: Collection[str] = ()
 ) -> Container:
     """`name` is for operands that have none of their own."""
+    if isinstance(spec, Container):
+        return spec
     if is_path(spec):
         source = sources.get(_existing(os.fspath(cast(str, spec))))
         with reading(source.name):
@@ -77,7 +97,7 @@ def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Con
             from lossctl.read.formats.npy import read_npy
 
             return read_npy(source)
-        case Format.NPZ:
+        case Format.NPZ | Format.PT:
             from lossctl.read.formats.npy import read_npz
 
             return read_npz(source)
@@ -109,14 +129,17 @@ def _detect(source: Source, options: ReadOptions) -> Format:
     head = source.head(1 << 12)
     if not head:
         raise failure(Code.UNREADABLE, f"{source.name} is empty")
-    if source.suffix in _EXPORTS or (re.match(b"\x80[\x02-\x05]", head) and head[8:9] != b"{"):
-        advice = _EXPORTS.get(source.suffix, _FROM_PICKLE)
-        raise failure(Code.UNREADABLE, f"lossctl does not read {source.name}: {advice}")
-    for magic, name in _MAGIC.items():
-        if head.startswith(magic):
-            return name
-    if head[5:9] == b"\0\0\0{":
-        return Format.SAFETENSORS
+    found = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+    found = found or (Format.SAFETENSORS if head[5:9] == b"\0\0\0{" else None)
+    foreign = _FOREIGN_SUFFIXES.get(source.suffix)
+    if not (found or foreign) and not (head.isascii() and b"\0" not in head and b"MATLAB" not in head):
+        foreign = next((what for magic, what in _FOREIGN.items() if re.match(magic, head)), None)
+    if foreign:
+        kind, line = foreign
+        export = line.replace("FILE", repr(source.name))
+        raise failure(Code.UNREADABLE, f"{source.name} is {kind}; export it in Python with {export}")
+    if found:
+        return found
     if source.suffix in _BINARY_SUFFIXES:
         raise failure(Code.UNREADABLE, f"{source.name} does not start as a {source.suffix} file does; is it damaged?")
     return _detect_text(source, options)

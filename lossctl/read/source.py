@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import IO, Any
 
-from lossctl.core import limits
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 
@@ -56,12 +55,13 @@ class Source:
         self._held: bytes | None = None
         self._current: IO[bytes] | None = None
         self.size: int | None = None
+        self.is_regular = False
         with reading(self.name):
             self._attach()
 
     def _attach(self) -> None:
         if self._path != "-" and stat.S_ISREG((status := os.stat(self._path)).st_mode):
-            self.size = status.st_size
+            self.size, self.is_regular = status.st_size, True
             return
         if self._path == "-" and sys.stdin is None:
             raise failure(Code.UNREADABLE, "standard input is closed")
@@ -115,11 +115,14 @@ class Source:
             self._pipe = self._held = None
             self.size = os.fstat(self._copy.fileno()).st_size
 
+    def close(self) -> None:
+        self._closing.close()
+
     def on_close(self, callback: Callable[[], object]) -> None:
         self._closing.callback(callback)
 
     def progress(self) -> float | None:
-        return self._current.tell() / self.size if self._current and self.size else None
+        return self._current.tell() / self.size if self._current and self.size and not self._current.closed else None
 
     def _spooled(self, stream: IO[bytes]) -> IO[bytes]:
         import shutil
@@ -168,14 +171,19 @@ class Sources(ExitStack):
 
     def get(self, path: str) -> Source:
         if path not in self._opened:
-            self._opened[path] = source = Source(path, self)
+            self._opened[path] = source = Source(path, self.enter_context(ExitStack()))
             if self._keep_pipes:
                 with reading(source.name):
                     source.keep()
         return self._opened[path]
 
+    def release(self, path: str) -> None:
+        """Closes a file that has been read, since there may be thousands. It can be opened again."""
+        if path in self._opened and self._opened[path].is_regular:
+            self._opened.pop(path).close()
+
     def rereadable(self) -> bool:
-        return sum(source.weight for source in self._opened.values()) < limits.RERUN_BYTES
+        return all(source.size is not None for source in self._opened.values())
 
     def progress(self) -> float | None:
         return next((source.progress() for source in self._opened.values()), None)

@@ -58,14 +58,15 @@ def side_by_side(columns: list[Array]) -> Array:
 
 class Table(Container):
     is_table = True
-    source: Source
+    source: Source | None = None
 
-    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
+    def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         raise NotImplementedError
 
     def values(self, selections: Sequence[FieldSelection]) -> list[Operand]:
-        batches = self.batches(selections)
-        self.source.on_close(batches.close)
+        batches = self.read_batches(selections)
+        if self.source:
+            self.source.on_close(batches.close)
         feed = Feed(self.name, batches, len(selections))
         if not feed.rows:
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")

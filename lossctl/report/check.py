@@ -68,6 +68,7 @@ def _one_loss(verdict: Verdict, width: int) -> list[Text]:
     if error or fit is None:
         return [*lines, text(*_NO) + text(f" {loss.name} cannot take these: {error.code if error else ''}")]
     rule = "the class-index rule: one label for each position" if fit.indexed else "the same-shape rule"
+    rule = "its own rule" if loss.shape.by_sample else rule
     result = f"shape {verdict.result_shape}"
     if reduction and reduction is not NONE:
         finish = f"{reduction.finish.name} of the " if reduction.finish else ""
@@ -91,7 +92,7 @@ def _size(size: int) -> str:
 def _lined_up(verdict: Verdict) -> list[Text]:
     """The shapes axis by axis, with a mark under each size that is wrong."""
     loss, pred = verdict.request.loss, _known(verdict.shapes[Role.PRED])
-    axes = verdict.fit.axes if verdict.fit else whole_axes(loss, len(pred), verdict.request.options.class_axis)
+    axes = verdict.fit.axes if verdict.fit else whole_axes(loss, len(pred), verdict.request.axis)
     rows: list[list[Cell]] = [
         [text("axis", "dim"), *(text(name, "bold") for name in axis_names(loss, len(pred), axes))],
         [text("predictions", "dim"), *map(_size, pred)],
@@ -106,6 +107,13 @@ def _lined_up(verdict: Verdict) -> list[Text]:
 
 
 def _under(spec: Input, shape: Shape, pred: Shape, axes: range, fits: bool) -> list[list[Cell]]:
+    if spec.rule in (Rule.SEGMENTS, Rule.TARGETS) and (aligned := align(spec.rule, shape, pred, axes)):
+        return [
+            [
+                text(spec.role, "dim"),
+                *(text("·", "dim") if size == 1 != own else _size(size) for size, own in zip(aligned, pred)),
+            ]
+        ]
     per_row = spec.rule in (Rule.INDEX, Rule.ROW)
     if spec.rule is Rule.INDEX_OR_SAME:
         per_row = len(shape) != len(pred) or (bool(axes) and shape != pred and shape[axes.start] == 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from lossctl.core.catalogue import CATALOGUE
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from lossctl.commands.check import Checkup, Verdict
     from lossctl.commands.compare import Comparison
     from lossctl.core.arrays import Array
-    from lossctl.core.result import Result, Row
+    from lossctl.core.result import Groups, Result, Row
     from lossctl.core.stored import Stored
 
 Document = dict[str, object]
@@ -30,6 +31,9 @@ def encode(document: Mapping[str, object]) -> Iterator[bytes]:
             from lossctl.report.bare import json_array
 
             yield from json_array(cast("Array | Stored", value))
+        elif isinstance(value, Iterator):  # a long list, in pieces
+            pieces = (json.dumps(_plain(piece))[1:-1].encode() for piece in value)
+            yield from chain([b"[", next(pieces, b"")], (b", " + piece for piece in pieces), [b"]"])
         else:
             yield json.dumps(_plain(value), allow_nan=False).encode()
     yield b"}\n"
@@ -86,11 +90,16 @@ def of_result(result: Result, steps: bool) -> Document:
     if result.layout and result.layout.shows_worst:
         document["worst"] = [_row(row) for row in result.rows]
     if result.groups is not None:
-        document["groups"] = [
-            {"group": group.name, "value": group.value, "count": group.rows, "share": group.share}
-            for group in result.groups
-        ]
+        document["groups"] = _groups(result.groups)
+        if result.layout and result.layout.by_file and len(values := result.groups.values) > 1:
+            document["files"] = {"mean": float(values.mean()), "std": float(values.std(ddof=1))}
     return document
+
+
+def _groups(groups: Groups) -> Iterator[list[Document]]:
+    for start in range(0, len(groups), 1 << 12):
+        piece = groups[start : start + (1 << 12)]
+        yield [{"group": one.name, "value": one.value, "count": one.rows, "share": one.share} for one in piece]
 
 
 def _row(row: Row) -> Document:
@@ -106,6 +115,8 @@ def _row(row: Row) -> Document:
         "loss": row.loss,
         "columns": sorted(row.columns),
         "steps": steps,
+        **({"file": row.file} if row.file else {}),
+        **({} if row.context is None else {"context": row.context}),
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from lossctl.core.diagnostics import Diagnostic
-from lossctl.core.options import Reduce
+from lossctl.core.options import By, Reduce
 from lossctl.core.result import Layout, Result
 from lossctl.core.roles import Role
 from lossctl.core.steps import Figure
@@ -108,17 +108,37 @@ def _with_bars(rows: list[list[Cell]], shares: list[float], align: str, width: i
 def _groups(result: Result, layout: Layout, width: int) -> list[Text]:
     if not (groups := result.groups):
         return []
-    shown, left_out = groups, []
+    shown, left_out = groups[:_MOST_GROUPS], []
     if len(groups) > _MOST_GROUPS:
-        shown = sorted(groups, key=lambda group: -group.share)[: _MOST_GROUPS // 2]
+        shown = [groups[at] for at in (-groups.shares).argsort(kind="stable")[: _MOST_GROUPS // 2]]
         left_out = prose(
             f"… the {len(shown)} largest shares of {len(groups):,} groups; --json lists them all", width, "dim", " "
+        )
+    if layout.by_file and len(groups) > 1:
+        mean, spread = (
+            number(float(value), layout.digits) for value in (groups.values.mean(), groups.values.std(ddof=1))
+        )
+        left_out += prose(
+            f"the mean of the {len(groups):,} files' losses is {mean}, with a standard deviation of {spread}",
+            width,
+            "dim",
+            " ",
         )
     rows: list[list[Cell]] = [[shortened(layout.by or "", 24), "loss", "count", "share"]]
     for group in shown:
         share = f"{group.share:.1%}" if group.share == group.share else "-"
         rows.append(
-            [shortened(group.name, 24) or "(empty)", number(group.value, layout.digits), f"{group.rows:,}", share]
+            [
+                (
+                    shortened(group.name[::-1], 24)[::-1]
+                    if layout.by in (By.FILE, By.SEQUENCE)
+                    else shortened(group.name, 24)
+                )
+                or "(empty)",
+                number(group.value, layout.digits),
+                f"{group.rows:,}",
+                share,
+            ]
         )
     return _with_bars(rows, [group.share for group in shown], "<>>>", width) + left_out
 

@@ -1,12 +1,13 @@
 """The step table. It shows as many columns as fit, and never cuts a number."""
 
+import re
 from typing import NamedTuple
 
 from rich.text import Text
 
 from lossctl.core.result import Layout, Result, Row
 from lossctl.core.steps import StepKind
-from lossctl.core.words import counted, shortened
+from lossctl.core.words import counted, printable, shortened
 from lossctl.report.console import Cell, grid, grid_width, number, prose, text
 
 _SHORT_ID, _SHORT_NAME = 12, 16
@@ -38,8 +39,10 @@ def step_table(result: Result, layout: Layout, width: int) -> list[Text]:
     alignment = "".join("<" if title in ("id", "step") else ">" for title in [*table.lead, "step"])
     lines = grid(cells, alignment.ljust(len(cells[0]), ">"), header=True)
     for row, start in reversed(list(zip(result.rows, starts))):
+        if row.context is not None:
+            lines.insert(start + 1, _in_context(row, width))
         if table.has_ids and not table.short_ids:
-            lines.insert(start + 1, text(f" {row.id}", "magenta"))
+            lines.insert(start + 1, text(f" {_id(row)}", "magenta"))
         if start > 1:
             lines.insert(start + 1, Text())
     return [*lines, *table.left_out(shown, width)]
@@ -48,15 +51,15 @@ def step_table(result: Result, layout: Layout, width: int) -> list[Text]:
 class _Table:
     def __init__(self, result: Result, layout: Layout) -> None:
         self.result, self.layout, first = result, layout, result.rows[0]
-        self.has_ids = first.id is not None
-        self.short_ids = self.has_ids and all(len(row.id or "") <= _SHORT_ID for row in result.rows)
+        self.has_ids = bool(first.file) or first.id is not None
+        self.short_ids = self.has_ids and all(len(_id(row)) <= _SHORT_ID for row in result.rows)
         self.has_loss = result.reduction is not None
         self.has_totals = self.has_loss or any(isinstance(step, float) for step in first.steps.values())
         self.lead = [title for title, cell in zip(("row", "id", "label"), self._lead_cells(first)) if cell is not None]
 
     def _lead_cells(self, row: Row) -> tuple[Cell | None, ...]:
-        row_id = text(row.id or "", "magenta") if self.short_ids else None
-        return row.name, row_id, None if row.label is None else shortened(row.label, _SHORT_NAME)
+        row_id = text(_id(row), "magenta") if self.short_ids else None
+        return row.name, row_id, None if row.label is None else _class(row.label)
 
     def _number(self, kind: StepKind, value: float, style: str = "") -> Text:
         whole = kind is StepKind.WHOLE and value.is_integer() and abs(value) < 1e9
@@ -73,7 +76,7 @@ class _Table:
         }
         cells: list[list[Cell]] = [["row", "id", *kinds] if self.has_ids else ["row", *kinds]]
         for row in rows:
-            line: list[Cell] = [row.name, text(shortened(row.id or "", 36), "magenta")] if self.has_ids else [row.name]
+            line: list[Cell] = [row.name, text(shortened(_id(row), 36), "magenta")] if self.has_ids else [row.name]
             for name, kind in kinds.items():
                 value = row.steps.get(name, row.loss)
                 cell = self._number(kind, value[0] if isinstance(value, list) else value)
@@ -84,7 +87,7 @@ class _Table:
     def stacked(self, shown: int, rows: list[Row]) -> tuple[list[list[Cell]], list[int]]:
         """The cells, and the line at which each row starts."""
         chosen = [sorted(range(min(shown, len(row.columns))), key=row.columns.__getitem__) for row in rows]
-        names = [[shortened(row.column_names[at], _SHORT_NAME) for at in places] for row, places in zip(rows, chosen)]
+        names = [[_class(row.column_names[at]) for at in places] for row, places in zip(rows, chosen)]
         alike = all(found == names[0] for found in names)
         header = _Line("step", list(names[0]) if alike else [], "mean" if self.layout.row_is_mean else "loss")
         cells, starts = [self._cells(list(self.lead), header, shown)], []
@@ -140,6 +143,26 @@ class _Table:
         elif shown < layout.width:
             parts.append(f"{shown} of {layout.width:,} values a row")
         return prose("… " + "; ".join(parts), width, "dim", " ") if parts else []
+
+
+def _id(row: Row) -> str:
+    return " ".join(filter(None, (row.file, row.id)))
+
+
+def _class(name: str) -> str:
+    """A token's own spaces must show."""
+    return shortened(re.sub(r"^ | $", "·", name), _SHORT_NAME)
+
+
+def _in_context(row: Row, width: int) -> Text:
+    """The text up to a token, the token, and what the model would have written in its place."""
+    scores = next(step for step in row.steps.values() if isinstance(step, list))
+    best = row.column_names[scores.index(max(scores))]
+    end = text(f"[{row.label}]", "bold cyan")
+    if best != row.label:
+        end += text("  expected ", "dim") + text(f"[{best}]", "bold")
+    before = printable(row.context or "")
+    return text(" " + shortened(before[::-1], max(width - end.cell_len - 1, 8))[::-1]) + end
 
 
 def _marked(cell: Text) -> Text:

@@ -220,3 +220,57 @@ def test_mappings_keyed_by_row():
 def test_probabilities_among_features():
     columns = {"age": NOISE[0], **dict(zip(CLASSES, softmax(X).T)), "share": P, "label": Y}
     assert value("ce", saved("t.csv", columns), "--from", "probs") == pytest.approx(ce(X, Y))
+
+
+@pytest.mark.parametrize(
+    ("classes", "weights"),
+    [
+        (("cat", "dog"), "class,count,weight\ndog,1,5\ncat,2,1\n"),
+        (("a", "A"), '{"A": 5, "a": 1}'),
+    ],
+)
+def test_class_weights_go_by_name_beside_other_columns_and_in_either_case(classes, weights):
+    first, second = classes
+    write("p.csv", f"{first},{second},label\n.9,.1,{first}\n.2,.8,{second}\n.7,.3,{first}\n")
+    found = value("ce", "p.csv", "--from", "probs", "--weight", write("w.txt", weights))
+    assert found == pytest.approx(-np.log([0.9, 0.8, 0.7]) @ [1, 5, 1] / 7)
+
+
+@pytest.mark.parametrize("weights", ['{"1": 5, "0": 1}', "class,weight\n0,1\n1,5\n"])
+def test_positive_weights_go_by_their_numbers(weights):
+    found = value("bce-logits", "[[2,-1],[-2,1]]", "[[1,0],[0,1]]", "--pos-weight", write("w.txt", weights))
+    assert found == pytest.approx(np.logaddexp(0, [-2, -1, -2, -1]) @ [1, 1, 1, 5] / 4)
+
+
+@pytest.mark.parametrize(
+    ("key", "ours", "theirs"),
+    [
+        ("id", ("1.1", "1.10"), ("1.10", "1.1")),
+        ("lat", ("51.50001", "51.50003"), ("51.50003", "51.50001")),
+        ("t", ("2024-01-01 01:02", "2024-01-01 02:01"), ("2024/01/01 02:01", "2024/01/01 01:02")),
+    ],
+)
+def test_keys_that_are_nearly_alike_still_show_swapped_rows(key, ours, theirs):
+    write("p.csv", f"{key},pred\n{ours[0]},1\n{ours[1]},2\n")
+    write("y.csv", f"{key},label\n{theirs[0]},2\n{theirs[1]},1\n")
+    assert problem("mse", "p.csv", "y.csv")["code"] == "id-mismatch"
+
+
+@pytest.mark.parametrize("spelling", ["2024010{}", "{} Jan 2024", "1/{}/2024 12:00 AM"])
+def test_a_date_in_another_spelling_is_the_same_key(spelling):
+    write("p.csv", "date,pred\n2024-01-02,1\n2024-01-03,2\n")
+    write("y.csv", f"date,label\n{spelling.format(2)},1\n{spelling.format(3)},4\n")
+    assert value("mse", "p.csv", "y.csv") == 2
+
+
+def test_a_high_base_rate_with_its_own_threshold_is_no_confidence():
+    rng = np.random.default_rng(0)
+    p = rng.uniform(0.5, 1, 200)
+    y = rng.random(200) < p
+    rows = (f"{one},{int(one > 0.75)},{int(label)}" for one, label in zip(p, y))
+    assert value("bce", write("p.csv", "\n".join(["prob,pred,label", *rows]))) == pytest.approx(bce(p, y))
+
+
+def test_weights_without_a_number():
+    found = problem("mse", "1,2", "1,3", "--sample-weight", write("w.csv", "id,file\na,x\nb,y\n"), status=2)
+    assert "no column of numbers" in found["message"]

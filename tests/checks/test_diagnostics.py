@@ -258,7 +258,7 @@ def test_a_place_is_given_in_the_users_own_names(any_size):
 
 
 def test_fixes_have_no_value_on_a_large_input(monkeypatch):
-    monkeypatch.setattr("lossctl.core.limits.RERUN_BYTES", 100)
+    monkeypatch.setattr("lossctl.core.limits.RERUN_SECONDS", 0)
     first = problem("ce", save("x.npy", P), save("y.npy", Y))["fixes"][0]
     assert (first["args"], first["value"]) == (["ce", "x.npy", "y.npy", "--from", "probs"], None)
 

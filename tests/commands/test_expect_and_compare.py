@@ -92,8 +92,8 @@ def test_scikit_learns_sorted_classes(small_blocks):
 def test_it_says_when_nothing_matches_or_nothing_was_tried(monkeypatch):
     args = ("ce", save("x.npy", X), save("y.npy", Y), "--expect", "123.456")
     assert "no convention" in problem(*args)["message"]
-    monkeypatch.setattr("lossctl.core.limits.RERUN_BYTES", 100)
-    assert "only on inputs under" in problem(*args)["message"]
+    monkeypatch.setattr("lossctl.core.limits.RERUN_SECONDS", 0)
+    assert "too large to try" in problem(*args)["message"]
 
 
 def pairings(*args, **settings):

@@ -14,6 +14,7 @@ from lossctl.request import Request
 
 
 def overlap(x, y):
+    x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
     shared, total = (x * y).sum(axis=1), (x + y).sum(axis=1)
     return Terms(
         1 - 2 * shared / total,

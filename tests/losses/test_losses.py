@@ -27,7 +27,8 @@ from lossctl.losses.filters import FILTERS
 from lossctl.losses.record import Rule
 
 LOGITS = "[[0.5,0.1],[0.3,0.8],[0.6,0.1]]"
-each_loss = pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss.name)
+BY_ROW = [loss for loss in LOSSES if loss.name not in ("dice", "ctc")]  # those two have a file of their own
+each_loss = pytest.mark.parametrize("loss", BY_ROW, ids=lambda loss: loss.name)
 
 
 @pytest.mark.parametrize(
@@ -157,15 +158,7 @@ def test_every_example_passes_and_has_a_table_help_and_an_explanation(loss):
     assert loss.title in table.out and max(map(len, table.out.splitlines())) <= 80
     assert loss.example in cli(loss.name, "--help").out
     assert report("explain", loss.name)["formula"] == loss.formula
-    assert (
-        cli(
-            "check",
-            loss.name,
-            *(typed(operand) for operand in operands_for(loss, 6)),
-            *["--reduction=mean"] * (not loss.is_filter),
-        ).status
-        == 0
-    )
+    assert cli("check", *example(loss)).status == 0
 
 
 def operands_for(loss, rows, dtype=np.float64):

@@ -78,9 +78,12 @@ def test_what_is_not_an_array_of_numbers():
         (save("complex.npy", X * 1j), "complex128"),
         (save("objects.npy", np.array([Trap()])), ".astype(str)"),
         (save("records.npy", np.zeros(3, [("a", "f8")])), "real numbers"),
-        (write("model.pt", b"PK\x03\x04"), "numpy.save"),
-        (write("data", pickle.dumps(Trap())), "pickles"),
-        (write("book.xlsx", b"PK\x03\x04"), "CSV"),
+        (write("model.pt", b"PK\x03\x04"), "not a zip"),
+        (write("x.mat", b"MATLAB 5.0 MAT-file\0"), "scipy.io.loadmat('x.mat')"),
+        (write("x.h5", b"\x89HDF\r\n"), "h5py.File('x.h5')"),
+        (write("mask.png", b"\x89PNG\r\n"), "is an image"),
+        (write("data", pickle.dumps(Trap())), "is a pickle"),
+        (write("book.xlsx", b"PK\x03\x04"), "to_csv"),
         (write("noise.npy", b"noise"), "damaged"),
     ):
         assert cause in refusal("ce", operand, "0,1")

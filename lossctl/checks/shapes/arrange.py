@@ -12,7 +12,7 @@ from lossctl.core.options import AnyOption, Options
 from lossctl.core.roles import Role
 from lossctl.core.shapes import padded
 from lossctl.losses import shape_rules as rules
-from lossctl.losses.record import SAMPLE_WEIGHT, Broadcasting, Input, Rule
+from lossctl.losses.record import Broadcasting, Input, Rule
 from lossctl.losses.shape_rules import Fit
 from lossctl.losses.shape_words import describe, either, expected
 from lossctl.request import Request
@@ -23,7 +23,7 @@ def arrange(request: Request, previews: Previews, findings: Findings) -> Fit:
     found = _choose(Misfits(request, previews), findings)
     if request.options.shift and not found.positions:
         raise failure(Code.USAGE, "--shift needs a sequence of predictions")
-    for spec in (*request.loss.weights, SAMPLE_WEIGHT):
+    for spec in request.loss.further_inputs():
         if spec.role in previews:
             _add_weight(request, found, spec, previews[spec.role], findings)
     return found
@@ -77,7 +77,8 @@ def _require_agreement(request: Request, name: str, fits: list[Fit]) -> None:
 
 
 def _add_weight(request: Request, found: Fit, spec: Input, preview: OperandPreview, findings: Findings) -> None:
-    option = request.options.declared[spec.role]
+    option = request.options.declared.get(spec.role, Options.mask)
+    name = option.flag if spec.role in request.weights() else preview.name
     pred = found.read_as[Role.PRED] if spec.rule is Rule.SAME else found.shape
     # A vector as long as axis 1 of an image is meant for its channels, but PyTorch lays it along the last axis.
     for_channels = spec.rule is Rule.TRAILING and len(pred) > 2 and preview.readings[0] == pred[1:2]
@@ -87,10 +88,12 @@ def _add_weight(request: Request, found: Fit, spec: Input, preview: OperandPrevi
             found.aligned[spec.role] = padded(aligned, len(found.shape))
             break
     else:
+        if spec.role is Role.UNUSED_MASK:
+            return
         choices = either(expected(spec.rule, pred, found.axes))
         needed = f"predictions {describe(request.loss, pred, found.axes)} need {choices}"
         fixes = _reshaped(option, preview, pred)[:1] if for_channels else []
-        raise failure(Code.WEIGHT_SHAPE, f"{option.flag} has the shape {preview.readings[0]}, but {needed}", *fixes)
+        raise failure(Code.WEIGHT_SHAPE, f"{name} has the shape {preview.readings[0]}, but {needed}", *fixes)
     if for_channels and pred[1] == pred[-1] != 1 and not found.axes:
         message = f"{option.flag} fits both axis 1 and the last axis of {pred}, and PyTorch would use the last"
         findings.add(overridable_error(Code.WEIGHT_AXIS, message, *_reshaped(option, preview, pred)))

@@ -81,7 +81,7 @@ def flat_scores(request: Request, size: int) -> Diagnostic:
 class Misfits:
     def __init__(self, request: Request, previews: Previews) -> None:
         self.request, self.loss, self.previews = request, request.loss, previews
-        self.class_axis = request.options.class_axis
+        self.class_axis = request.axis
         roles = [spec.role for spec in self.loss.inputs]
         self.readings = [dict(zip(roles, shapes)) for shapes in product(*(previews[role].readings for role in roles))]
         self.shapes = self.readings[0]
@@ -101,12 +101,12 @@ class Misfits:
         if not self.loss.by_class:
             return None
         unsaid = self.class_axis is None and len(found.shape) > 2
-        if self.loss.is_filter and unsaid:
+        if not self.loss.takes_indices and unsaid:  # no labels can tell
             message = f"on {len(found.shape)} axes, say which has the classes, as PyTorch's dim does"
             return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         if found.width == 1:
             return self._one_class()
-        if self.loss.is_filter:
+        if not self.loss.takes_indices:
             return None
         if len(found.shape) == 1 and not found.indexed and not self.previews[Role.LABELS].may_be_a_distribution():
             return flat_scores(self.request, found.shape[0])
@@ -132,12 +132,25 @@ class Misfits:
         if self.loss.is_filter or not self.loss.shape.takes_rank(self.pred):
             return self._extra_axis(stretched) or self._mismatch()
         return (
-            self._swapped()
+            self._other_layout()
+            or self._swapped()
             or self._misread_classes()
             or self._extra_axis(stretched)
             or self._index_labels()
             or (self._broadcast(stretched) if stretched else self._mismatch())
         )
+
+    def _other_layout(self) -> Diagnostic | None:
+        batch_first = self.request.options.batch_first
+        if self.loss.shape.whole is not Whole.SEQUENCE or not rules.fit(
+            self.loss, self.shapes, None if batch_first else 0
+        ):
+            return None
+        layouts = ["(frames, batch, classes)", "(batch, frames, classes)"]
+        message = (
+            f"the predictions seem to be {layouts[not batch_first]}, but {self.loss.name} reads {layouts[batch_first]}"
+        )
+        return error(Code.CLASS_AXIS, message, fix("read them as they are", Options.batch_first.to(not batch_first)))
 
     def _swapped(self) -> Diagnostic | None:
         if not self.loss.takes_indices or not self.previews[Role.PRED].may_be_whole():

@@ -27,10 +27,19 @@ def subtract_as_float64(x: Array, y: Array) -> Array:
     return difference
 
 
+def shifted_exps(x: Array, temperature: float) -> tuple[Array, Array, Array]:
+    """Each row less its maximum and over the temperature, the exp of that, and its sum."""
+    shifted = subtract_as_float64(x, x.max(axis=1, keepdims=True))
+    if temperature != 1:
+        shifted *= 1 / temperature
+    exps = exp(shifted)
+    return shifted, exps, row_sums(exps)
+
+
 def softmax(x: Array) -> Array:
     """Of each row, in float64."""
-    exps = exp(subtract_as_float64(x, x.max(axis=1, keepdims=True)))
-    exps *= 1 / row_sums(exps)[:, None]
+    _, exps, sums = shifted_exps(x, 1)
+    exps *= 1 / sums[:, None]
     return exps
 
 

@@ -11,7 +11,7 @@ from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.read import arrow, literal
-from lossctl.read.container import Arrays, Member, member, unusable
+from lossctl.read.container import Arrays, Member, member, ragged_lengths, unusable
 from lossctl.read.formats.json_arrays import with_arrays
 from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.lines import as_utf8, not_utf8
@@ -66,11 +66,13 @@ def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     if isinstance(value, list) and value and all(isinstance(record, dict) for record in value):
         value = {key: [record.get(key) for record in value] for key in dict.fromkeys(chain.from_iterable(value))}
     if isinstance(value, dict):
-        return from_mapping(name, value, _member)
+        return from_mapping(name, value, member_of)
     try:
         array = to_array(value)
     except Malformed as error:
-        raise _refusal(name, error) from None
+        if not (isinstance(value, list) and ragged_lengths({"": value})):
+            raise _refusal(name, error) from None
+        return Arrays(name, [("", member_of(name, value))])
     bare = bare and array.ndim < 2
     return Arrays(name, [("", held(array.reshape(1, -1) if bare else array))], bare)
 
@@ -79,7 +81,7 @@ def held(array: Array) -> Member:
     return member(array, "str" if array.dtype == object else UNTYPED)
 
 
-def _member(name: str, value: Any) -> Member:
+def member_of(name: str, value: Any) -> Member:
     """A key that holds no array matters only if it is chosen."""
     try:
         array = to_array(value)
@@ -93,7 +95,8 @@ def _member(name: str, value: Any) -> Member:
         return held(array)
 
     nested = isinstance(value, list) and bool(value) and isinstance(value[0], list)
-    return unusable(refusal, (len(value), 1) if nested else ())
+    nested = nested and not any(isinstance(row, list) and row and isinstance(row[0], str) for row in value[:100])
+    return unusable(refusal, (len(value), 1) if nested else (), value)
 
 
 def _refusal(name: str, error: Malformed) -> LossError:

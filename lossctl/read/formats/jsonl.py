@@ -1,7 +1,7 @@
 """JSON Lines: one record, or one bare list, a line."""
 
 import json
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -11,7 +11,7 @@ from lossctl.core.errors import failure
 from lossctl.core.threads import ordered_map
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
-from lossctl.read.container import FieldSelection
+from lossctl.read.container import FieldSelection, PythonRows, ragged_lengths
 from lossctl.read.lines import Chunk, chunks
 from lossctl.read.names import UNNAMED
 from lossctl.read.options import ReadOptions
@@ -19,17 +19,24 @@ from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
 
 _SAMPLE_RECORDS = 200
+_SAMPLE_BYTES = 8 << 20
 
 
 class JsonLines(Table):
+    source: Source
+
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.name = source, source.name
         rest = (chunk for chunk in chunks(source, options, quoting=False) if not chunk.data.isspace())
-        head = list(islice(rest, 1))
+        head: list[Chunk] = []
+        for chunk in rest:  # it takes a few lines to show whether their lists differ in length
+            head.append(chunk)
+            if sum(len(one.lines) for one in head) >= 16 or sum(len(one.data) for one in head) > _SAMPLE_BYTES:
+                break
         if not head:
             raise failure(Code.UNREADABLE, f"{self.name} is empty")
         self._chunks = chain(head, rest)
-        records = [record for _, record in islice(self._records(head[0]), _SAMPLE_RECORDS)]
+        records = [record for _, record in islice(chain(*map(self._records, head)), _SAMPLE_RECORDS)]
         self._sample = {key: [record.get(key) for record in records] for key in dict.fromkeys(chain(*records))}
         self.fields = [field_from(key, values) for key, values in self._sample.items()]
         self._keys = list(self._sample)
@@ -47,7 +54,15 @@ class JsonLines(Table):
                     raise failure(Code.UNREADABLE, f"{self.name} line {line} is not valid JSON: {cause}") from None
                 yield line, record if isinstance(record, dict) else {"": record}
 
-    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
+    def list_lengths(self) -> dict[str, list[int]]:
+        return ragged_lengths(self._sample)
+
+    def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
+        for chunk in self._chunks:
+            lines, records = zip(*self._records(chunk))
+            yield {name: [record.get(name) for record in records] for name in names}, lines
+
+    def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         fast = self.named and self.source.weight > arrow.WORTH_LOADING and arrow.available()
         schema = self._schema(selections) if fast else None
         yield from ordered_map(partial(self._parse, selections=selections, schema=schema), self._chunks)

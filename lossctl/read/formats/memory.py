@@ -10,11 +10,10 @@ from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.read.container import Arrays, Member, RowIndex, member, unusable
-from lossctl.read.formats.document import held
+from lossctl.read.formats.document import member_of
 from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.formats.npy import require_usable
 from lossctl.read.names import UNNAMED
-from lossctl.read.nested import Malformed, to_array
 
 
 def from_memory(name: str, value: Any) -> Arrays:
@@ -95,8 +94,6 @@ def _from_lists(name: str, value: Any) -> Member:
     try:
         if isinstance(value, list | tuple):
             value = [item.tolist() if hasattr(item, "tolist") else item for item in value]
-        return held(to_array(value))
-    except Malformed as error:
-        raise failure(Code.UNREADABLE, f"{name} at {list(error.index)}: {error}") from None
+        return member_of(name, value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise failure(Code.UNREADABLE, f"{name} is no array of numbers: {error}") from None

@@ -41,12 +41,19 @@ def read_npy(source: Source) -> Arrays:
 
 
 def read_npz(source: Source) -> Arrays:
+    """A zip file of arrays. torch.save writes one too."""
     import zipfile
 
+    file = source.seekable()
     try:
-        archive = zipfile.ZipFile(source.seekable())
+        archive = zipfile.ZipFile(file)
     except NotImplementedError as error:
         raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
+
+    if any(entry.filename.endswith("/data.pkl") for entry in archive.infolist()):
+        from lossctl.read.formats.torch.archive import read_torch
+
+        return read_torch(source.name, file, archive)
 
     def open_member(entry: zipfile.ZipInfo, name: str) -> tuple[IO[bytes], Layout]:
         try:
@@ -71,8 +78,7 @@ def read_npz(source: Source) -> Arrays:
             dtype = _dtype_name(layout.dtype)
             members[key] = Member(layout.shape, dtype, partial(values, entry, name))
     if not members:
-        advice = "; for a PyTorch file, use numpy.save(path, tensor.detach().cpu().float().numpy())"
-        raise failure(Code.UNREADABLE, f"{source.name} is a zip file with no NumPy arrays in it{advice}")
+        raise failure(Code.UNREADABLE, f"{source.name} is a zip file with no NumPy arrays or tensors in it")
     return Arrays(source.name, members.items())
 
 

@@ -1,15 +1,17 @@
 """Parquet, in small batches."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
-from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, RowIndex
+from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, PythonRows, RowIndex
 from lossctl.read.names import UNNAMED
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
@@ -19,6 +21,8 @@ _MANY_COLUMNS = 200
 
 
 class Parquet(Table):
+    source: Source
+
     def __init__(self, source: Source) -> None:
         if not arrow.available():
             raise failure(Code.UNREADABLE, f"{source.name} is Parquet, which needs pyarrow: pip install pyarrow")
@@ -35,6 +39,8 @@ class Parquet(Table):
         if first is None:
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
         self.fields = [_field(name, column) for name, column in zip(first.schema.names, first.columns)]
+        lists = {name: column for name, column in zip(self.names, first.columns) if hasattr(column, "offsets")}
+        self._lengths = {name: np.diff(column.offsets.to_pylist()).tolist() for name, column in lists.items()}
         self.index = _range_index(file)
 
     def _open(self, **options: Any) -> Any:
@@ -45,7 +51,13 @@ class Parquet(Table):
             self._handle, pre_buffer=False, buffer_size=1 << 18, page_checksum_verification=True, **options
         )
 
-    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
+    def list_lengths(self) -> dict[str, list[int]]:
+        return {name: lengths for name, lengths in self._lengths.items() if len(set(lengths)) > 1}
+
+    def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
+        return ((batch.to_pydict(), None) for batch in self._open().iter_batches(SAMPLE_ROWS, columns=list(names)))
+
+    def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         used = sorted(
             {position for selection in selections for position in selection.fields if not self._is_index(position)}
         )

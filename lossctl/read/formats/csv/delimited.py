@@ -37,6 +37,8 @@ class _Parsed(NamedTuple):
 
 
 class Delimited(Table):
+    source: Source
+
     def __init__(self, source: Source, options: ReadOptions, classes: Collection[str]) -> None:
         self.source, self.name, self.options = source, source.name, options
         rest = chunks(source, options, quoting=True)
@@ -68,7 +70,7 @@ class Delimited(Table):
                 note(Code.COLUMNS, f"{self.name}: line {dialect.header.line} is taken for pandas' header")
             )
 
-    def batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
+    def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         dialect = self.dialect
         width = len(self.fields) + dialect.padding
         texts = {

@@ -1,0 +1,43 @@
+"""Runs changed requests, within a few seconds in all."""
+
+import time
+from collections.abc import Callable
+
+from lossctl.commands.evaluate import Evaluation, evaluate
+from lossctl.core import limits
+from lossctl.engine.gather import RunOptions
+from lossctl.read.source import Sources
+from lossctl.request import Request
+
+_GLANCE = 0.3  # seconds
+
+
+class Reruns:
+    """`first_run` is how many seconds the request took as it was given."""
+
+    def __init__(
+        self, sources: Sources, progress: Callable[[int, float | None], None] | None, first_run: float
+    ) -> None:
+        self._sources, self._progress = sources, progress
+        self._end = time.monotonic() + limits.RERUN_SECONDS
+        self._whole_run = first_run
+
+    @property
+    def possible(self) -> bool:
+        return self._sources.rereadable() and time.monotonic() < self._end
+
+    def glance(self, request: Request) -> Evaluation | None:
+        """The start of a large input, which shows most mistakes, or all of a small one."""
+        return self._run(request, RunOptions(), time.monotonic() + _GLANCE) if self.possible else None
+
+    def whole(self, request: Request, run: RunOptions | None = None) -> Evaluation | None:
+        """None if the time would not do. A second of it is always kept for glances."""
+        start, end = time.monotonic(), self._end - 1
+        if not self.possible or start + self._whole_run > end:
+            return None
+        found = self._run(request, run or RunOptions(), end)
+        self._whole_run = time.monotonic() - start if found.complete else limits.RERUN_SECONDS
+        return found if found.complete else None
+
+    def _run(self, request: Request, run: RunOptions, deadline: float) -> Evaluation:
+        return evaluate(request, run._replace(deadline=deadline, progress=self._progress), self._sources)

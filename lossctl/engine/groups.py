@@ -1,0 +1,146 @@
+"""--by: the totals of each group."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from lossctl.core.arrays import Array
+from lossctl.core.options import By
+from lossctl.core.result import Groups
+from lossctl.core.shapes import unravel
+from lossctl.engine.plan import Plan
+from lossctl.engine.statistic import ScoredBlock, Statistic
+from lossctl.engine.totals import Totals, in_place, sum_by_row, weights_of
+from lossctl.losses.reductions import MEAN, NONE
+
+
+class GroupTotals(Statistic):
+    """Row g is for the group with the code `start + g`. The sums have the last axis that a reduction takes."""
+
+    start: int = 0
+    sums: Array = np.zeros((0, 1))
+    denominators: Array = np.zeros((0, 1))
+    rows: Array = np.zeros(0, np.intp)
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        plan, block, loss = scored.plan, scored.block, scored.terms.loss
+        by_column = plan.reduction is not None and plan.reduction.by_column
+        weights = weights_of(scored) if scored.terms.weight is not None or by_column else None
+        codes, rows_each = _codes(scored), int(not block.offset)
+        if codes.ndim > 1:  # each term has a group of its own
+            codes, rows_each, loss = np.broadcast_to(codes, loss.shape).ravel(), 1, loss.ravel()
+            weights = None if weights is None else weights.ravel()
+        start = int(codes.min())
+        codes = codes - start if start else codes
+        rows = np.bincount(codes)
+
+        def by_group(values: Array) -> Array:
+            if by_column and values.ndim > 1:
+                return in_place(scored, np.stack([np.bincount(codes, column) for column in values.T], axis=1))
+            return np.bincount(codes, sum_by_row(values))[:, None]
+
+        denominators = rows[:, None] * float(loss.size // len(loss)) if weights is None else by_group(weights)
+        return cls(start=start, sums=by_group(loss), denominators=denominators * plan.per_term, rows=rows * rows_each)
+
+    def __add__(self, later: Self) -> Self:
+        if not (len(self.rows) and len(later.rows)):
+            return self if len(self.rows) else later
+        start = min(self.start, later.start)
+        length = max(self.start + len(self.rows), later.start + len(later.rows)) - start
+
+        def add(ours: Array, theirs: Array) -> Array:
+            total = np.zeros((length, *ours.shape[1:]), ours.dtype)
+            total[self.start - start :][: len(ours)] = ours
+            total[later.start - start :][: len(theirs)] += theirs
+            return total
+
+        sums, denominators = add(self.sums, later.sums), add(self.denominators, later.denominators)
+        return type(self)(start=start, sums=sums, denominators=denominators, rows=add(self.rows, later.rows))
+
+
+def _columns_are_classes(plan: Plan) -> bool:
+    """As in a table of independent labels."""
+    return plan.loss.shape.per_class or (len(plan.fit.shape) == 2 and plan.fit.width > 1 and not plan.fit.axes)
+
+
+def _codes(scored: ScoredBlock) -> Array:
+    """The group of each row or, with two axes, of each term."""
+    plan, block = scored.plan, scored.block
+    if group := plan.binding.metadata.group:
+        return block.by_row(group).astype(np.intp)
+    columns = block.offset + np.arange(scored.terms.loss.shape[-1])[None]
+    if plan.options.by == By.POSITION and not plan.fit.axes:
+        return columns // math.prod(plan.fit.shape[2:])
+    if plan.options.by != By.CLASS:
+        index = unravel(block.first + block.places(), plan.rows_shape)
+        return index[0] if plan.options.by == By.SEQUENCE else index[-1] + plan.options.shift
+    if plan.loss.takes_indices:
+        return block.labels if plan.fit.indexed else block.labels.argmax(axis=1)
+    return columns if _columns_are_classes(plan) else (block.labels > 0.5).astype(np.intp)
+
+
+def _names(plan: Plan, codes: list[int]) -> list[str]:
+    options, group = plan.options, plan.binding.metadata.group
+    in_a_file = f"{plan.part}:" if plan.part and options.by == By.SEQUENCE else ""
+    if group and group.vocabulary:
+        known = group.vocabulary.names
+        return [in_a_file + known[code] for code in codes]
+    if options.by != By.CLASS:
+        return [f"{in_a_file}{code}" for code in codes]
+    if plan.loss.takes_indices or _columns_are_classes(plan):
+        return list(map(plan.class_name, codes))
+    if options.positive is not None:
+        return [options.positive if code else f"not {options.positive}" for code in codes]
+    return [f"{(plan.loss.label_pair or (0, 1))[code]:g}" for code in codes]
+
+
+class GroupTable:
+    """The groups of all the parts of an input. Those with the same name are one."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+        self._codes: list[Array] = []
+        self._totals: list[tuple[Array, Array, Array]] = []
+
+    def add(self, plan: Plan, totals: Totals, groups: GroupTotals) -> None:
+        if plan.grouped_by_file:
+            sums, denominators = totals.quotient(plan)
+            self._names.append(plan.part or plan.binding.containers[0].name)
+            self._codes.append(np.array([len(self._codes)]))
+            self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
+        elif len(seen := np.flatnonzero(groups.rows)):
+            self._names += _names(plan, (groups.start + seen).tolist())
+            self._codes.append(groups.start + seen)
+            self._totals.append((groups.sums[seen], groups.denominators[seen], groups.rows[seen]))
+
+    def groups(self, plan: Plan, total: float) -> Groups:
+        assert plan.reduction is not None
+        if not self._names:
+            return Groups([], np.empty(0), np.empty(0, np.intp), np.empty(0))
+        names, (sums, denominators, rows) = self._names, map(np.concatenate, zip(*self._totals))
+        order = np.arange(len(names))
+        if plan.binding.metadata.group and not (plan.part and plan.options.by == By.SEQUENCE):
+            order = _natural_order(names)
+        elif plan.options.by != By.SEQUENCE:
+            order = np.argsort(np.concatenate(self._codes), kind="stable")
+        names = [names[at] for at in order.tolist()]
+        starts = (
+            np.flatnonzero([True, *map(str.__ne__, names[1:], names)])
+            if len(self._totals) > 1
+            else np.arange(len(names))
+        )
+        sums, denominators, rows = (np.add.reduceat(values[order], starts) for values in (sums, denominators, rows))
+        values = (MEAN if plan.reduction is NONE else plan.reduction).value(sums, denominators)
+        return Groups(
+            names if len(starts) == len(names) else [names[at] for at in starts], values, rows, sums.sum(axis=1) / total
+        )
+
+
+def _natural_order(names: Sequence[str]) -> Array:
+    """Whole numbers by their size, and then the other names."""
+    by_text = np.array(sorted(range(len(names)), key=names.__getitem__))
+    lengths = np.fromiter((len(name) if name.isdecimal() else 1 << 30 for name in names), np.intp, len(names))
+    return by_text[np.argsort(lengths[by_text], kind="stable")]

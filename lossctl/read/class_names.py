@@ -1,0 +1,91 @@
+"""--classes: names as they were typed, or from a list, a vocabulary, a tokenizer or a model's config."""
+
+import os
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from lossctl.core import limits
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.read.cells import split_names
+from lossctl.read.source import reading
+
+
+class ClassNames(NamedTuple):
+    names: list[str]
+    from_file: bool = False
+    joiner: str | None = None  # for tokens: what stands between two in running text
+
+
+def class_names(text: str | None) -> ClassNames:
+    """A file of that name, or else a,b,c."""
+    if text and os.path.isfile(text):
+        status = os.stat(text)
+        if status.st_size > limits.HEADER_BYTES:
+            raise failure(Code.TOO_LARGE, f"{text} is over {limits.HEADER_BYTES >> 20} MB, too large for class names")
+        return _from_file(os.path.abspath(text), text, status.st_mtime_ns, status.st_size)
+    if text and "," not in text and text.lower().endswith((".json", ".txt")):
+        raise failure(Code.UNREADABLE, f"--classes: there is no file {text}")
+    return ClassNames(split_names(text) if text else [])
+
+
+@lru_cache(maxsize=1)  # each of several files asks for the same names
+def _from_file(path: str, name: str, *version: int) -> ClassNames:
+    import json
+
+    with reading(name), open(path, encoding="utf-8-sig") as file:
+        text = file.read()
+    if not name.lower().endswith(".json") and not text.lstrip().startswith("{"):
+        lines = [line.strip() for line in text.strip().split("\n")]
+        return _as_tokens(lines) if "[UNK]" in lines else ClassNames(lines, True)
+    try:
+        return _from_json(json.loads(text))
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError):
+        forms = "a list, a vocab.json, a tokenizer.json or a config.json with id2label"
+        raise failure(Code.UNREADABLE, f"--classes: {name} is not {forms}") from None
+
+
+def _from_json(document: Any) -> ClassNames:
+    if isinstance(document, list):
+        return ClassNames(list(map(str, document)), True)
+    if isinstance(document.get("model"), dict):
+        vocabulary = document["model"]["vocab"]
+        pairs = (
+            enumerate(token for token, _ in vocabulary)
+            if isinstance(vocabulary, list)
+            else _inverse(vocabulary).items()
+        )
+        added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}
+        return _as_tokens(_in_order(dict(pairs) | added))
+    mapping = document["id2label"] if isinstance(document.get("id2label"), dict) else document
+    if all(isinstance(value, int) for value in mapping.values()):
+        return _as_tokens(_in_order(_inverse(mapping)))
+    return ClassNames(_in_order({int(number): str(label) for number, label in mapping.items()}), True)
+
+
+def _inverse(numbers: dict[str, int]) -> dict[int, str]:
+    return {number: token for token, number in numbers.items()}
+
+
+def _in_order(names: dict[int, str]) -> list[str]:
+    if max(names) >= limits.ROW_VALUES:
+        raise ValueError
+    return [str(names.get(number, number)) for number in range(max(names) + 1)]
+
+
+def _as_tokens(tokens: list[str]) -> ClassNames:
+    """With the marks for a space turned back into one."""
+    if any(token.startswith("Ġ") for token in tokens):
+        # Byte-level tokenizers write the printable bytes as themselves, and the others from U+0100 on.
+        others = [byte for byte in range(256) if not (33 <= byte <= 126 or (byte >= 161 and byte != 173))]
+        table = {256 + place: byte for place, byte in enumerate(others)}
+        return ClassNames([_decoded(token.translate(table)) for token in tokens], True, "")
+    if any(token.startswith("▁") for token in tokens):
+        return ClassNames([token.replace("▁", " ") for token in tokens], True, "")
+    return ClassNames(tokens, True, " ")
+
+
+def _decoded(token: str) -> str:
+    return (
+        token if token.isascii() or max(token) > "\xff" else token.encode("latin-1").decode(errors="backslashreplace")
+    )
