@@ -45,6 +45,15 @@ class RowMetadata(NamedTuple):
         return own + [operand for pair in self.keys for operand in pair]
 
 
+class Chosen(NamedTuple):
+    """Which fields are scored. Later files with the same outline are read in the same way."""
+
+    outline: object
+    pred: tuple[int, ...]
+    labels: tuple[int, ...]
+    classes: Classes
+
+
 class Binding(NamedTuple):
     operands: dict[Role, Operand]  # the loss's inputs and weights
     metadata: RowMetadata
@@ -53,6 +62,7 @@ class Binding(NamedTuple):
     doubts: Sequence[Doubt] = ()
     on: str | None = None  # what --on would say, for two tables that share keys
     before: int = 0  # how many passthrough columns stood before the predictions
+    chosen: Chosen | None = None
 
     def shapes(self) -> dict[str, tuple[int | None, ...]]:
         """As far as they are known."""

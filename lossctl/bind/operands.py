@@ -1,6 +1,6 @@
 """Opens a request's operands, and finds in them everything that the loss needs."""
 
-from lossctl.bind.binding import Binding, RowMetadata
+from lossctl.bind.binding import Binding, Chosen, RowMetadata
 from lossctl.bind.classes import Classes, find_classes
 from lossctl.core.codes import Code
 from lossctl.core.errors import Findings, failure
@@ -49,7 +49,9 @@ def open_containers(request: Request, sources: Sources) -> dict[Role, Container]
     return {role: containers.get(role, first) for role in roles}
 
 
-def bind(request: Request, sources: Sources, findings: Findings, with_ids: bool) -> Binding:
+def bind(
+    request: Request, sources: Sources, findings: Findings, with_ids: bool, earlier: Chosen | None = None
+) -> Binding:
     """With `with_ids`, rows will be shown, so their ids are read too."""
     containers, options = open_containers(request, sources), request.options
     names_columns = options.pred or options.label or options.on or options.by not in (None, *By)
@@ -59,7 +61,7 @@ def bind(request: Request, sources: Sources, findings: Findings, with_ids: bool)
         return _bind_arrays(request, containers)
     from lossctl.bind.tables import bind_tables
 
-    return bind_tables(request, containers, sources, findings, with_ids)
+    return bind_tables(request, containers, sources, findings, with_ids, earlier)
 
 
 def _is_an_array(container: Container) -> bool:

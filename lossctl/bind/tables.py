@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 
 from lossctl.bind import doubts, keys, sequences
-from lossctl.bind.binding import Binding, Doubt, KeyPair, RowMetadata
+from lossctl.bind.binding import Binding, Chosen, Doubt, KeyPair, RowMetadata
 from lossctl.bind.choose import Reading, choose
 from lossctl.bind.classes import Classes, find_classes, places_of
 from lossctl.bind.columns import Choice, Columns
@@ -42,7 +42,12 @@ class _Selected:
 
 
 def bind_tables(
-    request: Request, containers: dict[Role, Container], sources: Sources, findings: Findings, with_ids: bool
+    request: Request,
+    containers: dict[Role, Container],
+    sources: Sources,
+    findings: Findings,
+    with_ids: bool,
+    earlier: Chosen | None,
 ) -> Binding:
     """Chooses each role's fields, and opens them together with the rows' ids, groups and keys."""
     containers = sequences.flattened(containers)
@@ -61,10 +66,8 @@ def bind_tables(
     tables = {one: Columns(one, joined_on.get(one, ()), _fields_of(one, taken)) for one in (first, second)}
 
     task = Task(request, tables[first], tables[second])
-    chosen = choose(task)
-    pred, labels = chosen.pred.fields, chosen.labels.fields
-    classes = _classes(task, pred, labels)
-    pending = _doubts(task, chosen, classes, findings)
+    chosen, pending = _chosen(task, earlier, findings)
+    _, pred, labels, classes = chosen
     selected[Role.PRED] = _Selected(first, FieldSelection(pred))
     if request.loss.labels:
         selected[Role.LABELS] = _Selected(second, FieldSelection(labels, vocabulary=classes.vocabulary))
@@ -101,7 +104,18 @@ def bind_tables(
         pending,
         on=keys.join_option(task.first, task.second, pairs[second]) if list(pairs) == [second] else None,
         before=sum(at < min(pred) for at in passed_on),
+        chosen=chosen,
     )
+
+
+def _chosen(task: Task, earlier: Chosen | None, findings: Findings) -> tuple[Chosen, list[Doubt]]:
+    sides = (task.first, task.second)
+    outline = [[(field.name, field.numeric, len(field.cell)) for field in side.fields] for side in sides]
+    if earlier and earlier.outline == outline:
+        return earlier, []
+    found = choose(task)
+    classes = _classes(task, found.pred.fields, found.labels.fields)
+    return Chosen(outline, found.pred.fields, found.labels.fields, classes), _doubts(task, found, classes, findings)
 
 
 def _masks(task: Task, labels: Choice, given: Collection[Role]) -> dict[Role, _Selected]:

@@ -48,7 +48,7 @@ def error_unless_tiny(run: Run, code: Code, message: str, *fixes: Fix) -> Diagno
 
 def sampled_rows(block: Block) -> int:
     """How many of its first rows a check that rests on a sample looks at. The first blocks may all be padding."""
-    number = block.first // block.size
+    number = block.first // block.size + block.plan.part_number
     return min(len(block.pred), 2048) if number < 8 or number % 16 == 0 else 0
 
 

@@ -100,7 +100,7 @@ class ClassOrder(Check):
         block = scored.block
         # Sorted labels show few classes in a block's first rows, so the sample is spread over it.
         step = len(block.pred) // count if (count := min(sampled_rows(block), 512)) else 0
-        if not step or block.first // block.size > 128:
+        if not step or block.first // block.size + block.plan.part_number > 128:
             return cls()
         pairs = block.labels[::step] * scored.plan.fit.width + block.pred[::step].argmax(axis=1)
         return cls(pairs=Counter(pairs.tolist()))

@@ -55,9 +55,10 @@ class Evaluator:
             return Evaluation(gathered.result(list(findings)), gathered.plan, gathered.tally, gathered.complete)
 
     def _plans(self) -> Iterator[Plan]:
-        first = None
+        first: Plan | None = None
         for part in parts_of(self._request, self._sources):
-            self._binding = bind(part.request, self._sources, self._findings, self._run.detail > Detail.NUMBER)
+            with_ids, earlier = self._run.detail > Detail.NUMBER, first.binding.chosen if first else None
+            self._binding = bind(part.request, self._sources, self._findings, with_ids, earlier)
             plan = prepare(part, self._binding, self._findings)
             require_alike(first := first or plan, plan)
             yield plan
