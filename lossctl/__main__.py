@@ -17,8 +17,9 @@ def _interrupted(number: int, frame: object) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, _interrupted)
     signal.signal(signal.SIGTERM, _interrupted)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # no BLAS is used, and starting its threads takes time
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own pool holds on to far more
+    # These stay out of os.environ, which is what `run` gives to a script.
+    os.putenv("OPENBLAS_NUM_THREADS", "1")  # no BLAS is used, and starting its threads takes time
+    os.putenv("ARROW_DEFAULT_MEMORY_POOL", os.getenv("ARROW_DEFAULT_MEMORY_POOL", "system"))  # its own holds far more
     gc.disable()  # imports and large documents set it off again and again, and blocks make no cycles
     bytes(16 << 20)  # once a large block has been freed, glibc keeps smaller ones for reuse
     if sys.stdout is None or sys.stderr is None:  # closed, so there is nowhere to say anything

@@ -1,10 +1,13 @@
-"""The Python API: two thin callers of what the command line runs."""
+"""The Python API: thin callers of what the command line runs."""
 
 from __future__ import annotations
 
 import os
+import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypedDict, Unpack
 
 from lossctl import losses
@@ -22,6 +25,7 @@ from lossctl.losses.record import Loss
 from lossctl.request import Request
 
 if TYPE_CHECKING:
+    from lossctl.live.judge import Call
     from lossctl.report.console import Page
 
 Operand = Any  # an array, a tensor, nested lists, a table or mapping of them, or a path
@@ -167,6 +171,70 @@ def check(loss: LossName, /, *operands: Operand, **keywords: Unpack[Keywords]) -
         raise LossError(*found.diagnostics)
     _warn(found.diagnostics)
     return Checkup(*found)
+
+
+class Seen:
+    """What `watch` saw. It is filled in as the block ends, and shows the report."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.batches = 0
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return [found for call in self.calls for found in call.diagnostics]
+
+    def __rich__(self) -> Page:
+        from lossctl.live.judge import Verdict
+        from lossctl.report.run import verdict_page
+
+        return verdict_page(Verdict(self.calls, [], self.batches), is_a_block=True)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.__rich__().lay_out(100))).strip() or "no loss was called"
+
+    def _repr_html_(self) -> str:
+        from lossctl.report.console import as_html
+
+        return as_html(self.__rich__())
+
+
+def watch(*, strict: bool = False) -> AbstractContextManager[Seen]:
+    """Checks the PyTorch losses that the block calls, and raises LossError at its end if one is mistaken."""
+    if find_spec("torch") is None:
+        raise failure(Code.USAGE, "watch is for PyTorch, which is not installed: pip install torch")
+    return _watching(sys._getframe(1).f_globals, strict)
+
+
+@contextmanager
+def _watching(namespace: dict[str, Any], strict: bool) -> Iterator[Seen]:
+    from lossctl.live.judge import Judge
+    from lossctl.live.probe.hooks import Hooks
+    from lossctl.live.probe.recorder import Recorder
+    from lossctl.live.records import Records
+    from lossctl.live.run import scratch_folder
+
+    seen, raised = Seen(), None
+    with scratch_folder() as folder:
+        hooks = Hooks(Recorder(str(folder), None), [namespace])
+        try:
+            yield seen
+        except Exception as error:
+            raised = error
+        finally:
+            hooks.remove()
+        verdict = Judge(Records(folder), strict=strict).verdict()
+    seen.calls, seen.batches = verdict.calls, verdict.batches
+    placed = [
+        found._replace(message=f"{call.lines[-1].name}:{call.lines[-1].number}: {found.message}")
+        for call in verdict.calls
+        for found in call.diagnostics
+    ]
+    if verdict.found("error"):
+        raise LossError(*placed) from raised
+    if raised:
+        raise raised
+    _warn(placed)
 
 
 def _find(loss: LossName) -> tuple[Loss, dict[str, object]]:

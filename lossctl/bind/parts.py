@@ -49,7 +49,8 @@ def parts_of(request: Request, sources: Sources) -> Iterator[Part]:
     if len(set(map(os.path.realpath, files))) < len(files):
         raise failure(Code.USAGE, "a file is named twice, so its rows would count twice")
     by_role = [list(map(str, one)) for one in operands] if several and len(operands) > 1 else _by_role(files, request)
-    if len(by_role) != len(request.loss.inputs) or _holds_all(request, by_role[0][0], sources):
+    wanted = len(request.loss.inputs)
+    if len(by_role) not in (wanted, wanted + len(request.loss.optional)) or _holds_all(request, by_role[0][0], sources):
         by_role = [sorted(files, key=natural)]
     weights = {role: list(map(str, files_of(spec))) for role, spec in _files_by_row(request).items()}
     rows = _paired([*by_role, *weights.values()])
@@ -176,6 +177,10 @@ def _holds_all(request: Request, spec: object, sources: Sources) -> bool:
 def _of_single_files(request: Request, sources: Sources) -> Iterator[Part]:
     containers = open_containers(request, sources)
     opened = list(dict.fromkeys(containers.values()))
+    if request.loss.optional and isinstance(opened[0], Arrays) and opened[0].names == ["0", "1", "2", "3"]:
+        in_order = (Arrays(f"{opened[0].name}[{at}]", [("", one)]) for at, one in enumerate(opened[0].members))
+        yield Part(request._replace(operands=tuple(in_order)))  # a tuple of ctc's arguments
+        return
     could_be_parts = len(opened) > 1 and request.options.on is None and all(len(one.fields) > 1 for one in opened)
     if not (
         could_be_parts

@@ -35,7 +35,12 @@ def unused_mask(columns: Columns, labels: Choice) -> int | None:
     """A mask that stands beside sequences of labels, in their shape."""
     label = columns.fields[labels[0]]
     for at, field in enumerate(columns.fields) if label.cell else ():
-        if at not in labels and field.cell == label.cell and re.fullmatch(_MASK, field.name):
+        if (
+            at not in labels
+            and field.cell
+            and field.cell in (label.cell, label.cell[:-1])
+            and re.fullmatch(_MASK, field.name)
+        ):
             return at
     return None
 

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lossctl.checks.check import Check, Run, sampled_rows
+from lossctl.checks.offsets import Trial
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, warning
 from lossctl.core.options import Options
@@ -90,6 +91,7 @@ class SquashedLogits(Check):
 class ClassOrder(Check):
     code: ClassVar[Code] = Code.CLASS_ORDER
     pairs: Counter[int] = Counter()  # rows, by label × classes + the column with the highest score
+    best: Trial = Trial()  # of the rows that the model gets wrong, against its own answers
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -102,8 +104,10 @@ class ClassOrder(Check):
         step = len(block.pred) // count if (count := min(sampled_rows(block), 512)) else 0
         if not step or block.first // block.size + block.plan.part_number > 128:
             return cls()
-        pairs = block.labels[::step] * scored.plan.fit.width + block.pred[::step].argmax(axis=1)
-        return cls(pairs=Counter(pairs.tolist()))
+        labels, answers = block.labels[::step], block.pred[::step].argmax(axis=1)
+        wrong = np.flatnonzero(labels != answers)
+        pairs = Counter((labels * scored.plan.fit.width + answers).tolist())
+        return cls(pairs=pairs, best=Trial.with_labels(scored, wrong * step, answers[wrong]))
 
     def _better_columns(self, classes: int) -> dict[int, int]:
         """For each label whose rows mostly go to one column, that column, where no other label has it already."""
@@ -127,7 +131,8 @@ class ClassOrder(Check):
         gain = sum(gained) - max(gained, default=0) / 2 - len(moved) - lost
         if sum(count >= 3 for count in gained) < 2 or gain < max(0.1 * rows, 3 * math.sqrt(sum(gained) + lost)):
             return None
-        if sum(gained) < 4 * lost:
+        # An untrained model sorts the classes into columns too, but is never sure of them.
+        if sum(gained) < 4 * lost or self.best.gain < self.best.rows:
             return None
         right = sum(self.pairs[label * (classes + 1)] for label in range(classes))
         accuracy = f"from {right / rows:.0%} to {(right - lost + sum(gained)) / rows:.0%}"
@@ -152,5 +157,9 @@ class ClassOrder(Check):
         if len(names) > 200:
             return [Fix("check the order of the classes, which many loaders sort as text")]
         return [
-            fix("read the columns in that order", Options.classes.to(joined_names(names)), Options.one_based.to(None))
+            fix(
+                "read the columns in the order that the answers suggest",
+                Options.classes.to(joined_names(names)),
+                Options.one_based.to(None),
+            )
         ]

@@ -110,9 +110,10 @@ class Shift(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan = run.plan
-        # Any other label suits a model that is plain wrong, so one neighbour must do far better than the other.
+        # Any other label suits a model that is plain wrong, so one neighbour must stand out, or be all but certain.
         later, earlier = (trial.gain / max(trial.rows, 1) for trial in (self.later, self.earlier))
-        if min(later, earlier) > max(later, earlier) / 2:
+        remaining = self.later.loss / max(self.later.rows, 1) - later
+        if min(later, earlier) > max(later, earlier) / 2 and remaining > 0.2 * math.log(plan.fit.width):
             return None
         if not plan.options.shift and (gain := self.later.plain_gain(plan, 0.25)):
             message = f"each position predicts the next label far better than its own: {gain}"
@@ -121,7 +122,7 @@ class Shift(Check):
             )
         if not (gain := self.earlier.plain_gain(plan, 0.25)):
             return None
-        remedy = Fix("shift the labels only once: pass the model its input as labels")
+        remedy = Fix("shift the labels only once, unless the model is untrained and merely echoes its input")
         if plan.options.shift:
             remedy = fix("the labels are shifted already", Options.shift.to(None))
         return warning(

@@ -35,6 +35,7 @@ STAGES: list[list[type[Check]]] = [
         labels.SoftLabels,
         labels.IndexLists,
         segments.Segments,
+        segments.ActivatedTwice,
         ctc.CtcOperands,
     ],
     [

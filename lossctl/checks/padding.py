@@ -36,23 +36,24 @@ class UnusedMask(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return Role.UNUSED_MASK in plan.operands and plan.fit.indexed
+        return Role.UNUSED_MASK in plan.operands and plan.loss.by_class
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        under = scored.block.labels[scored.block.arrays[Role.UNUSED_MASK][:, 0] == 0]
-        return cls(count=len(under), labels=Span.of(under))
+        masked = scored.block.arrays[Role.UNUSED_MASK][:, 0] == 0
+        labels = Span.of(scored.block.labels[masked]) if scored.plan.fit.indexed else Span(0, 0)
+        return cls(count=int(np.count_nonzero(masked)), labels=labels)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not self.count or self.labels.low != self.labels.high:
             return None
         mask = run.plan.operands[Role.UNUSED_MASK].selector
-        share = f"{counted(self.count, 'label')} of the {run.totals.rows:,} that count"
+        share = f"{counted(self.count, 'position')} of the {run.totals.rows:,} that count"
         return overridable_error(
             self.code,
             f"{share} are padding: {quoted(mask)} is 0 there",
-            fix("leave them out", Options.mask.to(mask)),
-            fix("count them", Options.force.to(True)),
+            fix("leave the padding out", Options.mask.to(mask)),
+            fix("count it", Options.force.to(True)),
         )
 
 
@@ -127,5 +128,5 @@ class PaddedEnds(Check):
             self.code,
             f"the label {plain(label)} fills one end of {sequences:,} of {counted(self.sequences, 'sequence')}, "
             "as padding does, and it counts",
-            fix("leave it out", Options.ignore_index.to((*already, int(label)))),
+            fix("leave the padding out", Options.ignore_index.to((*already, int(label)))),
         )

@@ -1,5 +1,6 @@
 """Whether the predictions for a softmax are what the loss takes: logits, probabilities or log-probabilities."""
 
+import os
 from typing import ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from lossctl.checks.sums import (
 )
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
+from lossctl.core.diagnostics import Change, Diagnostic, Fix, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import plain
@@ -164,6 +165,11 @@ class TeacherProbabilities(Check):
         return cls(other_blocks=not (all_hold(y, in_unit) and (np.abs(row_sums(y) - 1) <= 0.0101).all()))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        student, teacher = (run.plan.operands[role] for role in (Role.PRED, Role.LABELS))
+        first, second = (os.path.basename(one.selector or one.name).lower() for one in (student, teacher))
+        if "teacher" in first and "student" in second:
+            message = f"distill takes the student first, but it was given {student.title()} and then {teacher.title()}"
+            return overridable_error(Code.SWAPPED, message, Fix("swap them", Change(swap=True)))
         if self.other_blocks or not run.totals.rows:
             return None
         seen = f"{run.plan.operands[Role.LABELS].title()} holds probabilities, but distill takes the teacher's logits"

@@ -4,12 +4,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lossctl.checks.check import Check, Run
+from lossctl.checks.check import Check, Run, all_hold, in_unit
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix, error, overridable_error
+from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error
+from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import plain
+from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock
+from lossctl.losses.segmentation import DICE
 
 _PROBED_PLACES = 1 << 14
 
@@ -47,6 +50,27 @@ class Segments(Check):
         if self.blocks_of_independent_labels:
             message = "--from logits takes a softmax, but the labels do not have exactly one class at each place"
             return overridable_error(
-                Code.SOFT_LABELS, message, Fix("pipe the logits through the sigmoid filter instead")
+                Code.SOFT_LABELS,
+                message,
+                Fix("take the sigmoid of each: lossctl sigmoid LOGITS | lossctl dice - LABELS"),
             )
         return None
+
+
+class ActivatedTwice(Check):
+    other_blocks: int = 0
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return plan.loss is DICE and plan.scale is Scale.LOGITS
+
+    @classmethod
+    def of(cls, scored: ScoredBlock) -> Self:
+        return cls(other_blocks=not (all_hold(scored.block.pred, in_unit) and scored.block.pred.any()))
+
+    def diagnose(self, run: Run) -> Diagnostic | None:
+        if self.other_blocks or run.totals.rows * run.plan.fit.width < 64:
+            return None
+        code = Code.SIGMOID_TWICE if run.plan.shown_width == 1 else Code.SOFTMAX_TWICE
+        message = f"all the values of {run.plan.operands[Role.PRED].title()} lie in [0, 1], as probabilities do"
+        return overridable_error(code, message, fix("score them as probabilities", Options.from_.to(None)))

@@ -13,7 +13,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.option import Purpose
 from lossctl.core.options import Options
-from lossctl.core.words import suggestion
+from lossctl.core.words import quoted, suggestion
 from lossctl.losses.record import Loss
 
 # These say how to print a result, so the Python API has no use for them.
@@ -210,4 +210,42 @@ def _run_explain(call: Invocation) -> int:
     return 0
 
 
-TOOLS = {"check": check_command, "compare": compare_command, "explain": explain_command}
+BATCHES = option.text(
+    "Stop the script after N backward passes, 20 when omitted. all lets it finish.", "N|all", "batches"
+)
+KEEP = option.text("Keep the captured batches, so that the fixes are commands too.", "DIR", "keep")
+
+
+def run_command() -> Command:
+    """`run`, whose own options end where the user's command begins."""
+    summary = (
+        "Check the losses inside a PyTorch training script, with no edits.\n\n"
+        "It takes SCRIPT.py, -m MODULE, or any command, such as torchrun or pytest. Its own options come first."
+    )
+    examples = ["run train.py --lr 0.1", "run --batches all torchrun --nproc-per-node 2 train.py"]
+    flags = [Flag(BATCHES), Flag(KEEP, paths=True), Flag(Options.strict), Flag(STEPS), Flag(JSON)]
+    command = Command("run", "SCRIPT.py|COMMAND [ARGS…]", summary, examples, flags, _run_script)
+    command.allow_interspersed_args, command.ignore_unknown_options = False, True
+    return command
+
+
+def _run_script(call: Invocation) -> int:
+    from lossctl.live.run import run
+
+    batches, as_json, steps = (call.take(BATCHES) or "20").lower(), call.take(JSON), call.take(STEPS)
+    if batches != "all" and not (batches.isdecimal() and len(batches) < 16 and int(batches)):
+        raise failure(Code.USAGE, f"--batches takes a number from 1 up, or all, not {quoted(batches)}")
+    limit = None if batches == "all" else int(batches)
+    verdict, status = run(call.operands, limit, call.take(KEEP), call.take(Options.strict), as_json)
+    if as_json:
+        from lossctl.report.documents import of_verdict
+
+        terminal.write_json(of_verdict(verdict, steps))
+    else:
+        from lossctl.report.run import verdict_page
+
+        terminal.show(verdict_page(verdict, steps))
+    return status
+
+
+TOOLS = {"run": run_command, "check": check_command, "compare": compare_command, "explain": explain_command}

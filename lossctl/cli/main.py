@@ -17,6 +17,7 @@ from lossctl.core.errors import LossError, failure
 from lossctl.losses.filters import FILTERS
 
 _TOOL_LINES = [
+    ("run", "Find the loss bug in a training script: run train.py."),
     ("check", "Do these fit? Takes files, or bare shapes such as 32x10 32."),
     ("compare", "The same logits under each activation and loss."),
     ("explain", "A loss's formula and shape rule, or a diagnostic."),

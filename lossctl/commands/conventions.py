@@ -21,6 +21,7 @@ from lossctl.losses.numerics.activations import sigmoid, softmax
 from lossctl.losses.record import Broadcasting
 from lossctl.losses.reductions import NONE
 from lossctl.losses.regression import MSE, RMSE
+from lossctl.losses.segmentation import DICE
 
 _EPS32, _EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
 _FORCE = Options.force.to(True)
@@ -64,6 +65,15 @@ def figures(found: Evaluation) -> Iterator[tuple[str, float]]:
         yield "the cross-entropy, with no exp", math.log(loss)
     elif plan.loss.takes_indices and loss < 700:
         yield "the perplexity, which is exp of the loss", math.exp(loss)
+    if plan.loss is DICE:
+        yield "the dice score, which is 1 minus the loss", 1 - loss
+    if plan.loss is DISTILL:
+        yield "the mean over the classes too, which is kl_div's default and not batchmean", loss / plan.fit.width
+    if plan.loss is DICE and groups and len(groups) > 1:
+        foreground = float(groups.values[1:].mean())
+        yield "the loss without class 0, as with MONAI's include_background=False", foreground
+        yield "the dice score without class 0", 1 - foreground
+        return
     if (temperature := plan.options.temperature) != 1:
         yield (
             ("the loss without its factor T²", loss / temperature**2)

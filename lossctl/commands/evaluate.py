@@ -67,8 +67,9 @@ class Evaluator:
         plan = confirm(plan, self._findings)
         judge_part(plan, tally, self._findings)
         if plan.part and plan.part_number:  # the first part's plan is kept, and may be read again
-            for container in plan.binding.containers:
-                self._sources.release(container.name)
+            shared = {container.name for container in self.gathered.plan.binding.containers}
+            for name in {container.name for container in plan.binding.containers} - shared:
+                self._sources.release(name)
         return plan
 
     @contextmanager

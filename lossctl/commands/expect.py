@@ -122,6 +122,8 @@ class Expectation:
 
 def _groups_for(found: Evaluation) -> By | None:
     """The groups whose means a training loop may have averaged."""
+    if found.plan.loss.shape.per_class:
+        return By.CLASS
     if len(found.plan.rows_shape) == 2 or found.plan.binding.containers[0].counters:
         return By.SEQUENCE
     return By.FILE if found.plan.part else None

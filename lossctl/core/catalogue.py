@@ -20,6 +20,7 @@ _LOGITS = "'[[2,1,0],[0,3,1],[1,0,2],[4,0,1]]'"
 _PROBS = "'[[0.7,0.3],[0.2,0.8],[0.9,0.1],[0.4,0.6]]'"
 _PAIRS = "'[[2,-1],[-1,3],[1,0],[0,2]]'"
 _SIGMOIDS = "0.9,0.1,0.8,0.2,0.7,0.3,0.95,0.05 1,0,1,0,1,0,1,0"
+_RISING, _ONES = ",".join(f"{tenths / 10:g}" for tenths in range(11, 27)), ",".join("1" * 16)
 _CE = f"ce {_LOGITS} 0,1,2,0"
 
 
@@ -54,6 +55,11 @@ CATALOGUE = {
         "PyTorch takes the softmax along axis 1. Move the axis; a reshape would mix up the values.",
         "ce '[[[2,1,0],[0,3,1]]]' '[[0,1]]'",
         "ce '[[[2,1,0],[0,3,1]]]' '[[0,1]]' --class-axis -1",
+    ),
+    Code.SCRAMBLED_AXES: Entry(
+        "error",
+        "Under `run` only: a view or a reshape stands where the class axis should have been moved.",
+        "A view keeps the values in their order, so each row is then made of several places' scores.",
     ),
     Code.ONE_HOT_LABELS: Entry(
         "error",
@@ -155,8 +161,13 @@ CATALOGUE = {
         "warning",
         "64 or more logits that pile up where ReLU, tanh or a clamp would cut them off.",
         "Where a logit is cut off it has no gradient, and the softmax can never be confident there.",
-        f"ce {_repeated('[2.1,0,0],[0.2,1.7,0]', 12)} {_repeated('0,1', 12)}",
-        f"ce {_repeated('[2.1,-1,-0.6],[0.2,1.7,-2]', 12)} {_repeated('0,1', 12)}",
+        f"bce-logits {_repeated(_RISING + ',0,0,0,0', 4)} {_repeated(_ONES + ',0,0,0,0', 4)}",
+        f"bce-logits {_repeated(_RISING + ',-1,-2,-1,-3', 4)} {_repeated(_ONES + ',0,0,0,0', 4)}",
+    ),
+    Code.NO_GRADIENT: Entry(
+        "error",
+        "Under `run` only: the predictions were detached, rounded or taken after an argmax.",
+        "No gradient reaches the model, so this loss cannot teach it anything.",
     ),
     Code.SWAPPED: Entry(
         "stop",

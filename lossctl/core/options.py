@@ -68,7 +68,9 @@ class Options:
     batch_first = option.flag("The predictions are (batch, frames, classes).")
     ignore_index = option.whole_numbers("Leave out this label. Repeatable.", "LABEL")
     one_based = option.flag("The labels count from 1.")
-    classes = option.names("The label value that each prediction column stands for, or a file of names.", "A,B,C")
+    classes = option.names(
+        "The label value that each prediction column stands for, or a file of names, such as tokenizer.json.", "A,B,C"
+    )
     shift = option.flag("Score each position against the next label.")
     positive = option.text("The label value that counts as 1.", "VALUE")
     squeeze = option.flag("Drop size-1 axes so that the shapes fit.")

@@ -161,7 +161,7 @@ DISTILL = Loss(
     use="Teaching a student to match a teacher. Both are logits, and the student's come first.",
     example="'[[1,2,0.5]]' '[[0,3,1]]' --temperature 2",
     options=(Options.temperature,),
-    checks=(Code.SOFTMAX_TWICE,),
+    checks=(Code.SOFTMAX_TWICE, Code.PADDING),
     in_nats=True,
     widens=True,
 )

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lossctl.core.arrays import Array
     from lossctl.core.result import Groups, Result, Row
     from lossctl.core.stored import Stored
+    from lossctl.live import judge
 
 Document = dict[str, object]
 
@@ -137,6 +138,34 @@ def of_comparison(comparison: Comparison) -> Document:
         "shapes": result.shapes,
         "steps": steps,
         "diagnostics": _diagnostics(result.diagnostics),
+    }
+
+
+def of_verdict(verdict: judge.Verdict, steps: bool) -> Document:
+    return {
+        "calls": [_call(call, steps) for call in verdict.calls],
+        "diagnostics": _diagnostics(verdict.diagnostics),
+        "batches": verdict.batches,
+        "script_exit": verdict.script_exit,
+    }
+
+
+def _call(call: judge.Call, steps: bool) -> Document:
+    own, *outer = ({"file": line.name, "line": line.number, "source": line.source} for line in call.lines)
+    inputs = (*call.loss.inputs, *call.loss.optional) if call.loss else ()
+    return {
+        **own,
+        "called_from": outer[0] if outer else None,
+        "loss": call.loss and call.loss.name,
+        "count": call.times,
+        "shapes": {spec.role.key: shape for spec, shape in zip(inputs, call.shapes)},
+        "operations": call.story,
+        "batch": call.batch,
+        "sampled": call.is_sample,
+        "value": call.result and call.result.number,
+        "pytorch_value": call.pytorch_value,
+        "diagnostics": _diagnostics(call.diagnostics),
+        **({"steps": [_row(row) for row in call.result.rows]} if steps and call.result else {}),
     }
 
 

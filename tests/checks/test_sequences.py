@@ -150,3 +150,8 @@ def test_expect_accepts_float32_rounding_and_no_more():
     flags = ("ce", batch(logits=LOGITS.astype(np.float32)), "--class-axis", -1, "--shift", "--mask", "attention_mask")
     assert cli(*flags, "--expect", RIGHT * (1 + 5e-6)).status == 0
     assert cli(*flags, "--expect", RIGHT * (1 + 2e-4)).status == 1
+
+
+def test_an_untrained_model_sorts_the_classes_into_columns_too():
+    x, y = classifier(600, 5, skill=3)
+    assert value("ce", save("x.npy", x[:, ::-1] / 10), save("y.npy", y)) == pytest.approx(ce(x[:, ::-1] / 10, y))

@@ -94,6 +94,9 @@ def test_the_checks_of_dice():
     assert value("dice", "p.npy", "y.npy", "--mask", save("m.npy", kept)) == pytest.approx(dice(p * kept, y * kept))
     assert fix_values(problem("dice", save("x.npy", x), "y.npy"))[0] == pytest.approx(dice(p, y))
     assert problem("dice", "p.npy", save("png.npy", y * 255))["code"] == "mask-255"
+    assert fix_values(problem("dice", "p.npy", "y.npy", "--from", "logits")) == [pytest.approx(dice(p, y))]
+    both = save("p2.npy", np.concatenate([1 - p, p], 1)), "y.npy"
+    assert "without class 0" in problem("dice", *both, "--expect", f"{dice(p, y):.6f}")["fixes"][0]["text"]
     p[1, 0, 3, 4] = np.nan
     assert "[1, 0, 3, 4]" in problem("dice", save("p.npy", p), "y.npy")["message"]
 
@@ -134,6 +137,8 @@ def test_the_checks_of_ctc():
         assert fix_values(problem("ctc", save("wrong.npy", wrong), *rest))[0] == pytest.approx(right)
     torch.save({"log_probs": logs, "targets": y, "input_lengths": frames, "target_lengths": lengths}, "all.pt")
     assert value("ctc", "all.pt") == pytest.approx(right)
+    torch.save(tuple(map(torch.tensor, (logs, y, frames, lengths))), "tuple.pt")
+    assert value("ctc", "tuple.pt") == pytest.approx(right)
     assert "frames" in cli("ctc", "all.pt", "--steps").out
 
     frames[0] = 3
@@ -150,3 +155,13 @@ def test_ctc_without_lengths_is_padded_with_minus_100():
     padded = np.where(np.arange(7) < lengths[:, None], y, -100)
     expected = F.ctc_loss(*map(torch.tensor, (log_softmax(x, 2), y, np.full(5, 30), lengths))).item()
     assert lossctl.compute("ctc", x, padded, from_="logits").value == pytest.approx(expected)
+
+
+def test_the_checks_of_distill():
+    student, teacher = np.random.default_rng(0).normal(size=(2, 4, 9, 6))
+    mask = np.arange(9) < np.array([[9], [4], [6], [2]])
+    rows = (softmax(teacher, 2) * (log_softmax(teacher, 2) - log_softmax(student, 2))).sum(2)
+    np.savez("kd.npz", student_logits=student, teacher_logits=teacher, attention_mask=mask)
+    assert fix_values(problem("distill", "kd.npz", "--class-axis", -1))[0] == pytest.approx(rows[mask].mean())
+    swapped = problem("distill", save("teacher.npy", teacher[0]), save("student.npy", student[0]))
+    assert fix_values(swapped) == [pytest.approx(rows[0].mean())]

@@ -119,3 +119,23 @@ def test_what_is_small_on_disk_and_huge_in_memory():
 def test_the_old_format_is_named():
     found = problem("ce", saved(X, _use_new_zipfile_serialization=False), "0", status=2)
     assert "torch.save(torch.load('out.pt')" in found["message"]
+
+
+def test_one_file_of_weights_serves_many_shards():
+    os.mkdir("shards")
+    for number, (x, y) in enumerate(zip(X.split(8), Y.split(8))):
+        saved({"logits": x, "labels": y}, f"shards/{number}.pt")
+    weight = torch.arange(1.0, 6, dtype=X.dtype)
+    expected = torch.nn.functional.cross_entropy(X, Y, weight).item()
+    assert value("ce", "shards", "--weight", saved(weight)) == pytest.approx(expected)
+
+
+def test_the_records_of_hugging_face():
+    transformers = pytest.importorskip("transformers")
+    records = transformers.trainer_utils
+    for record in (
+        transformers.BatchEncoding({"logits": X, "labels": Y}),
+        records.PredictionOutput(X.numpy(), Y.numpy(), {"test_loss": 0.5}),
+        records.EvalPrediction(X.numpy(), Y.numpy()),
+    ):
+        assert value("ce", saved(record)) == pytest.approx(RIGHT)

@@ -84,7 +84,7 @@ class _Reader:
     def leaves(self, path: str, values: list[Any], depth: int = 0) -> Iterator[tuple[str, list[object]]]:
         """`values` are what stands at this path in each batch."""
         self._spend(len(values), depth)
-        values = [value.items if isinstance(value, Instance) and value.items else value for value in values]
+        values = [value.contents() if isinstance(value, Instance) else value for value in values]
         first, kinds = values[0], set(map(type, values))
         if kinds == {dict}:
             for key in first:

@@ -33,6 +33,15 @@ class Instance:
         self.state: object = None
         self.items: dict[str | int, object] = {}
 
+    def contents(self) -> object:
+        """Those of a subclass of dict, or of a record of Hugging Face's. Any other object stays as it is."""
+        name = self.maker.name if isinstance(self.maker, Name) else None
+        if name in ("BatchEncoding", "BatchFeature") and isinstance(self.state, dict):
+            return self.state.get("data")
+        if name == "PredictionOutput" and isinstance(self.args, tuple):
+            return dict(zip(("predictions", "label_ids"), self.args))
+        return self.state if name == "EvalPrediction" else self.items or self
+
 
 def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *rest: object) -> object:
     well_formed = isinstance(storage, Storage) and len(shape) == len(strides) <= 32

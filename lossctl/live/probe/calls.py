@@ -1,0 +1,127 @@
+"""One call of a loss, and its capture."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any
+
+from .graph import MOST_TOKENS, graph_of
+from .tensors import Tensor, dtype_of, first_true, plain, save, torch, window
+
+_BY_CLASS = ("cross_entropy", "nll_loss")
+_signature = cache(inspect.signature)
+
+
+class Call:
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.function, self.name, self._args, self._keywords = function, function.__name__, args, keywords
+        self.pred: Tensor = args[0] if args else keywords.get(next(iter(_signature(function).parameters)))
+        self.event: dict[str, Any] = {}
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        bound = _signature(self.function).bind(*self._args, **self._keywords).arguments
+        legacy = bound.pop("size_average", None), bound.pop("reduce", None)
+        if legacy != (None, None):
+            bound["reduction"] = torch.nn._reduction.legacy_get_string(*legacy, emit_warning=False)
+        return {name: value for name, value in bound.items() if value is not None}
+
+    @cached_property
+    def operands(self) -> list[str]:
+        parameters = _signature(self.function).parameters.values()
+        return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+
+    def kind(self) -> tuple[object, ...]:
+        """Calls of one kind can be judged together."""
+        classes = (
+            self.pred.shape[1:2] if self.name in _BY_CLASS else self.pred.shape[-1:] if self.pred.dim() > 1 else ()
+        )
+        return self.pred.dim(), classes, self.pred.requires_grad
+
+    def stray_labels(self) -> Tensor | None:
+        """Where class indices are out of range."""
+        labels = self.arguments.get("target")
+        if self.name not in _BY_CLASS or not torch.is_tensor(labels) or self.pred.dim() < 2:
+            return None
+        labels = plain(labels)
+        if labels.is_floating_point() or labels.shape != self.pred.shape[:1] + self.pred.shape[2:]:
+            return None
+        return ((labels < 0) | (labels >= self.pred.shape[1])) & (labels != self.arguments.get("ignore_index", -100))
+
+    def graphs(self) -> dict[str, Any]:
+        pred, labels = (self.arguments[name] for name in self.operands[:2])
+        found: dict[str, Any] = {"graph": graph_of(pred), "label_graph": graph_of(labels)}
+        if self.name in _BY_CLASS and not labels.is_floating_point() and labels.numel() <= MOST_TOKENS:
+            found["labels"] = labels.tolist()
+        return found
+
+    def capture(self, folder: str, number: int, values: int) -> int:
+        """Describes the call in its event, and saves about that many of its values. Returns the bytes written."""
+        given = self.arguments
+        tensors = {name: plain(given[name]) for name in given if name in self.operands or torch.is_tensor(given[name])}
+        options = {name: value for name, value in given.items() if name not in tensors}
+        self.event.update(
+            function=self.name,
+            shapes=[list(tensors[name].shape) for name in self.operands],
+            dtypes=[dtype_of(tensors[name]) for name in self.operands],
+            options=options,
+        )
+        whole_axis = 1 if self.name in _BY_CLASS else self.pred.dim() - 1 if self.pred.dim() > 1 else None
+        if unflattened := self._sequences(tensors):
+            tensors, whole_axis = unflattened, 2
+            self.event["unflattened"] = True
+        if self.pred.numel() > values and self.name != "ctc_loss":
+            kept_whole = {"weight": tensors.pop("weight")} if "weight" in tensors and self.name in _BY_CLASS else {}
+            tensors, self.event["start"] = window(tensors, whole_axis, self._focus(tensors, whole_axis), values)
+            tensors.update(kept_whole)
+            self.event["value"] = self._value_of(tensors, options)
+        if max(tensor.numel() for tensor in tensors.values()) > 2 * values:
+            return 0
+        os.makedirs(folder, exist_ok=True)
+        files = {name: f"{name}-{number}.npy" for name in tensors}
+        size = sum(save(tensor, os.path.join(folder, files[name])) for name, tensor in tensors.items())
+        self.event.update(operands=[files.pop(name) for name in self.operands], weights=files)
+        return size
+
+    def _sequences(self, tensors: dict[str, Tensor]) -> dict[str, Tensor] | None:
+        """As they were before `view(-1, C)`, since padding shows only at the ends of sequences."""
+        before: Any = getattr(self.pred.grad_fn, "_saved_self_sym_sizes", ())
+        if self.name not in _BY_CLASS or len(before) != 3 or self.pred.shape != (before[0] * before[1], before[2]):
+            return None
+        if tensors["target"].shape != self.pred.shape[:1]:
+            return None
+        return {**tensors, "input": tensors["input"].reshape(before), "target": tensors["target"].reshape(before[:2])}
+
+    def _focus(self, tensors: dict[str, Tensor], whole_axis: int | None) -> list[int]:
+        """Where a sample should start: at whatever is wrong, or else at the first label that counts."""
+        pred, labels = (tensors[name] for name in self.operands[:2])
+        if (stray := self.stray_labels()) is None:
+            suspects = [
+                ~one.isfinite() for one in (pred, labels) if one.shape == pred.shape and self.event.get("fault")
+            ]
+            return next(filter(None, map(first_true, suspects)), [0] * pred.dim())
+        suspects = [stray.reshape(labels.shape), labels != self.arguments.get("ignore_index", -100)]
+        if self.event.get("fault"):
+            suspects.insert(1, ~pred.amax(whole_axis).isfinite() & suspects[1])
+        index = next(filter(None, map(first_true, suspects)), [0] * labels.dim())
+        return [*index[:whole_axis], 0, *index[whole_axis:]]
+
+    def _value_of(self, tensors: dict[str, Tensor], options: dict[str, Any]) -> float | None:
+        """PyTorch's loss on a sample. It is taken on the CPU, where a stray label is only an exception."""
+        sample = {name: tensor.cpu() for name, tensor in tensors.items()}
+        sample = {
+            name: one.float() if one.is_floating_point() and one.element_size() < 4 else one
+            for name, one in sample.items()
+        }
+        if self.event.get("unflattened"):
+            sample.update(input=sample["input"].flatten(0, 1), target=sample["target"].flatten())
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return float(self.function(**sample, **options).mean())
+        except (RuntimeError, ValueError, IndexError):
+            return None

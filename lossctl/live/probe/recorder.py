@@ -1,0 +1,209 @@
+"""Decides what to record, and writes it down: a log of events for each process, and a folder for each kind of call."""
+
+from __future__ import annotations
+
+import gc
+import io
+import json
+import linecache
+import math
+import mmap
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from types import FrameType
+from typing import Any
+
+from .calls import Call
+from .graph import graph_of
+from .tensors import Tensor, is_real, plain, torch
+
+CAPTURED_CALLS = 20  # of each kind
+FIRST_VALUES, LATER_VALUES = 1 << 24, 1 << 20
+DISK_BYTES = 256 << 20  # of a process. Beyond it, only a call that goes wrong is still saved
+MOST_PLACES = 255
+_MOST_KINDS = 4  # at one place
+_MOST_FAULTS = 3
+_PLUMBING = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval_with_key")
+
+
+class _Place:
+    """A line that calls a loss or starts a backward pass."""
+
+    def __init__(self, slot: int) -> None:
+        self.slot, self.has_failed = slot, False
+        self.captured: dict[object, int] = {}
+
+
+class Recorder:
+    def __init__(self, folder: str, stop_after: int | None) -> None:
+        self.folder, self.stop_after, self._closed = folder, stop_after, False
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """A forked process has records of its own."""
+        self._name = f"{time.time_ns()}-{os.getpid()}"
+        self._places: dict[object, _Place] = {}
+        self._counts: Any = None
+        self._batches = self._bytes = self._faults = self._complaints = 0
+        self._suspect: Call | None = None
+
+    def close(self) -> None:
+        self._closed, self._counts, self._suspect = True, None, None
+
+    def write(self, event: dict[str, Any]) -> None:
+        with suppress(OSError), open(os.path.join(self.folder, f"{self._name}.jsonl"), "a", encoding="ascii") as log:
+            log.write(json.dumps(event, default=float) + "\n")
+
+    def complain(self, error: Exception) -> None:
+        self._complaints += 1
+        if self._complaints == 1:
+            self.write({"event": "complaint", "message": repr(error)[:300]})
+
+    def _count(self, slot: int) -> int:
+        """The counts are a mapped file, so they outlast any end of the process. Slot 0 has the batches."""
+        if self._counts is None:
+            with open(os.path.join(self.folder, f"{self._name}.counts"), "w+b") as file:
+                file.write(bytes(8 * (MOST_PLACES + 1)))
+                file.flush()
+                self._counts = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        self._counts[slot] += 1
+        return int(self._counts[slot])
+
+    def _place(self, function: str) -> _Place | None:
+        frames = _callers(sys._getframe())
+        key = (function, *((frame.f_code.co_filename, frame.f_lineno) for frame in frames))
+        if key not in self._places and len(self._places) < MOST_PLACES and frames and not self._closed:
+            self._places[key] = _Place(len(self._places) + 1)
+            lines = [_line(frame) for frame in frames]
+            self.write({"event": "place", "slot": len(self._places), "function": function, "lines": lines})
+        return None if self._closed else self._places.get(key)
+
+    def before_loss(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        call = Call(function, args, keywords)
+        if not is_real(call.pred) or not (place := self._place(call.name)):
+            return None
+        call.event = {"event": "call", "slot": place.slot, "batch": self._batches + 1}
+        self._count(place.slot)
+        kind = call.kind()
+        if len(place.captured) < _MOST_KINDS:
+            place.captured.setdefault(kind, 0)
+        number = place.captured.get(kind, CAPTURED_CALLS)
+        # On a GPU a stray label ends all access to the tensors, so it must be found beforehand.
+        if call.pred.is_cuda and (stray := call.stray_labels()) is not None and stray.any():
+            call.event["raised"] = "a label is out of range"
+            self._record_fault(place, call)
+        elif number < CAPTURED_CALLS:
+            place.captured[kind] += 1
+            room = DISK_BYTES - self._bytes
+            values = min(LATER_VALUES if number else FIRST_VALUES, max(room // 32, 0 if number else 1 << 16))
+            call.event.update(
+                {} if number else call.graphs(), folder=f"{self._name}-{place.slot}-{list(place.captured).index(kind)}"
+            )
+            self._bytes += call.capture(os.path.join(self.folder, call.event["folder"]), number + 1, values)
+        return place, call
+
+    def after_loss(self, pending: tuple[_Place, Call] | None, result: Tensor, error: Exception | None) -> None:
+        if pending is None or pending[1].event.get("fault"):
+            return
+        place, call = pending
+        if error is not None:
+            call.event["raised"] = str(error).strip().partition("\n")[0][:300]
+            self._record_fault(place, call)
+            return
+        if result.grad_fn is not None:
+            result.grad_fn.metadata["lossctl"] = place.slot
+        value = (plain(result).double().mean() if result.dim() else result).item() if result.numel() else 0.0
+        call.event.setdefault("value", value)
+        if not math.isfinite(value) and not result.dim():
+            self._record_fault(place, call)
+        elif not math.isfinite(value):  # the script may yet mask such values
+            self._suspect = call
+        elif "shapes" in call.event:
+            self.write(call.event)
+
+    def _record_fault(self, place: _Place, call: Call) -> None:
+        if place.has_failed or self._faults >= _MOST_FAULTS:
+            return
+        place.has_failed, self._faults = True, self._faults + 1
+        for stale in ("start", "operands"):
+            call.event.pop(stale, None)
+        call.event.update(call.graphs(), fault=True, folder=f"{self._name}-{place.slot}-fault")
+        call.capture(os.path.join(self.folder, call.event["folder"]), 1, FIRST_VALUES // 2)
+        self.write(call.event)
+
+    def before_backward(self, loss: Tensor) -> dict[str, Any] | None:
+        if not (place := self._place("backward")):
+            return None
+        event: dict[str, Any] = {"event": "backward", "slot": place.slot, "batch": self._batches + 1}
+        if self._count(place.slot) <= 2:
+            event["graph"] = graph = graph_of(loss)
+            if not any(node["name"] == "Parameter" for node in graph):
+                event["has_parameters"] = any(one.requires_grad for one in _objects(torch.nn.Parameter))
+        suspect, self._suspect = self._suspect, None
+        if not place.has_failed and loss.numel() == 1 and not math.isfinite(value := loss.item()):
+            place.has_failed, event["value"] = True, value
+            if suspect:
+                self._record_fault(list(self._places.values())[suspect.event["slot"] - 1], suspect)
+        return event
+
+    def after_backward(self, event: dict[str, Any] | None, error: Exception | None) -> None:
+        if event and error is not None and self._faults < _MOST_FAULTS:
+            event["raised"], self._faults = str(error).strip().partition("\n")[0][:300], self._faults + 1
+        if event and event.keys() & {"graph", "value", "raised"}:
+            self.write(event)
+
+    def count_batch(self) -> None:
+        self._batches += 1
+        with suppress(OSError):
+            self._count(0)
+        if self._batches == self.stop_after:
+            self._stop()
+
+    def _stop(self) -> None:
+        """Waits to be killed. An exception or an exit would run the script's handlers, or its launcher's."""
+        for file in _objects(io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(Exception):
+                if file.writable():
+                    file.flush()
+        try:
+            open(os.path.join(self.folder, "stop"), "w").close()
+            time.sleep(10)
+        finally:
+            os._exit(0)
+
+
+def _objects(*kinds: type) -> list[Any]:
+    everything = gc.get_objects()
+    wanted = {kind for kind in set(map(type, everything)) if set(kind.__mro__) & set(kinds)}
+    return [one for one in everything if type(one) in wanted]
+
+
+def _callers(frame: FrameType | None) -> list[FrameType]:
+    """The frame that called into torch and, if that is a library's, the user's own beneath it."""
+    found: list[FrameType] = []
+    while frame:
+        owner = _owner(frame.f_code.co_filename)
+        if owner == "user" or (owner == "library" and not found):
+            found.append(frame)
+        if owner == "user":
+            break
+        frame = frame.f_back
+    return found
+
+
+@cache
+def _owner(file: str) -> str:
+    if file.startswith(_PLUMBING):
+        return "torch"
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return "library" if is_installed or file.startswith((os.path.dirname(os.__file__), "<frozen")) else "user"
+
+
+def _line(frame: FrameType) -> dict[str, Any]:
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    source = [linecache.getline(file, line + more, frame.f_globals)[:300] for more in range(8)]
+    return {"file": os.path.abspath(file) if os.path.exists(file) else file, "line": line, "source": source}

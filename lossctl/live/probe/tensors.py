@@ -1,0 +1,86 @@
+"""Takes a bounded sample of a call's tensors, and writes it as NPY. The script need not have NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from importlib import import_module
+from typing import Any
+
+torch: Any = import_module("torch")
+Tensor = Any
+
+_CODES = {"float64": "f8", "float32": "f4", "float16": "f2", "bool": "b1", "uint8": "u1"}
+_CODES.update({f"int{8 * size}": f"i{size}" for size in (1, 2, 4, 8)})
+
+
+def is_real(value: object) -> bool:
+    """Whether it is a tensor with values, and reading them cannot end up in a trace."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    tensor: Tensor = value
+    return not (
+        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or tensor.is_meta
+        or tensor.is_nested
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._is_functional_tensor(tensor)
+        or torch.jit.is_tracing()
+        or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def plain(value: object) -> Tensor:
+    """Outside the graph, and of no subclass."""
+    tensor = torch.as_tensor(value).detach()
+    return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return str(tensor.dtype).replace("torch.", "")
+
+
+def save(tensor: Tensor, path: str) -> int:
+    """Returns the number of bytes."""
+    tensor = (tensor if dtype_of(tensor) in _CODES else tensor.float()).cpu().resolve_neg().contiguous()
+    code = ("<" if sys.byteorder == "little" else ">") + _CODES[dtype_of(tensor)]
+    header = repr({"descr": code, "fortran_order": False, "shape": tuple(tensor.shape)})
+    header += " " * (-(len(header) + 11) % 64) + "\n"
+    size: int = tensor.numel() * tensor.element_size()
+    with open(path, "wb") as file:
+        file.write(b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode())
+        file.write((ctypes.c_char * size).from_address(tensor.data_ptr()) if size else b"")
+    return size
+
+
+def first_true(mask: Tensor) -> list[int] | None:
+    """The index of its first true value."""
+    if not mask.any():
+        return None
+    flat, index = int(mask.reshape(-1).byte().argmax()), []
+    for size in reversed(mask.shape):
+        flat, place = divmod(flat, size)
+        index.append(place)
+    return index[::-1]
+
+
+def window(
+    tensors: dict[str, Tensor], whole_axis: int | None, focus: list[int], values: int
+) -> tuple[dict[str, Tensor], list[int]]:
+    """About that many values of the first tensor from `focus` on, with the others' parts, and where they start."""
+    tensors, first = dict(tensors), next(iter(tensors))
+    rank = tensors[first].dim()
+    start = [0] * rank
+    for axis in range(rank):
+        size, count = tensors[first].shape[axis], tensors[first].numel()
+        if axis == whole_axis or count <= values:
+            continue
+        length = max(values * size // count, 1)
+        start[axis] = min(focus[axis], size - length)
+        for name, tensor in tensors.items():
+            own = axis - (rank - tensor.dim())  # weights broadcast from the last axis
+            if tensor.dim() == rank - 1 and whole_axis is not None and "weight" not in name:
+                own = axis - (axis > whole_axis)
+            if 0 <= own < tensor.dim() and tensor.shape[own] == size:
+                tensors[name] = tensor.narrow(own, start[axis], length)
+    return tensors, start

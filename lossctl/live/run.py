@@ -1,0 +1,46 @@
+"""`lossctl run`: record, and then judge."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from lossctl.core import cleanup
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import error
+from lossctl.live.judge import Judge, Verdict
+from lossctl.live.launch import command_for, launch
+from lossctl.live.records import Records
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For the probe's records. It is removed however lossctl ends."""
+    folder = Path(tempfile.mkdtemp(prefix="lossctl-")).absolute()
+    with cleanup.undone_by(lambda: shutil.rmtree(folder, ignore_errors=True)):
+        yield folder
+
+
+def run(
+    args: Sequence[str], batches: int | None, keep: str | None, strict: bool, output_to_stderr: bool
+) -> tuple[Verdict, int]:
+    """The verdict on a command, and the exit status."""
+    command = command_for(args)
+    if keep:
+        Path(keep).mkdir(parents=True, exist_ok=True)
+    with scratch_folder() as folder:
+        ending = launch(command, folder, batches, output_to_stderr)
+        records = Records(folder)
+        for left in records.temporary_folders if ending.status is None else ():
+            shutil.rmtree(left, ignore_errors=True)
+        verdict = Judge(records, Path(keep) if keep else None, strict).verdict()._replace(script_exit=ending.status)
+    if ending.signal or verdict.found("error"):
+        return verdict, 128 + ending.signal if ending.signal else 1
+    if ending.status:
+        problem = f"the script failed with status {ending.status}, for no reason that lossctl can see in a loss"
+    elif not verdict.calls:
+        problem = "the script ended before it reached a loss of torch.nn or a backward pass"
+    else:
+        return verdict, 0
+    return verdict._replace(diagnostics=[*verdict.diagnostics, error(Code.USAGE, problem)]), 2

@@ -1,0 +1,86 @@
+"""The verdict on a script."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from lossctl.core.steps import Figure
+from lossctl.core.words import counted
+from lossctl.live.judge import Call, Verdict
+from lossctl.losses.shape_rules import whole_axes
+from lossctl.losses.shape_words import describe
+from lossctl.report.console import Cell, Page, diagnostic_lines, number, prose, text
+from lossctl.report.page import result_page
+
+
+def verdict_page(verdict: Verdict, steps: bool = False, is_a_block: bool = False) -> Page:
+    """Each place, and then one line that sums up."""
+
+    def lay_out(width: int) -> Iterator[Cell]:
+        for call in verdict.calls:
+            yield from [Text(), *_call(call, width)]
+            if steps and call.result:
+                yield from [Text(), *result_page(call.result).lay_out(width)]
+        yield Text()
+        for found in verdict.diagnostics:
+            yield from diagnostic_lines(found, width)
+        if verdict.calls:
+            yield _summary(verdict, is_a_block)
+
+    return Page(lay_out)
+
+
+def _call(call: Call, width: int) -> Iterator[Text]:
+    for position, line in enumerate(call.lines):
+        place = text("  from " * position, "dim") + text(f"{line.name}:{line.number}", "bold")
+        if len(place) + 2 + len(line.source) <= width:
+            yield place + text(f"  {line.source}")
+        else:
+            yield from [place, *prose(line.source, width, "", "    ")]
+    times = f"called {counted(call.times, 'time')}"
+    if call.loss and call.shapes:
+        pred, *others = call.shapes
+        shapes = ", ".join([describe(call.loss, pred, whole_axes(call.loss, len(pred), None)), *map(str, others)])
+        yield from prose(f"{call.loss.name} on {shapes}, {times}", width, "", "  ")
+    else:
+        yield from prose(f"a loss written by hand or compiled, {times}: only its graph is checked", width, "", "  ")
+    if len(call.story) > 1:
+        yield from _unbroken(call.story, " → ", width)
+    if figures := _figures(call):
+        yield from _unbroken(figures, "  ·  ", width)
+    for found in call.diagnostics:
+        yield from diagnostic_lines(found, width)
+
+
+def _unbroken(pieces: list[str], separator: str, width: int) -> list[Text]:
+    lines = prose(separator.join(piece.replace(" ", "\xa0") for piece in pieces), width, "", "  ")
+    return [text(line.plain.replace("\xa0", " "), "dim") for line in lines]
+
+
+def _figures(call: Call) -> list[str]:
+    result = call.result
+    values = [
+        ("lossctl", result and result.number),
+        ("PyTorch", call.pytorch_value),
+        ("uniform guess", result and result.figures.get(Figure.UNIFORM_GUESS)),
+    ]
+    figures = [f"{name} {number(value, 4)}" for name, value in values if isinstance(value, float)]
+    batch = f"a sample of batch {call.batch}" if call.is_sample else f"batch {call.batch}"
+    return [f"{batch}: {figures[0]}", *figures[1:]] if figures else []
+
+
+def _summary(verdict: Verdict, is_a_block: bool) -> Text:
+    errors, warnings = (len(verdict.found(level)) for level in ("error", "warning"))
+    batches = counted(verdict.batches, "batch", "batches")
+    ending = f"stopped after {batches}" if verdict.script_exit is None else f"the script ended after {batches}"
+    found = " and ".join(counted(count, noun) for count, noun in ((errors, "error"), (warnings, "warning")) if count)
+    mark, style = (
+        ("✗", "bold red")
+        if errors
+        else ("!", "bold yellow")
+        if warnings or verdict.script_exit
+        else ("✓", "bold green")
+    )
+    return text(f"{mark} {found or 'no mistake found'}", style) + text(
+        f"; {f'watched {batches}' if is_a_block else ending}"
+    )

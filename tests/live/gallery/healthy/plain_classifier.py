@@ -1,0 +1,9 @@
+"""Logits into cross-entropy."""
+
+import torch.nn.functional as F
+from toys import classes, mlp, training
+
+model = mlp(5)
+for x, y in training(model, classes()):
+    loss = F.cross_entropy(model(x), y)
+    loss.backward()

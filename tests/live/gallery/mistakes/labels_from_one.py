@@ -1,0 +1,9 @@
+"""The labels count from 1."""
+
+import torch.nn.functional as F
+from toys import classes, mlp, training
+
+model = mlp(5)
+for x, y in training(model, classes()):
+    loss = F.cross_entropy(model(x), y + 1)  # one-based
+    loss.backward()

@@ -1,0 +1,10 @@
+"""A view where a permute belongs."""
+
+import torch.nn.functional as F
+from torch import nn
+from toys import images, training
+
+model = nn.Conv2d(3, 4, 3, padding=1)
+for x, y in training(model, images()):
+    loss = F.cross_entropy(model(x).view(-1, 4), y.view(-1))  # scrambled-axes
+    loss.backward()

@@ -1,0 +1,10 @@
+"""The classes are moved to axis 1, and then flattened."""
+
+import torch.nn.functional as F
+from torch import nn
+from toys import tokens, training
+
+model = nn.Sequential(nn.Embedding(30, 16), nn.Linear(16, 30))
+for x, y in training(model, tokens()):
+    loss = F.cross_entropy(model(x).transpose(1, 2).reshape(-1, 30), y.reshape(-1))  # scrambled-axes
+    loss.backward()

@@ -1,0 +1,11 @@
+"""255 marks the void."""
+
+import torch.nn.functional as F
+from torch import nn
+from toys import images, training
+
+model = nn.Conv2d(3, 4, 3, padding=1)
+for x, y in training(model, images()):
+    y[:, 0] = 255
+    loss = F.cross_entropy(model(x), y)  # void-label
+    loss.backward()
