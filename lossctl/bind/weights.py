@@ -20,7 +20,7 @@ def weights_by_name(container: Container, classes: Classes, first_index: int, re
     keys = _keys(Columns(container))
     if keys is None:
         return None
-    numbered = container.named and all(map(str.isdecimal, keys[0])) and len(keys[0]) < SAMPLE_ROWS
+    numbered = (container.named or container.index) and all(map(str.isdecimal, keys[0])) and len(keys[0]) < SAMPLE_ROWS
     if not (required or numbered or set(map(loose, keys[0])) <= set(map(loose, classes.names))):
         return None
     found, values = _read(container, *keys[1:])

@@ -35,8 +35,8 @@ class Lossctl(click.Group):
         return _command(cmd_name) if known or not ctx.resilient_parsing else None
 
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write("Usage: lossctl LOSS [PRED [LABELS]] [OPTIONS]\n\n")
-        formatter.write("PyTorch's losses on files, pipes or typed values, step by step.\n")
+        formatter.write("Usage: lossctl LOSS [PRED [LABELS]] [OPTIONS]    (each has --help)\n")
+        formatter.write("PyTorch's and scikit-learn's losses, under their own names too, step by step.\n")
         formatter.write(f"For example: lossctl ce {losses.MAIN[0].example}\n\n")
         rest = [loss for loss in losses.LOSSES + FILTERS if loss not in losses.MAIN]
         tasks = [
@@ -51,7 +51,6 @@ class Lossctl(click.Group):
             formatter.write_dl(main + _TOOL_LINES)
             formatter.write("\n")
             formatter.write_dl(tasks)
-        formatter.write("\nPyTorch's names work too. See lossctl COMMAND --help, and lossctl --version.\n")
 
 
 def _command(name: str) -> click.Command:

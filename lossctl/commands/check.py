@@ -132,7 +132,8 @@ def _request(loss: Loss, operands: Sequence[object], given: Given, lenient: bool
 
 
 def _candidates(loss: Loss | None, operands: int) -> Sequence[Loss]:
-    return [loss] if loss else [other for other in LOSSES if len(other.inputs) == operands]
+    """ctc takes labels of any length, so that they fit it says nothing."""
+    return [loss] if loss else [other for other in LOSSES if len(other.inputs) == operands and not other.optional]
 
 
 def _on_shapes(

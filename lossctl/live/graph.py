@@ -117,7 +117,20 @@ def read_graph(described: list[dict[str, Any]] | None) -> Node | None:
     nodes = [Node(one) for one in described or ()]
     for node, one in zip(nodes, described or ()):
         node.inputs = [None if at is None else nodes[at] for at in one.get("parents", ())]
+        if node.inputs and (source := node.inputs[0]) and source.shape is None:
+            source.shape = tuple(one["input_shape"]) if "input_shape" in one else _input_shape(node)
     return nodes[0] if nodes else None
+
+
+def _input_shape(node: Node) -> Shape | None:
+    """In PyTorch 2.1, a node does not tell the shape of its result."""
+    shape = list(node.shape or ())
+    if node.operation == "Permute" and shape:
+        return tuple(shape[at] for at in np.argsort([signed(axis) % len(shape) for axis in node.arguments[0]]))
+    if node.operation == "Transpose" and shape:
+        shape[node.axis(0)], shape[node.axis(1)] = shape[node.axis(1)], shape[node.axis(0)]
+        return tuple(shape)
+    return node.shape if node.operation in {*COPIES, "Softmax", "LogSoftmax"} else None
 
 
 def trace(node: Node, places: Array, past: Callable[[Node], bool]) -> tuple[Node, Array]:

@@ -145,6 +145,7 @@ class Evidence:
                 path = re.escape(str(batch.folder / file))
                 text = re.sub(path + _PLACE, partial(_place_in, batch, name), text)
                 text = re.sub(path, f"the {name}", re.sub(rf"^{path}  ", "", text))
+        text = re.sub(r"(?<!of )(the (?:predictions|labels)) (has|holds)", _as_plural, text)
         return text.replace("empty or NaN", "NaN").removeprefix("choose a --reduction: ")
 
 
@@ -160,6 +161,10 @@ def _place_in(batch: Batch, name: str, place: re.Match[str]) -> str:
     row, *rest = (own + offset for own, offset in zip(index, start))
     where = f"row {row}" + (f" at {[row, *rest]}" if rest else "")
     return f"{where} of the {name}" + ("" if batch.is_fault else f" in batch {batch.number}")
+
+
+def _as_plural(match: re.Match[str]) -> str:
+    return f"{match[1]} {'have' if match[2] == 'has' else 'hold'}"
 
 
 def _suits_a_script(fix: Fix) -> bool:

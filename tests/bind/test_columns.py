@@ -139,7 +139,7 @@ def test_several_readings_each_get_a_command():
     found = problem("mse", csv({"y": X[:, 0], "pred_a": X[:, 1], "pred_b": X[:, 2]}))
     assert fix_values(found) == pytest.approx(np.mean((X[:, 1:] - X[:, :1]) ** 2, axis=0))
     np.savez("t.npz", X, Y)
-    assert fix_values(problem("ce", "t.npz")) == pytest.approx([RIGHT])
+    assert value("ce", "t.npz") == pytest.approx(RIGHT)
 
 
 def test_a_table_with_no_header():

@@ -158,7 +158,8 @@ def test_every_example_passes_and_has_a_table_help_and_an_explanation(loss):
     assert loss.title in table.out and max(map(len, table.out.splitlines())) <= 80
     assert loss.example in cli(loss.name, "--help").out
     assert report("explain", loss.name)["formula"] == loss.formula
-    assert cli("check", *example(loss)).status == 0
+    by_row = [loss.name, *map(typed, operands_for(loss, 6)), *["--reduction=mean"] * (not loss.is_filter)]
+    assert cli("check", *(by_row if loss in BY_ROW or loss.is_filter else example(loss))).status == 0
 
 
 def operands_for(loss, rows, dtype=np.float64):

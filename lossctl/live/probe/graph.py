@@ -53,6 +53,8 @@ def _described(node: Any) -> dict[str, Any]:
     found: dict[str, Any] = {"name": name, "call": node.metadata.get("lossctl")}
     try:
         found["arguments"] = [getattr(node, f"_saved_{argument}") for argument in _ARGUMENTS.get(name, ())]
+        if hasattr(node, "_saved_self_sym_sizes"):
+            found["input_shape"] = list(map(int, node._saved_self_sym_sizes))
         found["shape"] = [int(size) for size in node._input_metadata[0].shape]
         if name == "EmbeddingBackward0" and node._raw_saved_indices.unpack_hook is None:
             tokens = node._saved_indices
