@@ -3,12 +3,13 @@
     python benchmarks/run.py [WORD...] [--runs N] [--data FOLDER]
 
 A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, dumps,
-showing, scaling and api. The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
+showing, scaling, api and watching. The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
 """
 
 import argparse
 import math
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -131,6 +132,41 @@ def api(runs):
         ]
 
 
+TRAINING = """import sys, time, torch
+classes, steps = map(int, sys.argv[1:])
+model = torch.nn.Sequential(torch.nn.Linear(512, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, classes))
+x, y, start = torch.randn(512, 512), torch.randint(classes, (512,)), time.time()
+for step in range(steps):
+    loss = torch.nn.functional.cross_entropy(model(x), y)
+    print(f"at {time.time()} after {time.time() - start}")
+    loss.backward()
+"""
+
+
+def watching(runs):
+    """The time from the last loss to the verdict, and what `--batches all` adds to the steps."""
+    yield ["512 rows a batch", "A step", "To the verdict", "`--batches all`"]
+    for classes, steps in ((10, 1000), (50257, 25)):
+        plain = f"python -c {shlex.quote(TRAINING)} {classes} {steps}"
+        waits, loops = [], []
+        for _ in range(runs):
+            last = re.findall(r"at (\S+)", once(f"lossctl run {plain}")[2])[-1]
+            waits.append(time.time() - float(last))
+            loops.append(
+                [
+                    float(re.findall(r"after ([\d.]+)\n", once(one)[2])[-1])
+                    for one in (plain, f"lossctl run --batches all {plain}")
+                ]
+            )
+        alone, watched = map(min, zip(*loops))
+        yield [
+            f"{classes:,} classes",
+            f"{alone / steps * 1000:.1f} ms",
+            f"{min(waits):.2f} s",
+            f"{watched / alone - 1:+.1%}",
+        ]
+
+
 def print_table(rows):
     header = next(rows)
     for position, row in enumerate(rows):
@@ -148,7 +184,7 @@ def main():
     arguments.data.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.data)
     print_table(against_peers(arguments.words, arguments.runs))
-    for table in (showing, scaling, api):
+    for table in (showing, scaling, api, watching):
         if not arguments.words or table.__name__ in arguments.words:
             print_table(table(arguments.runs))
 

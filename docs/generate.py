@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def output_of(command):
 
 
 def _session(match):
+    if "lossctl run" in match[1] and not find_spec("torch"):
+        return match[0]
     commands = re.findall(r"^\$ (.*)$", match[1], re.MULTILINE)
     return "```console\n" + "".join(f"$ {command}\n{output_of(command)}" for command in commands) + "```"
 

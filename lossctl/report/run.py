@@ -18,10 +18,10 @@ def verdict_page(verdict: Verdict, steps: bool = False, is_a_block: bool = False
 
     def lay_out(width: int) -> Iterator[Cell]:
         for call in verdict.calls:
-            yield from [Text(), *_call(call, width)]
+            yield from _call(call, width)
             if steps and call.result:
                 yield from [Text(), *result_page(call.result).lay_out(width)]
-        yield Text()
+            yield Text()
         for found in verdict.diagnostics:
             yield from diagnostic_lines(found, width)
         if verdict.calls:
