@@ -41,6 +41,8 @@ class _ReadingKeywords(TypedDict, total=False):
     drop_line: int | Sequence[int]
     keep_blank_lines: bool
     encoding: str
+    decimal: Literal["point", "comma"]
+    sheet: str
     pred_format: str
     pred_delimiter: str
     pred_header: bool
@@ -48,6 +50,8 @@ class _ReadingKeywords(TypedDict, total=False):
     pred_drop_line: int | Sequence[int]
     pred_keep_blank_lines: bool
     pred_encoding: str
+    pred_decimal: Literal["point", "comma"]
+    pred_sheet: str
     label_format: str
     label_delimiter: str
     label_header: bool
@@ -55,6 +59,8 @@ class _ReadingKeywords(TypedDict, total=False):
     label_drop_line: int | Sequence[int]
     label_keep_blank_lines: bool
     label_encoding: str
+    label_decimal: Literal["point", "comma"]
+    label_sheet: str
 
 
 class Keywords(_ReadingKeywords, total=False):
@@ -104,6 +110,7 @@ class Keywords(_ReadingKeywords, total=False):
     log_target: bool
     margin: float
     p: float
+    power: float
     swap: bool
 
 
@@ -137,9 +144,9 @@ class Result(result.Result):
         return result_page(self)
 
     def _repr_html_(self) -> str:
-        from lossctl.report.console import as_html
+        from lossctl.report.export import as_html
 
-        return as_html(self.__rich__())
+        return as_html(self)
 
 
 class Checkup(checking.Checkup):
@@ -242,7 +249,9 @@ def _find(loss: LossName) -> tuple[Loss, dict[str, object]]:
     if isinstance(loss, str):
         return losses.find(loss), {}
     maker = loss if hasattr(loss, "__name__") else type(loss)
-    if not maker.__module__.startswith(("torch.", "torchvision.")):  # a subclass may compute anything
+    if not maker.__module__.startswith(
+        ("torch.", "torchvision.", "sklearn.metrics")
+    ):  # a subclass may compute anything
         raise failure(Code.USAGE, f"the loss is a name such as 'ce', or one of PyTorch's own, and not {maker.__name__}")
     record, settings = losses.find(maker.__name__), {}
     for option in record.all_options() if maker is not loss else ():

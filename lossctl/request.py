@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Change
 from lossctl.core.errors import failure
-from lossctl.core.option import Form, Purpose
+from lossctl.core.option import Form, Option, Purpose
 from lossctl.core.options import READING_OPTIONS, AnyOption, Options, Reduce, Side, aimed
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import suggestion
@@ -19,6 +19,7 @@ from lossctl.losses import find
 from lossctl.losses.record import Loss
 from lossctl.losses.reductions import Reduction
 
+T = TypeVar("T")
 _SIDED = [(Options.pred, Options.label), *((aimed(one, Side.PRED), aimed(one, Side.LABEL)) for one in READING_OPTIONS)]
 _OTHER_SIDE = {ours.name: theirs.name for pair in _SIDED for ours, theirs in (pair, pair[::-1])}
 
@@ -73,6 +74,11 @@ class Request(NamedTuple):
         given = self.options.given | {role.value: spec for role, spec in weights.items()}
         return self._replace(operands=tuple(operands), options=Options(self.options.declared.values(), given))
 
+    def with_default(self, option: Option[T], value: T) -> Request:
+        """The same request, where the option has that value unless it was given."""
+        declared = self.options.declared | {option.name: self.options.declared[option.name].but(default=value)}
+        return self._replace(options=Options(declared.values(), self.options.given))
+
     def changed(self, change: Change) -> Request:
         """The changed request, without the options that only show things or that its loss does not take."""
         loss = find(change.loss) if change.loss else self.loss
@@ -83,13 +89,17 @@ class Request(NamedTuple):
         if self.options.reduction not in [one.name for one in loss.reductions]:
             kept.discard(Options.reduction.name)
         given = {name: value for name, value in self.options.given.items() if name in kept}
-        operands = self.operands
+        operands: tuple[object, ...] = change.operands or self.operands
         if change.swap:
             operands = (*operands[1::-1], *operands[2:])
             given = {_OTHER_SIDE.get(name, name): value for name, value in given.items()}
             if self.options.on:
                 given[Options.on.name] = "=".join(self.options.on.split("=")[::-1])
-        return Request.of(loss, operands, given | dict(change.settings))
+        return Request.of(
+            loss,
+            operands,
+            {name: value for name, value in (given | dict(change.settings)).items() if value is not None},
+        )
 
     def args(self) -> list[str] | None:
         """The arguments after `lossctl`, unless an operand is an array in memory."""

@@ -9,7 +9,9 @@ import numpy as np
 
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note
 from lossctl.core.errors import LossError, failure
+from lossctl.core.options import Options
 from lossctl.core.words import counted, listed, quoted
 from lossctl.read.cells import as_text
 from lossctl.read.operand import Operand
@@ -51,8 +53,13 @@ class _Index:
         return np.where(self.ids[rows] == wanted, rows, -1)
 
 
-def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], pred_shape: Shape) -> None:
-    """Rearranges the operands of the labels' table so that their rows follow `pred_ids`."""
+def in_order_of(
+    pred_ids: Operand, label_ids: Operand, parts: list[Operand], pred_shape: Shape, notes: list[Diagnostic] | None
+) -> None:
+    """Rearranges the operands of the labels' table so that their rows follow `pred_ids`.
+
+    With `notes`, an id that only one table has is a missing value, and is counted there.
+    """
     ids = _joined(label_ids.rows(slice(None)))
     arrays = [part.rows(slice(None)) for part in parts]
     if not len(ids) or any(array.shape[:1] != ids.shape for array in arrays):
@@ -61,7 +68,7 @@ def in_order_of(pred_ids: Operand, label_ids: Operand, parts: list[Operand], pre
     if len(index.repeated):
         raise _mismatch([_some(len(index.repeated), index.repeated, f"repeated in {label_ids.name}")])
     step = max(_STEP_VALUES // max(math.prod(pred_shape[1:]), 1), 1)
-    feed = Feed(pred_ids.name, _batches(pred_ids, label_ids.name, index, arrays, step), len(parts))
+    feed = Feed(pred_ids.name, _batches(pred_ids, label_ids.name, index, arrays, step, notes), len(parts))
     for part, column in zip(parts, feed.columns()):
         part.values, part.dtype, part.line = column, "", _through(feed, part.line)
 
@@ -76,7 +83,9 @@ def _through(feed: Feed, line: Callable[[int], int] | None) -> Callable[[int], i
     return (lambda row: line(feed.line(row))) if line else None
 
 
-def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array], step: int) -> Iterator[Batch]:
+def _batches(
+    pred_ids: Operand, labels: str, index: _Index, arrays: list[Array], step: int, notes: list[Diagnostic] | None
+) -> Iterator[Batch]:
     drawn, unknown = [np.empty(0, np.intp)], np.empty(0, "S")
     for start in count(0, step):
         wanted = _joined(pred_ids.rows(slice(start, start + step)))
@@ -84,8 +93,8 @@ def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array],
             break
         drawn.append(rows := index.rows(wanted))
         unknown = np.append(unknown, wanted[rows < 0])[:_EXAMPLES]
-        if not len(unknown):
-            yield Batch([array[rows] for array in arrays], rows)  # type: ignore[arg-type]
+        if not len(unknown) or notes is not None:
+            yield Batch([_taken(array, rows) for array in arrays], rows.clip(0))  # type: ignore[arg-type]
     counts = np.bincount(np.concatenate(drawn) + 1, minlength=len(index.ids) + 1)
     unused, reused = index.ids[counts[1:] == 0], index.ids[counts[1:] > 1]
     problems = [
@@ -93,8 +102,22 @@ def _batches(pred_ids: Operand, labels: str, index: _Index, arrays: list[Array],
         (len(unused), unused, f"in {labels} but missing from {pred_ids.name}"),
         (len(reused), reused, f"repeated in {pred_ids.name}"),
     ]
-    if found := [_some(*problem) for problem in problems if problem[0]]:
+    found = [_some(*problem) for problem in problems if problem[0]]
+    if len(reused) or len(unused) == len(index.ids):
         raise _mismatch(found)
+    if found and notes is None:
+        raise _mismatch(found, fix("score only the ids that both have", Options.skip_missing.to(True)))
+    if found and notes is not None:
+        notes.append(note(Code.SKIPPED, f"only the ids that both tables have are scored: {'; '.join(found)}"))
+
+
+def _taken(array: Array, rows: Array) -> Array:
+    """Row -1 is missing."""
+    if rows.min() >= 0 or array.dtype.kind in "OS":
+        return array[rows]
+    taken = array[rows].astype(np.float64)
+    taken[rows < 0] = np.nan
+    return taken
 
 
 def _some(total: int, examples: Array, where: str) -> str:
@@ -102,5 +125,5 @@ def _some(total: int, examples: Array, where: str) -> str:
     return f"{counted(total, 'id is', 'ids are')} {where} ({shown})"
 
 
-def _mismatch(problems: list[str]) -> LossError:
-    return failure(Code.ID_MISMATCH, "; ".join(problems))
+def _mismatch(problems: list[str], *fixes: Fix) -> LossError:
+    return failure(Code.ID_MISMATCH, "; ".join(problems), *fixes)

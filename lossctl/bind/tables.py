@@ -91,7 +91,12 @@ def bind_tables(
         if other is not first and other not in joined_on
     }
     compared = [(_as_ids(first, ours), _as_ids(other, theirs)) for other in pairs for ours, theirs in pairs[other]]
-    _open([*selected.values(), *filter(None, beside), *chain(*compared)], joined_on, selected[Role.PRED])
+    _open(
+        [*selected.values(), *filter(None, beside), *chain(*compared)],
+        joined_on,
+        selected[Role.PRED],
+        findings if request.options.skip_missing else None,
+    )
 
     operands = {role: one.operand for role, one in selected.items()} | named_weights
     _note_choices(operands, classes, first, second, findings)
@@ -137,7 +142,7 @@ def _as_ids(container: Container, at: int) -> _Selected:
     return _Selected(container, FieldSelection((at,), "ids"))
 
 
-def _open(wanted: list[_Selected], joined_on: dict[Container, Choice], pred: _Selected) -> None:
+def _open(wanted: list[_Selected], joined_on: dict[Container, Choice], pred: _Selected, notes: Findings | None) -> None:
     """Reads each container once. With --on, the rows of the labels' table are put in the predictions' order."""
     join = [_Selected(container, FieldSelection(key, "ids")) for container, key in joined_on.items()]
     for container in dict.fromkeys(one.container for one in wanted):
@@ -149,7 +154,7 @@ def _open(wanted: list[_Selected], joined_on: dict[Container, Choice], pred: _Se
         from lossctl.bind.join import in_order_of
 
         moved = [one.operand for one in wanted if one.container is join[1].container]
-        in_order_of(join[0].operand, join[1].operand, moved, pred.operand.shape)
+        in_order_of(join[0].operand, join[1].operand, moved, pred.operand.shape, notes)
 
 
 def _column(name: object, containers: dict[Role, Container]) -> tuple[Container, int] | None:

@@ -13,6 +13,7 @@ from lossctl.checks import (
     offsets,
     padding,
     predictions,
+    regression,
     segments,
     values,
 )
@@ -29,10 +30,12 @@ STAGES: list[list[type[Check]]] = [
     [columns.DoubtfulColumns],
     [
         labels.Swapped,
+        regression.SwappedScores,
         labels.ClassIndices,
         labels.PositiveLabel,
         values.LabelRanges,
         labels.SoftLabels,
+        regression.ContinuousLabels,
         labels.IndexLists,
         segments.Segments,
         segments.ActivatedTwice,
@@ -59,6 +62,9 @@ STAGES: list[list[type[Check]]] = [
         logits.SquashedLogits,
         values.ZeroProbability,
         binary.Capped,
+        regression.Clipped,
+        regression.ZeroLabels,
+        regression.ScaleMismatch,
         binary.TwoLogits,
         means.KlReduction,
         means.RootReduction,
@@ -85,7 +91,7 @@ def judge_part(plan: Plan, tally: Tally, findings: Findings) -> None:
     findings.add(tally.pop(keys.Keys).diagnose(Run(plan, tally[Totals], tally[LabelCensus], findings)))
 
 
-def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool) -> None:
+def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool, every: bool = False) -> None:
     """Adds what the checks find. An error that --force does not override is raised."""
     run = Run(plan, tally[Totals], tally[LabelCensus], findings)
     for stage in STAGES:
@@ -93,5 +99,7 @@ def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool) -> None:
         found = [diagnostic for check in due if (diagnostic := tally[check].diagnose(run))]
         # An error stands before a mere warning, and what --force cannot override is never hidden.
         errors = [diagnostic for diagnostic in found if diagnostic.level == "error"]
-        for diagnostic in (errors or found)[:1] + [error for error in errors if not error.forceable]:
+        for diagnostic in (
+            found if every else (errors or found)[:1] + [error for error in errors if not error.forceable]
+        ):
             findings.add(diagnostic)

@@ -78,13 +78,14 @@ def _another_pair_of_labels(scan: RangeScan) -> list[Fix]:
 def _not_probabilities(plan: Plan, lowest: float) -> list[Fix]:
     if plan.loss.is_filter:
         return [fix("for logits, take the softmax too", loss=LOG_SOFTMAX.name)]
-    if not plan.fit.axes:
+    if not plan.options.takes(Options.from_):
         return [fix("score them as logits", loss=BCE_LOGITS.name)]
-    if plan.loss.scale is Scale.PROBS:
-        return [fix("score them as logits", Options.from_.to(Scale.LOGITS))]
-    as_logits = fix("score them as logits", Options.from_.to(None), Options.normalize.to(None))
-    rescale = fix("they are percentages or counts: rescale each row", Options.normalize.to(True))
-    return [rescale, as_logits] if lowest > 0 else [as_logits]
+    scale = None if plan.loss.scale is Scale.LOGITS else Scale.LOGITS
+    as_logits = fix("score them as logits", Options.from_.to(scale), Options.normalize.to(None))
+    rescale = Fix("if they are percentages, divide them by 100")
+    if plan.loss.by_class:
+        rescale = fix("they are percentages or counts: rescale each row", Options.normalize.to(True))
+    return [rescale, as_logits] if lowest > 0 and not plan.loss.shape.by_sample else [as_logits]
 
 
 class NotFinite(Statistic):

@@ -20,7 +20,9 @@ from lossctl.losses.record import Loss
 STEPS = option.flag("Show the table, in a pipe too.", name="steps").for_showing()
 QUIET = option.flag("Print the bare result, on a terminal too.", name="quiet").for_showing()
 JSON = option.flag("Print one JSON object, on failure too.", name="json").for_showing()
-OUTPUT = option.text("Write the result to .npy, .csv or .json.", "FILE", name="output").for_showing()
+OUTPUT = option.text(
+    "Write the result to .npy, .csv or .json, or the table to .svg, .html or .md.", "FILE", name="output"
+).for_showing()
 
 
 def _or_standard_input(operands: tuple[str, ...], name: str) -> tuple[str, ...]:
@@ -51,7 +53,9 @@ def _run_loss(loss: Loss, call: Invocation) -> int:
     steps, quiet, as_json, output = call.take(STEPS), call.take(QUIET), call.take(JSON), call.take(OUTPUT)
     if quiet and (steps or as_json):
         raise failure(Code.USAGE, f"-q and {'--steps' if steps else '--json'} ask for different output: give one")
-    request = Request.of(loss, _or_standard_input(call.operands, loss.name), call.given)
+    names_both = {Options.pred.name, Options.label.name} <= call.given.keys()  # those may be the operands
+    operands = ("-",) if names_both and not call.operands else _or_standard_input(call.operands, loss.name)
+    request = Request.of(loss, operands, call.given)
     analysed = bool(request.options.worst or request.options.by)
     table = not (quiet or as_json) and (steps or analysed or sys.stdout.isatty())
 
@@ -59,19 +63,23 @@ def _run_loss(loss: Loss, call: Invocation) -> int:
     from lossctl.engine.gather import Detail, RunOptions
     from lossctl.report import bare
 
-    detail = Detail.SUMMARY if table or steps else Detail.ROWS if as_json and analysed else Detail.NUMBER
+    writes_a_page = (output or "").lower().endswith((".svg", ".html", ".md"))
+    detail = (
+        Detail.SUMMARY if table or steps or writes_a_page else Detail.ROWS if as_json and analysed else Detail.NUMBER
+    )
     run = RunOptions(detail, notes=as_json)
     if output:
         from lossctl.bind.parts import files_of
         from lossctl.report import files
 
-        form = files.form_of(
+        files.require_no_input(
             output, [file for spec in (*request.operands, *request.weights().values()) for file in files_of(spec)]
         )
+        form = None if writes_a_page else files.form_of(output)
         with files.replacing(output) as file, terminal.progress() as progress:
             in_place = form == "npy" and file.readable() and not as_json
             result = score(request, run._replace(npy_file=file if in_place else None, progress=progress)).result
-            file.writelines(bare.pieces(result, form))
+            file.writelines(bare.pieces(result, form) if form else [files.page_of(result, output)])
     else:
         with terminal.progress() as progress:
             result = score(request, run._replace(progress=progress)).result
@@ -197,8 +205,11 @@ def _run_explain(call: Invocation) -> int:
     if call.operands and (code := call.operands[0].lower().replace("_", "-")) in list(Code):
         facts = of_code = explain.facts_of_code(CATALOGUE[Code(code)])
         page = explain.facts_page(code, of_code)
+    elif call.operands and (word := call.operands[0].lower().removesuffix("s")) in explain.WORDS:
+        facts = meaning = {"means": explain.WORDS[word]}
+        page = explain.facts_page(call.operands[0], meaning)
     elif call.operands:
-        loss = losses.find(call.operands[0], tuple(Code))
+        loss = losses.find(call.operands[0], (*Code, *explain.WORDS))
         facts = of_loss = explain.facts_of_loss(loss)
         page = explain.facts_page(
             f"{loss.name}: {loss.title}", of_loss, explain.CHOOSING if loss in losses.MAIN else ""

@@ -82,6 +82,8 @@ def _dispatch(args: list[str]) -> int:
             from click.shell_completion import shell_complete
 
             return shell_complete(_group(), {}, "lossctl", "_LOSSCTL_COMPLETE", instruction)
+        if args[:1] in (["help"], ["version"]):
+            args = [*args[1:2], f"--{args[0]}"]
         if not args or args[0].startswith("-"):
             command, name, args = _group(), "lossctl", args or ["--help"]
         else:  # going through the group would only cost time

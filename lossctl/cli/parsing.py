@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import click
 
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
 from lossctl.core.option import Form, Option, Purpose
-from lossctl.core.options import AIMED_OPTIONS, AnyOption
+from lossctl.core.options import AIMED_OPTIONS, AnyOption, Options
+from lossctl.core.words import listed, suggestion
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -18,7 +21,22 @@ T = TypeVar("T")
 _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 _SHIELD = "\0"  # no real argument can hold it
 SETTINGS = {"help_option_names": ["-h", "--help"], "terminal_width": 78}
-_AIMING = "--pred-delimiter, --label-header and the like aim one of the last seven at one operand."
+_OTHER_WORDS = {
+    **dict.fromkeys(("--tokenizer", "--vocab"), "--classes FILE"),
+    **dict.fromkeys(("--softmax", "--sigmoid", "--logits", "--from-logits"), "--from logits"),
+    **dict.fromkeys(("--truth", "--y-true", "--actual", "--labels"), "--label"),
+    **dict.fromkeys(("--y-pred", "--prob", "--predictions"), "--pred"),
+    **dict.fromkeys(("--weights", "--sample_weight"), "--sample-weight"),
+    **dict.fromkeys(("--quantile", "--tau"), "--alpha"),
+    **{
+        "-T": "--temperature",
+        "--pos-label": "--positive",
+        "--sep": "--delimiter",
+        "--group-by": "--by",
+        "--id": "--on",
+    },
+}
+_AIMING = "--pred-delimiter, --label-header and the like aim one of the last nine at one operand."
 
 
 class Invocation(NamedTuple):
@@ -40,6 +58,7 @@ class Flag(click.Option):
         super().__init__(
             [
                 *aliases,
+                *["--target"] * (option.name == Options.label.name),
                 f"{option.flag}/--no{option.flag[1:]}" if option.form is Form.SWITCH else option.flag,
                 option.name,
             ],
@@ -83,7 +102,23 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Shields negative numbers, which click would take for options."""
         shielded = [_SHIELD + arg if _NEGATIVE.match(arg) and not ctx.resilient_parsing else arg for arg in args]
-        return super().parse_args(ctx, shielded)
+        try:
+            return super().parse_args(ctx, shielded)
+        except click.NoSuchOption as error:
+            raise failure(
+                Code.USAGE, f"{self.name} has no option {error.option_name}{self._hint(error.option_name)}"
+            ) from None
+
+    def _hint(self, typed: str) -> str:
+        from lossctl.losses import LOSSES
+
+        own = [flag.option.flag for flag in self.flags if not flag.hidden]
+        if (meant := _OTHER_WORDS.get(typed, "")).partition(" ")[0] in own:
+            return f"; did you mean {meant}?"
+        takers = [loss.name for loss in LOSSES if typed in (option.flag for option in loss.all_options())]
+        if takers:
+            return f"; it is for {listed(takers)}"
+        return suggestion(typed, own) or f"; see lossctl {self.name} --help"
 
     def invoke(self, ctx: click.Context) -> int:
         operands = tuple(operand.removeprefix(_SHIELD) for operand in ctx.params.pop("operands"))

@@ -168,6 +168,8 @@ def _on_shapes(
         return Verdict(request, fit.read_as if fit else shapes, fit, resolved)
 
     requests = [_request(one, operands, given, loss is None) for one in _candidates(loss, len(previews))]
+    if previews[0].readings[0][1:] in ((), (1,)):
+        requests = [request._replace(loss=request.loss.of_one_column or request.loss) for request in requests]
     return Checkup(loss, list(map(verdict, requests)))
 
 

@@ -20,7 +20,8 @@ from lossctl.losses.distributions import DISTILL
 from lossctl.losses.numerics.activations import sigmoid, softmax
 from lossctl.losses.record import Broadcasting
 from lossctl.losses.reductions import NONE
-from lossctl.losses.regression import MSE, RMSE
+from lossctl.losses.regression import MSE
+from lossctl.losses.scores import MAPE, RMSE
 from lossctl.losses.segmentation import DICE
 
 _EPS32, _EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
@@ -65,6 +66,8 @@ def figures(found: Evaluation) -> Iterator[tuple[str, float]]:
         yield "the cross-entropy, with no exp", math.log(loss)
     elif plan.loss.takes_indices and loss < 700:
         yield "the perplexity, which is exp of the loss", math.exp(loss)
+    if plan.loss is MAPE:
+        yield "the same in percent, as Keras gives it", 100 * loss
     if plan.loss is DICE:
         yield "the dice score, which is 1 minus the loss", 1 - loss
     if plan.loss is DISTILL:

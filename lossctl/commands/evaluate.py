@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lossctl.bind.binding import Binding
-from lossctl.bind.operands import bind
+from lossctl.bind.operands import bind, open_containers
 from lossctl.bind.parts import parts_of
+from lossctl.bind.scores import has_one_column, with_defaults
+from lossctl.bind.slips import require_no_slip
 from lossctl.checks.order import checks_for, judge, judge_part
 from lossctl.commands.prepare import confirm, prepare, require_alike
 from lossctl.core.errors import Findings, LossError
@@ -47,7 +49,7 @@ class Evaluator:
         """The result or a LossError, with the fixes not yet worked out."""
         gathered, findings = self.gathered, self._findings
         with self._explained():
-            judge(gathered.plan, gathered.tally, findings, gathered.complete)
+            judge(gathered.plan, gathered.tally, findings, gathered.complete, self._run.every_finding)
             if self._request.options.strict and any(found.level == "warning" for found in findings):
                 promoted = [found._replace(level="error") if found.level == "warning" else found for found in findings]
                 findings.clear()
@@ -56,10 +58,14 @@ class Evaluator:
 
     def _plans(self) -> Iterator[Plan]:
         first: Plan | None = None
+        require_no_slip(self._request, self._sources)
         for part in parts_of(self._request, self._sources):
+            part = part._replace(request=_for_its_columns(part.request, self._sources, first))
             with_ids, earlier = self._run.detail > Detail.NUMBER, first.binding.chosen if first else None
             self._binding = bind(part.request, self._sources, self._findings, with_ids, earlier)
-            plan = prepare(part, self._binding, self._findings)
+            plan = prepare(
+                part._replace(request=with_defaults(part.request, self._binding)), self._binding, self._findings
+            )
             require_alike(first := first or plan, plan)
             yield plan
 
@@ -81,6 +87,21 @@ class Evaluator:
             error.diagnostics[:0] = [found for found in self._findings if found.level == "note" and not found.fixes]
             error.shapes = self._binding.shapes() if self._binding else {}
             raise
+
+
+def _for_its_columns(request: Request, sources: Sources, first: Plan | None) -> Request:
+    """A score is one of two losses. The first part settles which."""
+    if not request.loss.of_one_column:
+        return request
+    if first:
+        return request._replace(loss=first.loss)
+    containers = open_containers(request, sources)
+    request = request._replace(operands=tuple(containers.values())[: len(request.operands)])
+    return (
+        request._replace(loss=request.loss.of_one_column)
+        if has_one_column(request, containers) and request.loss.of_one_column
+        else request
+    )
 
 
 def evaluate(request: Request, run: RunOptions, sources: Sources) -> Evaluation:

@@ -155,9 +155,17 @@ def _unmatched_names(request: Request, binding: Binding) -> Diagnostic | None:
     codes = dict.fromkeys(labels.sample[~np.isnan(labels.sample)].tolist())
     values = [labels.vocabulary.names[int(code)] for code in codes]
     seen = f"{labels.title()} holds names ({listed(values)})"
+    scores = binding.operands[Role.PRED].sample
     if request.loss.takes_indices:
         advice = "name the class of each column with --classes A,B,…, in the columns' order"
-        return error(Code.TEXT_LABELS, f"{seen}, and no prediction column is named after them: {advice}")
+        in_order = Options.classes.to(joined_names(sorted(values)))
+        guesses = [fix("the columns are in sorted order, as scikit-learn's are", in_order)] * (
+            scores.shape[1:] == (len(values),)
+        )
+        return error(Code.TEXT_LABELS, f"{seen}, and no prediction column is named after them: {advice}", *guesses)
+    rows = min(scores.size, labels.sample.size)
+    means = [np.nan_to_num(scores.ravel()[:rows][labels.sample.ravel()[:rows] == code]).tolist() for code in codes]
+    values = [value for _, value in sorted(zip((-sum(own) / max(len(own), 1) for own in means), values))]
     fixes = (fix(f"the predictions are for {quoted(value)}", Options.positive.to(value)) for value in values[:2])
     return error(Code.TEXT_LABELS, f"{seen}; say which one counts as 1 with --positive", *fixes)
 
@@ -172,6 +180,8 @@ def _require_usable_options(request: Request, binding: Binding, fit: Fit) -> Non
     if options.classes is not None and abs(len(binding.classes.names) - fit.width) > spare:
         named = counted(len(binding.classes.names), "class", "classes")
         raise failure(Code.USAGE, f"--classes names {named}, but the predictions have {fit.width:,}")
+    if options.positive is not None and loss.by_class:
+        raise failure(Code.USAGE, "--positive is for one column of predictions; for several, use --classes")
     if options.one_based and binding.classes.vocabulary:
         raise failure(Code.USAGE, "--one-based is for numbers, and these labels are names")
     one_label_a_term = loss.label_pair and all(fit.aligned[Role.LABELS][axis] == 1 for axis in fit.axes)

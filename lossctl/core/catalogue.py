@@ -183,6 +183,13 @@ CATALOGUE = {
         f"bce-logits {_repeated('[2,-1]', 8)} {_repeated('[1,0]', 8)}",
         f"ce {_repeated('[2,-1]', 8)} {_repeated('[1,0]', 8)}",
     ),
+    Code.SCALE_MISMATCH: Entry(
+        "warning",
+        "10 or more predictions follow the labels closely, but with a far different spread or mean.",
+        "A scaler or a log was applied to one side and not undone, so the loss measures that and not the model.",
+        "rmse 11,19,32,38,52,61,69,80,91,99 0.1,0.2,0.3,0.4,0.5,0.6,0.7,0.8,0.9,1",
+        "rmse 11,19,32,38,52,61,69,80,91,99 10,20,30,40,50,60,70,80,90,100",
+    ),
     Code.NEGATIVE_RATE: Entry(
         "error",
         "A negative rate, with --no-log-input.",

@@ -27,6 +27,7 @@ class Code(StrEnum):
     NO_GRADIENT = "no-gradient"
     SWAPPED = "swapped"
     SIGMOID_ON_TWO_LOGITS = "sigmoid-on-two-logits"
+    SCALE_MISMATCH = "scale-mismatch"
     NEGATIVE_RATE = "negative-rate"
     NOT_LOG_RATES = "not-log-rates"
     NEGATIVE_VARIANCE = "negative-variance"

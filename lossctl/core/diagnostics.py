@@ -21,6 +21,7 @@ class Change(NamedTuple):
     settings: tuple[Setting, ...] = ()
     loss: str | None = None
     swap: bool = False
+    operands: tuple[str, ...] | None = None
 
 
 class Fix(NamedTuple):

@@ -3,6 +3,8 @@
 LINE_BYTES = 16 << 20
 DOCUMENT_BYTES = 1 << 30
 HEADER_BYTES = 100 << 20  # of a safetensors file, as in its specification
+WORKBOOK_BYTES = 500 << 20  # unpacked
+WORKBOOK_CELLS = 20_000_000
 NESTING = 32
 COLUMNS = 500_000
 ROW_VALUES = 5_000_000  # the classes of one row, or a row that must be seen whole

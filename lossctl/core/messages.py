@@ -12,7 +12,7 @@ from lossctl.core.words import printable
 
 Line = list[tuple[str, str]]  # pieces of text, each with its style
 
-_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_STYLES = {"error": "bold red", "warning": "bold dark_orange3", "note": "bold deep_sky_blue3"}
 _MARGIN = 11
 
 
@@ -56,7 +56,7 @@ def lines(found: Diagnostic, width: int | None = None, python: bool = False) -> 
         return wrapped(f"  {label}".ljust(_MARGIN), "dim", text, _MARGIN)
 
     def code(label: str, text: str) -> Line:
-        return [(f"  {label}".ljust(_MARGIN), "dim"), (printable(text), "green")]
+        return [(f"  {label}".ljust(_MARGIN), "dim"), (printable(text), "green4")]
 
     def of_fix(fix: Fix, first: bool) -> list[Line]:
         runnable = fix.call if python else fix.args and command(fix.args)

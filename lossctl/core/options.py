@@ -39,6 +39,13 @@ class Format(StrEnum):
     PARQUET = "parquet"
     SAFETENSORS = "safetensors"
     PT = "pt"
+    FEATHER = "feather"
+    XLSX = "xlsx"
+
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
 
 
 class Side(StrEnum):
@@ -89,6 +96,8 @@ class Options:
     drop_line = option.whole_numbers("Leave out line N. Repeatable.", "N", POSITIVE).for_reading()
     keep_blank_lines = option.flag("In one column, a blank line is a missing value.").for_reading()
     encoding = option.text("The text encoding, if not UTF-8.", "NAME").for_reading()
+    decimal = option.choice("The decimal mark, where 1,250 could be either.", Decimal).for_reading()
+    sheet = option.text("The sheet of a workbook.", "NAME").for_reading()
 
     rows = option.whole_number("Show the first K rows.", "K", None, between(0, 10_000)).for_showing()
     digits = option.whole_number("Decimals in the table.", "K", 4, between(0, 17)).for_showing()
@@ -129,6 +138,8 @@ READING_OPTIONS: tuple[AnyOption, ...] = (
     Options.drop_line,
     Options.keep_blank_lines,
     Options.encoding,
+    Options.decimal,
+    Options.sheet,
 )
 _AIMED = {
     (side, option.name): option.but(name=f"{side}_{option.name}", hidden=True)

@@ -1,7 +1,7 @@
 """Wording shared by every message."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 # Control characters and bidirectional overrides would act on a terminal instead of showing on it.
 _ACTIVE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -43,11 +43,13 @@ def plain(value: float) -> str:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """The end of a message that names the closest known word, if one is close."""
+    """The end of a message that names the closest known word, if one is close. A mapping says what to name."""
     from difflib import get_close_matches
 
-    close = get_close_matches(typed, list(known), n=1)
-    return f"; did you mean {quoted(close[0])}?" if close else ""
+    shown = known if isinstance(known, Mapping) else {word: word for word in known}
+    by_word = {word.lstrip("-"): name for word, name in shown.items()}
+    close = get_close_matches(typed.lstrip("-"), by_word, n=1, cutoff=0.75 if len(typed) > 4 else 0.65)
+    return f"; did you mean {quoted(by_word[close[0]])}?" if close else ""
 
 
 def joined_names(names: Iterable[str]) -> str:

@@ -42,6 +42,7 @@ class RunOptions(NamedTuple):
     progress: Callable[[int, float | None], None] | None = None  # takes the rows done, and their share if known
     statistics: Kinds = ()  # further ones to take
     deadline: float | None = None  # by time.monotonic: the pass is then cut short
+    every_finding: bool = False  # echoes too, since the caller may rule out their cause
 
 
 class _Part:

@@ -39,12 +39,12 @@ def table_layout(plan: Plan, shapes: Mapping[str, tuple[int | None, ...]]) -> La
 def _headline(plan: Plan) -> str:
     """The steps, as the options have changed them."""
     options, reduction, steps = plan.options, plan.reduction, plan.loss.steps.split(" → ")
-    if plan.loss.takes_indices and options.from_ in (Scale.PROBS, Scale.LOG_PROBS):
+    if steps[0] == "softmax" and options.from_ in (Scale.PROBS, Scale.LOG_PROBS):
         steps = steps[1 if options.from_ is Scale.PROBS else 2 :]
     if plan.loss.takes_soft_labels and (not plan.fit.indexed or options.label_smoothing):
-        steps[-1] = "× target"
-    if plan.loss.shape.by_sample and options.from_ is Scale.LOGITS:
-        steps.insert(0, "sigmoid" if plan.loss.shape.per_class and plan.shown_width == 1 else "softmax")
+        steps = ["× target" if step == "pick" else step for step in steps]
+    if plan.loss.scale is not Scale.LOGITS and options.from_ is Scale.LOGITS:
+        steps.insert(0, "softmax" if plan.fit.axes and plan.shown_width > 1 else "sigmoid")
     if options.bits:
         steps.append("÷ ln 2")
     if reduction and reduction.by_column:

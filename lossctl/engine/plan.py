@@ -89,6 +89,8 @@ class Plan:
 
     def valid(self, spec: Input) -> Range | None:
         """The values that an operand may hold, under this request's options."""
+        if self.loss.ranges and spec in self.loss.inputs:
+            return self.loss.ranges(spec.role, self.options)
         if spec.role is Role.LABELS and self.fit.indexed:
             return None
         if spec.role is Role.LABELS and spec.valid and self.labels_are_segments:

@@ -10,7 +10,7 @@ from lossctl.losses.classes import CE, NLL
 from lossctl.losses.record import Loss
 
 TWICE = {Code.SOFTMAX_TWICE, Code.SIGMOID_TWICE, Code.SIGMOID_BEFORE_SOFTMAX}
-_NORMALIZERS = ("Softmax", "LogSoftmax", "Sigmoid", "LogSigmoid")
+_NORMALIZERS = ("Softmax", "LogSoftmax", "Logsumexp", "Sigmoid", "LogSigmoid")
 _CLAMPS = {"Clamp", "ClampMin", "Hardtanh"}
 
 
@@ -29,7 +29,7 @@ def repeated(node: Node) -> Diagnostic | None:
     """The same for a softmax or a sigmoid that the script applies itself."""
     if node.operation not in _NORMALIZERS or not node.parents:
         return None
-    return _before(node.word.removeprefix("log_"), node.parents[0], None)
+    return _before("sigmoid" if "Sigmoid" in node.operation else "softmax", node.parents[0], None)
 
 
 def _before(normalizer: str, logits: Node, loss: Loss | None) -> Diagnostic | None:

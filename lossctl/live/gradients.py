@@ -86,8 +86,8 @@ def _broadcast(node: Node) -> Diagnostic | None:
     if None in origins or len(set(origins)) < len(origins):
         return None
     message = f"{node.word} meets the shapes {column} and {row}, and pairs every row with every other: {shape}"
-    line = "pred.squeeze(-1)" if column in shapes else "labels.squeeze(-1)"
-    return error(Code.BROADCAST, message, Fix("give both the same shape", pytorch=line))
+    side, line = ("model's output", "pred.squeeze(-1)") if column in shapes else ("labels", "labels.squeeze(-1)")
+    return error(Code.BROADCAST, message, Fix(f"where the loss is computed, squeeze the {side}", pytorch=line))
 
 
 def _origin(node: Node) -> Node | None:

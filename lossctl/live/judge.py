@@ -157,8 +157,8 @@ class Judge:
     def _ruled_out(self, place: Place, evidence: Evidence) -> set[Code]:
         first = evidence.first
         codes = activations.ruled_out(first.graph) if first.graph else self._ruled_out_in_training(evidence)
-        if self._passes:  # a model learns whichever order it is given
-            codes.add(Code.CLASS_ORDER)
+        if self._passes:  # a model has yet to learn the order and the scale that it is given
+            codes |= {Code.CLASS_ORDER, Code.SCALE_MISMATCH}
         if not first.raised and len(first.shapes[1]) < len(first.shapes[0]) and evidence.loss.takes_indices:
             codes.add(Code.CLASS_AXIS)  # sizes that are alike prove nothing, and the graph does
         if 1 in self._offsets.get(place, ()):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lossctl.core import cleanup
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import error
+from lossctl.core.diagnostics import error, note
 from lossctl.live.judge import Judge, Verdict
 from lossctl.live.launch import command_for, launch
 from lossctl.live.records import Records
@@ -35,6 +35,10 @@ def run(
         for left in records.temporary_folders if ending.status is None else ():
             shutil.rmtree(left, ignore_errors=True)
         verdict = Judge(records, Path(keep) if keep else None, strict).verdict()._replace(script_exit=ending.status)
+    is_a_suite = any("pytest" in arg for arg in args[:3])
+    if ending.status is None and (is_a_suite or "--batches" in args):
+        left_out = "any later tests were not run" if is_a_suite else "options after the script's name go to the script"
+        verdict.diagnostics.append(note(Code.SKIPPED, f"{left_out}; lossctl run --batches all … lets it finish"))
     if ending.signal or verdict.found("error"):
         return verdict, 128 + ending.signal if ending.signal else 1
     if ending.status:

@@ -79,7 +79,9 @@ class Evidence:
                 found = list(check(self.loss, tuple(self.first.shapes), given, inventory=False).diagnostics)
             if self.batches:
                 with Sources(keep_pipes=False) as sources:
-                    found += evaluate(self._request(self.batches, force=True), RunOptions(), sources).result.diagnostics
+                    found += evaluate(
+                        self._request(self.batches, force=True), RunOptions(every_finding=True), sources
+                    ).result.diagnostics
         except LossError as error:
             found += error.diagnostics
         # PyTorch's own default scales the loss, and does no further harm.
@@ -146,7 +148,11 @@ class Evidence:
                 text = re.sub(path + _PLACE, partial(_place_in, batch, name), text)
                 text = re.sub(path, f"the {name}", re.sub(rf"^{path}  ", "", text))
         text = re.sub(r"(?<!of )(the (?:predictions|labels)) (has|holds)", _as_plural, text)
-        return text.replace("empty or NaN", "NaN").removeprefix("choose a --reduction: ")
+        return (
+            text.replace("empty or NaN", "NaN")
+            .replace("pipe them through the log filter", "take their log")
+            .removeprefix("choose a --reduction: ")
+        )
 
 
 _PLACE = r"(?: row (\d+)| at \[([\d, ]+)\])"

@@ -3,11 +3,11 @@
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import quoted, suggestion
-from lossctl.losses import binary, classes, ctc, distributions, margins, pairs, regression, segmentation
+from lossctl.losses import binary, classes, ctc, distributions, margins, pairs, regression, scores, segmentation
 from lossctl.losses.filters import FILTERS
 from lossctl.losses.record import Family, Loss
 
-_FAMILIES = (classes, binary, regression, distributions, margins, segmentation, ctc, pairs)
+_FAMILIES = (classes, binary, regression, scores, distributions, margins, segmentation, ctc, pairs)
 LOSSES: tuple[Loss, ...] = tuple(
     sorted((loss for family in _FAMILIES for loss in family.LOSSES), key=lambda loss: list(Family).index(loss.family))
 )
@@ -17,15 +17,31 @@ _NOT_COVERED = {
     "adaptivelogsoftmaxwith": "it needs the model's parameters",
     "linearcrossentropy": "it needs the model's parameters; apply the layer and use ce",
     "tripletmarginwithdistance": "it takes a callable; with the default distance it is triplet-margin",
+    "logcosh": "huber is the nearest: a square near 0, and linear further out",
+    "squaredhinge": "hinge is the same without the square",
+    "categoricalhinge": "multi-margin is PyTorch's hinge for several classes",
+    "cosinesimilarity": "cosine-embedding with labels of 1 gives 1 minus the cosine",
+    **dict.fromkeys(
+        ("auc", "rocauc", "auroc", "f1", "accuracy", "acc", "precision", "recall", "averageprecision", "mcc", "kappa"),
+        "it is a metric, and no loss. logloss and brier score the probabilities, and their tables show the accuracy",
+    ),
+    "r2": "it is a metric, and no loss. The table of mse shows it, as the share of a constant's loss that is removed",
+    "iou": "it is a metric, and no loss. dice is the loss that goes with it",
 }
 
 
 def _key(name: str) -> str:
-    """Reduces torch.nn.MSELoss, F.mse_loss and mse to the same word."""
-    return name.rpartition(".")[2].lower().replace("-", "").replace("_", "").removesuffix("loss")
+    """Reduces torch.nn.MSELoss, F.mse_loss and mse to the same word. logloss is no loss called log."""
+    word = name.rpartition(".")[2].lower().replace("-", "").replace("_", "").replace(" ", "")
+    return word if word == "logloss" else word.removesuffix("loss").removesuffix("score")
 
 
-_BY_KEY = {_key(name): loss for loss in LOSSES + FILTERS for name in (loss.name, loss.pytorch, *loss.aliases) if name}
+_BY_KEY = {
+    _key(name): loss
+    for loss in (*LOSSES, *FILTERS, *scores.PRESETS)
+    for name in (loss.name, loss.pytorch, *loss.aliases)
+    if name
+}
 
 
 def is_known(name: str) -> bool:
@@ -39,6 +55,8 @@ def find(name: str, others: tuple[str, ...] = ()) -> Loss:
         return _BY_KEY[key]
     if key in _NOT_COVERED:
         raise failure(Code.USAGE, f"{name} is not covered: {_NOT_COVERED[key]}")
-    names = [*(loss.name for loss in LOSSES + FILTERS), *others]
-    hint = suggestion(name.lower(), names) or suggestion(key, _BY_KEY) or "; `lossctl explain` lists them"
-    raise failure(Code.USAGE, f"there is no loss or command {quoted(name)}{hint}")
+    if name.startswith("neg_") and (plain := _BY_KEY.get(_key(name[4:]))):
+        raise failure(Code.USAGE, f"{name} is scikit-learn's negative of {plain.name}: use that, and change the sign")
+    hint = suggestion(name.lower(), [*(loss.name for loss in LOSSES + FILTERS), *others])
+    hint = hint or suggestion(key, {key: loss.name for key, loss in _BY_KEY.items()})
+    raise failure(Code.USAGE, f"there is no loss or command {quoted(name)}{hint or '; `lossctl explain` lists them'}")

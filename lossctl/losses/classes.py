@@ -121,7 +121,7 @@ CE = Loss(
     title="cross-entropy",
     family=Family.MAIN,
     pytorch="F.cross_entropy",
-    aliases=("CrossEntropyLoss",),
+    aliases=("CrossEntropyLoss", "categorical_crossentropy", "sparse_categorical_crossentropy", "xent"),
     inputs=(
         Input(Role.PRED, "logits"),
         Input(Role.LABELS, "class indices, or one-hot or soft labels", Rule.INDEX_OR_SAME),
@@ -129,7 +129,7 @@ CE = Loss(
     scale=Scale.LOGITS,
     shape=BY_CLASS,
     kernel=cross_entropy,
-    steps="softmax → log → pick",
+    steps="softmax → log → pick → negate",
     formula="-log softmax(x)[label], or -Σ y log softmax(x) for soft labels",
     use="One right class a row. It applies the softmax itself, so the model should end without one.",
     example="'[[1,2,3],[3,4,5],[6,6,6]]' 0,0,1",

@@ -16,13 +16,22 @@ from lossctl.losses.record import (
     Range,
     Rule,
 )
-from lossctl.losses.terms import Terms
+from lossctl.losses.terms import Steps, Terms
 
 
-def _kernel(name: str, function: Callable[[Array], Array]) -> Callable[..., Terms]:
+def _exps(z: Array) -> Steps:
+    """Large logits are first lowered by their maximum, which changes no softmax."""
+    top = z.max(axis=1, keepdims=True)
+    lowered: Steps = {"- max": (z := z - top)} if np.abs(top).max() > 10 else {}
+    return {**lowered, "exp": np.exp(z), "sum": np.exp(z).sum(axis=1)}
+
+
+def _kernel(
+    name: str, function: Callable[[Array], Array], shown: Callable[[Array], Steps] = lambda _: {}
+) -> Callable[..., Terms]:
     def kernel(x: Array, temperature: float = 1) -> Terms:
-        result = function(apply_temperature(x, temperature))
-        return Terms(result, lambda: np.zeros_like(x), lambda: {"input": x, name: result})
+        result = function(z := apply_temperature(x, temperature))
+        return Terms(result, lambda: np.zeros_like(x), lambda: {"input": x, **shown(z), name: result})
 
     return kernel
 
@@ -34,7 +43,7 @@ SOFTMAX = Loss(
     pytorch="torch.softmax",
     scale=Scale.LOGITS,
     inputs=(Input(Role.PRED, "logits"),),
-    kernel=_kernel("softmax", softmax),
+    kernel=_kernel("softmax", softmax, _exps),
     steps="exp → ÷ sum",
     formula="exp(x) / Σ exp(x)",
     use="Turns logits into probabilities that sum to 1.",

@@ -7,12 +7,14 @@ from lossctl.core.option import between
 from lossctl.core.roles import Role
 from lossctl.core.steps import StepKind
 from lossctl.losses.classes import CLASS_INDICES, CLASS_WEIGHT
-from lossctl.losses.numerics.activations import pick, scaled
+from lossctl.losses.numerics.activations import at_least, pick, scaled
 from lossctl.losses.record import (
+    SIGNED,
     Broadcasting,
     Family,
     Input,
     Loss,
+    Rule,
     ShapeRule,
     Whole,
 )
@@ -112,4 +114,23 @@ MULTILABEL_MARGIN = Loss(
     hides_nan=True,
 )
 
-LOSSES = (MULTI_MARGIN, MULTILABEL_MARGIN)
+
+def hinge(x: Array, y: Array) -> Terms:
+    """max(0, 1 - y·x), for labels -1 and 1."""
+    gap = 1 - y * x
+    return Terms(at_least(gap, 0), lambda: -y * (gap > 0), lambda: {"score": x, "label": whole(y), "1 - y·x": gap})
+
+
+HINGE = Loss(
+    name="hinge",
+    title="hinge",
+    family=Family.MARGINS,
+    inputs=(Input(Role.PRED, "scores"), Input(Role.LABELS, "-1 or 1", Rule.SAME, SIGNED)),
+    kernel=hinge,
+    steps="1 - y·x → at least 0",
+    formula="max(0, 1 - y·x), as in scikit-learn and Keras",
+    use="A support vector machine with two classes. For more, see multi-margin.",
+    example="2,-1,0.5 1,-1,-1",
+)
+
+LOSSES = (HINGE, MULTI_MARGIN, MULTILABEL_MARGIN)

@@ -19,6 +19,7 @@ class Family(Enum):
     MAIN = "Main"
     BINARY = "Yes-or-no labels"
     REGRESSION = "Real values"
+    SCORES = "scikit-learn's scores"
     DISTRIBUTIONS = "Distributions"
     MARGINS = "Margins"
     SEQUENCES = "Sequences and images"
@@ -144,6 +145,8 @@ class Loss(NamedTuple):
     ignores: tuple[int, ...] = (-100,)  # the class indices that are left out by default
     widens: bool = False  # its kernel also takes float32 inputs, and widens them in its own first pass
     hides_nan: bool = False  # a NaN in the input need not show in the loss
+    ranges: Callable[[Role, Options], Range | None] | None = None  # where they depend on an option
+    of_one_column: "Loss | None" = None  # what it is where the predictions are those of label 1 alone
 
     @property
     def is_filter(self) -> bool:
@@ -207,7 +210,7 @@ class Loss(NamedTuple):
                 Options.classes,
                 Options.shift,
             ]
-        if self.label_pair:
+        if self.label_pair or self.of_one_column:
             options.append(Options.positive)
         if not self.is_filter:
             options += [Options.squeeze, Options.sample_weight]

@@ -14,7 +14,6 @@ from lossctl.losses.record import (
     Loss,
     Rule,
 )
-from lossctl.losses.reductions import ROOTS
 from lossctl.losses.terms import Terms
 
 
@@ -29,11 +28,6 @@ def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
         weight,
         lambda: {Figure.RMSE: square} if weight is None else {},
     )
-
-
-def _squared_error(x: Array, y: Array) -> Terms:
-    """mse without its figure, which would only repeat the root."""
-    return mse(x, y)._replace(figures=dict)
 
 
 def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
@@ -80,7 +74,8 @@ MSE = Loss(
     example="2.5,0,2 3,-0.5,2",
     weights=(Input(Role.WEIGHT, "One weight an element.", Rule.SAME),),
     shape=BROADCAST,
-    checks=(Code.MSE_ON_CLASSES,),
+    aliases=("l2", "mean_squared_error", "squared_error"),
+    checks=(Code.MSE_ON_CLASSES, Code.SCALE_MISMATCH),
     widens=True,
 )
 
@@ -89,12 +84,12 @@ L1 = MSE._replace(
     title="mean absolute error",
     family=Family.REGRESSION,
     pytorch="F.l1_loss",
-    aliases=("mae",),
+    aliases=("mae", "mean_absolute_error", "absolute_error"),
     kernel=l1,
     steps="difference → absolute",
     formula="|x - y|",
     use="Real values with outliers, with no activation. Every error counts by its size.",
-    checks=(),
+    checks=(Code.SCALE_MISMATCH,),
 )
 
 HUBER = L1._replace(
@@ -121,20 +116,4 @@ SMOOTH_L1 = HUBER._replace(
     weights=(),
 )
 
-RMSE = Loss(
-    name="rmse",
-    title="root mean squared error",
-    family=Family.REGRESSION,
-    aliases=("root_mean_squared_error",),
-    inputs=MSE.inputs,
-    kernel=_squared_error,
-    reductions=ROOTS,
-    reduction_help="On several columns: the root of the overall mean, or the mean of their roots.",
-    steps="difference → square",
-    formula="√mean((x - y)²)",
-    use="Real values, with the error in the labels' own unit.",
-    example="2.5,0,2 3,-0.5,2",
-    widens=True,
-)
-
-LOSSES = (MSE, L1, SMOOTH_L1, HUBER, RMSE)
+LOSSES = (MSE, L1, SMOOTH_L1, HUBER)

@@ -176,7 +176,7 @@ class Arrays(Container):
     """Named arrays: NPZ, safetensors, a JSON document, a frame, or a lone array under the name ''."""
 
     def __init__(self, name: str, members: Iterable[tuple[str, Member]], unshaped: bool = False) -> None:
-        self.name, self._unshaped = name, unshaped
+        self.name, self.unshaped = name, unshaped
         self.fields, self.members = [], []
         for key, found in members:
             self.fields.append(self._field(key, found))
@@ -241,7 +241,7 @@ class Arrays(Container):
                 raise failure(Code.UNREADABLE, f"{what} holds text where numbers belong")
         operands = [Operand(self.name, found.open(), found.dtype) for found in members]
         if len(operands) == 1:
-            operands[0].from_table = self._unshaped
+            operands[0].from_table = self.unshaped
             return operands[0]
         if len({found.shape for found in members}) > 1:
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")

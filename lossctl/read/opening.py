@@ -8,7 +8,7 @@ from typing import cast
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.options import Format
-from lossctl.core.words import quoted, suggestion
+from lossctl.core.words import listed, quoted, suggestion
 from lossctl.read.container import Container
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import HELD_BYTES, Source, Sources, reading
@@ -27,11 +27,19 @@ _FOREIGN = {
 }
 _FOREIGN_SUFFIXES = {
     **dict.fromkeys([".pkl", ".pickle", ".joblib"], _PICKLE),
-    **dict.fromkeys([".xlsx", ".xls", ".ods"], ("a workbook", "pandas.read_excel(FILE).to_csv('x.csv')")),
+    **dict.fromkeys(
+        [".xls", ".ods"], ("a workbook of another kind than .xlsx", "pandas.read_excel(FILE).to_csv('x.csv')")
+    ),
     ".nii": ("a NIfTI volume", "numpy.save('x.npy', nibabel.load(FILE).get_fdata())"),
 }
-_MAGIC = {b"\x93NUMPY": Format.NPY, b"PK\x03\x04": Format.NPZ, b"PK\x05\x06": Format.NPZ, b"PAR1": Format.PARQUET}
-_BINARY_SUFFIXES = (".npy", ".npz", ".parquet", ".safetensors", ".pt", ".pth")
+_MAGIC = {
+    b"\x93NUMPY": Format.NPY,
+    b"PK\x03\x04": Format.NPZ,
+    b"PK\x05\x06": Format.NPZ,
+    b"PAR1": Format.PARQUET,
+    b"ARROW1": Format.FEATHER,
+}
+_BINARY_SUFFIXES = (".npy", ".npz", ".parquet", ".safetensors", ".pt", ".pth", ".feather", ".xlsx", ".zip")
 DATA_SUFFIXES = (
     *_BINARY_SUFFIXES,
     ".csv",
@@ -40,6 +48,8 @@ DATA_SUFFIXES = (
     ".jsonl",
     ".ndjson",
     ".gz",
+    ".bz2",
+    ".xz",
 )  # what a folder's files may end in
 _PASTED = r"(?:\w+\.)?(?:[Aa]rray|[Tt]ensor)\(|Parameter containing:"
 
@@ -97,10 +107,12 @@ def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Con
             from lossctl.read.formats.npy import read_npy
 
             return read_npy(source)
-        case Format.NPZ | Format.PT:
-            from lossctl.read.formats.npy import read_npz
+        case Format.NPZ | Format.PT | Format.XLSX:
+            return _open_archive(source, options, classes)
+        case Format.FEATHER:
+            from lossctl.read.formats.parquet import Feather
 
-            return read_npz(source)
+            return Feather(source)
         case Format.SAFETENSORS:
             from lossctl.read.formats.safetensors import read_safetensors
 
@@ -123,6 +135,36 @@ def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Con
             if found is Format.TSV and options.delimiter is None:
                 options = options._replace(delimiter="tab")
             return Delimited(source, options, classes)
+
+
+def _open_archive(source: Source, options: ReadOptions, classes: Collection[str]) -> Container:
+    """NPZ, PyTorch's files and workbooks are all zip files. Any other may hold one file of any format."""
+    import zipfile
+
+    file = source.seekable()
+    try:
+        archive = zipfile.ZipFile(file)
+    except NotImplementedError as error:
+        raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
+    entries = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", name)]
+    if any(name.endswith("/data.pkl") for name in entries):
+        from lossctl.read.formats.torch.archive import read_torch
+
+        return read_torch(source.name, file, archive)
+    try:
+        if "xl/workbook.xml" in entries:
+            from lossctl.read.formats.workbook import read_workbook
+
+            return read_workbook(source, archive, options, classes)
+        if not entries or any(name.endswith(".npy") for name in entries):
+            from lossctl.read.formats.npy import read_npz
+
+            return read_npz(source, archive)
+        if len(entries) > 1 or source.is_within:
+            raise failure(Code.UNREADABLE, f"{source.name} holds {listed(entries)}; unpack it, and name those to read")
+        return _open(source.within(entries[0]), options._replace(format=None), classes)
+    except (NotImplementedError, RuntimeError) as error:  # a password, or an unknown method
+        raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
 
 
 def _detect(source: Source, options: ReadOptions) -> Format:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from lossctl.core.diagnostics import Fix, fix
 from lossctl.core.option import Option
-from lossctl.core.options import Format, Options, Side, aimed
+from lossctl.core.options import Decimal, Format, Options, Side, aimed
 from lossctl.core.words import listed
 
 T = TypeVar("T")
@@ -21,6 +21,8 @@ class ReadOptions(NamedTuple):
     drop_line: tuple[int, ...] = ()
     keep_blank_lines: bool = False
     encoding: str | None = None
+    decimal: Decimal | None = None
+    sheet: str | None = None
 
     @classmethod
     def of(cls, options: Options, side: Side | None, several: bool) -> ReadOptions:
@@ -38,6 +40,8 @@ class ReadOptions(NamedTuple):
             value(Options.drop_line),
             value(Options.keep_blank_lines),
             value(Options.encoding),
+            value(Options.decimal),
+            value(Options.sheet),
         )
 
     def fix(self, text: str, option: Option[T], value: T) -> Fix:

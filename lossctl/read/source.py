@@ -1,20 +1,24 @@
-"""The bytes behind an operand: a file, a pipe or standard input, gzipped or not."""
+"""The bytes behind an operand: a file, a pipe or standard input, packed or not."""
 
 import io
 import os
+import re
 import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import cached_property
+from importlib import import_module
 from typing import IO, Any
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 
 HELD_BYTES = 4 << 20  # a pipe that ends within this stays in memory, so it can be read again
-_GZIP_RATIO = 4
+_PACKING_RATIO = 4
+_PACKINGS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}  # each with its module
 
 
 @contextmanager
@@ -25,7 +29,7 @@ def reading(name: str) -> Iterator[None]:
     except LossError:
         raise
     except Exception as error:
-        library = type(error).__module__.partition(".")[0] in ("zipfile", "pyarrow", "lzma")
+        library = type(error).__module__.partition(".")[0] in ("zipfile", "pyarrow", "_lzma", "python_calamine")
         if not library and not isinstance(error, OSError | EOFError | UnicodeError | zlib.error):
             raise
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
@@ -48,14 +52,14 @@ class _Rejoined(io.RawIOBase):
 class Source:
     def __init__(self, path: str, closing: ExitStack) -> None:
         self.name = "standard input" if path == "-" else path
-        self.suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+        self.suffix = os.path.splitext(re.sub(r"\.(gz|bz2|xz)$", "", path.lower()))[1]
         self._path, self._closing = path, closing
         self._pipe: IO[bytes] | None = None
         self._copy: IO[bytes] | None = None
         self._held: bytes | None = None
         self._current: IO[bytes] | None = None
         self.size: int | None = None
-        self.is_regular = False
+        self.is_regular = self.is_within = False
         with reading(self.name):
             self._attach()
 
@@ -74,18 +78,40 @@ class Source:
             _widen(pipe)
 
     @cached_property
-    def gzipped(self) -> bool:
-        return self._raw(peek=True).read(2) == b"\x1f\x8b"
+    def _unpack(self) -> Callable[[IO[bytes]], IO[bytes]] | None:
+        start = self._raw(peek=True).read(10)
+        return next((import_module(name).open for magic, name in _PACKINGS.items() if re.match(magic, start)), None)
+
+    @property
+    def is_packed(self) -> bool:
+        return self._unpack is not None
+
+    def within(self, entry: str) -> "Source":
+        """One file of this zip archive."""
+        from zipfile import ZipFile
+
+        self.keep()
+        inner, unpack = copy(self), self._unpack
+        vars(inner)["_unpack"] = lambda raw: ZipFile(self._spooled(unpack(raw)) if unpack else raw).open(entry)  # noqa: SIM115
+        inner.suffix, inner.is_within = os.path.splitext(entry.lower())[1], True
+        return inner
+
+    def holding(self, name: str, text: bytes) -> "Source":
+        """Text that was made from this source."""
+        made = copy(self)
+        vars(made)["_unpack"] = made._pipe = made._copy = None
+        made.name, made._held, made.size = name, text, len(text)
+        return made
 
     @property
     def is_file(self) -> bool:
         """Whether its bytes can be read by position."""
-        return self._held is None and not self.gzipped
+        return self._held is None and not self._unpack
 
     @property
     def weight(self) -> float:
         """Roughly how many bytes it holds once unpacked. A long pipe may hold any number."""
-        return float("inf") if self.size is None else self.size * (_GZIP_RATIO if self.gzipped else 1)
+        return float("inf") if self.size is None else self.size * (_PACKING_RATIO if self._unpack else 1)
 
     def head(self, size: int) -> bytes:
         stream = self._unpacked(self._raw(peek=True))
@@ -94,6 +120,9 @@ class Source:
             while len(start) < size and (more := stream.read1(size - len(start))):  # type: ignore[attr-defined]
                 start += more
         except EOFError:
+            if not start and self._pipe:  # bz2 gives nothing before a whole block
+                self.keep()
+                return self.head(size)
             if not start:
                 raise
         return start
@@ -103,7 +132,7 @@ class Source:
         return self._unpacked(self._current)
 
     def seekable(self) -> IO[bytes]:
-        if self.gzipped:
+        if self._unpack:
             return self._spooled(self.open())
         self.keep()
         return self.open()
@@ -128,10 +157,10 @@ class Source:
         import shutil
         import tempfile
 
-        copy = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(stream, copy, 1 << 20)
-        copy.seek(0)
-        return copy
+        file = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(stream, file, 1 << 20)
+        file.seek(0)
+        return file
 
     def _raw(self, peek: bool = False) -> IO[bytes]:
         if self._copy:
@@ -144,11 +173,7 @@ class Source:
         return io.BytesIO(self._held)
 
     def _unpacked(self, stream: IO[bytes]) -> IO[bytes]:
-        if not self.gzipped:
-            return stream
-        import gzip
-
-        return gzip.GzipFile(fileobj=stream, mode="rb")  # type: ignore[return-value]
+        return self._unpack(stream) if self._unpack else stream
 
 
 def _widen(pipe: IO[bytes]) -> None:

@@ -26,7 +26,7 @@ from lossctl.report.console import Cell, Page, grid, prose, text
 if TYPE_CHECKING:
     from lossctl.commands.contents import Contents
 
-_YES, _NO = ("✓", "bold green"), ("✗", "bold red")
+_YES, _NO = ("✓", "bold green4"), ("✗", "bold red")
 _DOUBTS = {Code.ONE_CLASS: "^ one class", Code.FLAT_SCORES: "^ read as classes", Code.CLASS_AXIS: "^ the classes?"}
 
 
@@ -43,7 +43,7 @@ def checkup_page(checkup: Checkup) -> Page:
         else:
             yield from _every_loss(checkup.verdicts, width)
         if checkup.command:
-            yield from [Text(), text("run  ", "dim") + text(command(checkup.command), "green")]
+            yield from [Text(), text("run  ", "dim") + text(command(checkup.command), "green4")]
 
     return Page(lay_out)
 
@@ -57,8 +57,8 @@ def _contents(contents: Contents, width: int) -> list[Text]:
         rows.append([*name, str(part.shape or ""), text(part.dtype, "dim"), span])
     lines = [text(contents.name, "bold")]
     for line, part in zip(grid(rows, "<<<<", indent="  "), contents.parts):
-        beside = line + text(f"  {part.looks}", "cyan") if part.looks else line
-        lines += [beside] if beside.cell_len <= width else [line, *prose(part.looks, width, "cyan", "    ")]
+        beside = line + text(f"  {part.looks}", "deep_sky_blue3") if part.looks else line
+        lines += [beside] if beside.cell_len <= width else [line, *prose(part.looks, width, "deep_sky_blue3", "    ")]
     return lines
 
 
@@ -169,6 +169,6 @@ def _label_shapes(checkup: Checkup, pred: Shape, width: int) -> list[Text]:
         )
     lines = [text(f"for predictions of shape {pred}, the labels may be", "bold")]
     for (shape, meaning), names in takers.items():
-        lines.append(text(f"  {shape}", "bold green") + text(f"  {meaning}"))
+        lines.append(text(f"  {shape}", "bold green4") + text(f"  {meaning}"))
         lines += prose("for " + ", ".join(names), width, "", "    ")
     return lines

@@ -21,7 +21,7 @@ def comparison_page(comparison: Comparison) -> Page:
 
     def lay_out(width: int) -> Iterator[Cell]:
         yield text(layout.title, "bold")
-        yield from [*heading(result, layout, width), Text(), *step_table(result, layout, width), Text()]
+        yield from [*heading(result, layout, width), Text(), *step_table(result, width), Text()]
         yield from [*_pairings(comparison, layout.digits), Text()]
         for lesson in _lessons(comparison, layout.by_class):
             yield from prose(lesson, width)
@@ -65,7 +65,7 @@ def _plot(width: int) -> list[Text]:
     found = losses_and_slopes(logits, np.ones_like(logits))
     curves = [
         (np.abs(found[pairing][1]).ravel(), mark, style)
-        for pairing, mark, style in ((SIGMOID_MSE, "○", "magenta"), (SIGMOID_BCE, "●", "cyan"))
+        for pairing, mark, style in ((SIGMOID_MSE, "○", "magenta"), (SIGMOID_BCE, "●", "deep_sky_blue3"))
     ]
     canvas = [[text(" ")] * len(logits) for _ in range(_HEIGHT + 1)]
     for slopes, mark, style in curves:
@@ -80,7 +80,9 @@ def _plot(width: int) -> list[Text]:
     lines += [text("     └" + ("┬" + "─" * (half // 2 - 1)) * 4 + "┬", "dim"), text(f"      {axis}", "dim")]
     lines.append(text("      confidently wrong".ljust(2 * half - 10) + "confidently right", "dim"))
     (mse, *_), (bce, *_) = curves
-    lines.append(text(" ● ", "cyan") + text(f"cross-entropy stays at p - y: {bce[0]:.4f} at logit -{_REACH}"))
+    lines.append(
+        text(" ● ", "deep_sky_blue3") + text(f"cross-entropy stays at |p − y|: {bce[0]:.4f} at logit -{_REACH}")
+    )
     lines.append(
         text(" ○ ", "magenta")
         + text(f"mse fades where the model is confidently wrong: {mse[0]:.4f} at logit -{_REACH}")

@@ -105,4 +105,4 @@ def bar(share: float, width: int) -> Text:
     """A bar that is `width` cells long at a share of 1."""
     eighths = round(min(max(share, 0), 1) * width * 8) if math.isfinite(share) else 0
     eighths = max(eighths, share > 0)
-    return text("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "cyan")
+    return text("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "deep_sky_blue3")

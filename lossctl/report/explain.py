@@ -13,6 +13,17 @@ from lossctl.losses.shape_words import rule_text
 from lossctl.report.console import Cell, Page, grid, prose, text
 
 CHOOSING = "One right class: softmax and ce. Independent labels: sigmoid and bce. Real values: mse."
+WORDS = {
+    "logit": "A model's raw score, before any softmax or sigmoid: any number. ce and bce-logits take them.",
+    "prob": "From 0 to 1: what a softmax or a sigmoid makes of logits. logloss, brier and bce take them.",
+    "log-prob": "The log of a probability, so 0 or less. nll, kl and ctc take them.",
+    "pick": "Of a row's logs, take the one of the true class. The table marks it with ▸.",
+    "negate": "The log of a probability is 0 or less. The minus sign makes it a loss, which is 0 at best.",
+    "label": "The true answer for a row: a class index from 0, a class name, one value a class, or a number.",
+    "one-hot": "A label as one value a class: 1 for the true class, and 0 for the others.",
+    "reduction": "How the rows' losses become one number: their mean or their sum. With none, they stay as they are.",
+    "temperature": "What the logits are divided by. Above 1 the model is less sure, and below 1 surer.",
+}
 _LEVELS = {"stop": "error from 4 rows up, and a warning below"}
 
 
@@ -41,7 +52,7 @@ def facts_page(title: str, facts: dict[str, str], closing: str = "") -> Page:
         yield text(title, "bold")
         for name, fact in facts.items():
             runnable = fact.startswith("lossctl ")
-            first, *rest = [text(" " * 11 + fact, "green")] if runnable else prose(fact, width, "", " " * 11)
+            first, *rest = [text(" " * 11 + fact, "green4")] if runnable else prose(fact, width, "", " " * 11)
             yield from [text(f"  {name:<9}", "dim") + first[11:], *rest]
         yield from [Text(), *prose(closing, width)] if closing else []
 
@@ -52,7 +63,7 @@ def index_page() -> Page:
     def lay_out(width: int) -> Iterator[Cell]:
         for task, losses in groupby(LOSSES + FILTERS, lambda loss: loss.family.value):
             yield text(task, "bold")
-            yield from grid([[text(loss.name.ljust(22), "green"), loss.title] for loss in losses], "<<", indent="  ")
+            yield from grid([[text(loss.name.ljust(22), "green4"), loss.title] for loss in losses], "<<", indent="  ")
         yield from [
             Text(),
             text("Diagnostics", "bold"),

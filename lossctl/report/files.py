@@ -10,17 +10,28 @@ from typing import IO, get_args
 from lossctl.core.cleanup import undone_by
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
+from lossctl.core.result import Result
 from lossctl.report.bare import Form
 
 
-def form_of(path: str, inputs: Iterable[object]) -> Form:
-    """The form that -o asks for by its suffix. It may not name an input."""
+def form_of(path: str) -> Form:
+    """The form of the bare result that -o asks for by its suffix."""
     form: Form | None = next((form for form in get_args(Form) if path.lower().endswith(f".{form}")), None)
     if form is None:
-        raise failure(Code.USAGE, f"-o writes .npy, .csv or .json, and {path} is none of them")
+        raise failure(Code.USAGE, f"-o writes .npy, .csv, .json, .svg, .html or .md, and {path} is none of them")
+    return form
+
+
+def page_of(result: Result, path: str) -> bytes:
+    """The step table, in the form that the suffix asks for."""
+    from lossctl.report.export import PAGES
+
+    return PAGES["." + path.lower().rpartition(".")[2]](result).encode()
+
+
+def require_no_input(path: str, inputs: Iterable[object]) -> None:
     if any(_is_same_file(str(spec), path) for spec in inputs):
         raise failure(Code.USAGE, f"-o {path} would overwrite an input")
-    return form
 
 
 def _is_same_file(spec: str, path: str) -> bool:

@@ -19,17 +19,27 @@ _MOST_GROUPS = 40
 
 def result_page(result: Result) -> Page:
     """The step table, with all that stands above and under it."""
-    layout = result.layout
-    assert layout is not None
 
     def lay_out(width: int) -> Iterator[Cell]:
-        yield from _title(layout, width)
-        yield from heading(result, layout, width)
-        for section in (step_table, _total, _groups, _histogram):
-            if lines := section(result, layout, width):
-                yield from [Text(), *lines]
+        table = step_table(result, width)
+        yield from [
+            *above_the_table(result, width),
+            *([Text(), *table] if table else []),
+            *under_the_table(result, width),
+        ]
 
     return Page(lay_out)
+
+
+def above_the_table(result: Result, width: int) -> list[Text]:
+    assert result.layout is not None
+    return [*_title(result.layout, width), *heading(result, result.layout, width)]
+
+
+def under_the_table(result: Result, width: int) -> list[Text]:
+    assert result.layout is not None
+    sections = (section(result, result.layout, width) for section in (_total, _groups, _histogram))
+    return [line for lines in sections if lines for line in (Text(), *lines)]
 
 
 def _title(layout: Layout, width: int) -> list[Text]:
@@ -64,7 +74,7 @@ def _total(result: Result, layout: Layout, width: int) -> list[Text]:
     if result.number is None or result.sum is None or result.denominator is None:
         return []
     total = number(result.sum, layout.digits)
-    value = text(number(result.number, layout.digits) + (" bits" if layout.bits else ""), "bold green")
+    value = text(number(result.number, layout.digits) + (" bits" if layout.bits else ""), "bold green4")
     denominator = (
         f"{result.denominator:,}" if isinstance(result.denominator, int) else number(result.denominator, layout.digits)
     )
@@ -143,11 +153,15 @@ def _groups(result: Result, layout: Layout, width: int) -> list[Text]:
     return _with_bars(rows, [group.share for group in shown], "<>>>", width) + left_out
 
 
+def _bound(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if 1000 <= value < 1e15 else f"{value:.3g}"
+
+
 def _histogram(result: Result, layout: Layout, width: int) -> list[Text]:
     if len(bins := result.histogram) < 2:
         return []
     rows: list[list[Cell]] = [["loss of a row", "rows"]]
     for below, found in zip([None, *bins], bins):
-        span = f"{below.below:.3g} to {found.below:.3g}" if below else f"below {found.below:.3g}"
+        span = f"{_bound(below.below)} to {_bound(found.below)}" if below else f"below {_bound(found.below)}"
         rows.append([span if found.below < math.inf else "not finite", f"{found.rows:,}"])
     return _with_bars(rows, [found.rows for found in bins], ">>", width)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from lossctl.core.options import Reduce
 from lossctl.core.steps import Figure
 from lossctl.core.words import counted
 from lossctl.live.judge import Call, Verdict
@@ -17,13 +18,15 @@ def verdict_page(verdict: Verdict, steps: bool = False, is_a_block: bool = False
     """Each place, and then one line that sums up."""
 
     def lay_out(width: int) -> Iterator[Cell]:
+        if not is_a_block:
+            yield Text()  # the script may have been stopped within a line
         for call in verdict.calls:
             yield from _call(call, width)
             if steps and call.result:
                 yield from [Text(), *result_page(call.result).lay_out(width)]
             yield Text()
         for found in verdict.diagnostics:
-            yield from diagnostic_lines(found, width)
+            yield from prose(found.message, width, "bold red" if found.level == "error" else "")
         if verdict.calls:
             yield _summary(verdict, is_a_block)
 
@@ -36,7 +39,7 @@ def _call(call: Call, width: int) -> Iterator[Text]:
         if len(place) + 2 + len(line.source) <= width:
             yield place + text(f"  {line.source}")
         else:
-            yield from [place, *prose(line.source, width, "", "    ")]
+            yield from [place, text(f"    {line.source}")]
     times = f"called {counted(call.times, 'time')}"
     if call.loss and call.shapes:
         pred, *others = call.shapes
@@ -62,7 +65,7 @@ def _figures(call: Call) -> list[str]:
     values = [
         ("lossctl", result and result.number),
         ("PyTorch", call.pytorch_value),
-        ("uniform guess", result and result.figures.get(Figure.UNIFORM_GUESS)),
+        ("uniform guess", result and result.reduction is not Reduce.SUM and result.figures.get(Figure.UNIFORM_GUESS)),
     ]
     figures = [f"{name} {number(value, 4)}" for name, value in values if isinstance(value, float)]
     batch = f"a sample of batch {call.batch}" if call.is_sample else f"batch {call.batch}"
@@ -77,9 +80,9 @@ def _summary(verdict: Verdict, is_a_block: bool) -> Text:
     mark, style = (
         ("✗", "bold red")
         if errors
-        else ("!", "bold yellow")
+        else ("!", "bold dark_orange3")
         if warnings or verdict.script_exit
-        else ("✓", "bold green")
+        else ("✓", "bold green4")
     )
     return text(f"{mark} {found or 'no mistake found'}", style) + text(
         f"; {f'watched {batches}' if is_a_block else ending}"

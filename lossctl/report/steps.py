@@ -23,20 +23,18 @@ class _Line(NamedTuple):
     kind: StepKind = StepKind.PLAIN
 
 
-def step_table(result: Result, layout: Layout, width: int) -> list[Text]:
+def step_table(result: Result, width: int) -> list[Text]:
     """With one value a row, the steps run from left to right, and otherwise from top to bottom."""
-    if not result.rows:
+    if not result.rows or not (layout := result.layout):
         return []
     table = _Table(result, layout)
     if layout.width == 1 and grid_width(flat := table.flat()) <= width:
         alignment = ("><" if table.has_ids else ">").ljust(len(flat[0]), ">")
         return [*grid(flat, alignment, header=True), *table.left_out(1, width)]
 
-    shown = len(result.rows[0].columns)
-    while shown > 1 and grid_width(table.stacked(shown, result.rows[:50])[0]) > width:
-        shown -= 1
+    shown = table.columns_within(width)
     cells, starts = table.stacked(shown, result.rows)
-    alignment = "".join("<" if title in ("id", "step") else ">" for title in [*table.lead, "step"])
+    alignment = "".join("<" if title in ("id", "file", "step") else ">" for title in [*table.lead, "step"])
     lines = grid(cells, alignment.ljust(len(cells[0]), ">"), header=True)
     for row, start in reversed(list(zip(result.rows, starts))):
         if row.context is not None:
@@ -48,6 +46,16 @@ def step_table(result: Result, layout: Layout, width: int) -> list[Text]:
     return [*lines, *table.left_out(shown, width)]
 
 
+def step_cells(result: Result, width: int) -> tuple[list[list[Cell]], list[Text]]:
+    """The same table as cells, the header first, and the line that says what was left out."""
+    if not result.rows or not (layout := result.layout):
+        return [], []
+    table = _Table(result, layout)
+    table.show_ids_in_a_column()
+    shown = table.columns_within(width)
+    return table.flat() if layout.width == 1 else table.stacked(shown, result.rows)[0], table.left_out(shown, width)
+
+
 class _Table:
     def __init__(self, result: Result, layout: Layout) -> None:
         self.result, self.layout, first = result, layout, result.rows[0]
@@ -55,7 +63,22 @@ class _Table:
         self.short_ids = self.has_ids and all(len(_id(row)) <= _SHORT_ID for row in result.rows)
         self.has_loss = result.reduction is not None
         self.has_totals = self.has_loss or any(isinstance(step, float) for step in first.steps.values())
-        self.lead = [title for title, cell in zip(("row", "id", "label"), self._lead_cells(first)) if cell is not None]
+        self.negates = "negate" in layout.steps and "negate" not in first.steps and not layout.row_is_mean
+        self.id_title = "file" if first.id is None else "id"
+
+    @property
+    def lead(self) -> list[str]:
+        cells = self._lead_cells(self.result.rows[0])
+        return [title for title, cell in zip(("row", self.id_title, "label"), cells) if cell is not None]
+
+    def show_ids_in_a_column(self) -> None:
+        self.short_ids = self.has_ids
+
+    def columns_within(self, width: int) -> int:
+        shown = len(self.result.rows[0].columns)
+        while shown > 1 and grid_width(self.stacked(shown, self.result.rows[:50])[0]) > width:
+            shown -= 1
+        return shown
 
     def _lead_cells(self, row: Row) -> tuple[Cell | None, ...]:
         row_id = text(_id(row), "magenta") if self.short_ids else None
@@ -74,7 +97,9 @@ class _Table:
             for name, kind in row.kinds.items()
             if kind not in (StepKind.CHOICE, StepKind.PICK)
         }
-        cells: list[list[Cell]] = [["row", "id", *kinds] if self.has_ids else ["row", *kinds]]
+        is_picked = "negate" in self.layout.steps and all(row.marked for row in rows)
+        titles = ["loss = -▸" if kind is StepKind.LOSS and is_picked else name for name, kind in kinds.items()]
+        cells: list[list[Cell]] = [["row", self.id_title, *titles] if self.has_ids else ["row", *titles]]
         for row in rows:
             line: list[Cell] = [row.name, text(shortened(_id(row), 36), "magenta")] if self.has_ids else [row.name]
             for name, kind in kinds.items():
@@ -113,10 +138,11 @@ class _Table:
             values: list[Cell] = []
             if isinstance(step, list):
                 values = [
-                    self._number(kind, step[place], "cyan" if own else "") for place, own in zip(places, is_label)
+                    self._number(kind, step[place], "deep_sky_blue3" if own else "")
+                    for place, own in zip(places, is_label)
                 ]
             elif kind in _AT_THE_LABEL:
-                cell = self._number(kind, step, "cyan")
+                cell = self._number(kind, step, "deep_sky_blue3")
                 values = [(_marked(cell) if kind is StepKind.PICK else cell) if own else "" for own in is_label]
             lines.append(
                 _Line(title, values, "" if values or isinstance(step, list) else self._number(kind, step), kind)
@@ -124,8 +150,8 @@ class _Table:
         if self.has_loss:  # beside the last step before the gradient, or on a line of its own if that has a total
             last = max(at for at, line in enumerate(lines) if line.kind is not StepKind.GRADIENT)
             loss = self._number(StepKind.LOSS, row.loss)
-            if lines[last].total:
-                lines.insert(last + 1, _Line(text("loss", "dim"), [], loss))
+            if lines[last].total or self.negates:
+                lines.insert(last + 1, _Line(text("negate" if self.negates else "loss", "dim"), [], loss))
             else:
                 lines[last] = lines[last]._replace(total=loss)
         return lines
@@ -158,7 +184,7 @@ def _in_context(row: Row, width: int) -> Text:
     """The text up to a token, the token, and what the model would have written in its place."""
     scores = next(step for step in row.steps.values() if isinstance(step, list))
     best = row.column_names[scores.index(max(scores))]
-    end = text(f"[{row.label}]", "bold cyan")
+    end = text(f"[{row.label}]", "bold deep_sky_blue3")
     if best != row.label:
         end += text("  expected ", "dim") + text(f"[{best}]", "bold")
     before = printable(row.context or "")
@@ -167,4 +193,4 @@ def _in_context(row: Row, width: int) -> Text:
 
 def _marked(cell: Text) -> Text:
     """The pick shows without colour too."""
-    return text("▸" + cell.plain, "bold cyan")
+    return text("▸" + cell.plain, "bold deep_sky_blue3")

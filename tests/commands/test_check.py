@@ -51,7 +51,7 @@ def test_what_fits():
 
 def test_without_a_loss():
     fits = {verdict["loss"]: verdict["fits"] for verdict in report("check", "32x10", "32")["losses"]}
-    assert [name for name in fits if fits[name]] == ["ce", "nll", "multi-margin", "perplexity"]
+    assert [name for name in fits if fits[name]] == ["ce", "nll", "logloss", "brier", "multi-margin", "perplexity"]
     for labels in ("32", "32x10"):
         assert len(cli("check", "32x10", labels).out.splitlines()) <= 16
     assert cli("check", "32x10", "7").status == 1

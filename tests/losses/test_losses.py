@@ -172,6 +172,8 @@ def operands_for(loss, rows, dtype=np.float64):
             return rng.integers(5, size=rows)
         if spec.integers:
             return rng.integers(-1, 5, size=shape)
+        if loss.name in ("rmsle", "mape"):
+            return rng.uniform(1, 9, shape).astype(dtype)
         if spec.role == "labels" and loss.label_pair:
             return rng.choice(loss.label_pair, size=shape[:1] if spec.rule is Rule.ROW else shape).astype(dtype)
         x = rng.normal(size=shape) * 2

@@ -28,7 +28,11 @@ def refusal(*args, stdin=b""):
     return line
 
 
-SEALED = [name for name in WRITERS if name.endswith((".json", ".gz", ".parquet", ".npz", ".safetensors"))]
+SEALED = [
+    name
+    for name in WRITERS
+    if name.endswith((".json", ".gz", ".parquet", ".npz", ".safetensors", ".bz2", ".xz", ".zip", ".feather", ".xlsx"))
+]
 
 
 @pytest.mark.parametrize("name", SEALED)
@@ -83,7 +87,7 @@ def test_what_is_not_an_array_of_numbers():
         (write("x.h5", b"\x89HDF\r\n"), "h5py.File('x.h5')"),
         (write("mask.png", b"\x89PNG\r\n"), "is an image"),
         (write("data", pickle.dumps(Trap())), "is a pickle"),
-        (write("book.xlsx", b"PK\x03\x04"), "to_csv"),
+        (write("book.xls", b"PK\x03\x04"), "to_csv"),
         (write("noise.npy", b"noise"), "damaged"),
     ):
         assert cause in refusal("ce", operand, "0,1")

@@ -43,6 +43,10 @@ WRITERS = {
     "pandas.csv": lambda path, x, y: frame(x, y).to_csv(path),
     "pandas.tsv": lambda path, x, y: frame(x, y).to_csv(path, sep="\t", index=False),
     "pandas.csv.gz": lambda path, x, y: frame(x, y).to_csv(path, index=False),
+    **{f"pandas.csv.{packing}": lambda path, x, y: frame(x, y).to_csv(path) for packing in ("bz2", "xz", "zip")},
+    "pandas.feather": lambda path, x, y: frame(x, y).to_feather(path, chunksize=70),
+    "polars.feather": lambda path, x, y: pl.DataFrame({"logits": x, "label": y, "note": "a"}).write_ipc(path),
+    "pandas.xlsx": lambda path, x, y: frame(x, y).to_excel(path, startrow=2, startcol=1),
     "german.csv": lambda path, x, y: frame(x, y).to_csv(path, sep=";", decimal=","),
     "aligned.txt": lambda path, x, y: write(path, frame(x, y).to_string(float_format="%.17g")),
     "numbered.csv": lambda path, x, y: pd.DataFrame(x).assign(label=y).to_csv(path),
@@ -76,14 +80,14 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_one_file_with_both(name, any_size):
     WRITERS[name](name, X, Y)
-    if name.endswith("parquet") and not arrow.available():
+    if name.endswith(("parquet", ".feather")) and not arrow.available():
         assert "pyarrow" in problem("ce", name, status=2)["message"]
         return
     assert value("ce", name) == pytest.approx(ce(X, Y), rel=1e-13)
     assert value("ce", stdin=Path(name).read_bytes()) == pytest.approx(ce(X, Y), rel=1e-13)
 
 
-@pytest.mark.parametrize("name", [name for name in WRITERS if "parquet" not in name])
+@pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith((".parquet", ".feather"))])
 def test_pyarrow_changes_no_digit(name, small_blocks, monkeypatch):
     WRITERS[name](name, X, Y)
     fast = cli("ce", name, "--reduction", "none")

@@ -74,7 +74,7 @@ def test_two_plain_files(form, labels, any_size):
 
 
 @pytest.mark.parametrize("row", [0, 1, 60, 119])
-@pytest.mark.parametrize("text", ["abc", "1.2.3", "85%", "1_000", "#DIV/0!", "0x10", "true"])
+@pytest.mark.parametrize("text", ["abc", "1.2.3", "85 kg", "1_000", "#DIV/0!", "0x10", "true"])
 def test_a_bad_cell_is_reported_with_its_line_column_and_text(row, text, any_size):
     found = problem("ce", write("t.csv", "A title\n\n" + table(changed(row, 2, text))), status=2)
     assert f"t.csv line {row + 4}, column 'p1': '{text}' is not a number" in found["message"]
@@ -148,12 +148,33 @@ def test_an_empty_column_must_stay_empty(any_size):
     assert "line 360, column 1" in problem("ce", "x.csv", "y.npy", status=2)["message"]
 
 
-@pytest.mark.parametrize("cell", ['"1,250.5"', "1 250.5", "12.5%"])
-def test_dressed_numbers_are_bad_cells(cell):
-    assert (
-        "line 2, column 'y_true'"
-        in problem("mse", stdin="y_true,y_pred\n" + f"{cell},{cell}\n" * 5, status=2)["message"]
-    )
+@pytest.mark.parametrize(
+    ("separator", "cells", "values"),
+    [
+        (",", ['"$1,520.50"', "$3.00", "(1.06)", '"($2,000.00)"', "-$4"], [1520.5, 3, -1.06, -2000, -4]),
+        (",", ["12.5%", "100%", "-3 %"], [0.125, 1, -0.03]),
+        (",", ['"1,250,000"', '"1,250"', "980"], [1250000, 1250, 980]),
+        (",", ['"$1,250"', '"$2,300"'], [1250, 2300]),
+        (";", ["1.520,5", "1.520", "7,25 €", "(1,06)"], [1520.5, 1520, 7.25, -1.06]),
+        (";", ["1 520,5", "2\xa0000", "12,5 %"], [1520.5, 2000, 0.125]),
+        ("\t", ["1'520.50", "1,23,456.5"], [1520.5, 123456.5]),
+    ],
+)
+def test_numbers_as_spreadsheets_write_them(separator, cells, values, any_size):
+    rows = [f"y_true{separator}y_pred", *(f"0{separator}{cell}" for cell in cells * 20)]
+    found = report("pinball", write("t.csv", "\n".join(rows)), "--alpha", 0.25, "--force")["value"]
+    assert found == pytest.approx(np.mean([0.75 * one if one > 0 else -0.25 * one for one in values]))
+
+
+def test_one_comma_among_decimal_points_is_a_slip():
+    rows = ["y_true,y_pred", *["1.5,2.25"] * 30, '1.5,"2,250"']
+    assert "line 32" in problem("mse", stdin="\n".join(rows), status=2)["message"]
+
+
+def test_files_joined_by_cat(any_size):
+    fold = "y_true,y_pred\n" + "1,3\n" * 40
+    assert value("mse", stdin=fold + "\ufeff" + fold + fold) == 4
+    assert not problem("mse", stdin=fold + "y_pred,y_true\n1,3\n")["fixes"]
 
 
 def test_thousands_are_not_taken_for_decimals():

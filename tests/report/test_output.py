@@ -28,7 +28,7 @@ def words(text):
 
 def test_the_steps_of_cross_entropy():
     shown = words(table("ce", "[[1,2,3],[3,4,5],[6,6,6]]", "0,0,1"))
-    for line in ("softmax 0.0900 0.2447 0.6652", "log -2.4076 -1.4076 -0.4076", "pick ▸-2.4076 2.4076"):
+    for line in ("softmax 0.0900 0.2447 0.6652", "log -2.4076 -1.4076 -0.4076", "pick ▸-2.4076 negate 2.4076"):
         assert line in shown
     assert "mean = 5.9138 / 3 = 1.9713" in shown and "uniform guess ln 3 = 1.0986" in shown
     assert "8.533e-17" in table("ce", "[[37,0]]", "[0]")

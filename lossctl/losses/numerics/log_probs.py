@@ -55,7 +55,9 @@ class LogProbs:
         if self._scale is Scale.LOGITS and not self._clip:
             picked, grad = log_softmax_at(self.scores, labels)
             return picked, lambda: apply_temperature(grad(), self._temperature)
-        if self._clip:
+        if self._clip and self._scale is Scale.PROBS:
+            picked = np.log(at_least(pick(self.scores, labels), 0)).clip(math.log(self._clip), math.log1p(-self._clip))
+        elif self._clip:
             picked = pick(self.values, labels)
         elif self._scale is Scale.PROBS:
             picked = np.log(pick(self.scores, labels))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -15,6 +15,9 @@ from lossctl.core.stored import Stored, extent
 from lossctl.read.container import UNUSABLE, Arrays, Member
 from lossctl.read.operand import Stream, Values
 from lossctl.read.source import Source
+
+if TYPE_CHECKING:
+    import zipfile
 
 _LOADED_BYTES = 1 << 20  # smaller arrays are simply read whole
 _SLAB_BYTES = 16 << 20
@@ -34,35 +37,23 @@ def read_npy(source: Source) -> Arrays:
     stream = source.open()
     layout = _header(stream, source.name)
     require_usable(layout.dtype, source.name)
-    if source.size is not None and not source.gzipped:
+    if source.size is not None and not source.is_packed:
         require_size(layout, source.size - stream.tell(), source.name)
     values = values_of(stream, layout, source.name, stream.tell() if source.is_file else None)
     return Arrays(source.name, [("", Member(layout.shape, layout.dtype.name, lambda: values))])
 
 
-def read_npz(source: Source) -> Arrays:
-    """A zip file of arrays. torch.save writes one too."""
-    import zipfile
+def read_npz(source: Source, archive: "zipfile.ZipFile") -> Arrays:
+    """A zip file of arrays."""
 
-    file = source.seekable()
-    try:
-        archive = zipfile.ZipFile(file)
-    except NotImplementedError as error:
-        raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
-
-    if any(entry.filename.endswith("/data.pkl") for entry in archive.infolist()):
-        from lossctl.read.formats.torch.archive import read_torch
-
-        return read_torch(source.name, file, archive)
-
-    def open_member(entry: zipfile.ZipInfo, name: str) -> tuple[IO[bytes], Layout]:
+    def open_member(entry: "zipfile.ZipInfo", name: str) -> tuple[IO[bytes], Layout]:
         try:
             stream = archive.open(entry)  # streamed, so that its checksum is verified
         except (NotImplementedError, RuntimeError, ValueError) as error:
             raise failure(Code.UNREADABLE, f"cannot read {name}: {error}") from None
         return stream, _header(stream, name)
 
-    def values(entry: zipfile.ZipInfo, name: str) -> Values:
+    def values(entry: "zipfile.ZipInfo", name: str) -> Values:
         stream, layout = open_member(entry, name)
         if _dtype_name(layout.dtype) == UNUSABLE:
             require_usable(layout.dtype, name)

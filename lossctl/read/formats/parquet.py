@@ -1,4 +1,4 @@
-"""Parquet, in small batches."""
+"""Parquet and Feather, in small batches."""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
+from lossctl.core.stored import Stored
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
@@ -17,32 +18,104 @@ from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
 
 _BATCH_VALUES = 1 << 19
-_MANY_COLUMNS = 200
+_MANY_COLUMNS, _WIDE_SAMPLE_ROWS = 200, 32
+_COLUMNS_AT_ONCE = 500  # pyarrow takes time and memory for each column that it has open
 
 
-class Parquet(Table):
+class _ArrowTable(Table):
+    """In a very wide table, the columns of floats are first copied to a temporary file, some at a time."""
+
     source: Source
 
     def __init__(self, source: Source) -> None:
         if not arrow.available():
-            raise failure(Code.UNREADABLE, f"{source.name} is Parquet, which needs pyarrow: pip install pyarrow")
+            raise failure(Code.UNREADABLE, f"{source.name} is {type(self).__name__}, which needs: pip install pyarrow")
+        import pyarrow as pa
+
         self.source, self.name = source, source.name
         self._handle: Any = source.seekable()
         if source.is_file and isinstance(self._handle.name, str):
-            import pyarrow as pa
-
             self._handle = pa.OSFile(self._handle.name)  # it reads without the interpreter lock
             source.on_close(self._handle.close)
-        file = self._open()
-        rows = SAMPLE_ROWS if file.metadata.num_columns <= _MANY_COLUMNS else 32
-        first = next(file.iter_batches(batch_size=rows, use_threads=False), None)
-        if first is None:
+        schema, rows = self._outline()
+        self._titles: list[str] = schema.names
+        floats = [at for at, kind in enumerate(schema.types) if pa.types.is_floating(kind)]
+        is_wide = len(floats) > 2 * _COLUMNS_AT_ONCE and len(set(self._titles)) == len(self._titles)
+        self._copied = {at: place for place, at in enumerate(floats)} if is_wide and rows else {}
+        fields = self._copy(floats, rows) if self._copied else {}
+        others = [at for at in range(len(schema)) if at not in fields]
+        sampled = SAMPLE_ROWS if len(schema) <= _MANY_COLUMNS else _WIDE_SAMPLE_ROWS
+        first = next(self._batches(others if fields else None, sampled), None)
+        if not rows or (first is None and others):
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
-        self.fields = [_field(name, column) for name, column in zip(first.schema.names, first.columns)]
-        lists = {name: column for name, column in zip(self.names, first.columns) if hasattr(column, "offsets")}
+        columns = dict(zip(others, first.columns if first else ()))
+        fields |= {at: _field(self._titles[at], column) for at, column in columns.items()}
+        self.fields = [fields[at] for at in range(len(schema))]
+        lists = {self._titles[at]: column for at, column in columns.items() if hasattr(column, "offsets")}
         self._lengths = {name: np.diff(column.offsets.to_pylist()).tolist() for name, column in lists.items()}
-        self.index = _range_index(file)
+        self.index = _range_index(schema, rows)
 
+    def _outline(self) -> tuple[Any, int]:
+        """The schema, and the number of rows."""
+        raise NotImplementedError
+
+    def _batches(self, columns: Sequence[int] | None, rows: int, coded: Sequence[int] = ()) -> Iterator[Any]:
+        """`coded` are columns whose values repeat."""
+        raise NotImplementedError
+
+    def _copy(self, columns: list[int], rows: int) -> dict[int, Field]:
+        self._floats = Stored.temporary((len(columns), rows))
+        fields: dict[int, Field] = {}
+        for start in range(0, len(columns), _COLUMNS_AT_ONCE):
+            some, row = columns[start : start + _COLUMNS_AT_ONCE], 0
+            for batch in self._batches(some, 4096):
+                values = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False), np.float64).T
+                self._floats[slice(start, start + len(some)), slice(row, row + len(batch))] = values
+                if not row:
+                    samples = values[:, :_WIDE_SAMPLE_ROWS].copy()
+                    fields |= {at: Field(self._titles[at], "decimal", (), sample) for at, sample in zip(some, samples)}
+                row += len(batch)
+        return fields
+
+    def list_lengths(self) -> dict[str, list[int]]:
+        return {name: lengths for name, lengths in self._lengths.items() if len(set(lengths)) > 1}
+
+    def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
+        return (
+            (batch.to_pydict(), None) for batch in self._batches(sorted(map(self._titles.index, names)), SAMPLE_ROWS)
+        )
+
+    def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
+        copied = {
+            number: np.array([self._copied[at] for at in selection.fields])
+            for number, selection in enumerate(selections)
+            if selection.numeric and self._copied.keys() >= set(selection.fields)
+        }
+        rest = [selection for number, selection in enumerate(selections) if number not in copied]
+        used = sorted({at for selection in rest for at in selection.fields if at < len(self._titles)})
+        if len(set(self._titles)) < len(self._titles):
+            for name in (self._titles[at] for at in used if self._titles.count(self._titles[at]) > 1):
+                raise failure(Code.UNREADABLE, f"{self.name} has several columns named {quoted(name)}; rename them")
+        coded = [at for selection in rest if selection.vocabulary for at in selection.fields if at in used]
+        width = sum(math.prod(self.fields[at].cell) for at in used) + len(self._copied) * bool(copied)
+        start = 0
+        for batch in self._batches(used or [0], max(_BATCH_VALUES // max(width, 8), 1), coded):
+            rows = slice(start, start + len(batch))
+            others = iter(self._convert(batch, rest, rows))
+            floats = self._floats[slice(None), rows] if copied else np.empty(0)
+            yield Batch([floats[copied[at]].T if at in copied else next(others) for at in range(len(selections))])
+            start = rows.stop
+
+    def _convert(self, batch: Any, selections: Sequence[FieldSelection], rows: slice) -> list[Any]:
+        def column(position: int) -> Any:
+            if self.index and position == len(self._titles):
+                return arrow.of_range(self.index.values[rows])
+            return batch.column(self._titles[position])
+
+        return arrays_from(selections, self.fields, column, lambda row: f"{self.name} row {rows.start + row}")
+
+
+class Parquet(_ArrowTable):
     def _open(self, **options: Any) -> Any:
         from pyarrow import parquet
 
@@ -51,49 +124,42 @@ class Parquet(Table):
             self._handle, pre_buffer=False, buffer_size=1 << 18, page_checksum_verification=True, **options
         )
 
-    def list_lengths(self) -> dict[str, list[int]]:
-        return {name: lengths for name, lengths in self._lengths.items() if len(set(lengths)) > 1}
+    def _outline(self) -> tuple[Any, int]:
+        self._file = self._open()
+        return self._file.schema_arrow, self._file.metadata.num_rows
 
-    def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
-        return ((batch.to_pydict(), None) for batch in self._open().iter_batches(SAMPLE_ROWS, columns=list(names)))
-
-    def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
-        used = sorted(
-            {position for selection in selections for position in selection.fields if not self._is_index(position)}
+    def _batches(self, columns: Sequence[int] | None, rows: int, coded: Sequence[int] = ()) -> Iterator[Any]:
+        file = (
+            self._open(metadata=self._file.metadata, read_dictionary=[self._titles[at] for at in coded])
+            if coded
+            else self._file
         )
-        if len(set(self.names)) < len(self.names):
-            for name in (self.names[position] for position in used if self.names.count(self.names[position]) > 1):
-                raise failure(Code.UNREADABLE, f"{self.name} has several columns named {quoted(name)}; rename them")
-        coded = [
-            self.names[position] for selection in selections if selection.vocabulary for position in selection.fields
-        ]
-        width = sum(math.prod(self.fields[position].cell) for position in used)
-        batches = self._open(read_dictionary=coded).iter_batches(
-            max(_BATCH_VALUES // max(width, 8), 1), columns=[self.names[position] for position in used]
-        )
-        start = 0
-        for batch in batches:
-            yield self._convert(batch, selections, start)
-            start += len(batch)
-
-    def _is_index(self, position: int) -> bool:
-        return self.index_added and position == len(self.fields) - 1
-
-    def _convert(self, batch: Any, selections: Sequence[FieldSelection], start: int) -> Batch:
-        def column(position: int) -> Any:
-            if self.index and self._is_index(position):
-                return arrow.of_range(self.index.values[start : start + len(batch)])
-            return batch.column(self.names[position])
-
-        return Batch(arrays_from(selections, self.fields, column, lambda row: f"{self.name} row {start + row}"))
+        names = None if columns is None else [self._titles[at] for at in columns]
+        yield from (file.iter_batches(rows, columns=names, use_threads=columns is not None and not self._copied))
 
 
-def _range_index(file: Any) -> RowIndex | None:
+class Feather(_ArrowTable):
+    def _open(self, columns: Sequence[int] | None) -> Any:
+        from pyarrow import ipc
+
+        return ipc.open_file(self._handle, options=ipc.IpcReadOptions(included_fields=list(columns or ())))
+
+    def _outline(self) -> tuple[Any, int]:
+        return self._open(None).schema, sum(map(len, self._batches([0], 1 << 30)))
+
+    def _batches(self, columns: Sequence[int] | None, rows: int, coded: Sequence[int] = ()) -> Iterator[Any]:
+        file = self._open(columns)
+        for batch in map(file.get_batch, range(file.num_record_batches)):
+            batch.validate(full=True)  # its buffers are taken as they stand in the file
+            yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+
+def _range_index(schema: Any, rows: int) -> RowIndex | None:
     """pandas saves a RangeIndex only as its three numbers, which other writers pass on even after a filter."""
     try:
-        (index,) = file.schema_arrow.pandas_metadata["index_columns"]
-        rows = range(index["start"], index["stop"], index["step"])
-        return RowIndex(str(index["name"] or UNNAMED), rows) if len(rows) == file.metadata.num_rows else None
+        (index,) = schema.pandas_metadata["index_columns"]
+        numbers = range(index["start"], index["stop"], index["step"])
+        return RowIndex(str(index["name"] or UNNAMED), numbers) if len(numbers) == rows else None
     except (TypeError, KeyError, ValueError, OverflowError):
         return None
 

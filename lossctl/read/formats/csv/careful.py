@@ -11,6 +11,7 @@ from lossctl.core.words import counted, quoted
 from lossctl.read.cells import number
 from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes
 from lossctl.read.formats.csv.dialect import Dialect
+from lossctl.read.formats.csv.dressed import TWO_READINGS, cell_number
 from lossctl.read.formats.csv.records import Record, split
 from lossctl.read.lines import Chunk
 from lossctl.read.options import ReadOptions
@@ -40,7 +41,7 @@ class CarefulReader:
                 records.append(record._replace(cells=[""]))
             elif not record.cells or (record.blank and (width > 1 or len(record.cells) > 1)):
                 (blanks.rows if record.cells else blanks.lines).append(record.line)
-            elif record.commented and self._is_comment(record, types.numbers.tolist()):
+            elif self._is_the_header(record) or (record.commented and self._is_comment(record, types.numbers.tolist())):
                 continue
             elif len(record.cells) < width or any(record.cells[width:]):
                 raise self._ragged(record)
@@ -57,6 +58,17 @@ class CarefulReader:
         }
         numbers = np.array(rows).reshape(len(rows), len(types.numbers))
         return Columns(numbers, names), [record.line for record in records], blanks
+
+    def _is_the_header(self, record: Record) -> bool:
+        """As it stands again where files were joined by cat. One of bare numbers might be data."""
+        header = self.dialect.header
+        if not header or self.dialect.counting or record.cells[-1] not in header.cells[:200] + header.cells[-1:]:
+            return False
+        cells = [record.cells[0].removeprefix("\ufeff").strip('"'), *record.cells[1:]]
+        if cells != header.cells and sorted(cells) == sorted(header.cells):
+            message = f"{self.name} line {record.line} is the header in another order; give the files one by one"
+            raise failure(Code.COLUMN_ORDER, message)
+        return cells == header.cells
 
     def _is_comment(self, record: Record, numbers: list[int]) -> bool:
         """A line that starts with # is data if it fits the table, as it is to the converters.
@@ -90,6 +102,9 @@ class CarefulReader:
 
     def _number(self, cell: str, line: int, column: int) -> float:
         value = number(cell, self.dialect.decimal)
+        # Among plain numbers, 1,250 may as well be a slip for 1.250.
+        if value is None and (column in self.dialect.dressed or not TWO_READINGS.fullmatch(cell)):
+            value = cell_number(cell, self.dialect.decimal)
         if value is None:
             raise self.bad_cell(line, column, f"{quoted(cell)} is not a number")
         return value

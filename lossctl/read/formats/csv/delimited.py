@@ -126,6 +126,13 @@ class Delimited(Table):
     def _is_regular(self, columns: Columns, types: CsvColumnTypes, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
         for column, names in columns.texts.items():
+            if (
+                self.named
+                and types.texts[column]
+                and self.fields[column:]
+                and self.fields[column].name in names.distinct()
+            ):
+                return False  # perhaps the header again
             if column in self.dialect.empty_columns:
                 if any(name.strip() for name in names.distinct()):
                     return False

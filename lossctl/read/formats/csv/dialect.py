@@ -10,7 +10,7 @@ from lossctl.core.errors import failure
 from lossctl.core.words import counted
 from lossctl.read.container import Field
 from lossctl.read.formats.csv.header import Layout
-from lossctl.read.formats.csv.kinds import MANY_COLUMNS, fields_of, holds_numbers, is_spelled
+from lossctl.read.formats.csv.kinds import MANY_COLUMNS, fields_of, holds_numbers, is_dressed, is_spelled
 from lossctl.read.formats.csv.records import SPACES, Record, split
 from lossctl.read.formats.csv.separators import decimal_commas, find_decimal, find_delimiter, usual_width, whole_pairs
 from lossctl.read.names import UNNAMED
@@ -25,6 +25,7 @@ class Dialect(NamedTuple):
     padding: int  # the empty cells that a trailing separator adds to each row
     empty_columns: frozenset[int]  # the columns with no name and no values, the padding among them
     spelled: frozenset[int]  # the columns whose numbers are written as True and False, or as lists
+    dressed: frozenset[int]  # the columns with thousands, currencies or percentages
     header: Record | None
     titles: list[int]  # the lines above the header
     counting: bool  # the first row is 0,1,2…
@@ -39,7 +40,8 @@ def sniff(name: str, lines: Sequence[str], first: int, options: ReadOptions, cla
     pairs, surely = whole_pairs(body, delimiter, len(header.cells) if header else 0)
     if surely and options.delimiter is None:
         raise decimal_commas(name, options)
-    rows = [row.cells for row in body if len(row.cells) == layout.width]
+    again = header.cells if header and not layout.counts(header) else None
+    rows = [row.cells for row in body if len(row.cells) == layout.width and row.cells != again]
     if not rows:
         raise failure(Code.UNREADABLE, f"{name} has no rows of data")
     columns = list(zip(*rows))
@@ -58,6 +60,11 @@ def sniff(name: str, lines: Sequence[str], first: int, options: ReadOptions, cla
         empty_columns=empty_columns,
         spelled=frozenset(
             column for column, field in enumerate(fields) if field.numeric and is_spelled(columns[column])
+        ),
+        dressed=frozenset(
+            column
+            for column, field in enumerate(fields[:MANY_COLUMNS])
+            if field.numeric and is_dressed(columns[column], layout.decimal, options.decimal is not None)
         ),
         header=header,
         titles=[record.line for record in layout.records if record.line < top and not record.commented],

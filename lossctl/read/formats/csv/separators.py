@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
-from lossctl.core.options import Options
+from lossctl.core.options import Decimal, Options
 from lossctl.core.words import quoted
+from lossctl.read.formats.csv.dressed import TWO_READINGS, cell_number
 from lossctl.read.formats.csv.records import SPACES, Record, split
 from lossctl.read.options import ReadOptions
 
@@ -22,9 +23,7 @@ _NAMED = {
     "pipe": "|",
 }
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+|\.)?|[.,]\d+)([eE][-+]?\d+)?")
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _JUDGED_CELLS, _JUDGED_CHARACTERS = 50, 1 << 16
 
 
@@ -48,11 +47,15 @@ def find_delimiter(lines: Sequence[str], options: ReadOptions) -> str:
         records = records[-max(len(records) // 2, 3) :]
         width = usual_width(records) if records else 0
         rows = [record.cells[:_JUDGED_CELLS] for record in records if len(record.cells) > 1]
-        numbers = [sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) for cells in rows]
+        numbers = [sum(map(_is_a_number, cells)) for cells in rows]
         if width > 1 and (delimiter != SPACES or _spaces_separate(records, numbers, bool(numbers_found))):
             # Split at its commas, 0,5;2,5 shows as many numbers as it should, so commas must win clearly.
             numbers_found[delimiter] = sum(numbers) * (0.8 if delimiter == "," else 1)
     return max(numbers_found, key=numbers_found.__getitem__, default=ONE_COLUMN)
+
+
+def _is_a_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or (re.search(r"\d", cell) and _marks(cell)))
 
 
 def _spaces_separate(records: list[Record], numbers: list[int], has_rival: bool) -> bool:
@@ -65,19 +68,31 @@ def _spaces_separate(records: list[Record], numbers: list[int], has_rival: bool)
     return not has_rival and (numbers[-1] > 1 or decimals or (numbers[-1] == 1 and ids))
 
 
+def _marks(cell: str) -> str:
+    """The decimal marks with which the cell is a number."""
+    if "," not in cell and _NUMBER.fullmatch(cell):
+        return "." if "." in cell else ".,"
+    marks = "".join(mark for mark in ".," if cell_number(cell, mark) is not None)
+    return "." if marks == ".," and "," in cell and re.search("[$£]", cell) else marks
+
+
 def find_decimal(name: str, rows: Sequence[Record], delimiter: str, options: ReadOptions) -> str:
-    cells = [(row.line, cell) for row in rows for cell in row.cells[:_JUDGED_CELLS]]
-    commas = [(line, cell) for line, cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
-    points = [cell for _, cell in cells if _DECIMAL_POINT.fullmatch(cell)]
-    if len(points) > len(commas) or not (commas or delimiter == ";"):
+    if options.decimal:
+        return "," if options.decimal is Decimal.COMMA else "."
+    cells = [(row.line, cell, _marks(cell)) for row in rows for cell in row.cells[:_JUDGED_CELLS]]
+    either = [(line, cell) for line, cell, marks in cells if marks == ".," and TWO_READINGS.fullmatch(cell)]
+    commas, points = ([cell for _, cell, marks in cells if marks == mark] for mark in ",.")
+    if either or commas:  # then 1.520 may be thousands
+        points = [cell for cell in points if not TWO_READINGS.fullmatch(cell) or not _NUMBER.fullmatch(cell)]
+    if len(points) > len(commas) or not (commas or either or delimiter == ";"):
         return "."
-    if commas and options.delimiter is None and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        line, cell = commas[0]
-        message = f"{name} line {line}: the comma in {quoted(cell)} may mark decimals or thousands"
-        shown = {"\t": "tab", SPACES: "space", ONE_COLUMN: ";"}.get(delimiter, delimiter)
-        decimals = options.fix("read decimal commas (for thousands, save it without them)", Options.delimiter, shown)
-        raise failure(Code.AMBIGUOUS_TABLE, message, decimals)
-    return ","
+    if commas or not either or options.delimiter is not None:
+        return ","
+    line, cell = either[0]
+    mark, other = (Decimal.COMMA, Decimal.POINT) if "," in cell else (Decimal.POINT, Decimal.COMMA)
+    fixes = [options.fix("decimals", Options.decimal, mark), options.fix("thousands", Options.decimal, other)]
+    message = f"{name} line {line}: the {mark} in {quoted(cell)} may mark decimals or thousands"
+    raise failure(Code.AMBIGUOUS_TABLE, message, *(fixes if (delimiter == ";") == ("," in cell) else fixes[::-1]))
 
 
 def whole_pairs(rows: Sequence[Record], delimiter: str, header_width: int) -> tuple[bool, bool]:

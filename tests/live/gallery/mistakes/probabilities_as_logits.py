@@ -1,0 +1,10 @@
+"""Probabilities given as logits to a distribution."""
+
+import torch
+from torch import nn
+from toys import classes, mlp, training
+
+model = mlp(5, nn.Softmax(1))
+for x, y in training(model, classes()):
+    loss = -torch.distributions.Categorical(logits=model(x)).log_prob(y).mean()
+    loss.backward()  # softmax-twice
