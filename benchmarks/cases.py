@@ -406,4 +406,51 @@ DUMPS = [
     ),
 ]
 
-CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS
+
+def score(name, kind, function, polars, flags="", keywords=""):
+    sklearn = f"import pandas as pd\nfrom sklearn.metrics import {function}\nt = pd.read_csv('{{0}}')\n"
+    sklearn += f"out = {function}(t.y_true, t.y_pred{keywords})"
+    expert = "import polars as pl\ny, x = pl.col('y_true'), pl.col('y_pred')\n"
+    expert += f"out = pl.scan_csv('{{0}}').select({polars}).collect().item()"
+    return Case(
+        "scores",
+        f"{name}, 2,000,000 rows of CSV",
+        f"{kind}-2000000.csv",
+        f"lossctl {name} {{0}} {flags}",
+        sklearn,
+        (expert,),
+    )
+
+
+SCORES = [
+    score("logloss", "oof", "log_loss", "-(x + y - 1).abs().log().mean()"),
+    score("brier", "oof", "brier_score_loss", "((x - y) ** 2).mean()"),
+    score("rmse", "prices", "root_mean_squared_error", "((x - y) ** 2).mean().sqrt()"),
+    score("rmsle", "prices", "root_mean_squared_log_error", "((x.log1p() - y.log1p()) ** 2).mean().sqrt()"),
+    score("mape", "prices", "mean_absolute_percentage_error", "((x - y) / y).abs().mean()"),
+    score("pinball", "prices", "mean_pinball_loss", "((x - y) * ((x > y) - 0.9)).mean()", "--alpha 0.9", ", alpha=0.9"),
+    score(
+        "tweedie", "prices", "mean_tweedie_deviance", "2 * (y * (y / x).log() - y + x).mean()", "--power 1", ", power=1"
+    ),
+]
+
+AWKWARD = [
+    Case(
+        "awkward",
+        "1,000,000 × 10 CSV, with line breaks in a text column",
+        "reviews-1000000x10.csv",
+        *table_case("", "", "", "read_csv")[3:5],
+        (POLARS + "t = pl.read_csv('{0}')\nout = ce(t.drop('label', 'text').to_numpy(), t['label'].to_numpy())",),
+    ),
+    Case(
+        "awkward",
+        "500 × 20,000 Parquet",
+        "table-500x20000.parquet",
+        "lossctl ce {0}",
+        PANDAS + "t = pd.read_parquet('{0}')\ny = torch.tensor(t.pop('label').to_numpy())\n"
+        "out = F.cross_entropy(torch.tensor(t.to_numpy()), y)",
+        table_case("", "", "", "read_parquet").experts[:1],
+    ),
+]
+
+CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS + SCORES + AWKWARD

@@ -112,6 +112,17 @@ def write(path: Path):
             table(shape).write_parquet(path)
         case "table", _:
             table(shape).write_csv(path)
+        case "oof", _:
+            p = uniform(shape).astype(float)
+            pl.DataFrame(
+                {"id": ids(shape[0]), "y_true": (generator("oof").random(shape) < p) * 1, "y_pred": p}
+            ).write_csv(path)
+        case "prices", _:
+            y = generator("prices").gamma(5, 20, shape).round(2)
+            pl.DataFrame({"id": ids(shape[0]), "y_true": y, "y_pred": y * (0.5 + uniform(shape))}).write_csv(path)
+        case "reviews", _:
+            texts = pl.Series("text", ['Good, "really" good.\nI would go again', "Fine", "No.\n\nNever, ever again"])
+            table(shape).insert_column(0, texts.gather(labels(shape) % 3)).write_csv(path)
         case "plain", _:
             np.savetxt(path, logits(shape), "%.7g", ",")
         case "named", _:

@@ -2,8 +2,9 @@
 
     python benchmarks/run.py [WORD...] [--runs N] [--data FOLDER]
 
-A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, dumps,
-showing, scaling, api and watching. The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
+A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, dumps, scores,
+awkward, showing, scaling, api, watching and differing.
+The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from cases import CASES, TALL, WIDE
+from cases import CASES, FLAT, TALL, WIDE
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
@@ -75,7 +76,7 @@ def compare(case, runs):
 
 
 def against_peers(words, runs):
-    yield ["Case", "lossctl", "Memory", "Over PyTorch", "Over the best script"]
+    yield ["Case", "lossctl", "Memory", "Over PyTorch or scikit-learn", "Over the best script"]
     for case in CASES:
         if not words or any(word == case.group or word in case.name for word in words):
             yield compare(case, runs)
@@ -167,6 +168,21 @@ def watching(runs):
         ]
 
 
+def differing(runs):
+    yield ["Two models", "One loss", "`diff`", "Ratio", "Memory"]
+    for size in (WIDE, FLAT):
+        a, b, y = files = [f"{kind}-{size}.npy" for kind in ("logits", "other", "labels")]
+        provide(files)
+        one, both = in_turn([f"lossctl ce {a} {y}", f"lossctl diff ce {a} {b} --labels {y}"], runs)
+        yield [
+            size.replace("x", " × "),
+            f"{one[0]:.2f} s",
+            f"{both[0]:.2f} s",
+            f"{both[0] / one[0]:.1f}×",
+            f"{both[1]:.0f} MB",
+        ]
+
+
 def print_table(rows):
     header = next(rows)
     for position, row in enumerate(rows):
@@ -184,7 +200,7 @@ def main():
     arguments.data.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.data)
     print_table(against_peers(arguments.words, arguments.runs))
-    for table in (showing, scaling, api, watching):
+    for table in (showing, scaling, api, watching, differing):
         if not arguments.words or table.__name__ in arguments.words:
             print_table(table(arguments.runs))
 

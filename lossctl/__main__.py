@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from _thread import start_new_thread
 
 from lossctl.core import cleanup
 
@@ -14,9 +15,26 @@ def _interrupted(number: int, frame: object) -> None:
     os._exit(128 + number)
 
 
+def _watch_for_signals() -> None:
+    """A handler runs only once the main thread is back in Python, and that may be waiting on a quiet pipe."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+
+    def watch() -> None:
+        while number := os.read(reading, 1)[0]:
+            if signal.getsignal(number) is _interrupted:
+                _interrupted(number, None)
+
+    start_new_thread(watch, ())
+
+
 def main() -> None:
-    signal.signal(signal.SIGINT, _interrupted)
-    signal.signal(signal.SIGTERM, _interrupted)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"):
+        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):  # nohup
+            signal.signal(getattr(signal, name), _interrupted)
+    if sys.platform != "win32":
+        _watch_for_signals()
     # These stay out of os.environ, which is what `run` gives to a script.
     os.putenv("OPENBLAS_NUM_THREADS", "1")  # no BLAS is used, and starting its threads takes time
     os.putenv("ARROW_DEFAULT_MEMORY_POOL", os.getenv("ARROW_DEFAULT_MEMORY_POOL", "system"))  # its own holds far more

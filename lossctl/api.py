@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypedDict, Unpack
 
 from lossctl import losses
 from lossctl.commands import check as checking
+from lossctl.commands.diff import models
 from lossctl.commands.score import score
 from lossctl.core import result
 from lossctl.core.arrays import Array
@@ -96,6 +97,7 @@ class Keywords(_ReadingKeywords, total=False):
     by: str
     grad: bool
     expect: str | SupportsFloat
+    max: float
     tolerance: float
     alpha: float
     batch_first: bool
@@ -178,6 +180,28 @@ def check(loss: LossName, /, *operands: Operand, **keywords: Unpack[Keywords]) -
         raise LossError(*found.diagnostics)
     _warn(found.diagnostics)
     return Checkup(*found)
+
+
+class Difference(models.Difference):
+    """Each of `models` has its name, value, difference from the first, interval and verdict."""
+
+    __slots__ = ()
+
+    def __rich__(self) -> Page:
+        from lossctl.report.diff import difference_page
+
+        return difference_page(self)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.__rich__().lay_out(100)))
+
+
+def diff(loss: LossName, /, *predictions: Operand, labels: Operand = None, **keywords: Unpack[Keywords]) -> Difference:
+    """Which of several models is better on the same rows. Without `labels`, each holds its own."""
+    record, settings = _find(loss)
+    found = models.diff(record, predictions, labels, {**settings, **keywords}, RunOptions())
+    _warn(found.diagnostics)
+    return Difference(*found)
 
 
 class Seen:

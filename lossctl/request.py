@@ -141,6 +141,7 @@ def _require_no_conflict(request: Request) -> None:
             options.reduction is Reduce.NONE,
             "--expect needs one number, and --reduction none gives many",
         ),
+        (Options.max, options.reduction is Reduce.NONE, "--max needs one number, and --reduction none gives many"),
         (Options.worst, options.has(Options.rows), "--rows and --worst both choose the rows to show: give one"),
     ]
     for option, conflict, message in conflicts:

@@ -39,10 +39,19 @@ class RowMetadata(NamedTuple):
     group: Operand | None = None
     passthrough: Operand | None = None  # what a filter passes on
     keys: Sequence[KeyPair] = ()
+    key: Operand | None = None  # what pairs it with another model's row
+    unit: Operand | None = None  # the sequence that it was taken from
 
     def all(self) -> list[Operand]:
-        own = [operand for operand in (self.id, self.group, self.passthrough) if operand]
+        own = [operand for operand in (self.id, self.group, self.passthrough, self.key, self.unit) if operand]
         return own + [operand for pair in self.keys for operand in pair]
+
+
+class Wanted(NamedTuple):
+    """What to read beside the operands."""
+
+    ids: bool = False  # rows will be shown
+    pairing: bool = False  # they will be paired with another model's
 
 
 class Chosen(NamedTuple):

@@ -60,7 +60,7 @@ def in_order_of(
 
     With `notes`, an id that only one table has is a missing value, and is counted there.
     """
-    ids = _joined(label_ids.rows(slice(None)))
+    ids = joined_ids(label_ids.rows(slice(None)))
     arrays = [part.rows(slice(None)) for part in parts]
     if not len(ids) or any(array.shape[:1] != ids.shape for array in arrays):
         raise _mismatch([f"{label_ids.name} does not have one id for each row of labels"])
@@ -73,7 +73,7 @@ def in_order_of(
         part.values, part.dtype, part.line = column, "", _through(feed, part.line)
 
 
-def _joined(ids: Array) -> Array:
+def joined_ids(ids: Array) -> Array:
     """One id from several columns."""
     return ids if ids.ndim == 1 else reduce(lambda a, b: np.strings.add(np.strings.add(a, b"\t"), b), ids.T)
 
@@ -88,7 +88,7 @@ def _batches(
 ) -> Iterator[Batch]:
     drawn, unknown = [np.empty(0, np.intp)], np.empty(0, "S")
     for start in count(0, step):
-        wanted = _joined(pred_ids.rows(slice(start, start + step)))
+        wanted = joined_ids(pred_ids.rows(slice(start, start + step)))
         if not len(wanted):
             break
         drawn.append(rows := index.rows(wanted))

@@ -1,6 +1,6 @@
 """Opens a request's operands, and finds in them everything that the loss needs."""
 
-from lossctl.bind.binding import Binding, Chosen, RowMetadata
+from lossctl.bind.binding import Binding, Chosen, RowMetadata, Wanted
 from lossctl.bind.classes import Classes, find_classes
 from lossctl.core.codes import Code
 from lossctl.core.errors import Findings, failure
@@ -50,9 +50,9 @@ def open_containers(request: Request, sources: Sources) -> dict[Role, Container]
 
 
 def bind(
-    request: Request, sources: Sources, findings: Findings, with_ids: bool, earlier: Chosen | None = None
+    request: Request, sources: Sources, findings: Findings, wanted: Wanted, earlier: Chosen | None = None
 ) -> Binding:
-    """With `with_ids`, rows will be shown, so their ids are read too."""
+    """`earlier` is what was chosen in the first part of the input."""
     containers, options = open_containers(request, sources), request.options
     names_columns = options.pred or options.label or options.on or options.by not in (None, *By)
     if not (names_columns or options.classes or request.weights() or request.optional_operands()) and all(
@@ -61,7 +61,7 @@ def bind(
         return _bind_arrays(request, containers)
     from lossctl.bind.tables import bind_tables
 
-    return bind_tables(request, containers, sources, findings, with_ids, earlier)
+    return bind_tables(request, containers, sources, findings, wanted, earlier)
 
 
 def _is_an_array(container: Container) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from itertools import chain
 
 from lossctl.bind import doubts, keys, sequences
-from lossctl.bind.binding import Binding, Chosen, Doubt, KeyPair, RowMetadata
+from lossctl.bind.binding import Binding, Chosen, Doubt, KeyPair, RowMetadata, Wanted
 from lossctl.bind.choose import Reading, choose
 from lossctl.bind.classes import Classes, find_classes, places_of
 from lossctl.bind.columns import Choice, Columns
@@ -46,7 +46,7 @@ def bind_tables(
     containers: dict[Role, Container],
     sources: Sources,
     findings: Findings,
-    with_ids: bool,
+    wanted: Wanted,
     earlier: Chosen | None,
 ) -> Binding:
     """Chooses each role's fields, and opens them together with the rows' ids, groups and keys."""
@@ -80,10 +80,14 @@ def bind_tables(
         _as_ids(container, at) for container in tables for at in tables[container].ids if at not in scored[container]
     ]
     passed_on = _passthrough(task.first, pred, labels) if request.loss.is_filter else ()
+    own_ids = [at for at in task.first.ids if at not in scored[first] and at not in (first.counters or ())]
+    key = joined_on.get(first) or tuple(own_ids[:1])
     beside = (
-        ids[0] if with_ids and ids else None,
+        ids[0] if wanted.ids and ids else None,
         group,
         _Selected(first, FieldSelection(passed_on, "strings")) if passed_on else None,
+        _Selected(first, FieldSelection(key, "ids")) if wanted.pairing and key else None,
+        _Selected(first, FieldSelection(first.counters[:1])) if wanted.pairing and first.counters else None,
     )
     pairs = {
         other: keys.counterparts(task.first, tables[other], (scored[first], scored[other]))
@@ -100,10 +104,17 @@ def bind_tables(
 
     operands = {role: one.operand for role, one in selected.items()} | named_weights
     _note_choices(operands, classes, first, second, findings)
-    row_id, groups, passthrough = (one.operand if one else None for one in beside)
+    row_id, groups, passthrough, row_key, unit = (one.operand if one else None for one in beside)
     return Binding(
         {role: operands[role] for role in Role if role in operands},
-        RowMetadata(row_id, groups, passthrough, [KeyPair(ours.operand, theirs.operand) for ours, theirs in compared]),
+        RowMetadata(
+            row_id,
+            groups,
+            passthrough,
+            [KeyPair(ours.operand, theirs.operand) for ours, theirs in compared],
+            row_key,
+            unit,
+        ),
         classes,
         list(tables),
         pending,
@@ -142,18 +153,18 @@ def _as_ids(container: Container, at: int) -> _Selected:
     return _Selected(container, FieldSelection((at,), "ids"))
 
 
-def _open(wanted: list[_Selected], joined_on: dict[Container, Choice], pred: _Selected, notes: Findings | None) -> None:
+def _open(asked: list[_Selected], joined_on: dict[Container, Choice], pred: _Selected, notes: Findings | None) -> None:
     """Reads each container once. With --on, the rows of the labels' table are put in the predictions' order."""
     join = [_Selected(container, FieldSelection(key, "ids")) for container, key in joined_on.items()]
-    for container in dict.fromkeys(one.container for one in wanted):
-        own = [one for one in (*wanted, *join) if one.container is container]
+    for container in dict.fromkeys(one.container for one in asked):
+        own = [one for one in (*asked, *join) if one.container is container]
         with reading(container.name):
             for one, operand in zip(own, container.open([one.selection for one in own])):
                 one.operand = operand
     if join:
         from lossctl.bind.join import in_order_of
 
-        moved = [one.operand for one in wanted if one.container is join[1].container]
+        moved = [one.operand for one in asked if one.container is join[1].container]
         in_order_of(join[0].operand, join[1].operand, moved, pred.operand.shape, notes)
 
 
@@ -231,6 +242,8 @@ def _group(request: Request, containers: dict[Role, Container]) -> _Selected | N
     if by is None or by == By.CLASS:
         return None
     found = _column(by, containers)
+    if found and by == By.CONFIDENCE and found[0].fields[found[1]].kind == "decimal":
+        return None
     if not found and first.counters and by in (By.SEQUENCE, By.POSITION):
         found = first, first.counters[by == By.POSITION]
     if not found and by in list(By):

@@ -10,7 +10,8 @@ from lossctl.checks.check import Check, Run
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error
-from lossctl.core.options import Options
+from lossctl.core.options import By, Options
+from lossctl.core.roles import Role
 from lossctl.core.words import quoted
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Each, First, ScoredBlock, Statistic
@@ -51,7 +52,7 @@ class Keys(Check):
                 continue  # a column with one value says nothing of the order
             # A fresh index 0, 1, 2… is no rival order, unless the other table holds the very same ids.
             if not seen.balance or not any(map(_is_counter, pair)):
-                return _mismatch(run.plan.binding, seen.disagreement.value)
+                return _mismatch(run.plan.binding, seen.disagreement.value, any(map(_is_counter, pair)))
             found = note(Code.COLUMNS, "one table's index only counts its rows, so the rows are paired by position")
         return found
 
@@ -63,6 +64,26 @@ def first_keys(binding: Binding) -> Diagnostic | None:
         if seen.disagreement.value and seen.ours_vary and seen.theirs_vary and not any(map(_is_counter, pair)):
             return _mismatch(binding, seen.disagreement.value)
     return None
+
+
+def second_model(first: Plan, second: Plan) -> Diagnostic | None:
+    """Two parts with the same labels, in no order that folds would share, are the same rows."""
+    if Role.LABELS not in first.operands or first.options.by == By.FILE or first.fit.shape != second.fit.shape:
+        return None
+    ours, theirs = (plan.operands[Role.LABELS].sample.ravel()[:400] for plan in (first, second))
+    if len(ours) < 20 or not np.array_equal(ours, theirs) or np.count_nonzero(ours[1:] < ours[:-1]) < 3:
+        return None
+    if any(np.array_equal(ours[period:], ours[:-period]) for period in range(1, len(ours) // 2)):
+        return None
+    if np.array_equal(first.operands[Role.PRED].sample, second.operands[Role.PRED].sample):
+        return None
+    message = f"{first.part} and {second.part} have the same labels, so they look like two models, and not parts of one"
+    files = [first.part or "", second.part or ""] if first.parts == 2 else []
+    fixes = (
+        Fix("compare them", args=["diff", first.loss.name, *files]) if files else Fix("compare them with lossctl diff")
+    )
+    together = fix("take the loss of all their rows", Options.force.to(True))
+    return Diagnostic(Code.AMBIGUOUS_TABLE, message, (fixes, together), "error" if files else "warning", forceable=True)
 
 
 def _compare(pair: KeyPair, ours: Array, theirs: Array, start: int) -> _Agreement:
@@ -136,12 +157,14 @@ def _is_counter(ids: Operand) -> bool:
     return counts and part_of(ids.columns[0]) is Part.INDEX
 
 
-def _mismatch(binding: Binding, disagreement: str) -> Diagnostic:
+def _mismatch(binding: Binding, disagreement: str, only_counts: bool = False) -> Diagnostic:
     return overridable_error(
         Code.ID_MISMATCH,
         f"the tables disagree, so their rows cannot be paired by position: {disagreement}",
         fix("pair the rows by id", Options.on.to(binding.on))
         if binding.on
         else Fix("save the tables in the same order"),
-        Fix("if the rows do belong together as they stand, --force pairs them by position"),
+        fix("one index only counts its rows: pair them by position", Options.force.to(True))
+        if only_counts
+        else Fix("if the rows do belong together as they stand, --force pairs them by position"),
     )

@@ -84,17 +84,27 @@ class SwappedScores(Check):
         plan, pred, labels = run.plan, run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
         remedy = swap(plan.request, pred.selector, labels.selector)
         order = f"{plan.loss.name} takes the predictions first, and was given {pred.title()} before {labels.title()}"
-        if _named_part(pred) is Part.LABEL and _named_part(labels) is Part.PREDICTION and not plan.options.pred:
+        has_two_files = len(plan.request.operands) > 1
+        if (
+            has_two_files
+            and _named_part(pred) is Part.LABEL
+            and _named_part(labels) is not Part.LABEL
+            and not plan.options.pred
+        ):
             return overridable_error(Code.SWAPPED, order, remedy)
         by_values = self.whole_predictions == self.values >= 20 and self.fractional_labels > 0.8 * self.values
-        if by_values and len(plan.request.operands) > 1 and _named_part(pred) is not Part.PREDICTION:
-            return warning(Code.SWAPPED, f"{order}, but only the first is all whole numbers, as labels may be", remedy)
+        if by_values and has_two_files and _named_part(pred) is not Part.PREDICTION:
+            return overridable_error(
+                Code.SWAPPED, f"{order}, but only the first is all whole numbers, as labels may be", remedy
+            )
         return None
 
 
 def _named_part(operand: Operand) -> Part | None:
     """What its column's name says that it is, or else its file's."""
     stem = os.path.basename(operand.name).partition(".")[0]
+    if re.search("(?i)solution|submission", stem):
+        return Part.LABEL if "solution" in stem.lower() else Part.PREDICTION
     names = [*operand.columns[:1], stem, *re.split(r"[\W_]+", stem)[::-1]]
     return next((part for part in map(part_of, filter(None, names)) if part in (Part.LABEL, Part.PREDICTION)), None)
 

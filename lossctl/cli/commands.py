@@ -259,4 +259,54 @@ def _run_script(call: Invocation) -> int:
     return status
 
 
-TOOLS = {"run": run_command, "check": check_command, "compare": compare_command, "explain": explain_command}
+LABELS = option.operand("The labels of all the models, unless each holds its own.", "LABELS", "labels")
+
+
+def diff_command() -> Command:
+    """`diff` takes every loss's options, and shows the commonest."""
+    every = {one.name: one for loss in losses.LOSSES[::-1] for one in loss.all_options()}
+    shown = (Options.pred, Options.label, Options.on, Options.worst, Options.by, Options.mask, Options.sample_weight)
+    flags = [Flag(one.but(hidden=one not in shown)) for one in every.values()]
+    summary = (
+        "Which model is better, and is the difference real? Gives each loss, and its difference from the first with a "
+        "paired 95% interval.\n\nThe models are files of predictions for the same rows, or the columns of one table. "
+        "The loss's own options apply to all."
+    )
+    examples = ["diff ce a.npy b.npy --labels y.npy", "diff logloss oof.csv --pred lr,lgb,xgb"]
+    return Command("diff", "LOSS A B [C…]", summary, examples, [Flag(LABELS), *flags, Flag(JSON)], _run_diff)
+
+
+def _run_diff(call: Invocation) -> int:
+    from lossctl.commands.diff.models import diff
+    from lossctl.engine.gather import RunOptions
+
+    if not call.operands or (os.path.exists(call.operands[0]) and not losses.is_known(call.operands[0])):
+        raise failure(Code.USAGE, "name the loss first, as in lossctl diff ce a.pt b.pt")
+    loss, as_json, labels, digits = (
+        losses.find(call.operands[0]),
+        call.take(JSON),
+        call.take(LABELS),
+        call.take(Options.digits),
+    )
+    with terminal.progress() as progress:
+        run = RunOptions(progress=progress)
+        found = diff(loss, _or_standard_input(call.operands[1:], "diff"), labels, call.given, run)
+    if as_json:
+        from lossctl.report.documents import of_difference
+
+        terminal.write_json(of_difference(found))
+    else:
+        from lossctl.report.diff import difference_page
+
+        terminal.show(difference_page(found, digits))
+        terminal.complain(found.diagnostics)
+    return 0
+
+
+TOOLS = {
+    "run": run_command,
+    "diff": diff_command,
+    "check": check_command,
+    "compare": compare_command,
+    "explain": explain_command,
+}

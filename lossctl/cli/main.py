@@ -1,5 +1,6 @@
 """Finds the command, runs it, and maps every ending to its exit status."""
 
+import errno
 import io
 import os
 import sys
@@ -18,6 +19,7 @@ from lossctl.losses.filters import FILTERS
 
 _TOOL_LINES = [
     ("run", "Find the loss bug in a training script: run train.py."),
+    ("diff", "Which model is better, and is the difference real?"),
     ("check", "Do these fit? Takes files, or bare shapes such as 32x10 32."),
     ("compare", "The same logits under each activation and loss."),
     ("explain", "A loss's formula and shape rule, or a diagnostic."),
@@ -67,6 +69,8 @@ def run(args: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    if sys.platform == "win32":  # cmd.exe keeps single quotes
+        args = [arg[1:-1] if len(arg) > 1 and arg[0] == arg[-1] == "'" else arg for arg in args]
     try:
         try:
             return _dispatch(args)
@@ -97,6 +101,8 @@ def _dispatch(args: list[str]) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL:  # its word for a closed pipe
+            raise BrokenPipeError from None
         raise failure(Code.UNWRITABLE, f"cannot write the result: {error.strerror or error}") from None
     except MemoryError:
         raise failure(Code.TOO_LARGE, "there is not enough memory for this input") from None

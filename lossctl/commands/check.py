@@ -175,10 +175,11 @@ def _on_shapes(
 
 def _preview(spec: object, given: Given, sources: Sources) -> OperandPreview:
     """A file as predictions with nothing to pair them with."""
+    from lossctl.bind.binding import Wanted
     from lossctl.bind.operands import bind
 
     request = _request(SIGMOID, [spec], given, lenient=True)
-    operand = bind(request, sources, Findings(force=True), with_ids=False).operands[Role.PRED]
+    operand = bind(request, sources, Findings(force=True), Wanted()).operands[Role.PRED]
     sample = operand.sample
     operand.finish()
     return OperandPreview(operand.name, operand.readings(), sample)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossctl.bind.binding import Binding
+from lossctl.bind.binding import Binding, Wanted
 from lossctl.bind.operands import bind, open_containers
 from lossctl.bind.parts import parts_of
 from lossctl.bind.scores import has_one_column, with_defaults
 from lossctl.bind.slips import require_no_slip
+from lossctl.checks.keys import second_model
 from lossctl.checks.order import checks_for, judge, judge_part
 from lossctl.commands.prepare import confirm, prepare, require_alike
 from lossctl.core.errors import Findings, LossError
@@ -41,7 +42,7 @@ class Evaluator:
         self._binding: Binding | None = None
         self.gathered = Gathered(run, checks_for, self._finish)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[tuple[Block, object]]:
         with self._explained():
             yield from self.gathered.draw(self._plans())
 
@@ -61,12 +62,16 @@ class Evaluator:
         require_no_slip(self._request, self._sources)
         for part in parts_of(self._request, self._sources):
             part = part._replace(request=_for_its_columns(part.request, self._sources, first))
-            with_ids, earlier = self._run.detail > Detail.NUMBER, first.binding.chosen if first else None
-            self._binding = bind(part.request, self._sources, self._findings, with_ids, earlier)
+            wanted = Wanted(self._run.detail > Detail.NUMBER, self._run.per_block is not None)
+            self._binding = bind(
+                part.request, self._sources, self._findings, wanted, first.binding.chosen if first else None
+            )
             plan = prepare(
                 part._replace(request=with_defaults(part.request, self._binding)), self._binding, self._findings
             )
             require_alike(first := first or plan, plan)
+            if plan.part_number == 1 and first.part_number == 0:
+                self._findings.add(second_model(first, plan))
             yield plan
 
     def _finish(self, plan: Plan, tally: Tally) -> Plan:

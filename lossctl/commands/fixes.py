@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from lossctl.commands.pytorch import Tensor, line_for
 from lossctl.core.codes import Code
@@ -86,6 +86,8 @@ def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, checking
         found = _follow(fix, fix.change, request, attempt, checking, diagnostic.code in _GUESSED) if fix.change else fix
         if found and not any(found.call and (found.call, found.args) == (other.call, other.args) for other in fixes):
             fixes.append(found)
+    if diagnostic.code is Code.ID_MISMATCH and all(isinstance(fix.value, float) for fix in fixes):
+        fixes.sort(key=lambda fix: cast(float, fix.value))  # the right pairing has the lower loss
     return diagnostic._replace(fixes=tuple(fixes))
 
 

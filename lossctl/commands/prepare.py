@@ -142,6 +142,7 @@ def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
         raise failure(Code.USAGE, "--by needs one value for each row of the predictions")
     passes = fits(metadata.passthrough) or (metadata.passthrough and metadata.passthrough.shape[:1] == fit.shape)
     return metadata._replace(
+        key=metadata.key if fits(metadata.key) else None,
         id=metadata.id if fits(metadata.id) else None,
         passthrough=metadata.passthrough if passes else None,
         keys=[pair for pair in metadata.keys if all(map(fits, pair))],
@@ -187,6 +188,17 @@ def _require_usable_options(request: Request, binding: Binding, fit: Fit) -> Non
     one_label_a_term = loss.label_pair and all(fit.aligned[Role.LABELS][axis] == 1 for axis in fit.axes)
     if options.by == By.CLASS and not (loss.takes_indices or one_label_a_term or loss.shape.per_class):
         raise failure(Code.USAGE, f"{loss.name} has no one class for each loss; give --by a column")
+    is_a_classifier = (
+        request.scale is not None and (loss.takes_indices or loss.label_pair == (0, 1)) and not loss.shape.by_sample
+    )
+    if (
+        options.by == By.CONFIDENCE
+        and not binding.metadata.group
+        and not (is_a_classifier and (loss.by_class or not fit.axes))
+    ):
+        raise failure(
+            Code.USAGE, f"--by confidence is for probabilities or logits of classes, and {loss.name} has none"
+        )
     if options.by in (By.SEQUENCE, By.POSITION) and not binding.metadata.group:
         needed = 2 if options.by == By.POSITION and not fit.axes else 1
         if len(fit.positions) < needed:

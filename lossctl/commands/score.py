@@ -4,8 +4,11 @@ import time
 from typing import TYPE_CHECKING
 
 from lossctl.commands.evaluate import Evaluation, evaluate
+from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import LossError
+from lossctl.core.result import Result
+from lossctl.core.words import plain
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.read.source import Sources
 from lossctl.request import Request
@@ -40,17 +43,30 @@ def score(request: Request, run: RunOptions, sources: Sources | None = None) -> 
             took = time.monotonic() - start
         if expectation:
             expectation.verify(found, reruns())
+        _require_at_most(found.result, request.options.max)
     except LossError as error:
+        from lossctl.commands.second_model import pointing_to_diff
+
         if expectation:
             expectation.explain(error, reruns())
         error.loss, error.reduction = request.loss.name, request.options.reduction
         error.diagnostics = with_fixes(error.diagnostics, request, reruns(), notes=False)
+        error.diagnostics = pointing_to_diff(error, request)
         raise
     notes = run.detail > Detail.NUMBER or run.notes
     if not any(_is_due(diagnostic, notes) for diagnostic in found.result.diagnostics):
         return found
     diagnostics = with_fixes(found.result.diagnostics, request, reruns(), notes)
     return found._replace(result=found.result._replace(diagnostics=diagnostics))
+
+
+def _require_at_most(result: Result, most: float | None) -> None:
+    """--max. NaN is not below anything."""
+    if most is not None and result.number is not None and not result.number <= most:
+        too_high = Diagnostic(Code.UNEXPECTED_VALUE, f"the loss is {result.number:.8g}, above --max {plain(most)}")
+        error = LossError(*result.diagnostics, too_high)
+        error.shapes = dict(result.shapes)
+        raise error
 
 
 def _is_due(diagnostic: Diagnostic, notes: bool) -> bool:

@@ -19,6 +19,6 @@ def undone_by(undo: Callable[[], object]) -> Iterator[None]:
 
 def clear() -> None:
     """For a signal handler, which leaves no block in the usual way."""
-    for undo in _pending:
+    for undo in _pending[::-1]:
         with suppress(Exception):
             undo()

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 import textwrap
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ def command(args: Sequence[str]) -> str:
 
 
 def _shell_word(arg: str) -> str:
+    if sys.platform == "win32":  # double quotes suit both cmd.exe and PowerShell
+        return arg if re.fullmatch(r"[\w./\\:-]+", arg) else '"' + printable(arg).replace('"', '""') + '"'
     if printable(arg) == arg:
         return shlex.quote(arg) if not arg.startswith("=") else "'" + arg.replace("'", "'\"'\"'") + "'"
     safe = (chr(byte) if 32 <= byte < 127 and chr(byte) not in "'\\" else f"\\x{byte:02x}" for byte in os.fsencode(arg))

@@ -19,6 +19,7 @@ class By(StrEnum):
     FILE = "file"
     SEQUENCE = "sequence"
     POSITION = "position"
+    CONFIDENCE = "confidence"
 
 
 class Reduce(StrEnum):
@@ -46,6 +47,10 @@ class Format(StrEnum):
 class Decimal(StrEnum):
     POINT = "point"
     COMMA = "comma"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Decimal | None":
+        return {".": cls.POINT, ",": cls.COMMA}.get(str(value))
 
 
 class Side(StrEnum):
@@ -102,9 +107,12 @@ class Options:
     rows = option.whole_number("Show the first K rows.", "K", None, between(0, 10_000)).for_showing()
     digits = option.whole_number("Decimals in the table.", "K", 4, between(0, 17)).for_showing()
     worst = option.whole_number("Show the K rows with the highest loss.", "K", None, between(1, 10_000)).for_showing()
-    by = option.text("The loss of each group: a column, class, file, sequence or position.", "COLUMN").for_showing()
+    by = option.text(
+        "The loss of each group: a column, class, file, sequence, position or confidence.", "COLUMN"
+    ).for_showing()
     grad = option.flag("The gradient for the predictions.").for_showing()
     expect = option.text("Fail unless the loss matches, and say what would.", "VALUE").for_showing()
+    max = option.number("Fail if the loss is above this.", "VALUE", None).for_showing()
     tolerance = option.number("The relative tolerance of --expect.", "REL", None, NOT_NEGATIVE).for_showing()
 
     def __init__(self, declared: Iterable[AnyOption], given: Mapping[str, object]) -> None:

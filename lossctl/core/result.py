@@ -38,13 +38,18 @@ class Group(NamedTuple):
     value: float
     rows: int
     share: float
+    predicted: float | None = None  # by confidence
+    observed: float | None = None
 
 
 class Groups(Sequence[Group]):
     """A list of groups, kept by column, since there may be a million."""
 
-    def __init__(self, names: Sequence[str], values: Array, rows: Array, shares: Array) -> None:
+    def __init__(
+        self, names: Sequence[str], values: Array, rows: Array, shares: Array, calibration: Array | None = None
+    ) -> None:
         self.names, self.values, self.rows, self.shares = names, values, rows, shares
+        self._columns = (values, rows, shares, *(() if calibration is None else calibration.T))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,10 +60,8 @@ class Groups(Sequence[Group]):
     def __getitem__(self, at: slice) -> list[Group]: ...
     def __getitem__(self, at: int | slice) -> Group | list[Group]:
         if isinstance(at, slice):
-            return list(
-                map(Group, self.names[at], *(one[at].tolist() for one in (self.values, self.rows, self.shares)))
-            )
-        return Group(self.names[at], self.values[at].item(), self.rows[at].item(), self.shares[at].item())
+            return list(map(Group, self.names[at], *(one[at].tolist() for one in self._columns)))
+        return Group(self.names[at], *(one[at].item() for one in self._columns))
 
     def __repr__(self) -> str:
         return repr(self[:])

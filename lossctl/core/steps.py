@@ -20,5 +20,10 @@ class Figure(StrEnum):
 
     UNIFORM_GUESS = "uniform guess"
     ACCURACY = "accuracy"
+    COMMONEST = "commonest class"
     PERPLEXITY = "perplexity"
     RMSE = "RMSE"
+    CONSTANT = "best constant"
+    TEMPERATURE = "best temperature"
+    AT_TEMPERATURE = "loss at the best temperature"
+    SAMPLED = "sampled"  # the number of terms, where a constant or a temperature was searched on a sample

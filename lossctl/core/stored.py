@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import weakref
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import product
-from threading import Lock
+from functools import cached_property
+from itertools import product, takewhile
+from threading import RLock
 from typing import IO, Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from lossctl.core.arrays import Array, Index, Shape
 NPY_HEADER_BYTES = 512  # room for any shape
 _CALL_COST = 1 << 14  # one more read costs about as much as reading this many more bytes
 _LONGEST_DETOUR = 8 << 20
-_SEEKING = Lock()
+SEEKING = RLock()
 
 
 def extent(index: Index, shape: Shape) -> Shape:
@@ -83,7 +85,7 @@ class Stored:
         partial = [axis for axis, size in enumerate(sizes) if size != self.shape[axis]]
         offsets = self._offsets(index, self.shape, max(partial, default=0))
         runs = np.ascontiguousarray(values, self.dtype).reshape(len(offsets), -1).view(np.uint8)
-        with _SEEKING:
+        with SEEKING:
             for offset, run in zip(offsets, runs):
                 self.file.seek(offset)
                 while len(run):
@@ -118,7 +120,7 @@ class Stored:
             if hasattr(os, "preadv"):
                 count = os.preadv(self.file.fileno(), [buffer.data], offset)
             else:
-                with _SEEKING:
+                with SEEKING:
                     self.file.seek(offset)
                     count = self.file.readinto(buffer.data)  # type: ignore[attr-defined]
             if not count:
@@ -129,6 +131,27 @@ class Stored:
 def load(values: Array | Stored) -> Array:
     """All of the values, in memory."""
     return np.asarray(values[(slice(None),) * len(values.shape)])
+
+
+class StoredIds(Stored):
+    """Ids, written in order. Each piece is as wide as its own longest."""
+
+    @cached_property
+    def _pieces(self) -> list[tuple[int, Stored]]:
+        return []
+
+    def __setitem__(self, index: Index, values: Array) -> None:
+        last = self._pieces[-1][1] if self._pieces else None
+        offset = last.offset + math.prod(last.shape) * last.dtype.itemsize if last else 0
+        piece = Stored(self.file, values.shape, values.dtype, offset)
+        piece[(slice(None),) * values.ndim] = values
+        self._pieces.append((index[0].start, piece))
+
+    def __getitem__(self, index: Index) -> Array:
+        start, stop, _ = index[0].indices(self.shape[0])
+        first = max(bisect_right(self._pieces, start, key=lambda piece: piece[0]) - 1, 0)
+        reached = takewhile(lambda piece: piece[0] < max(stop, start + 1), self._pieces[first:])
+        return np.concatenate([piece[(slice(max(start - row, 0), stop - row), *index[1:])] for row, piece in reached])
 
 
 class StoredCells:

@@ -82,6 +82,11 @@ class Block(NamedTuple):
             factor = factor / terms.divisor[:, None]
         return terms if isinstance(factor, float) and factor == 1 else _scaled(terms, np.atleast_2d(factor), weight)
 
+    def unweighted(self, terms: Terms) -> Terms:
+        """These terms or, where sample weights or a mask have taken their figures, the kernel's own."""
+        others: dict[Role, Array] = {role: one for role, one in self.arrays.items() if role is not Role.SAMPLE_WEIGHT}
+        return terms if len(others) == len(self.arrays) else self._replace(arrays=others).score()
+
     def in_own_shape(self, role: Role) -> Array:
         """An operand whose rows are samples, with their axes back."""
         array = self.arrays[role]

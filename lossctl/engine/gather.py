@@ -42,6 +42,7 @@ class RunOptions(NamedTuple):
     progress: Callable[[int, float | None], None] | None = None  # takes the rows done, and their share if known
     statistics: Kinds = ()  # further ones to take
     deadline: float | None = None  # by time.monotonic: the pass is then cut short
+    per_block: Callable[[ScoredBlock], object] | None = None  # what the caller wants of each block
     every_finding: bool = False  # echoes too, since the caller may rule out their cause
 
 
@@ -68,9 +69,9 @@ class Gathered:
         self._rows_before = 0
         self.tally, self.complete = Tally(), True
 
-    def draw(self, plans: Iterable[Plan]) -> Iterator[Block]:
-        """Runs the pass, and yields each block once it has been counted."""
-        for tally, block, loss in scored_blocks(map(self._start, plans), self._keep):
+    def draw(self, plans: Iterable[Plan]) -> Iterator[tuple[Block, object]]:
+        """Runs the pass, and yields each block once it has been counted, with what `per_block` made of it."""
+        for tally, block, loss, made in scored_blocks(map(self._start, plans), self._keep):
             while self._open[0].plan is not block.plan:
                 self._close()
             self._open[0].tally += tally
@@ -80,7 +81,7 @@ class Gathered:
                 self._passthrough.write(block.metadata[columns])
             if self._run.progress:
                 self._run.progress(self._rows_before + block.first + block.size, _share_done(block))
-            yield block
+            yield block, made
             if self._run.deadline and (block.first or self._shapes) and time.monotonic() > self._run.deadline:
                 self.tally, self.complete = self.tally + self._open[0].tally, False
                 return
@@ -93,7 +94,9 @@ class Gathered:
             self._prepare(plan)
         kinds: list[type[Statistic]] = [Totals, LabelCensus, *self._checks(plan), *run.statistics]
         if run.detail >= Detail.SUMMARY:
-            kinds.append(FigureTotals)
+            from lossctl.engine.baseline import statistics_for
+
+            kinds += [FigureTotals, *statistics_for(plan)]
         if self._groups and not plan.grouped_by_file:
             from lossctl.engine.groups import GroupTotals
 
@@ -117,11 +120,14 @@ class Gathered:
         if plan.binding.metadata.passthrough:
             self._passthrough = StoredCells(_PASSTHROUGH_VALUES // max(plan.fit.width, 1))
 
-    def _keep(self, scored: ScoredBlock) -> tuple[Tally, Block, Array]:
+    def _keep(self, scored: ScoredBlock) -> tuple[Tally, Block, Array, object]:
         block, part = scored.block, self._parts[scored.plan]
         tally = Tally(scored.statistic(kind) for kind in part.kinds)
         part.arrays.write(block, scored.terms)
-        return (tally, block, scored.terms.loss) if self._shown else (tally, block._replace(arrays={}), np.empty(0))
+        made = self._run.per_block(scored) if self._run.per_block else None
+        if self._shown:
+            return tally, block, scored.terms.loss, made
+        return tally, block._replace(arrays={}), np.empty(0), made
 
     def _close(self) -> None:
         part = self._parts.pop(self._open.popleft().plan)
@@ -153,6 +159,11 @@ class Gathered:
             layout = table_layout(plan, shapes) if self._shown else None
             csv = None if written is None else csv_layout(plan, written.shape, self._passthrough)
         histogram = self._shown.histogram if self._shown and totals.rows > len(rows) else None
+        figures = self.tally[FigureTotals].figures(plan, totals)
+        if self._run.detail >= Detail.SUMMARY and self.complete and values is None:
+            from lossctl.engine.baseline import figures_of
+
+            figures |= figures_of(plan, self.tally)
         return Result(
             loss=plan.loss.name,
             reduction=reduction.name if reduction else None,
@@ -168,7 +179,7 @@ class Gathered:
             rows_ignored=self.tally[LabelCensus].ignored,
             groups=self._groups.groups(plan, totals.sum) if self._groups else None,
             histogram=histogram.bins() if histogram else [],
-            figures=self.tally[FigureTotals].figures(plan, totals),
+            figures=figures,
             layout=layout,
             csv=csv,
         )

@@ -9,11 +9,16 @@ import numpy as np
 from lossctl.core.arrays import Array
 from lossctl.core.options import By
 from lossctl.core.result import Groups
+from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import unravel
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic
 from lossctl.engine.totals import Totals, in_place, sum_by_row, weights_of
+from lossctl.losses.numerics.activations import pick, sigmoid
+from lossctl.losses.numerics.log_probs import LogProbs
 from lossctl.losses.reductions import MEAN, NONE
+
+_BINS = 10
 
 
 class GroupTotals(Statistic):
@@ -23,13 +28,20 @@ class GroupTotals(Statistic):
     sums: Array = np.zeros((0, 1))
     denominators: Array = np.zeros((0, 1))
     rows: Array = np.zeros(0, np.intp)
+    calibration: Array = np.zeros((0, 3))  # by confidence: the sums of the weights, the predicted and the observed
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         plan, block, loss = scored.plan, scored.block, scored.terms.loss
         by_column = plan.reduction is not None and plan.reduction.by_column
         weights = weights_of(scored) if scored.terms.weight is not None or by_column else None
-        codes, rows_each = _codes(scored), int(not block.offset)
+        confidences = _confidences(scored) if plan.grouped_by_confidence else None
+        codes = (
+            _codes(scored)
+            if confidences is None
+            else (np.nan_to_num(confidences[0]) * _BINS).clip(0, _BINS - 1).astype(np.intp)
+        )
+        rows_each = int(not block.offset)
         if codes.ndim > 1:  # each term has a group of its own
             codes, rows_each, loss = np.broadcast_to(codes, loss.shape).ravel(), 1, loss.ravel()
             weights = None if weights is None else weights.ravel()
@@ -43,7 +55,21 @@ class GroupTotals(Statistic):
             return np.bincount(codes, sum_by_row(values))[:, None]
 
         denominators = rows[:, None] * float(loss.size // len(loss)) if weights is None else by_group(weights)
-        return cls(start=start, sums=by_group(loss), denominators=denominators * plan.per_term, rows=rows * rows_each)
+        calibration = cls.calibration
+        if confidences is not None:
+            weight = block.arrays.get(Role.SAMPLE_WEIGHT, np.ones((1, 1))) * (block.arrays.get(Role.MASK, 1) != 0)
+            each = (
+                np.broadcast_to(weight * one.reshape(len(one), -1), (len(one), one[0].size))
+                for one in (np.ones_like(confidences[0]), *confidences)
+            )
+            calibration = np.stack([np.bincount(codes, one.ravel()) for one in each], axis=1)
+        return cls(
+            start=start,
+            sums=by_group(loss),
+            denominators=denominators * plan.per_term,
+            rows=rows * rows_each,
+            calibration=calibration,
+        )
 
     def __add__(self, later: Self) -> Self:
         if not (len(self.rows) and len(later.rows)):
@@ -58,7 +84,21 @@ class GroupTotals(Statistic):
             return total
 
         sums, denominators = add(self.sums, later.sums), add(self.denominators, later.denominators)
-        return type(self)(start=start, sums=sums, denominators=denominators, rows=add(self.rows, later.rows))
+        calibration = add(self.calibration, later.calibration) if len(self.calibration) else self.calibration
+        return type(self)(
+            start=start, sums=sums, denominators=denominators, rows=add(self.rows, later.rows), calibration=calibration
+        )
+
+
+def _confidences(scored: ScoredBlock) -> tuple[Array, Array]:
+    """The probability of the predicted class and whether that is right, or that of label 1 and the label."""
+    plan, x, y = scored.plan, scored.block.pred, scored.block.labels
+    if not plan.loss.by_class:
+        return sigmoid(x / plan.options.temperature) if plan.scale is Scale.LOGITS else x, y
+    assert plan.scale is not None
+    log_p, top = LogProbs(x, plan.scale, plan.options.temperature, normalize=plan.options.normalize), x.argmax(axis=1)
+    predicted = pick(log_p.scores, top) if plan.scale is Scale.PROBS else np.exp(log_p.at(top)[0])
+    return predicted, 1.0 * (top == y) if plan.fit.indexed else pick(y, top)
 
 
 def _columns_are_classes(plan: Plan) -> bool:
@@ -88,6 +128,8 @@ def _names(plan: Plan, codes: list[int]) -> list[str]:
     if group and group.vocabulary:
         known = group.vocabulary.names
         return [in_a_file + known[code] for code in codes]
+    if options.by == By.CONFIDENCE:
+        return [f"{code / _BINS:.1f} to {(code + 1) / _BINS:.1f}" for code in codes]
     if options.by != By.CLASS:
         return [f"{in_a_file}{code}" for code in codes]
     if plan.loss.takes_indices or _columns_are_classes(plan):
@@ -104,6 +146,7 @@ class GroupTable:
         self._names: list[str] = []
         self._codes: list[Array] = []
         self._totals: list[tuple[Array, Array, Array]] = []
+        self._calibration = np.zeros((_BINS, 3))
 
     def add(self, plan: Plan, totals: Totals, groups: GroupTotals) -> None:
         if plan.grouped_by_file:
@@ -114,6 +157,7 @@ class GroupTable:
         elif len(seen := np.flatnonzero(groups.rows)):
             self._names += _names(plan, (groups.start + seen).tolist())
             self._codes.append(groups.start + seen)
+            self._calibration[groups.start :][: len(groups.calibration)] += groups.calibration
             self._totals.append((groups.sums[seen], groups.denominators[seen], groups.rows[seen]))
 
     def groups(self, plan: Plan, total: float) -> Groups:
@@ -134,9 +178,12 @@ class GroupTable:
         )
         sums, denominators, rows = (np.add.reduceat(values[order], starts) for values in (sums, denominators, rows))
         values = (MEAN if plan.reduction is NONE else plan.reduction).value(sums, denominators)
-        return Groups(
-            names if len(starts) == len(names) else [names[at] for at in starts], values, rows, sums.sum(axis=1) / total
-        )
+        names = names if len(starts) == len(names) else [names[at] for at in starts]
+        calibration = None
+        if plan.grouped_by_confidence:
+            seen = self._calibration[np.unique(np.concatenate(self._codes))]
+            calibration = seen[:, 1:] / seen[:, :1]
+        return Groups(names, values, rows, sums.sum(axis=1) / total, calibration)
 
 
 def _natural_order(names: Sequence[str]) -> Array:

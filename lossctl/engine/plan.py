@@ -71,6 +71,10 @@ class Plan:
         return self.options.by == By.FILE and not self.binding.metadata.group
 
     @property
+    def grouped_by_confidence(self) -> bool:
+        return self.options.by == By.CONFIDENCE and not self.binding.metadata.group
+
+    @property
     def open_ended(self) -> bool:
         """Whether the number of rows is still unknown."""
         return self.positions[:1] == (UNKNOWN,)

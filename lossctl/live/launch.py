@@ -17,7 +17,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import quoted
 
-_PASSED_ON = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_PASSED_ON = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -54,7 +54,11 @@ def launch(command: list[str], folder: Path, batches: int | None, output_to_stde
     if sys.platform == "linux":  # orphans then stay within reach
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     received: list[int] = []
-    handlers = {number: signal.signal(number, lambda number, _: received.append(number)) for number in _PASSED_ON}
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in _PASSED_ON
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
     witness, passed_on = _witness(), 0
     try:
         try:

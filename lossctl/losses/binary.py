@@ -24,6 +24,7 @@ from lossctl.losses.record import (
     PROBABILITY,
     SIGNED,
     Broadcasting,
+    Constant,
     Family,
     Input,
     Loss,
@@ -172,6 +173,7 @@ BCE = Loss(
     options=(Options.clip,),
     weights=(_WEIGHT,),
     checks=(Code.SWAPPED, Code.ZERO_PROBABILITY, Code.WEIGHTED_MEAN),
+    constant=Constant.SHARES,
     in_nats=True,
 )
 
@@ -194,6 +196,7 @@ BCE_LOGITS = Loss(
         Input(Role.POS_WEIGHT, "Weights for the positive labels, broadcast likewise.", Rule.TRAILING),
     ),
     checks=(*_LOGIT_CHECKS, Code.SQUASHED_LOGITS, Code.SIGMOID_ON_TWO_LOGITS, Code.WEIGHTED_MEAN),
+    constant=Constant.SHARES,
     in_nats=True,
 )
 

@@ -9,7 +9,7 @@ from lossctl.core.roles import Role, Scale
 from lossctl.core.steps import Figure, StepKind
 from lossctl.losses.numerics.activations import is_top, one_hot, pick, row_dots, row_sums, scaled
 from lossctl.losses.numerics.log_probs import LogProbs
-from lossctl.losses.record import BY_CLASS, Family, Input, Loss, Rule
+from lossctl.losses.record import BY_CLASS, Constant, Family, Input, Loss, Rule
 from lossctl.losses.reductions import EXP, Reduction
 from lossctl.losses.terms import Figures, Step, Steps, Terms
 
@@ -137,6 +137,7 @@ CE = Loss(
     weights=(CLASS_WEIGHT,),
     checks=(Code.SWAPPED, Code.SOFT_LABELS, Code.SOFTMAX_TWICE, Code.SQUASHED_LOGITS, Code.WEIGHTED_MEAN, *_CHECKS),
     in_nats=True,
+    constant=Constant.SHARES,
     widens=True,
 )
 
@@ -158,6 +159,7 @@ NLL = Loss(
     weights=(CLASS_WEIGHT,),
     checks=_CHECKS,
     in_nats=True,
+    constant=Constant.SHARES,
     widens=True,
 )
 

@@ -13,6 +13,7 @@ from lossctl.losses.numerics.tabulated import exp
 from lossctl.losses.record import (
     BROADCAST,
     BY_CLASS,
+    Constant,
     Family,
     Input,
     Loss,
@@ -113,6 +114,7 @@ POISSON = Loss(
         Input(Role.LABELS, "counts", Rule.SAME, Range(Code.NEGATIVE_COUNT, "0 or more", 0)),
     ),
     kernel=poisson,
+    constant=Constant.SEARCHED,
     steps="exp → rate - count × log rate",
     formula="exp(x) - y x, or x - y log(x + eps) with --no-log-input",
     use="Counts. The model gives the log of the rate, with no activation.",

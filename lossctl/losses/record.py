@@ -86,6 +86,15 @@ class Rule(Enum):
     TARGETS = auto()  # a list of any length for each sample
 
 
+class Constant(Enum):
+    """The constant prediction with the least loss."""
+
+    SHARES = auto()  # of the classes, under a log loss
+    MEAN = auto()  # under a squared error
+    MEAN_OF_LOGS = auto()
+    SEARCHED = auto()  # a median or a quantile, say, which is found by trying
+
+
 class Range(NamedTuple):
     """The values that an operand may hold, and the diagnostic for any other."""
 
@@ -145,6 +154,7 @@ class Loss(NamedTuple):
     ignores: tuple[int, ...] = (-100,)  # the class indices that are left out by default
     widens: bool = False  # its kernel also takes float32 inputs, and widens them in its own first pass
     hides_nan: bool = False  # a NaN in the input need not show in the loss
+    constant: Constant | None = None  # how to find the best constant prediction
     ranges: Callable[[Role, Options], Range | None] | None = None  # where they depend on an option
     of_one_column: "Loss | None" = None  # what it is where the predictions are those of label 1 alone
 
@@ -223,5 +233,5 @@ class Loss(NamedTuple):
             options += [Options.on, Options.skip_missing, *AIMED_OPTIONS]
         options += [*READING_OPTIONS, Options.rows, Options.digits]
         if self.reductions:
-            options += [Options.worst, Options.by, Options.grad, Options.expect, Options.tolerance]
+            options += [Options.worst, Options.by, Options.grad, Options.max, Options.expect, Options.tolerance]
         return options

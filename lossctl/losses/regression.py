@@ -9,6 +9,7 @@ from lossctl.core.steps import Figure
 from lossctl.losses.numerics.activations import scaled, subtract_as_float64
 from lossctl.losses.record import (
     BROADCAST,
+    Constant,
     Family,
     Input,
     Loss,
@@ -76,6 +77,7 @@ MSE = Loss(
     shape=BROADCAST,
     aliases=("l2", "mean_squared_error", "squared_error"),
     checks=(Code.MSE_ON_CLASSES, Code.SCALE_MISMATCH),
+    constant=Constant.MEAN,
     widens=True,
 )
 
@@ -86,6 +88,7 @@ L1 = MSE._replace(
     pytorch="F.l1_loss",
     aliases=("mae", "mean_absolute_error", "absolute_error"),
     kernel=l1,
+    constant=Constant.SEARCHED,
     steps="difference → absolute",
     formula="|x - y|",
     use="Real values with outliers, with no activation. Every error counts by its size.",

@@ -13,7 +13,18 @@ from lossctl.core.steps import Figure
 from lossctl.losses.binary import BCE, bce, bce_logits
 from lossctl.losses.classes import CE, cross_entropy
 from lossctl.losses.numerics.activations import at_least, is_top, one_hot, row_dots, sigmoid, softmax
-from lossctl.losses.record import BINARY, BY_CLASS, ELEMENT_WISE, PROBABILITY, Family, Input, Loss, Range, Rule
+from lossctl.losses.record import (
+    BINARY,
+    BY_CLASS,
+    ELEMENT_WISE,
+    PROBABILITY,
+    Constant,
+    Family,
+    Input,
+    Loss,
+    Range,
+    Rule,
+)
 from lossctl.losses.reductions import ROOTS, USUAL
 from lossctl.losses.regression import MSE, mse
 from lossctl.losses.terms import Terms, whole
@@ -142,6 +153,7 @@ LOGLOSS = Loss(
     scale=Scale.PROBS,
     shape=BY_CLASS,
     kernel=log_loss,
+    constant=Constant.SHARES,
     steps="log → pick → negate",
     formula="-log p[label], with p clipped by its dtype's epsilon, as scikit-learn's log_loss",
     use="Probabilities: one column for yes or no, or one a class.",
@@ -165,13 +177,20 @@ BRIER = LOGLOSS._replace(
     title="Brier score",
     aliases=("brier_score_loss",),
     kernel=brier,
+    constant=Constant.MEAN,
     steps="difference → square → row sum",
     formula="(p - y)² for one column, and Σ (p - y)² for one a class, halved for two, as scikit-learn's",
     options=(_FROM, Options.normalize),
     checks=(Code.SWAPPED, Code.SOFT_LABELS, Code.NOT_NORMALIZED, Code.CLASS_ORDER),
     in_nats=False,
     of_one_column=_OF_ONE_COLUMN._replace(
-        name="brier", title="Brier score", kernel=binary_brier, steps=MSE.steps, options=(_FROM,), in_nats=False
+        name="brier",
+        title="Brier score",
+        kernel=binary_brier,
+        constant=Constant.MEAN,
+        steps=MSE.steps,
+        options=(_FROM,),
+        in_nats=False,
     ),
 )
 
@@ -182,6 +201,7 @@ RMSE = Loss(
     aliases=("root_mean_squared_error",),
     inputs=MSE.inputs,
     kernel=squared_error,
+    constant=Constant.MEAN,
     reductions=ROOTS,
     reduction_help="On several columns: the root of the overall mean, or the mean of their roots.",
     steps="difference → square",
@@ -202,6 +222,7 @@ RMSLE = RMSE._replace(
         Input(Role.LABELS, "values", valid=_ABOVE_MINUS_ONE),
     ),
     kernel=squared_log_error,
+    constant=Constant.MEAN_OF_LOGS,
     steps="log ratio → square",
     formula="√mean((log(1 + x) - log(1 + y))²)",
     use="Prices and counts, where the ratio matters and not the difference.",
@@ -216,6 +237,7 @@ MAPE = Loss(
     aliases=("mean_absolute_percentage_error",),
     inputs=MSE.inputs,
     kernel=percentage_error,
+    constant=Constant.SEARCHED,
     steps="difference → absolute → ÷ label",
     formula="|x - y| / |y|. As in scikit-learn, 0.1 means 10%",
     use="Values that stay far from 0, with the error as a share of the label.",

@@ -12,6 +12,7 @@ from lossctl.core.arrays import Array, Shape
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import LossError, failure
+from lossctl.core.stored import Stored, tiles
 from lossctl.core.words import joined_names, quoted
 from lossctl.read.cells import Vocabulary, texts_of
 from lossctl.read.operand import UNTYPED, Operand, TextForm, Values
@@ -247,9 +248,20 @@ class Arrays(Container):
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
         for part in operands:
             part.as_text = selection.text
-        columns = np.stack([part.rows(slice(None)).ravel() for part in operands]).T
         if selection.text:
-            return Operand(self.name, columns)
-        stacked = Operand(self.name, columns, UNTYPED)
+            return Operand(self.name, np.stack([part.rows(slice(None)).ravel() for part in operands]).T)
+        stacked = Operand(self.name, _side_by_side(operands), UNTYPED)
         stacked.from_table = True
         return stacked
+
+
+def _side_by_side(columns: list[Operand]) -> Values:
+    """Long columns that come from a file are copied to a temporary one."""
+    if len(shape := columns[0].shape) != 1 or isinstance(columns[0].values, np.ndarray):
+        return np.stack([column.rows(slice(None)).ravel() for column in columns]).T
+    table = Stored.temporary((*shape, len(columns)), fortran=True)
+    for at, column in enumerate(columns):
+        for (rows,) in tiles(shape, 1 << 20):
+            table[rows, slice(at, at + 1)] = column.rows(rows).astype(np.float64)[:, None]
+        column.finish()
+    return table

@@ -66,7 +66,7 @@ def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chun
             cut = _outside_quotes(pending, cut)
         if cut:
             data, pending = pending[:cut], pending[cut:]
-            chunk = Chunk(data, range(line, line + _count(data, b"\n")))
+            chunk = Chunk(data, range(line, line + count_of(data, b"\n")))
             line = chunk.lines.stop
             chunk = _without_lines(chunk.starting_at((options.skip_lines or 0) + 1), options.drop_line)
             _require_text(chunk, source.name, options)
@@ -74,7 +74,7 @@ def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chun
                 yield chunk
 
 
-def _count(data: bytes, byte: bytes, end: int = -1) -> int:
+def count_of(data: bytes, byte: bytes, end: int = -1) -> int:
     """Ten times faster than bytes.count, and it lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord(byte)))
 
@@ -89,7 +89,7 @@ def _with_newlines(data: bytes) -> bytes:
 
 
 def _outside_quotes(data: bytes, cut: int) -> int:
-    inside = b'"' in data and _count(data, b'"', cut) % 2
+    inside = b'"' in data and count_of(data, b'"', cut) % 2
     while inside and cut:
         start = data.rfind(b"\n", 0, data.rfind(b'"', 0, cut)) + 1
         inside, cut = (inside + data.count(b'"', start, cut)) % 2, start

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
+from lossctl.core.stored import SEEKING
 
 HELD_BYTES = 4 << 20  # a pipe that ends within this stays in memory, so it can be read again
 _PACKING_RATIO = 4
@@ -49,6 +50,33 @@ class _Rejoined(io.RawIOBase):
         return self.start.readinto(buffer) or int(self.rest.readinto(buffer))
 
 
+class _Cursor(io.RawIOBase):
+    """A place of its own in a file that others read too."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._place = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._file.fileno())
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, os.fstat(self.fileno()).st_size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        with SEEKING:
+            self._file.seek(self._place)
+            count = int(self._file.readinto(buffer))
+        self._place += count
+        return count
+
+
 class Source:
     def __init__(self, path: str, closing: ExitStack) -> None:
         self.name = "standard input" if path == "-" else path
@@ -66,6 +94,8 @@ class Source:
     def _attach(self) -> None:
         if self._path != "-" and stat.S_ISREG((status := os.stat(self._path)).st_mode):
             self.size, self.is_regular = status.st_size, True
+            if self._path.startswith("/dev/"):  # on macOS, all that open /dev/stdin share one offset
+                self._copy = self._closing.enter_context(open(self._path, "rb"))  # noqa: SIM115
             return
         if self._path == "-" and sys.stdin is None:
             raise failure(Code.UNREADABLE, "standard input is closed")
@@ -164,8 +194,7 @@ class Source:
 
     def _raw(self, peek: bool = False) -> IO[bytes]:
         if self._copy:
-            self._copy.seek(0)
-            return self._copy
+            return io.BufferedReader(_Cursor(self._copy))
         if self._held is None:
             return self._closing.enter_context(open(self._path, "rb"))
         if self._pipe and not peek:
@@ -189,12 +218,16 @@ def _widen(pipe: IO[bytes]) -> None:
 class Sources(ExitStack):
     """The sources of one run, shared with the reruns that work out its fixes."""
 
-    def __init__(self, keep_pipes: bool = False) -> None:
+    def __init__(self, keep_pipes: bool = False, pipes_from: "Sources | None" = None) -> None:
+        """With `pipes_from`, several runs at once can read the same pipe."""
         super().__init__()
+        self._pipes_from = pipes_from
         self._opened: dict[str, Source] = {}
         self._keep_pipes = keep_pipes
 
     def get(self, path: str) -> Source:
+        if path not in self._opened and self._pipes_from and (path == "-" or not os.path.isfile(path)):
+            self._opened[path] = self._pipes_from.get(path)
         if path not in self._opened:
             self._opened[path] = source = Source(path, self.enter_context(ExitStack()))
             if self._keep_pipes:

@@ -1,5 +1,6 @@
 """Tables arrive in batches of rows. One reading of the file feeds every operand that is drawn from it."""
 
+import zlib
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
@@ -11,7 +12,7 @@ from lossctl.core.arrays import Array, Index, Shape
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.shapes import UNKNOWN
-from lossctl.core.stored import Stored
+from lossctl.core.stored import Stored, StoredIds
 from lossctl.read.cells import as_ids, texts_of
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.operand import Operand, Stream
@@ -79,6 +80,12 @@ class Table(Container):
         return operands
 
 
+def _packed(lines: Sequence[int]) -> bytes:
+    """The steps from line to line are nearly all the same, so they take next to no room. Those of a join are not."""
+    steps = np.diff(np.asarray(lines, np.int64), prepend=0)
+    return zlib.compress(steps.tobytes(), int(steps.min() >= 0))
+
+
 class Feed:
     def __init__(self, name: str, batches: Iterator[Batch], width: int) -> None:
         self.rows = 0
@@ -87,7 +94,7 @@ class Feed:
         self.spools: list[Stored | None] = [None] * width
         self._name, self._batches = name, batches
         self._starts: list[int] = []
-        self._lines: list[Sequence[int]] = []
+        self._lines: list[range | bytes] = []
         # A short table ends here, and is then an ordinary array.
         while len(self.queues[0]) < 3 and self.pull():
             pass
@@ -108,7 +115,7 @@ class Feed:
         if batch and len(batch.arrays[0]):
             if batch.lines is not None:
                 self._starts.append(self.rows)
-                self._lines.append(batch.lines)
+                self._lines.append(batch.lines if isinstance(batch.lines, range) else _packed(batch.lines))
             for queue, array in zip(self.queues, batch.arrays):
                 queue.append(array)
             self.rows += len(batch.arrays[0])
@@ -116,16 +123,19 @@ class Feed:
 
     def line(self, row: int) -> int:
         batch = bisect_right(self._starts, row) - 1
-        return int(self._lines[batch][row - self._starts[batch]])
+        lines = self._lines[batch]
+        unpacked = lines if isinstance(lines, range) else np.frombuffer(zlib.decompress(lines), np.int64).cumsum()
+        return int(unpacked[row - self._starts[batch]])
 
     def spool(self) -> None:
-        """Reads to the end, and moves the numbers to temporary files."""
+        """Reads to the end, and moves the numbers and the ids to temporary files."""
         written = [0] * len(self.queues)
         while True:
             for position, queue in enumerate(self.queues):
-                while queue and queue[0].dtype.kind not in "OS":
+                while queue and queue[0].dtype.kind != "O":
                     array = queue.popleft()
-                    spool = self.spools[position] or Stored.temporary((UNKNOWN, *array.shape[1:]))
+                    kind = StoredIds if array.dtype.kind == "S" else Stored
+                    spool = self.spools[position] or kind.temporary((UNKNOWN, *array.shape[1:]))
                     rows = slice(written[position], written[position] + len(array))
                     spool[(rows, *[slice(None)] * (array.ndim - 1))] = array
                     self.spools[position], written[position] = spool, rows.stop

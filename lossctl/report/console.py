@@ -30,6 +30,9 @@ class Page:
 
 def show(page: Page, file: IO[str]) -> None:
     console = Console(file=file, highlight=False)
+    if console.legacy_windows:  # it takes no escape codes, so rich must write to it itself
+        console.print(page, crop=False)
+        return
     with console.capture() as captured:
         console.print(page, crop=False)
     file.write(captured.get())

@@ -16,6 +16,7 @@ from lossctl.core.shapes import NamedAxis
 if TYPE_CHECKING:
     from lossctl.commands.check import Checkup, Verdict
     from lossctl.commands.compare import Comparison
+    from lossctl.commands.diff.models import Difference
     from lossctl.core.arrays import Array
     from lossctl.core.result import Groups, Result, Row
     from lossctl.core.stored import Stored
@@ -100,7 +101,11 @@ def of_result(result: Result, steps: bool) -> Document:
 def _groups(groups: Groups) -> Iterator[list[Document]]:
     for start in range(0, len(groups), 1 << 12):
         piece = groups[start : start + (1 << 12)]
-        yield [{"group": one.name, "value": one.value, "count": one.rows, "share": one.share} for one in piece]
+        yield [
+            {"group": one.name, "value": one.value, "count": one.rows, "share": one.share}
+            | ({} if one.predicted is None else {"predicted": one.predicted, "observed": one.observed})
+            for one in piece
+        ]
 
 
 def _row(row: Row) -> Document:
@@ -139,6 +144,34 @@ def of_comparison(comparison: Comparison) -> Document:
         "steps": steps,
         "diagnostics": _diagnostics(result.diagnostics),
     }
+
+
+def of_difference(found: Difference) -> Document:
+    models = []
+    first = found.results[0].groups
+    before = dict(zip(first.names, first.values.tolist())) if first else {}
+    for model, result in zip(found.models, found.results):
+        own: Document = {
+            name: getattr(model, name)
+            for name in ("name", "value", "difference", "interval", "verdict", "became_right", "became_wrong", "kl")
+        }
+        for key, rows in (("gained", model.gained), ("lost", model.lost)):
+            if rows:
+                own[key] = [
+                    {"row": place, "id": row.id, "before": row.before, "after": row.after} for place, row in rows
+                ]
+        if result.groups is not None:
+            own["groups"] = [
+                {
+                    "group": one.name,
+                    "value": one.value,
+                    "count": one.rows,
+                    "difference": one.value - before[one.name] if one.name in before else None,
+                }
+                for one in result.groups[:]
+            ]
+        models.append(own)
+    return {"loss": found.loss, "models": models, "diagnostics": _diagnostics(found.diagnostics)}
 
 
 def of_verdict(verdict: judge.Verdict, steps: bool) -> Document:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.options import By, Reduce
-from lossctl.core.result import Layout, Result
+from lossctl.core.result import Groups, Layout, Result
 from lossctl.core.roles import Role
 from lossctl.core.steps import Figure
 from lossctl.core.words import counted, shortened
@@ -15,6 +15,7 @@ from lossctl.report.console import Cell, Page, bar, diagnostic_lines, grid, grid
 from lossctl.report.steps import step_table
 
 _MOST_GROUPS = 40
+_IN_SENTENCES = (Figure.CONSTANT, Figure.TEMPERATURE, Figure.AT_TEMPERATURE, Figure.SAMPLED)
 
 
 def result_page(result: Result) -> Page:
@@ -94,13 +95,56 @@ def _total(result: Result, layout: Layout, width: int) -> list[Text]:
     figures = [
         _figure(figure, result.figures[figure], layout).replace(" ", "\xa0")
         for figure in Figure
-        if figure in result.figures
+        if figure in result.figures and figure not in _IN_SENTENCES
     ]
-    return [line, *(text(found.plain.replace("\xa0", " "), "dim") for found in prose("  ·  ".join(figures), width))]
+    lines = [text(found.plain.replace("\xa0", " "), "dim") for found in prose("  ·  ".join(figures), width)]
+    return [line, *_against_a_constant(result, layout, width), *lines, *_temperature(result, layout, width)]
+
+
+def _against_a_constant(result: Result, layout: Layout, width: int) -> list[Text]:
+    constant, loss = result.figures.get(Figure.CONSTANT), result.number
+    if constant is None or loss is None or not math.isfinite(constant):
+        return []
+    is_estimate = Figure.SAMPLED in result.figures and Figure.ACCURACY not in result.figures
+    start = f"the best constant prediction gives {'about ' * is_estimate}{number(constant, layout.digits)}"
+    if loss > constant + 1e-9 * abs(constant):
+        return prose(f"{start}: the model is worse than that", width, "bold dark_orange3")
+    share = f": the model removes {max(1 - loss / constant, 0):.1%} of that" if constant > 0 and loss >= 0 else ""
+    return prose(start + share, width)
+
+
+def _temperature(result: Result, layout: Layout, width: int) -> list[Text]:
+    if (best := result.figures.get(Figure.TEMPERATURE)) is None or result.rows_counted < 30:
+        return []
+    loss = "about " * (Figure.SAMPLED in result.figures) + number(result.figures[Figure.AT_TEMPERATURE], layout.digits)
+    return prose(f"the temperature that fits best is {best:.3g}, which gives {loss}", width, "dim")
+
+
+def _calibration(groups: Groups, layout: Layout, width: int) -> list[Text]:
+    """Predicted against observed. In a calibrated model the two marks meet."""
+    rows: list[list[Cell]] = [["confidence", "loss", "count", "predicted", "observed"]]
+    rows += [
+        [one.name, number(one.value, layout.digits), f"{one.rows:,}", f"{one.predicted:.1%}", f"{one.observed:.1%}"]
+        for one in groups
+    ]
+    room = max(min(width - grid_width(rows) - 3, 40), 10)
+    plots: list[Cell] = ["0%" + "100%".rjust(room - 1)]
+    for group in groups:
+        predicted, observed = (
+            round(min(max(share, 0), 1) * room) if share and share == share else 0
+            for share in (group.predicted, group.observed)
+        )
+        line = ["─" if min(predicted, observed) < at < max(predicted, observed) else " " for at in range(room + 1)]
+        line[predicted], line[observed] = "○", "●"
+        plots.append(text("".join(line), "deep_sky_blue3"))
+    return [
+        *grid([[*row, plot] for row, plot in zip(rows, plots)], "<>>>><", header=True),
+        text(" ○ predicted  ● observed", "dim"),
+    ]
 
 
 def _figure(figure: Figure, value: float, layout: Layout) -> str:
-    if figure is Figure.ACCURACY:
+    if figure in (Figure.ACCURACY, Figure.COMMONEST):
         return f"{figure} {value:.1%}"
     if figure is Figure.UNIFORM_GUESS:
         log = f"{'log₂' if layout.bits else 'ln'} {layout.width if layout.by_class else 2}"
@@ -118,6 +162,8 @@ def _with_bars(rows: list[list[Cell]], shares: list[float], align: str, width: i
 def _groups(result: Result, layout: Layout, width: int) -> list[Text]:
     if not (groups := result.groups):
         return []
+    if groups[0].predicted is not None:
+        return _calibration(groups, layout, width)
     shown, left_out = groups[:_MOST_GROUPS], []
     if len(groups) > _MOST_GROUPS:
         shown = [groups[at] for at in (-groups.shares).argsort(kind="stable")[: _MOST_GROUPS // 2]]

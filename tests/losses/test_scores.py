@@ -181,3 +181,21 @@ def test_the_table_for_slides_and_notes():
         assert r"| \<b\>\*a\|b\*\</b\>\& |" in notes.read()
     assert "<table" in lossctl.compute("ce", "t.csv")._repr_html_()
     assert re.search(r"exp +2.7183 +7.3891 *\n *sum +10.1073", cli("softmax", "1,2", "--steps").out)
+
+
+def test_points_that_may_mark_thousands():
+    found = problem("mae", write("t.csv", "actual;predicted\n" + "1.057;1.447\n525;439\n987;1.237\n" * 3))
+    assert fix_values(found)[0] == pytest.approx((390 + 86 + 250) / 3)
+
+
+def test_a_fresh_index_beside_a_shuffled_one_is_offered_both_ways():
+    pd.Series(GUESS[:, 0], name="pred").to_csv("p.csv")
+    pd.Series(TRUTH[:, 0], RNG.permutation(300), name="target").to_csv("y.csv")
+    assert fix_values(problem("mae", "p.csv", "y.csv"))[0] == pytest.approx(np.abs(GUESS - TRUTH)[:, 0].mean())
+
+
+def test_the_labels_first_as_in_scikit_learn():
+    logits, classes = classifier(300, 3)
+    found = problem("logloss", save("y.npy", classes), save("p.npy", softmax(logits)))
+    assert fix_values(found)[0] == pytest.approx(metrics.log_loss(classes, softmax(logits)))
+    assert problem("mape", save("y_test.npy", TRUTH), save("lgb.npy", GUESS))["code"] == "swapped"

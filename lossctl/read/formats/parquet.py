@@ -34,7 +34,7 @@ class _ArrowTable(Table):
 
         self.source, self.name = source, source.name
         self._handle: Any = source.seekable()
-        if source.is_file and isinstance(self._handle.name, str):
+        if source.is_file and isinstance(getattr(self._handle, "name", None), str):
             self._handle = pa.OSFile(self._handle.name)  # it reads without the interpreter lock
             source.on_close(self._handle.close)
         schema, rows = self._outline()

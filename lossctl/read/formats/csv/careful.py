@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.core.words import counted, quoted
@@ -84,6 +85,17 @@ class CarefulReader:
         if not numbers:
             return width == 1 and (spaced or self.fields[0].numeric)
         return numbers[0] == 0 or all(number(record.cells[column], self.dialect.decimal) is None for column in numbers)
+
+    def require_no_swallowed_row(self, chunk: Chunk, starts: Array) -> None:
+        """For rows that a converter took from several lines. Only one with separators on them all can be several."""
+        text = np.frombuffer(chunk.data, np.uint8)
+        ends = np.flatnonzero(text == ord("\n"))
+        separators = np.diff(np.flatnonzero(text == ord(self.dialect.delimiter)).searchsorted(ends), prepend=0)
+        is_short, spans = separators < len(self.fields) - 1, np.diff(starts, append=len(ends))
+        suspects = np.flatnonzero((spans > 1) & ~np.logical_or.reduceat(is_short, starts))
+        texts = chunk.texts() if len(suspects) else []
+        for start, span in zip(starts[suspects].tolist(), spans[suspects].tolist()):
+            self._require_closed(Record(chunk.lines[start], [], span), texts[start : start + span])
 
     def _require_closed(self, record: Record, lines: list[str]) -> None:
         def is_row(line: str) -> bool:

@@ -1,6 +1,7 @@
 """Fast ways to convert a regular chunk of a table. Each gives up, with None, on anything it is not sure of."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class CsvColumnTypes(NamedTuple):
 class Columns(NamedTuple):
     numbers: Array  # (rows, len(types.numbers))
     texts: dict[int, Names]
+    starts: Array | None = None  # the chunk's line on which each row starts, where not every line is one
 
 
 def _by_offsets(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
@@ -61,8 +63,9 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
     quoted = b'"' in chunk.data
     if types.delimiter == SPACES and (b"  " in chunk.data or b"\t" in chunk.data):
         return None
-    try:
-        table = csv.read_csv(
+
+    def parsed(missing: list[str]) -> Any:
+        return csv.read_csv(
             pa.BufferReader(chunk.data),
             csv.ReadOptions(
                 use_threads=False,
@@ -74,13 +77,22 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
                 check_utf8=False,
                 column_types=arrow_types,
                 include_columns=list(arrow_types),
-                null_values=list(MISSING),
+                null_values=missing,
                 decimal_point=types.decimal,
             ),
         )
-    except pa.ArrowInvalid:
+
+    table = None
+    for missing in ([], list(MISSING)):  # looking each cell up among those takes a sixth of the time
+        with suppress(pa.ArrowInvalid):
+            table = parsed(missing)
+            break
+    if table is None or not table.num_rows:
         return None
-    if table.num_rows != len(chunk.lines):
+    starts = None
+    if table.num_rows != len(chunk.lines) and (
+        types.width == 1 or len(starts := _row_starts(chunk, quoted)) != table.num_rows
+    ):
         return None
     arrays = [arrow.single(column) for column in table.columns]
     numbers = np.empty((len(types.numbers), table.num_rows))
@@ -88,7 +100,18 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
         row[:] = arrow.numbers(array)
     if len(numbers) and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
         return None  # perhaps a row of bare separators
-    return Columns(numbers.T, dict(zip(types.texts, map(arrow.names, arrays[len(numbers) :]))))
+    return Columns(numbers.T, dict(zip(types.texts, map(arrow.names, arrays[len(numbers) :]))), starts)
+
+
+def _row_starts(chunk: Chunk, quoted: bool) -> Array:
+    """The lines that start outside quotes, and are not empty."""
+    text = np.frombuffer(chunk.data, np.uint8)
+    ends = np.flatnonzero(text == ord("\n"))
+    lengths = np.diff(ends, prepend=-1) - 1
+    is_start = lengths > (text[ends - 1] == ord("\r"))
+    if quoted:
+        is_start[1:] &= np.flatnonzero(text == ord('"')).searchsorted(ends[:-1]) % 2 == 0
+    return np.flatnonzero(is_start)
 
 
 def with_numpy(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:

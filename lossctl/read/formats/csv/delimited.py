@@ -19,7 +19,7 @@ from lossctl.read.formats.csv.careful import Blanks, CarefulReader
 from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes, load_text, with_arrow, with_numpy
 from lossctl.read.formats.csv.dialect import sniff
 from lossctl.read.formats.csv.summary_rows import ChunkSummary, SummaryRowDetector, summarize_chunk
-from lossctl.read.lines import Chunk, chunks
+from lossctl.read.lines import Chunk, chunks, count_of
 from lossctl.read.nested import Malformed, rows_to_array
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
@@ -113,11 +113,14 @@ class Delimited(Table):
         lines: Sequence[int] = chunk.lines
         blanks, columns = Blanks([], []), None
         # A quote left open on the last line swallows no other row, so the converters would not notice it.
-        if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 == 0:
+        if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 == 0 or count_of(chunk.data, b'"') % 2 == 0:
             columns = (with_arrow(chunk, types) if fast else None) or with_numpy(chunk, types)
         if columns is None or not self._is_regular(columns, types, chunk):
             columns, found, blanks = self._careful.read(chunk, types)
-            lines = _compact(found)
+            lines = _compact(np.array(found, np.int64))
+        elif columns.starts is not None:
+            self._careful.require_no_swallowed_row(chunk, columns.starts)
+            lines = _compact(chunk.lines.start + columns.starts)
         if not lines:
             return _Parsed(Batch([], lines), blanks, None)
         arrays = [self._array(selection, pick, columns, types, lines) for selection, pick in selections]
@@ -140,7 +143,10 @@ class Delimited(Table):
                 return False
         if not columns.texts:
             return True
-        return not (b'"' in chunk.data and b' "' in chunk.data) and not (types.width == 1 and b"#" in chunk.data)
+        padded_quotes = (
+            b'"' in chunk.data and b' "' in chunk.data and any(map(_starts_with_a_space, columns.texts.values()))
+        )
+        return not padded_quotes and not (types.width == 1 and b"#" in chunk.data)
 
     def _array(
         self,
@@ -191,13 +197,20 @@ def _pick(columns: Sequence[int], converted: Array) -> slice | Array | None:
     return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 
 
-def _compact(lines: list[int]) -> Sequence[int]:
+def _starts_with_a_space(column: Names) -> bool:
+    if isinstance(column.names, np.ndarray):
+        return bool(np.strings.startswith(column.names, b" ").any())
+    return any(name.startswith(" ") for name in column.names)
+
+
+def _compact(lines: Array) -> Sequence[int]:
     """A range where possible, since the line numbers of all rows are kept."""
     from array import array
 
-    step = lines[1] - lines[0] if len(lines) > 1 else 1
-    steady = range(lines[0], lines[-1] + 1, step) if lines else range(0)
-    return steady if lines == list(steady) else array("q", lines)
+    steps = np.diff(lines)
+    if not len(lines) or (steps == steps[:1]).all():
+        return range(lines[0], lines[-1] + 1, steps[0] if len(steps) else 1) if len(lines) else range(0)
+    return array("q", lines.astype(np.int64).tobytes())
 
 
 def _flat_lists(texts: Names, width: int) -> Array | None:

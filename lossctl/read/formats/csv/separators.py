@@ -82,6 +82,8 @@ def find_decimal(name: str, rows: Sequence[Record], delimiter: str, options: Rea
     cells = [(row.line, cell, _marks(cell)) for row in rows for cell in row.cells[:_JUDGED_CELLS]]
     either = [(line, cell) for line, cell, marks in cells if marks == ".," and TWO_READINGS.fullmatch(cell)]
     commas, points = ([cell for _, cell, marks in cells if marks == mark] for mark in ",.")
+    if delimiter == ";" and len(points) > 2 and not commas and all(map(TWO_READINGS.fullmatch, points)):
+        either += [(line, cell) for line, cell, _ in cells if cell == points[0] and options.delimiter is None]
     if either or commas:  # then 1.520 may be thousands
         points = [cell for cell in points if not TWO_READINGS.fullmatch(cell) or not _NUMBER.fullmatch(cell)]
     if len(points) > len(commas) or not (commas or either or delimiter == ";"):
