@@ -31,6 +31,7 @@ class Request(NamedTuple):
     # What another tool might have done to the predictions. No flag sets these: --expect tries them.
     distort: Callable[[Array], Array] | None = None
     as_column: bool = False
+    paired: bool = False  # with another model's rows, in the same pass
 
     @classmethod
     def of(cls, loss: Loss, operands: tuple[object, ...], given: Mapping[str, object]) -> Request:

@@ -15,7 +15,7 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.losses.record import Rule
 from lossctl.read import names
-from lossctl.read.cells import as_text, loose
+from lossctl.read.cells import as_text, label_number, loose
 from lossctl.read.class_names import class_names
 from lossctl.read.container import Field
 from lossctl.read.names import Part
@@ -186,7 +186,13 @@ class Search:
         """By a number, by a word such as logit, or by anything around a label's value, as in class_cat."""
         columns, free = self.columns, set(self.scalars)
         found = {stem: list(family) for stem, family in columns.numbered.items() if family[0] in free}
-        loners = {at: columns.fields[at].name for at in columns.loners if at in free and self._may_be_a_member(at)}
+        lone = set(columns.loners)
+        if any(label_number(value) is None for value in self.values):  # digits in a class's name make no family
+            stems = {stem for at in free - lone for stem in names.stems(columns.fields[at].name, self.classes)}
+            for key, family in list(found.items()):
+                if len(family) < len(free) and stems.intersection(names.stems(columns.fields[family[0]].name)):
+                    lone.update(found.pop(key))
+        loners = {at: columns.fields[at].name for at in sorted(lone) if at in free and self._may_be_a_member(at)}
         around_labels = {stem for name in loners.values() for stem in names.stems(name, self.classes)}
         for at, name in loners.items():
             stem = None if names.is_only_a_prediction(name) else names.prediction_stem(name)

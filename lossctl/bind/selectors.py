@@ -33,8 +33,8 @@ def select_one(container: Container, text: str, flag: str) -> int:
 
 def position_of(container: Container, name: str) -> int | None:
     """The field of that name, in any letter case, or at that position from 1."""
-    found = [position for position, known in enumerate(container.names) if known == name]
-    found = found or [position for position, known in enumerate(container.names) if known.lower() == name.lower()]
+    alike = container.positions.get(name.lower(), [])
+    found = [position for position in alike if container.names[position] == name] or alike
     if len(found) > 1:
         raise failure(Code.USAGE, f"{container.name} has several columns named {quoted(name)}; choose by position")
     # Beside names such as 0 and 1, a position would be ambiguous.

@@ -62,7 +62,7 @@ class Evaluator:
         require_no_slip(self._request, self._sources)
         for part in parts_of(self._request, self._sources):
             part = part._replace(request=_for_its_columns(part.request, self._sources, first))
-            wanted = Wanted(self._run.detail > Detail.NUMBER, self._run.per_block is not None)
+            wanted = Wanted(self._run.detail > Detail.NUMBER, part.request.paired)
             self._binding = bind(
                 part.request, self._sources, self._findings, wanted, first.binding.chosen if first else None
             )

@@ -1,7 +1,7 @@
 """--by: the totals of each group."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -122,7 +122,7 @@ def _codes(scored: ScoredBlock) -> Array:
     return columns if _columns_are_classes(plan) else (block.labels > 0.5).astype(np.intp)
 
 
-def _names(plan: Plan, codes: list[int]) -> list[str]:
+def _names(plan: Plan, codes: Iterable[int]) -> list[str]:
     options, group = plan.options, plan.binding.metadata.group
     in_a_file = f"{plan.part}:" if plan.part and options.by == By.SEQUENCE else ""
     if group and group.vocabulary:
@@ -155,7 +155,7 @@ class GroupTable:
             self._codes.append(np.array([len(self._codes)]))
             self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
         elif len(seen := np.flatnonzero(groups.rows)):
-            self._names += _names(plan, (groups.start + seen).tolist())
+            self._names += _names(plan, map(int, groups.start + seen))
             self._codes.append(groups.start + seen)
             self._calibration[groups.start :][: len(groups.calibration)] += groups.calibration
             self._totals.append((groups.sums[seen], groups.denominators[seen], groups.rows[seen]))
@@ -170,7 +170,7 @@ class GroupTable:
             order = _natural_order(names)
         elif plan.options.by != By.SEQUENCE:
             order = np.argsort(np.concatenate(self._codes), kind="stable")
-        names = [names[at] for at in order.tolist()]
+        names = [names[at] for at in map(int, order)]
         starts = (
             np.flatnonzero([True, *map(str.__ne__, names[1:], names)])
             if len(self._totals) > 1
@@ -188,6 +188,6 @@ class GroupTable:
 
 def _natural_order(names: Sequence[str]) -> Array:
     """Whole numbers by their size, and then the other names."""
-    by_text = np.array(sorted(range(len(names)), key=names.__getitem__))
+    by_text = np.array(names, np.dtypes.StringDType()).argsort(kind="stable")
     lengths = np.fromiter((len(name) if name.isdecimal() else 1 << 30 for name in names), np.intp, len(names))
     return by_text[np.argsort(lengths[by_text], kind="stable")]

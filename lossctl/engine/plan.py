@@ -1,6 +1,7 @@
 """A request whose operands have been opened and found to fit."""
 
 import math
+from functools import cached_property
 
 from lossctl.bind.binding import Binding
 from lossctl.bind.parts import Part
@@ -49,7 +50,7 @@ class Plan:
             return math.prod(counted) / max(math.prod(fit.shape), 1)
         return 1.0
 
-    @property
+    @cached_property
     def shown_width(self) -> int:
         """The columns of a row in the step table."""
         if not self.loss.shape.by_sample:

@@ -71,6 +71,8 @@ class Tally:
         return found
 
     def __add__(self, later: Tally) -> Tally:
+        if not self._statistics:
+            return later
         total = Tally()
         total._statistics = self._statistics | {kind: self[kind] + one for kind, one in later._statistics.items()}
         return total

@@ -18,7 +18,7 @@ def _block_values(plan: Plan) -> int:
     one_pass = plan.fit.indexed and not (options.grad or options.label_smoothing or options.clip)
     if has_tables(plan) or not (plan.loss.widens and one_pass):
         return BLOCK_VALUES // 4
-    return BLOCK_VALUES if plan.fit.width > FEW_COLUMNS else BLOCK_VALUES // 2
+    return BLOCK_VALUES if plan.fit.width > FEW_COLUMNS and not plan.request.paired else BLOCK_VALUES // 2
 
 
 def positions_per_tile(plan: Plan) -> int:

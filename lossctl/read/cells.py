@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from threading import Lock
 from typing import Any
 
@@ -89,6 +90,7 @@ def split_names(text: str) -> list[str]:
         return [text]
 
 
+@lru_cache(maxsize=1 << 17)  # each of a wide table's names is asked for many times
 def loose(name: str) -> str:
     """One spelling for `Golden Retriever`, `golden_retriever` and R's `golden.retriever`."""
     value = label_number(name)
@@ -104,7 +106,7 @@ class Vocabulary:
         # Loose spelling is for matching labels with classes, unless it would merge two classes.
         self._loosely = labels and len(set(map(loose, classes))) == len(classes)
         self._codes = {self._key(name): float(code) for code, name in enumerate(classes)}
-        self._seen: dict[str, float] = {}
+        self._seen: dict[str, float] = {} if labels else self._codes  # there may be a million groups
         self._lock = Lock()
 
     def _key(self, name: str) -> str:

@@ -106,6 +106,14 @@ class Container:
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """The fields of each name, in lower case."""
+        found: dict[str, list[int]] = {}
+        for position, name in enumerate(self.names):
+            found.setdefault(name.lower(), []).append(position)
+        return found
+
     def list_lengths(self) -> dict[str, list[int]]:
         """For each field that holds lists of different lengths, those of its first rows."""
         return {}
@@ -117,6 +125,7 @@ class Container:
     def add_index(self, index: RowIndex) -> None:
         """Makes the index a field, so that it can be read like one."""
         self.names.append(index.name)
+        vars(self).pop("positions", None)
         self.fields.append(Field(index.name, "text", (), texts_of(index.values[:SAMPLE_ROWS]).tolist()))
         self.index_added = True
 

@@ -108,6 +108,7 @@ class Numbered(NamedTuple):
     number: float
 
 
+@lru_cache(maxsize=1 << 17)
 def numbered(name: str) -> Numbered | None:
     """Splits p_3 into its stem, p_#, and its number. True and False count as 1 and 0."""
     head = name.rstrip("0123456789")

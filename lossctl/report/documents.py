@@ -34,11 +34,18 @@ def encode(document: Mapping[str, object]) -> Iterator[bytes]:
 
             yield from json_array(cast("Array | Stored", value))
         elif isinstance(value, Iterator):  # a long list, in pieces
-            pieces = (json.dumps(_plain(piece))[1:-1].encode() for piece in value)
+            pieces = (_dumped(piece)[1:-1] for piece in value)
             yield from chain([b"[", next(pieces, b"")], (b", " + piece for piece in pieces), [b"]"])
         else:
             yield json.dumps(_plain(value), allow_nan=False).encode()
     yield b"}\n"
+
+
+def _dumped(plain: object) -> bytes:
+    try:
+        return json.dumps(plain, allow_nan=False).encode()
+    except ValueError:
+        return json.dumps(_plain(plain)).encode()
 
 
 def _plain(value: object) -> object:

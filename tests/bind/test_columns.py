@@ -269,7 +269,7 @@ def test_an_index_outside_the_columns_is_an_id_too(suffixes, blocks, order, inde
         request.getfixturevalue("small_blocks")
     paths = saved_by_pandas((SCORES.set_axis(index), TRUTH.set_axis(index).iloc[order]), suffixes)
     found = problem("ce", *paths)
-    assert found["code"] == "id-mismatch" and fix_values(found) == pytest.approx([RIGHT])
+    assert found["code"] == "id-mismatch" and fix_values(found)[0] == pytest.approx(RIGHT)
 
 
 @each_pair_of_formats

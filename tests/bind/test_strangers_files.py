@@ -274,3 +274,10 @@ def test_a_high_base_rate_with_its_own_threshold_is_no_confidence():
 def test_weights_without_a_number():
     found = problem("mse", "1,2", "1,3", "--sample-weight", write("w.csv", "id,file\na,x\nb,y\n"), status=2)
     assert "no column of numbers" in found["message"]
+
+
+def test_digits_in_the_names_of_classes():
+    x, y = classifier(200, 40)
+    classes = np.array([f"sp_{number:x}z" for number in range(40)])
+    pd.DataFrame(x, columns=classes).add_prefix("logit_").assign(label=classes[y]).to_csv("t.csv", index=False)
+    assert value("ce", "t.csv") == pytest.approx(ce(x, y))

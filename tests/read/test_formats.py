@@ -238,3 +238,24 @@ def test_a_missing_value_in_a_record(bad, any_size):
 def test_the_fast_way_through_a_document_misses_no_damage(damage, any_size):
     text = json.dumps({"logits": [[0.5, 1.5]] * 300, "labels": [1] * 300}).replace(*damage)
     assert cli("ce", write("d.json", text)).status == 2
+
+
+def test_a_very_wide_parquet_file():
+    x, y = classifier(40, 1200)
+    frame(x, y).assign(id=range(40)).to_parquet("t.parquet", row_group_size=25)
+    assert value("ce", "t.parquet") == pytest.approx(ce(x, y))
+
+
+def test_places_below_line_breaks_and_blank_lines(any_size):
+    rows = [f'"a, ""b""\n\nc",{row},{row + 2}\n' + "\n" * (row % 3 == 0) for row in range(200)]
+    assert value("mse", write("t.csv", "text,y_true,y_pred\n" + "".join(rows))) == 4
+    line = 2 + "".join(rows).count("\n")
+    assert (
+        f"line {line}," in problem("mse", write("t.csv", "text,y_true,y_pred\n" + "".join(rows) + "d,1,\n"))["message"]
+    )
+
+
+def test_ids_of_a_shifted_table(any_size):
+    frame(X, np.roll(Y, 1)).assign(id=[f"token{row**2}" for row in range(300)]).to_csv("t.csv", index=False)
+    (worst,) = report("ce", "t.csv", "--shift", "--worst", 1)["worst"]
+    assert worst["id"] == f"token{worst['row'] ** 2}"

@@ -1,10 +1,13 @@
 """Whatever the parsers are given, the answer is a result or a diagnostic."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
-from helpers import cli, write
+from helpers import classifier, cli, write
 from hypothesis import given
 from hypothesis import strategies as st
+from test_formats import WRITERS
 from test_tables import FORMS
 
 from lossctl.read import arrow, lines
@@ -85,3 +88,16 @@ def test_a_zip_file_of_an_unknown_version():
 
 def test_a_decimal_comma_with_nothing_after_it(any_size):
     assert answer("mse", stdin="y;pred\n" + "0,5;2,5\n" * 100 + "1,;3,\n")["value"] == 4
+
+
+@pytest.mark.parametrize("name", ["pandas.feather", "polars.feather", "pandas.xlsx", "pandas.csv.zip", "pandas.csv.xz"])
+def test_a_damaged_byte_in_a_packed_format(name):
+    WRITERS[name](name, *classifier(20, 3))
+    whole, rng = Path(name).read_bytes(), np.random.default_rng(0)
+    for place in rng.integers(len(whole), size=120):
+        answer("ce", write(name, whole[:place] + bytes([rng.integers(256)]) + whole[place + 1 :]))
+
+
+@given(damaged('y,pred\n"$1,520.50",(1.06)\n12.5%,"1,250"\n3,4\n', "y;pred\n1.520,5;1 520,5\n7 €;(1,06)\n3;4\n"))
+def test_dressed_numbers(text):
+    answer("mse", stdin=text)

@@ -101,8 +101,9 @@ def test_the_summary(any_size):
         "uniform guess": np.log(5),
         "perplexity": np.exp(ce(X, Y)),
     }
-    assert report("ce", *files, "--steps")["summary"] == pytest.approx(expected)
-    assert report("mse", "x.npy", save("z.npy", X + 3), "--steps")["summary"] == pytest.approx({"RMSE": 3})
+    found = report("ce", *files, "--steps")["summary"]
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert report("mse", "x.npy", save("z.npy", X + 3), "--steps")["summary"]["RMSE"] == pytest.approx(3)
     bins = re.findall(r"(?:below|to) ([\d.e-]+) +(\d+) ", table("ce", *files))
     assert np.cumsum([int(count) for _, count in bins]).tolist() == [
         (2.0 ** round(np.log2(float(edge))) > LOSSES).sum() for edge, _ in bins

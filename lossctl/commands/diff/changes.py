@@ -10,8 +10,8 @@ from lossctl.engine.plan import Plan
 from lossctl.losses.numerics.log_probs import LogProbs
 from lossctl.read.cells import as_text
 
-_EXACT_VALUES = 1 << 22  # beyond these the KL is taken on a sample, since it costs more than both losses
-_SAMPLING = 32
+_EXACT_VALUES = 1 << 20  # beyond these the KL is taken on a sample, since it costs more than both losses
+_SAMPLING = 64
 
 
 class Moved(NamedTuple):
@@ -21,6 +21,11 @@ class Moved(NamedTuple):
     id: str | None
     before: float
     after: float
+
+
+def _risen(before: Array, after: Array) -> int:
+    """How many predictions became right."""
+    return int(np.count_nonzero(after > before))
 
 
 class Changes:
@@ -33,10 +38,9 @@ class Changes:
         self.lost: list[Moved] = []
 
     def add(self, first: Rows, other: Rows, plans: tuple[Plan, Plan]) -> None:
-        if first.right is not None and other.right is not None:
-            change = other.right.astype(np.int32) - first.right
-            self.became_right = (self.became_right or 0) + int(change.clip(0).sum())
-            self.became_wrong = (self.became_wrong or 0) - int(change.clip(None, 0).sum())
+        if first.right is not None and other.right is not None and first.right.shape == other.right.shape:
+            self.became_right = (self.became_right or 0) + _risen(first.right, other.right)
+            self.became_wrong = (self.became_wrong or 0) + _risen(other.right, first.right)
         if first.scores is not None and other.scores is not None:
             self._add_kl(first.scores, other.scores, plans)
         if self._worst:

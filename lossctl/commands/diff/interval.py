@@ -26,9 +26,10 @@ class PairedSums:
 
     def add(self, units: Array, weights: Array, losses: list[Array]) -> None:
         """The weights, and each model's losses, have a row for each of `units`."""
-        terms = np.stack([weights.T, losses[0].T, *(other.T - losses[0].T for other in losses[1:])])
-        if len(starts := np.flatnonzero(units[1:] != units[:-1]) + 1) < len(units) - 1:
-            terms = np.add.reduceat(terms, np.insert(starts, 0, 0), axis=2)
+        terms = np.stack([weights.T, *(loss.T for loss in losses)])
+        terms[2:] -= terms[1]
+        if not (is_new := units[1:] != units[:-1]).all():
+            terms = np.add.reduceat(terms, np.flatnonzero(np.insert(is_new, 0, True)), axis=2)
         if self._open and self._open[0] == units[0]:
             terms[..., :1] += self._open[1]
         elif self._open:
@@ -46,7 +47,7 @@ class PairedSums:
         terms[1:] -= self._centre[..., None] * terms[0]
         flat = terms.reshape(-1, terms.shape[2])
         self.units += terms.shape[2]
-        self._sums, self._products = self._sums + terms.sum(axis=2), self._products + flat @ flat.T
+        self._sums, self._products = self._sums + terms.sum(axis=2), self._products + np.einsum("in,jn->ij", flat, flat)
 
     def half_width(self, model: int) -> float | None:
         """For that model against model 0. A weighted mean is a ratio, so this is the delta method throughout."""

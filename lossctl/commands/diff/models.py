@@ -81,7 +81,7 @@ def diff(
         for name, request in _requests(loss, models, labels, given, pipes):
             sources = closing.enter_context(Sources(pipes_from=pipes))
             own = run._replace(detail=Detail.ROWS if request.options.by else Detail.NUMBER, per_block=rows_of)
-            entrants.append(_Entrant(name, request, sources, Evaluator(request, own, sources)))
+            entrants.append(_Entrant(name, request, sources, Evaluator(request._replace(paired=True), own, sources)))
         return _Pass(entrants, models, labels, given).difference()
 
 

@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     loss: Array  # with an axis for the columns of a reduction by column
     weight: Array
     labels: Array  # a label, or a number that stands for several
-    right: Array | None = None
+    right: Array | None = None  # for each of its predictions
     ids: Array | None = None
     scores: Array | None = None  # of a class loss
 
@@ -56,7 +56,7 @@ def rows_of(scored: ScoredBlock) -> Rows | None:
         and plan.loss.labels
         and (found := block.unweighted(terms).figures().get(Figure.ACCURACY)) is not None
     ):
-        right = sum_by_row(np.asarray(found, np.int32) if np.ndim(found) > 1 else np.asarray(found))
+        right = np.asarray(found).reshape(count, -1) if plan.fit.width == block.pred.shape[1] else None
     ids = (
         None
         if metadata.key is None
@@ -96,9 +96,8 @@ def whole_rows(pieces: Iterable[Rows]) -> Iterator[Rows]:
     waiting: Rows | None = None
     for rows in pieces:
         if waiting and waiting.number[-1] == rows.number[0]:
-            right = None if rows.right is None or waiting.right is None else rows.right + waiting.right
             sums = {name: getattr(rows, name) + getattr(waiting, name) for name in ("loss", "weight", "labels")}
-            rows = rows._replace(right=right, **sums)
+            rows = rows._replace(**sums)
         elif waiting:
             yield waiting
         waiting = rows

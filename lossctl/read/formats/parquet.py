@@ -64,15 +64,17 @@ class _ArrowTable(Table):
         raise NotImplementedError
 
     def _copy(self, columns: list[int], rows: int) -> dict[int, Field]:
-        self._floats = Stored.temporary((len(columns), rows))
+        self._floats = Stored.temporary((-(-len(columns) // _COLUMNS_AT_ONCE), rows, _COLUMNS_AT_ONCE))
         fields: dict[int, Field] = {}
         for start in range(0, len(columns), _COLUMNS_AT_ONCE):
             some, row = columns[start : start + _COLUMNS_AT_ONCE], 0
             for batch in self._batches(some, 4096):
-                values = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False), np.float64).T
-                self._floats[slice(start, start + len(some)), slice(row, row + len(batch))] = values
+                values = np.zeros((1, len(batch), _COLUMNS_AT_ONCE))
+                values[0, :, : len(some)] = batch.to_tensor(null_to_nan=True, row_major=False)
+                piece = start // _COLUMNS_AT_ONCE
+                self._floats[slice(piece, piece + 1), slice(row, row + len(batch)), slice(None)] = values
                 if not row:
-                    samples = values[:, :_WIDE_SAMPLE_ROWS].copy()
+                    samples = values[0, :_WIDE_SAMPLE_ROWS].T.copy()
                     fields |= {at: Field(self._titles[at], "decimal", (), sample) for at, sample in zip(some, samples)}
                 row += len(batch)
         return fields
@@ -102,8 +104,10 @@ class _ArrowTable(Table):
         for batch in self._batches(used or [0], max(_BATCH_VALUES // max(width, 8), 1), coded):
             rows = slice(start, start + len(batch))
             others = iter(self._convert(batch, rest, rows))
-            floats = self._floats[slice(None), rows] if copied else np.empty(0)
-            yield Batch([floats[copied[at]].T if at in copied else next(others) for at in range(len(selections))])
+            floats = np.hstack(list(self._floats[slice(None), rows, slice(None)])) if copied else np.empty(0)
+            yield Batch(
+                [floats.take(copied[at], axis=1) if at in copied else next(others) for at in range(len(selections))]
+            )
             start = rows.stop
 
     def _convert(self, batch: Any, selections: Sequence[FieldSelection], rows: slice) -> list[Any]:
