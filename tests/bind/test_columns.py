@@ -238,7 +238,7 @@ def test_pandas_indexes(any_size):
     pd.Series(Y, index=ORDER * 3, name="label").to_csv("held_out.csv")
     assert value("ce", "x.csv", "held_out.csv") == pytest.approx(RIGHT)
     pd.Series(Y[ORDER], index=ORDER, name="label").to_csv("shuffled.csv")
-    assert fix_values(problem("ce", "x.csv", "shuffled.csv")) == pytest.approx([RIGHT])
+    assert fix_values(problem("ce", "x.csv", "shuffled.csv"))[0] == pytest.approx(RIGHT)
 
 
 SAVERS = {

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -158,8 +159,9 @@ def test_a_full_disk(target):
 
 
 @on_unix
-@pytest.mark.parametrize("sent", [0, 6 << 20])
-def test_ctrl_c_while_waiting_on_a_pipe(sent):
+@pytest.mark.parametrize("sent", [0, 3 << 20, 6 << 20])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP", "SIGQUIT"])
+def test_a_signal_while_waiting_on_a_pipe(sent, name):
     with subprocess.Popen(
         [*LOSSCTL, "softmax", "-o", "out.npy"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:
@@ -168,8 +170,8 @@ def test_ctrl_c_while_waiting_on_a_pipe(sent):
         while not os.listdir() and process.poll() is None:
             time.sleep(0.05)
         time.sleep(0.5)  # until it waits
-        process.send_signal(signal.SIGINT)
-        assert (process.wait(10), process.stderr.read(), os.listdir()) == (130, b"", [])
+        process.send_signal(number := getattr(signal, name))
+        assert (process.wait(10), process.stderr.read(), os.listdir()) == (128 + number, b"", [])
 
 
 @on_unix
@@ -203,3 +205,21 @@ def test_without_positional_reads_as_on_windows(small_blocks, monkeypatch):
     monkeypatch.delattr(os, "preadv", raising=False)
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     assert value("ce", save("x.npy", X), save("y.npy", Y)) == pytest.approx(ce(X, Y))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a POSIX shell")
+def test_hostile_files_of_the_newer_formats_under_a_cap():
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["ZZZ900000"] = 1
+    book.save("far.xlsx")
+    with zipfile.ZipFile("line.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("t.csv", b"1" * (40 << 20))
+    nest = [0.0]
+    for _ in range(30):
+        nest = [nest, nest]
+    with zipfile.ZipFile("nest.pt", "w") as archive:
+        archive.writestr("nest/data.pkl", pickle.dumps(nest, 2))
+    for name in ("far.xlsx", "line.zip", "nest.pt"):
+        assert "too-large" in capped(f"lossctl mse {name} 1"), name
