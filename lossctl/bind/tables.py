@@ -310,5 +310,11 @@ def _note_choices(
     ]
     if chosen:
         findings.add(note(Code.COLUMNS, "read " + ", and ".join(chosen)))
+    used = {name for operand in operands.values() for name in operand.columns}
+    for at in second.positions.get("sample_weight", []) + second.positions.get("weight", []):
+        if second.names[at] not in used and Role.SAMPLE_WEIGHT not in operands and Role.LABELS in operands:
+            findings.add(
+                note(Code.COLUMNS, f"the rows are not weighted; --sample-weight {second.names[at]} would do that")
+            )
     if classes.matched:
         findings.add(note(Code.COLUMNS, f"the classes, in the columns' order, are {listed(classes.names)}"))

@@ -3,6 +3,7 @@
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix
 from lossctl.core.errors import LossError
+from lossctl.core.options import Options
 from lossctl.core.roles import Role
 from lossctl.request import Request
 
@@ -20,7 +21,7 @@ def pointing_to_diff(error: LossError, request: Request) -> list[Diagnostic]:
     if (
         are_alike
         and cause.code in _OF_CONTINUOUS_LABELS
-        and not any(fix.value is not None for fix in cause.fixes[:1] if cause.code is Code.LABEL_RANGE)
+        and not any(fix.args and Options.force.flag not in fix.args for fix in cause.fixes)
     ):
         advice = f"if these are two models: lossctl diff {name} A B --labels LABELS"
     elif len(request.operands) == 3:

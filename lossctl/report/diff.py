@@ -1,11 +1,12 @@
 """Several models side by side, with their intervals drawn."""
 
+import math
 from collections.abc import Iterator
 
 from rich.text import Text
 
 from lossctl.commands.diff.models import Difference, Model
-from lossctl.core.words import counted, quoted, shortened
+from lossctl.core.words import counted, listed, quoted, shortened
 from lossctl.report.console import Cell, Page, grid, grid_width, number, prose, text
 
 _STYLES = {"better": "bold green4", "worse": "bold red"}
@@ -31,6 +32,8 @@ class _Page:
     def __init__(self, found: Difference, digits: int, width: int) -> None:
         self.found, self.digits, self.width = found, digits, width
         self.first, *self.others = found.models
+        reach = min((max(map(abs, model.interval)) for model in self.others if model.interval), default=0)
+        self.digits = max(digits, min(1 - math.floor(math.log10(reach)), 9)) if 0 < reach < 1 else digits
 
     def _name(self, model: Model) -> str:
         return shortened(model.name[::-1], max(self.width - 66, 12))[::-1]
@@ -50,6 +53,10 @@ class _Page:
             1 < units < result.rows_counted
         )
         notes += ["an interval takes two or more samples along axis 0"] * (units == 1)
+        if constant := self.found.constant:
+            beaten = [self._name(model) for model in self.found.models if model.value > constant * (1 + 1e-9)]
+            worse = f", which is better than {listed(beaten)}" * bool(beaten)
+            notes.append(f"the best constant prediction gives {number(constant, self.digits)}{worse}")
         return [
             *grid(rows, "<>>><", header=True),
             *(line for note in notes for line in prose(note, self.width, "dim", " ")),

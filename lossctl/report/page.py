@@ -103,7 +103,7 @@ def _total(result: Result, layout: Layout, width: int) -> list[Text]:
 
 def _against_a_constant(result: Result, layout: Layout, width: int) -> list[Text]:
     constant, loss = result.figures.get(Figure.CONSTANT), result.number
-    if constant is None or loss is None or not math.isfinite(constant):
+    if not constant or loss is None or not math.isfinite(constant):
         return []
     is_estimate = Figure.SAMPLED in result.figures and Figure.ACCURACY not in result.figures
     start = f"the best constant prediction gives {'about ' * is_estimate}{number(constant, layout.digits)}"

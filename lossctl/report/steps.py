@@ -114,7 +114,9 @@ class _Table:
         chosen = [sorted(range(min(shown, len(row.columns))), key=row.columns.__getitem__) for row in rows]
         names = [[_class(row.column_names[at]) for at in places] for row, places in zip(rows, chosen)]
         alike = all(found == names[0] for found in names)
-        header = _Line("step", list(names[0]) if alike else [], "mean" if self.layout.row_is_mean else "loss")
+        header = _Line(
+            "step", list(names[0]) if alike else [], ("mean" if self.layout.row_is_mean else "loss") * self.has_loss
+        )
         cells, starts = [self._cells(list(self.lead), header, shown)], []
         for row, places, titles in zip(rows, chosen, names):
             lines = self._steps(row, places)

@@ -134,3 +134,14 @@ def test_the_interval_covers_the_truth(experiment):
         low, high = lossctl.diff(loss, *models, **options).models[1].interval
         covered += low <= truth <= high
     assert 930 <= covered <= 970
+
+
+def test_what_people_guess():
+    files = save("a.npy", A), save("b.npy", B)
+    for guess in ((*files, save("y.npy", Y)), (*files, "--target", "y.npy")):
+        fix = problem("diff", "ce", *guess, status=2)["fixes"][0]
+        assert report(*fix["args"])["models"][1]["value"] == pytest.approx(ce(B, Y))
+    pd.DataFrame({"y": A[:, 0], "lr": B[:, 0], "lgb": -B[:, 0]}).to_csv("t.csv", index=False)
+    assert "which is better than lgb" in cli("diff", "mse", "t.csv", "lr", "lgb").out
+    mixed = problem("diff", "ce", "a.npy", save("p.npy", softmax(B)), "--labels", "y.npy")
+    assert [fix["args"] for fix in mixed["fixes"]] == [None]

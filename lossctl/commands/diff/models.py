@@ -1,6 +1,7 @@
 """The command itself: a request for each model, the pass over them all, and the verdicts."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,15 +16,17 @@ from lossctl.commands.evaluate import Evaluator
 from lossctl.commands.reruns import Reruns
 from lossctl.commands.score import with_fixes
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix
+from lossctl.core.diagnostics import Diagnostic, Fix, error
 from lossctl.core.errors import LossError, failure
 from lossctl.core.options import AnyOption, Options, Reduce
 from lossctl.core.result import Result
 from lossctl.core.roles import Role
+from lossctl.core.steps import Figure
 from lossctl.core.words import joined_names, listed, quoted
+from lossctl.engine.baseline import LabelSums, figures_of
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.engine.plan import Plan
-from lossctl.losses.record import Loss
+from lossctl.losses.record import Constant, Loss
 from lossctl.read.cells import as_text, loose, split_names
 from lossctl.read.source import Sources
 from lossctl.request import Request
@@ -62,6 +65,7 @@ class Difference(NamedTuple):
     diagnostics: list[Diagnostic]
     units: int  # the independent observations
     results: list[Result]
+    constant: float | None = None  # the loss of the best constant prediction
 
 
 class _Entrant(NamedTuple):
@@ -75,12 +79,17 @@ def diff(
     loss: Loss, models: Sequence[object], labels: object, given: Mapping[str, object], run: RunOptions
 ) -> Difference:
     """Raises LossError unless each model has a loss, and all are of the same rows."""
+    words = [word for word in models[1:] if isinstance(word, str) and re.fullmatch(r"[^\W\d][\w -]*", word)]
+    if len(words) == len(models) - 1 > 1 and not any(map(os.path.exists, words)) and Options.pred.name not in given:
+        models, given = models[:1], {**given, Options.pred.name: joined_names(words)}  # a table, and its columns
     with ExitStack() as closing, np.errstate(all="ignore"):
         pipes = closing.enter_context(Sources(keep_pipes=True))
         entrants: list[_Entrant] = []
         for name, request in _requests(loss, models, labels, given, pipes):
             sources = closing.enter_context(Sources(pipes_from=pipes))
             own = run._replace(detail=Detail.ROWS if request.options.by else Detail.NUMBER, per_block=rows_of)
+            if not entrants and loss.constant not in (None, Constant.SEARCHED):
+                own = own._replace(statistics=[LabelSums])
             entrants.append(_Entrant(name, request, sources, Evaluator(request._replace(paired=True), own, sources)))
         return _Pass(entrants, models, labels, given).difference()
 
@@ -164,7 +173,9 @@ class _Pass:
         models += [self._model(at, results, sums) for at in range(1, len(results))]
         found = [one for result in results for one in result.diagnostics]
         unique = [one for at, one in enumerate(found) if one not in found[:at]]
-        return Difference(results[0].loss, models, unique, sums.units if sums else 0, results)
+        gathered = self._entrants[0].evaluator.gathered
+        constant = figures_of(gathered.plan, gathered.tally).get(Figure.CONSTANT)
+        return Difference(results[0].loss, models, unique, sums.units if sums else 0, results, constant)
 
     def _model(self, at: int, results: list[Result], sums: PairedSums | None) -> Model:
         value, changes = results[at].number or 0.0, self._changes[at - 1]
@@ -208,7 +219,13 @@ class _Pass:
     def _result(self, entrant: _Entrant) -> Result:
         with self._as_part_of_diff(entrant):
             result = entrant.evaluator.evaluation().result
-        return result._replace(diagnostics=self._worded(result.diagnostics, entrant))
+        named = [
+            one
+            if one.level == "note" or entrant.name in one.message
+            else one._replace(message=f"{entrant.name}: {one.message}")
+            for one in result.diagnostics
+        ]
+        return result._replace(diagnostics=self._worded(named, entrant))
 
     def _mismatch(self, step: list[Rows | None], plans: list[Plan]) -> LossError | None:
         first, (name, *names) = step[0], (entrant.name for entrant in self._entrants)
@@ -264,9 +281,33 @@ class _Pass:
     def _as_part_of_diff(self, entrant: _Entrant) -> Iterator[None]:
         try:
             yield
-        except LossError as error:
-            error.loss, error.diagnostics = entrant.request.loss.name, self._worded(error.diagnostics, entrant)
+        except LossError as problem:
+            problem.loss = entrant.request.loss.name
+            problem.diagnostics = self._instead_of(problem.cause, entrant) or self._worded(problem.diagnostics, entrant)
             raise
+
+    def _instead_of(self, cause: Diagnostic, entrant: _Entrant) -> list[Diagnostic]:
+        """Where the advice for one model would mislead."""
+        if cause.code is Code.SOFTMAX_TWICE and entrant is not self._entrants[0]:
+            return [
+                cause._replace(
+                    fixes=(Fix(f"save it as {self._entrants[0].name} is saved: --from applies to all the models"),)
+                )
+            ]
+        if (
+            self._labels is not None
+            or cause.code is not Code.USAGE
+            or not re.search("one array|overlap", cause.message)
+        ):
+            return []
+        models, labels = list(map(str, self._models)), str(self._given.get(Options.label.name))
+        if not os.path.exists(labels):
+            labels = models.pop() if len(models) > 2 else ""
+        fixes = [Fix(f"the labels are {labels}", args=["diff", entrant.request.loss.name, *models, "--labels", labels])]
+        is_plain = bool(labels) and entrant.request.args() is not None and self._given.keys() <= {Options.label.name}
+        return [
+            error(Code.USAGE, f"{entrant.name} has no labels of its own; give them with --labels", *fixes * is_plain)
+        ]
 
     def _worded(self, found: list[Diagnostic], entrant: _Entrant) -> list[Diagnostic]:
         """Each fix is tried on its own model, and then written as a diff of them all."""
