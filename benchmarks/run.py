@@ -147,7 +147,7 @@ for step in range(steps):
 def watching(runs):
     """The time from the last loss to the verdict, and what `--batches all` adds to the steps."""
     yield ["512 rows a batch", "A step", "To the verdict", "`--batches all`"]
-    for classes, steps in ((10, 1000), (50257, 25)):
+    for classes, steps in ((10, 1000), (5000, 60)):
         plain = f"python -c {shlex.quote(TRAINING)} {classes} {steps}"
         waits, loops = [], []
         for _ in range(runs):

@@ -186,6 +186,8 @@ class Search:
         """By a number, by a word such as logit, or by anything around a label's value, as in class_cat."""
         columns, free = self.columns, set(self.scalars)
         found = {stem: list(family) for stem, family in columns.numbered.items() if family[0] in free}
+        if not columns.named:
+            return {stem: tuple(family) for stem, family in found.items()}
         lone = set(columns.loners)
         if any(label_number(value) is None for value in self.values):  # digits in a class's name make no family
             stems = {stem for at in free - lone for stem in names.stems(columns.fields[at].name, self.classes)}

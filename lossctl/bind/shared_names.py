@@ -46,6 +46,8 @@ def _shared_columns(task: Task) -> dict[int, int]:
     holds_both = Part.PREDICTION in first.parts and named_labels(first)
     if first is second or first.named != second.named or holds_both or any(field.cell for field in first.fields):
         return {}
+    if not first.named and task.loss.takes_indices:
+        return {}
     theirs = {loose(second.fields[at].name): at for at in second.numbers}
     found = {at: theirs.get(loose(first.fields[at].name)) for at in first.numbers}
     told = {at: other for at, other in found.items() if at in task.told_pred or other in task.told_labels}
@@ -53,7 +55,7 @@ def _shared_columns(task: Task) -> dict[int, int]:
     shared = {at: other for at, other in wanted.items() if other is not None}
     has_more = len(theirs) > len(shared) and not told
     only_keys = task.alike_in_both.issuperset(first.names(shared))
-    if (has_more and (only_keys or not first.named)) or (task.loss.takes_indices and (has_more or not first.named)):
+    if (has_more and (only_keys or not first.named)) or (task.loss.takes_indices and has_more):
         return {}
     return shared if len(shared) == len(wanted) else {}
 

@@ -13,6 +13,7 @@ from lossctl.core.steps import Figure
 from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic, Tally
+from lossctl.engine.tiles import positions_per_tile
 from lossctl.engine.totals import Totals
 from lossctl.losses.record import Constant, Rule
 
@@ -34,9 +35,8 @@ def _has_a_temperature(plan: Plan) -> bool:
 def _by_column(plan: Plan) -> bool:
     """Whether each column has a constant of its own, as the outputs of a table do and the pixels of an image do not."""
     is_a_table = plan.part is None or plan.operands[Role.PRED].from_table
-    return bool(plan.reduction and plan.reduction.by_column) or (
-        len(plan.fit.shape) == 2 and plan.fit.width <= _MOST_COLUMNS and is_a_table
-    )
+    is_wanted = (len(plan.fit.shape) == 2 and is_a_table) or bool(plan.reduction and plan.reduction.by_column)
+    return is_wanted and plan.fit.width <= min(_MOST_COLUMNS, positions_per_tile(plan))
 
 
 class LabelSums(Statistic):
@@ -182,6 +182,8 @@ def figures_of(plan: Plan, tally: Tally) -> dict[Figure, float]:
         not (reduction and plan.loss.constant and totals.denominator > 0 and math.isfinite(totals.sum))
         or totals.terms < 2
     ):
+        return {}
+    if reduction.by_column and not _by_column(plan):
         return {}
     sums, denominators = totals.quotient(plan)
 

@@ -8,7 +8,6 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from functools import cached_property
 from importlib import import_module
 from typing import IO, Any
@@ -118,6 +117,7 @@ class Source:
 
     def within(self, entry: str) -> "Source":
         """One file of this zip archive."""
+        from copy import copy
         from zipfile import ZipFile
 
         self.keep()
@@ -128,6 +128,8 @@ class Source:
 
     def holding(self, name: str, text: bytes) -> "Source":
         """Text that was made from this source."""
+        from copy import copy
+
         made = copy(self)
         vars(made)["_unpack"] = made._pipe = made._copy = None
         made.name, made._held, made.size = name, text, len(text)
