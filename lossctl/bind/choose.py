@@ -13,6 +13,7 @@ from lossctl.core.errors import LossError, failure
 from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import listed, quoted
+from lossctl.losses.record import Family
 from lossctl.read import names
 from lossctl.read.cells import loose
 from lossctl.read.names import Part
@@ -74,12 +75,14 @@ def _with_predictions(task: Task, labels: Candidate) -> list[Reading]:
 
     # Where the evidence is for columns of another width, as for p0, p1 given to bce, the shape rule will say so.
     fitting = list(filter(fits, candidates))
+    if fitting and task.wants_scores and task.loss.family is Family.SCORES:  # its width has been settled already
+        candidates = fitting
     per_class = [found for found in candidates if task.wants_scores and not fits(found) and _are_classes(search, found)]
     if per_class and not any(found.evidence >= Evidence.USUAL_NAME for found in fitting):
         fitting = per_class
     elif not any(found.evidence for found in fitting):
         least = Evidence.WEAK_NAME if fitting else Evidence.LEFTOVER
-        fitting += [found for found in candidates if found.evidence >= least and labels.evidence]
+        fitting = fitting + [found for found in candidates if found.evidence >= least and labels.evidence]
     return [_with_class_names(search, pred, labels) for pred in fitting]
 
 

@@ -199,3 +199,10 @@ def test_the_labels_first_as_in_scikit_learn():
     found = problem("logloss", save("y.npy", classes), save("p.npy", softmax(logits)))
     assert fix_values(found)[0] == pytest.approx(metrics.log_loss(classes, softmax(logits)))
     assert problem("mape", save("y_test.npy", TRUTH), save("lgb.npy", GUESS))["code"] == "swapped"
+
+
+def test_numbered_models_are_no_classes():
+    pd.DataFrame({"target": Y, "model_1": P, "model_2": P**1.2}).to_csv("t.csv", index=False)
+    assert sorted(fix_values(problem("logloss", "t.csv"))) == pytest.approx(
+        sorted([LOG_LOSS, metrics.log_loss(Y, P**1.2)])
+    )
