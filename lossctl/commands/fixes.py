@@ -53,7 +53,9 @@ class Outcome(NamedTuple):
             value = load(values).tolist() if math.prod(values.shape) <= _MOST_VALUES else None
         tensors = {
             role: Tensor(
-                None if operand.from_table else operand.shape, operand.stored_dtype, not (operand.sample % 1 > 0).any()
+                None if operand.from_table else operand.shape,
+                operand.stored_dtype,
+                not (operand.sample.clip(-1e18, 1e18) % 1 > 0).any(),
             )
             for role, operand in found.plan.operands.items()
         }

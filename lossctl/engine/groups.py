@@ -25,6 +25,7 @@ class GroupTotals(Statistic):
     """Row g is for the group with the code `start + g`. The sums have the last axis that a reduction takes."""
 
     start: int = 0
+    scattered: Array | None = None  # g for each row, where a block has a few of very many groups
     sums: Array = np.zeros((0, 1))
     denominators: Array = np.zeros((0, 1))
     rows: Array = np.zeros(0, np.intp)
@@ -46,7 +47,9 @@ class GroupTotals(Statistic):
             codes, rows_each, loss = np.broadcast_to(codes, loss.shape).ravel(), 1, loss.ravel()
             weights = None if weights is None else weights.ravel()
         start = int(codes.min())
-        codes = codes - start if start else codes
+        codes, scattered = codes - start if start else codes, None
+        if codes.max() > len(codes) + _BINS:
+            scattered, codes = np.unique(codes, return_inverse=True)
         rows = np.bincount(codes)
 
         def by_group(values: Array) -> Array:
@@ -65,22 +68,32 @@ class GroupTotals(Statistic):
             calibration = np.stack([np.bincount(codes, one.ravel()) for one in each], axis=1)
         return cls(
             start=start,
+            scattered=scattered,
             sums=by_group(loss),
             denominators=denominators * plan.per_term,
             rows=rows * rows_each,
             calibration=calibration,
         )
 
+    def places(self, start: int) -> slice | Array:
+        """Of its rows, among those of all the groups from `start` on."""
+        offset = self.start - start
+        return slice(offset, offset + len(self.rows)) if self.scattered is None else offset + self.scattered
+
+    @property
+    def stop(self) -> int:
+        return self.start + (len(self.rows) if self.scattered is None else int(self.scattered[-1]) + 1)
+
     def __add__(self, later: Self) -> Self:
         if not (len(self.rows) and len(later.rows)):
             return self if len(self.rows) else later
         start = min(self.start, later.start)
-        length = max(self.start + len(self.rows), later.start + len(later.rows)) - start
+        length = max(self.stop, later.stop) - start
 
         def add(ours: Array, theirs: Array) -> Array:
             total = np.zeros((length, *ours.shape[1:]), ours.dtype)
-            total[self.start - start :][: len(ours)] = ours
-            total[later.start - start :][: len(theirs)] += theirs
+            total[self.places(start)] = ours
+            total[later.places(start)] += theirs
             return total
 
         sums, denominators = add(self.sums, later.sums), add(self.denominators, later.denominators)
@@ -155,8 +168,9 @@ class GroupTable:
             self._codes.append(np.array([len(self._codes)]))
             self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
         elif len(seen := np.flatnonzero(groups.rows)):
-            self._names += _names(plan, map(int, groups.start + seen))
-            self._codes.append(groups.start + seen)
+            codes = groups.start + (seen if groups.scattered is None else groups.scattered[seen])
+            self._names += _names(plan, map(int, codes))
+            self._codes.append(codes)
             self._calibration[groups.start :][: len(groups.calibration)] += groups.calibration
             self._totals.append((groups.sums[seen], groups.denominators[seen], groups.rows[seen]))
 

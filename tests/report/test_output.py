@@ -221,3 +221,12 @@ def test_completion(typed, offered, monkeypatch):
     monkeypatch.setenv("COMP_WORDS", f"lossctl {typed}")
     monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
     assert f"plain,{offered}" in cli().out.splitlines()
+
+
+def test_many_groups_with_few_rows_each(any_size):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"user": rng.integers(900, size=2000), "y_true": rng.random(2000), "y_pred": rng.random(2000)})
+    frame.to_csv("t.csv", index=False)
+    expected = ((frame.y_true - frame.y_pred) ** 2).groupby(frame.user).mean()
+    groups = report("mse", "t.csv", "--by", "user")["groups"]
+    assert {int(group["group"]): group["value"] for group in groups} == pytest.approx(expected.to_dict())

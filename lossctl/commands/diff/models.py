@@ -1,4 +1,4 @@
-"""The command itself: a request for each model, the pass over them all, and the verdicts."""
+"""The command itself: the pass over all the models, and the verdicts."""
 
 import os
 import re
@@ -11,6 +11,7 @@ import numpy as np
 
 from lossctl.commands.diff.changes import Changes, Moved
 from lossctl.commands.diff.interval import MOST_COLUMNS, PairedSums
+from lossctl.commands.diff.requests import requests_for
 from lossctl.commands.diff.rows import PART, Rows, in_step, joined, rows_of, whole_rows
 from lossctl.commands.evaluate import Evaluator
 from lossctl.commands.reruns import Reruns
@@ -18,20 +19,18 @@ from lossctl.commands.score import with_fixes
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error
 from lossctl.core.errors import LossError, failure
-from lossctl.core.options import AnyOption, Options, Reduce
+from lossctl.core.options import Options
 from lossctl.core.result import Result
-from lossctl.core.roles import Role
 from lossctl.core.steps import Figure
 from lossctl.core.words import joined_names, listed, quoted
 from lossctl.engine.baseline import LabelSums, figures_of
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.engine.plan import Plan
 from lossctl.losses.record import Constant, Loss
-from lossctl.read.cells import as_text, loose, split_names
+from lossctl.read.cells import as_text, loose
 from lossctl.read.source import Sources
 from lossctl.request import Request
 
-NOT_TAKEN: tuple[AnyOption, ...] = (Options.grad, Options.expect, Options.tolerance, Options.rows, Options.max)
 _KEPT_SCORES = 1 << 23  # of a model whose rows are held, to be put in the order of their ids
 
 
@@ -85,59 +84,13 @@ def diff(
     with ExitStack() as closing, np.errstate(all="ignore"):
         pipes = closing.enter_context(Sources(keep_pipes=True))
         entrants: list[_Entrant] = []
-        for name, request in _requests(loss, models, labels, given, pipes):
+        for name, request in requests_for(loss, models, labels, given, pipes):
             sources = closing.enter_context(Sources(pipes_from=pipes))
             own = run._replace(detail=Detail.ROWS if request.options.by else Detail.NUMBER, per_block=rows_of)
             if not entrants and loss.constant not in (None, Constant.SEARCHED):
                 own = own._replace(statistics=[LabelSums])
             entrants.append(_Entrant(name, request, sources, Evaluator(request._replace(paired=True), own, sources)))
         return _Pass(entrants, models, labels, given).difference()
-
-
-def _requests(
-    loss: Loss, models: Sequence[object], labels: object, given: Mapping[str, object], sources: Sources
-) -> list[tuple[str, Request]]:
-    if loss.is_filter or (len(loss.inputs) > 2 and labels is not None):
-        raise failure(
-            Code.USAGE,
-            f"{loss.name} is a filter"
-            if loss.is_filter
-            else f"for {loss.name}, each model's file holds all its operands",
-        )
-    refused = [option.flag for option in NOT_TAKEN if given.get(option.name) is not None]
-    if refused or given.get(Options.reduction.name) == Reduce.NONE:
-        raise failure(Code.USAGE, f"diff does not take {refused[0] if refused else '--reduction none'}")
-    given = {name: value for name, value in given.items() if name != Options.worst.name}
-
-    def request(model: object, **more: object) -> Request:
-        joins_itself = labels is None and given.get(Options.on.name) is not None
-        return Request.of(
-            loss, (model, model) if joins_itself else (model,) if labels is None else (model, labels), given | more
-        )
-
-    if len(models) == 1 and given.get(Options.pred.name) is not None:
-        columns = _columns(request(models[0]), sources)
-        if len(columns) > 1:
-            return [(column, request(models[0], pred=joined_names([column]))) for column in columns]
-    if len(models) < 2:
-        raise failure(Code.USAGE, "diff takes two or more models: files, or the columns of one table, as in --pred a,b")
-    names = [
-        os.fspath(one) if isinstance(one, str | os.PathLike) else f"model {at}" for at, one in enumerate(models, 1)
-    ]
-    return [(name, request(model)) for name, model in zip(names, models)]
-
-
-def _columns(request: Request, sources: Sources) -> list[str]:
-    """Each name in --pred is a model. So is each column that a lone glob or range stands for."""
-    from lossctl.bind.operands import open_containers
-    from lossctl.bind.parts import files_of
-    from lossctl.bind.selectors import select
-
-    if len(names := split_names(request.options.pred or "")) != 1:
-        return names
-    first = request._replace(operands=tuple(files_of(spec)[0] for spec in request.operands))
-    table = open_containers(first, sources)[Role.PRED]
-    return [table.names[at] for at in select(table, names[0], Options.pred.flag)]
 
 
 class _Pass:
