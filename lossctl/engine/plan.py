@@ -121,7 +121,7 @@ class Plan:
         """Where a row stands in the operand that it came from."""
         operand = self.operands[role]
         if operand.line and len(self.rows_shape) == 1 and self.fit.axis != 0:
-            return f"{operand.name} line {operand.line(row)}"
+            return f"{operand.name} line {operand.line(0 if operand.shape[0] == 1 else row)}"
         return f"{operand.name} row {','.join(map(str, self.row_index(row)))}"
 
     def place(self, role: Role, row: int, column: int = 0) -> str:

@@ -281,3 +281,7 @@ def test_digits_in_the_names_of_classes():
     classes = np.array([f"sp_{number:x}z" for number in range(40)])
     pd.DataFrame(x, columns=classes).add_prefix("logit_").assign(label=classes[y]).to_csv("t.csv", index=False)
     assert value("ce", "t.csv") == pytest.approx(ce(x, y))
+
+
+def test_a_missing_value_in_one_row_that_is_read_as_a_vector():
+    assert "p.csv line 2" in cli("ce", write("p.csv", "p0,p1\n1,\n"), "[0,0]", "--force").err
