@@ -128,6 +128,8 @@ class Judge:
     def _findings(self, place: Place, evidence: Evidence) -> list[Diagnostic]:
         first = evidence.first
         proven = self._proven(place, evidence.loss, first)
+        if proven and proven[0].code is Code.SWAPPED:
+            return proven  # whatever the values show is its echo
         found = evidence.findings(
             self._ruled_out(place, evidence) | (_OF_THE_GRAPH if proven and not first.raised else set())
         )

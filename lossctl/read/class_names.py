@@ -8,7 +8,6 @@ from lossctl.core import limits
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read.cells import split_names
-from lossctl.read.source import reading
 
 
 class ClassNames(NamedTuple):
@@ -32,6 +31,8 @@ def class_names(text: str | None) -> ClassNames:
 @lru_cache(maxsize=1)  # each of several files asks for the same names
 def _from_file(path: str, name: str, *version: int) -> ClassNames:
     import json
+
+    from lossctl.read.source import reading
 
     with reading(name), open(path, encoding="utf-8-sig") as file:
         text = file.read()
