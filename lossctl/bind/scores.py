@@ -14,11 +14,7 @@ def has_one_column(request: Request, containers: dict[Role, Container]) -> bool:
     """Whether the predictions are the probabilities of label 1, and not one column a class."""
     first, second = containers[Role.PRED], containers[Role.LABELS]
     decimals = [field for field in second.fields if field.kind == "decimal"]
-    if (
-        not second.named
-        and (len(decimals) > 1 or any(field.cell > (1,) for field in decimals))
-        and not getattr(second, "unshaped", False)
-    ):
+    if not second.named and (len(decimals) > 1 or any(field.cell > (1,) for field in decimals)) and not second.unshaped:
         return False  # if the operands are swapped, the rule for classes will say so
     if isinstance(first, Arrays) and len(first.fields) == 1:
         is_a_list = first.unshaped and (

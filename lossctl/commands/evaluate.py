@@ -96,17 +96,13 @@ class Evaluator:
 
 def _for_its_columns(request: Request, sources: Sources, first: Plan | None) -> Request:
     """A score is one of two losses. The first part settles which."""
-    if not request.loss.of_one_column:
+    if not (of_one_column := request.loss.of_one_column):
         return request
     if first:
         return request._replace(loss=first.loss)
     containers = open_containers(request, sources)
     request = request._replace(operands=tuple(containers.values())[: len(request.operands)])
-    return (
-        request._replace(loss=request.loss.of_one_column)
-        if has_one_column(request, containers) and request.loss.of_one_column
-        else request
-    )
+    return request._replace(loss=of_one_column) if has_one_column(request, containers) else request
 
 
 def evaluate(request: Request, run: RunOptions, sources: Sources) -> Evaluation:

@@ -40,7 +40,7 @@ def _by_column(plan: Plan) -> bool:
 
 
 class LabelSums(Statistic):
-    """For each class or column: the sums of w, w·y and w·y²."""
+    """The weight of each class or, for real values, each column's weighted squares about its mean."""
 
     sums: Array | float = 0.0
     centres: tuple[Array, ...] = ()  # the mean that each block's squares are taken from, beside its weight

@@ -89,6 +89,7 @@ class Container:
     name: str
     fields: list[Field]
     named = True  # without a header, the fields are named by their positions from 1
+    unshaped = False  # typed without brackets, as 1,2,3 is
     is_table = False  # whether its fields are columns
     numbered_header = False  # pandas' 0,1,2 was taken for its header
     whole_pairs = False  # every line is two whole numbers, which might be one with a decimal comma
