@@ -453,4 +453,111 @@ AWKWARD = [
     ),
 ]
 
-CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS + SCORES + AWKWARD
+
+def untidy(name, file, dropped="'label'", flags="", cleaning=""):
+    """A table with more in it than ten logits and a label."""
+    pytorch = f"{PANDAS}t = pd.read_csv('{{0}}'){cleaning and '.dropna()'}\n"
+    pytorch += f"out = F.cross_entropy(torch.tensor(t[{TEN}].to_numpy()), torch.tensor(t.label.to_numpy(int)))"
+    polars = (
+        f"{POLARS}t = pl.read_csv('{{0}}'){cleaning}\nout = ce(t.drop({dropped}).to_numpy(), t['label'].to_numpy())"
+    )
+    return Case("real", name, file, f"lossctl ce {{0}} {flags}", pytorch, (polars,))
+
+
+def tokens(name, kind):
+    return arrays(
+        "real",
+        name,
+        f"{kind}-{LM}.npy tokens-{LM}.npy",
+        "ce --class-axis -1",
+        "out = F.cross_entropy(x.flatten(0, 1), y.flatten())",
+        "out = ce(x, y, 2)",
+    )
+
+
+REAL = [
+    tokens("(8, 512, 50,257), logits near -120", "sunken"),
+    tokens("the same, with banned tokens at -inf", "banned"),
+    table_case("real", "2,000,000 × 10 CSV, in gzip", "table-2000000x10.csv.gz", "read_csv"),
+    untidy("1,000,000 × 10 CSV, with ids and sentences", "sentences-1000000x10.csv", "'label', 'id', 'text'"),
+    untidy("1,000,000 × 10 CSV, with blank lines", "blanks-1000000x10.csv", cleaning=".drop_nulls()"),
+    untidy("1,000,000 × 10 CSV, with rows of bare commas", "commas-1000000x10.csv", cleaning=".drop_nulls()"),
+    untidy("1,000,000 × 10 CSV, with gaps", "gaps-1000000x10.csv", flags="--skip-missing", cleaning=".drop_nulls()"),
+    Case(
+        "real",
+        "1,000,000 × 10 CSV, with semicolons and decimal commas",
+        "german-1000000x10.csv",
+        "lossctl ce {0}",
+        table_case("", "", "", "read_csv").pytorch.replace("'{0}'", "'{0}', sep=';', decimal=','"),
+        (table_case("", "", "", "read_csv").experts[0].replace("'{0}'", "'{0}', separator=';', decimal_comma=True"),),
+    ),
+    Case(
+        "real",
+        "1,000,000 × 10 JSONL, with ids and sentences",
+        "sentences-1000000x10.jsonl",
+        *FORMATS[0][3:6],
+    ),
+    Case(
+        "real",
+        "2,000,000 × 10 Parquet, with a column of lists",
+        "lists-2000000x10.parquet",
+        "lossctl ce {0}",
+        PANDAS + "t = pd.read_parquet('{0}')\n"
+        "out = F.cross_entropy(torch.tensor(np.stack(t.logits)), torch.tensor(t.label.to_numpy()))",
+        tuple(script.replace("read_ndjson", "read_parquet") for script in FORMATS[0].experts),
+    ),
+    Case(
+        "real",
+        "5,000,000 × 10 Feather",
+        f"table-{FLAT}.feather",
+        "lossctl ce {0}",
+        table_case("", "", "", "read_feather").pytorch,
+        table_case("", "", "", "read_ipc").experts[:1],
+    ),
+    FORMATS[3]._replace(group="real", name="50,000 × 1,000 NPZ, compressed", files=f"packed-{WIDE}.npz"),
+    Case(
+        "real",
+        "`--by` on 800,000 groups, with `--json`",
+        "users-800000.csv",
+        "lossctl mse {0} --by user --json > out.json",
+        PANDAS + "t = pd.read_csv('{0}')\n((t.y_pred - t.y_true) ** 2).groupby(t.user).agg(['mean', 'size'])"
+        ".reset_index().to_json('out.json', orient='records')",
+        (
+            "import polars as pl\nloss = (pl.col('y_pred') - pl.col('y_true')) ** 2\n"
+            "pl.read_csv('{0}').group_by('user').agg(loss.mean(), pl.len()).sort('user').write_json('out.json')",
+        ),
+        **SILENT,
+    ),
+]
+
+# The folder no-extras holds a pyarrow and an orjson that fail to import. The peers have only NumPy, too.
+BARE = "PYTHONPATH=no-extras lossctl"
+NO_EXTRAS = [
+    table_case(
+        "bare", "2,000,000 × 10 CSV, with no extras", "table-2000000x10.csv", "read_csv", BARE + " ce {0}"
+    )._replace(
+        experts=(
+            NUMPY + "t = np.loadtxt('{0}', 'f4', delimiter=',', skiprows=1)\nout = ce(t[:, :10], t[:, 10].astype(int))",
+        )
+    ),
+    FORMATS[0]._replace(
+        group="bare",
+        name="1,000,000 × 10 JSONL, with no extras",
+        command=BARE + " ce {0}",
+        experts=(
+            NUMPY + "import json, gc\ngc.disable()\nr = [json.loads(line) for line in open('{0}')]\n"
+            "out = ce(np.array([a['logits'] for a in r], 'f4'), np.array([a['label'] for a in r]))",
+        ),
+    ),
+    SCORES[2]._replace(
+        group="bare",
+        name="rmse, 2,000,000 rows of CSV, with no extras",
+        command=BARE + " rmse {0}",
+        experts=(
+            NUMPY
+            + "y, x = np.loadtxt('{0}', delimiter=',', skiprows=1, usecols=(1, 2)).T\nout = np.sqrt(np.mean((x - y) ** 2))",
+        ),
+    ),
+]
+
+CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS + SCORES + AWKWARD + REAL + NO_EXTRAS

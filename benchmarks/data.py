@@ -1,5 +1,6 @@
 """The benchmark's inputs. Each is written once, from a fixed seed, when a case first names it."""
 
+import gzip
 import json
 import zlib
 from functools import cache
@@ -47,6 +48,10 @@ ARRAYS = {
     "logits": logits,
     "other": lambda shape: logits(shape, "other"),
     "third": lambda shape: logits(shape, "third"),
+    "sunken": lambda shape: logits(shape) * 4 - 120,  # as GPT-2's are
+    "banned": lambda shape: np.where(
+        np.isin(np.arange(shape[-1]), labels(shape, -1)) | (np.arange(shape[-1]) % 9 > 0), logits(shape), -np.inf
+    ),
     "half": lambda shape: logits(shape).astype(np.float16),
     "fortran": lambda shape: np.asfortranarray(logits(shape)),
     "probs": lambda shape: softmax(logits(shape)),
@@ -78,14 +83,29 @@ def ids(rows):
     return [f"img_{number:08d}" for number in range(rows)]
 
 
+def sentences(rows):
+    words = np.array(["the", "film", "was", "not", "very", "good,", "and", "I", "would", "watch", "it", "again"])
+    return list(map(" ".join, generator("words").choice(words, (rows, 9)).tolist()))
+
+
+def with_scattered(line, shape):
+    """A table's text, with the line after one row in a hundred."""
+    rows = table(shape).write_csv().splitlines()
+    return "".join(f"{row}\n{line}\n" if draw < 0.01 else f"{row}\n" for row, draw in zip(rows, uniform(len(rows))))
+
+
 def write(path: Path):
     import polars as pl
 
-    kind, size = path.stem.split("-")
+    kind, size = path.name.partition(".")[0].split("-")
     shape = shape_of(size)
     match kind, path.suffix:
         case _, ".npy":
             np.save(path, ARRAYS[kind](shape))
+        case _, ".gz":
+            path.write_bytes(gzip.compress(table(shape).write_csv().encode(), 6))
+        case "packed", ".npz":
+            np.savez_compressed(path, logits=logits(shape), labels=labels(shape))
         case _, ".npz":
             np.savez(path, logits=logits(shape), labels=labels(shape))
         case _, ".pt":
@@ -104,10 +124,22 @@ def write(path: Path):
             save_file({"logits": logits(shape), "labels": labels(shape)}, path)
         case _, ".json":
             path.write_text(json.dumps({"logits": logits(shape).tolist(), "labels": labels(shape).tolist()}))
+        case "sentences", ".jsonl":
+            columns = {
+                "id": ids(shape[0]),
+                "text": sentences(shape[0]),
+                "logits": logits(shape),
+                "label": labels(shape),
+            }
+            pl.DataFrame(columns).write_ndjson(path)
         case _, ".jsonl":
             with path.open("w") as file:
                 for row, label in zip(logits(shape).tolist(), labels(shape).tolist()):
                     print(json.dumps({"logits": row, "label": label}), file=file)
+        case "lists", ".parquet":
+            pl.DataFrame({"logits": pl.Series(logits(shape)).arr.to_list(), "label": labels(shape)}).write_parquet(path)
+        case _, ".feather":
+            table(shape).to_pandas().to_feather(path)
         case _, ".parquet":
             table(shape).write_parquet(path)
         case "table", _:
@@ -123,6 +155,19 @@ def write(path: Path):
         case "reviews", _:
             texts = pl.Series("text", ['Good, "really" good.\nI would go again', "Fine", "No.\n\nNever, ever again"])
             table(shape).insert_column(0, texts.gather(labels(shape) % 3)).write_csv(path)
+        case "sentences", _:
+            pl.DataFrame({"id": ids(shape[0]), "text": sentences(shape[0])}).hstack(table(shape)).write_csv(path)
+        case "blanks", _:
+            path.write_text(with_scattered("", shape))
+        case "commas", _:
+            path.write_text(with_scattered("," * shape[1], shape))
+        case "gaps", _:
+            table(shape).with_columns(pl.when(pl.Series(uniform(shape)[:, 0] > 0.01)).then("p3")).write_csv(path)
+        case "german", _:
+            table(shape).write_csv(path, separator=";", decimal_comma=True)
+        case "users", _:
+            users, (y, x) = generator("users").permutation(ids(shape[0]) * 2), logits((2, 2 * shape[0]))
+            pl.DataFrame({"user": users, "y_true": y, "y_pred": y + x / 4}).write_csv(path)
         case "plain", _:
             np.savetxt(path, logits(shape), "%.7g", ",")
         case "named", _:

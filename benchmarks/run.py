@@ -3,7 +3,7 @@
     python benchmarks/run.py [WORD...] [--runs N] [--data FOLDER]
 
 A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, dumps, scores,
-awkward, showing, scaling, api, watching and differing.
+awkward, real, bare, showing, scaling, api, watching and differing.
 The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
 """
 
@@ -199,6 +199,9 @@ def main():
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     os.chdir(arguments.data)
+    Path("no-extras").mkdir(exist_ok=True)
+    for extra in ("pyarrow", "orjson"):
+        Path("no-extras", f"{extra}.py").write_text("raise ImportError")
     print_table(against_peers(arguments.words, arguments.runs))
     for table in (showing, scaling, api, watching, differing):
         if not arguments.words or table.__name__ in arguments.words:
