@@ -554,8 +554,8 @@ NO_EXTRAS = [
         name="rmse, 2,000,000 rows of CSV, with no extras",
         command=BARE + " rmse {0}",
         experts=(
-            NUMPY
-            + "y, x = np.loadtxt('{0}', delimiter=',', skiprows=1, usecols=(1, 2)).T\nout = np.sqrt(np.mean((x - y) ** 2))",
+            NUMPY + "y, x = np.loadtxt('{0}', delimiter=',', skiprows=1, usecols=(1, 2)).T\n"
+            "out = np.sqrt(np.mean((x - y) ** 2))",
         ),
     ),
 ]

@@ -142,40 +142,48 @@ def write(path: Path):
             table(shape).to_pandas().to_feather(path)
         case _, ".parquet":
             table(shape).write_parquet(path)
-        case "table", _:
+        case _:
+            write_csv(path, kind, shape)
+
+
+def write_csv(path, kind, shape):
+    import polars as pl
+
+    match kind:
+        case "table":
             table(shape).write_csv(path)
-        case "oof", _:
+        case "oof":
             p = uniform(shape).astype(float)
             pl.DataFrame(
                 {"id": ids(shape[0]), "y_true": (generator("oof").random(shape) < p) * 1, "y_pred": p}
             ).write_csv(path)
-        case "prices", _:
+        case "prices":
             y = generator("prices").gamma(5, 20, shape).round(2)
             pl.DataFrame({"id": ids(shape[0]), "y_true": y, "y_pred": y * (0.5 + uniform(shape))}).write_csv(path)
-        case "reviews", _:
+        case "reviews":
             texts = pl.Series("text", ['Good, "really" good.\nI would go again', "Fine", "No.\n\nNever, ever again"])
             table(shape).insert_column(0, texts.gather(labels(shape) % 3)).write_csv(path)
-        case "sentences", _:
+        case "sentences":
             pl.DataFrame({"id": ids(shape[0]), "text": sentences(shape[0])}).hstack(table(shape)).write_csv(path)
-        case "blanks", _:
+        case "blanks":
             path.write_text(with_scattered("", shape))
-        case "commas", _:
+        case "commas":
             path.write_text(with_scattered("," * shape[1], shape))
-        case "gaps", _:
+        case "gaps":
             table(shape).with_columns(pl.when(pl.Series(uniform(shape)[:, 0] > 0.01)).then("p3")).write_csv(path)
-        case "german", _:
+        case "german":
             table(shape).write_csv(path, separator=";", decimal_comma=True)
-        case "users", _:
+        case "users":
             users, (y, x) = generator("users").permutation(ids(shape[0]) * 2), logits((2, 2 * shape[0]))
             pl.DataFrame({"user": users, "y_true": y, "y_pred": y + x / 4}).write_csv(path)
-        case "plain", _:
+        case "plain":
             np.savetxt(path, logits(shape), "%.7g", ",")
-        case "named", _:
+        case "named":
             names = pl.Series("label", CLASSES).gather(labels(shape))
             renamed = table(shape).rename({f"p{column}": f"p_{name}" for column, name in enumerate(CLASSES)})
             renamed.with_columns(names).write_csv(path)
-        case "scores", _:
+        case "scores":
             table(shape).drop("label").insert_column(0, pl.Series("id", ids(shape[0]))).write_csv(path)
-        case "truth", _:
+        case "truth":
             truth = pl.DataFrame({"id": ids(shape[0]), "label": labels(shape)})
             truth.sample(fraction=1, shuffle=True, seed=0).write_csv(path)

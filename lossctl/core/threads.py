@@ -24,15 +24,18 @@ def thread_count() -> int:
     return min(cores or 1, MOST_THREADS)
 
 
-def ordered_map(work: Callable[[Item], Out], items: Iterable[Item], most: int | None = None) -> Iterator[Out]:
+def ordered_map(
+    work: Callable[[Item], Out], items: Iterable[Item], most: int | None = None, ahead: int = 1
+) -> Iterator[Out]:
     """Like Executor.map, but it draws items only as fast as results are taken, so memory stays flat.
 
     Items are drawn on the calling thread. No worker waits on a pipe, and Ctrl-C is prompt.
+    Each thread is kept `ahead` items in front, which it needs where the caller has work of its own between results.
     """
     source = iter(items)
     first = list(islice(source, 2))
-    threads = min(thread_count(), most) if most else thread_count()
-    if len(first) < 2 or threads == 1:
+    threads = 1 if len(first) < 2 else min(thread_count(), most) if most else thread_count()
+    if threads == 1:
         yield from map(work, chain(first, source))
         return
     # ThreadPoolExecutor, with its import of logging and a Future for each item, made whole runs 4 to 5% slower.
@@ -45,7 +48,7 @@ def ordered_map(work: Callable[[Item], Out], items: Iterable[Item], most: int | 
         for item in chain(first, source):
             replies.append(SimpleQueue())
             tasks.put((item, replies[-1]))
-            if len(replies) > threads + 1:
+            if len(replies) > threads * ahead + 1:
                 yield replies.popleft().get()()
         while replies:
             yield replies.popleft().get()()

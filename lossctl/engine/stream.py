@@ -47,7 +47,9 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
     remaining = iter(plans)
     first = next(remaining)
     tasks = (task for plan in chain([first], remaining) for task in _tasks(plan))
-    return ordered_map(work, tasks, most=1 if first.fit.width > _LARGE_SAMPLE else None)
+    pred = first.operands[Role.PRED]
+    is_parsed = pred.line is not None and isinstance(pred.values, Stream)  # its parser keeps the cores busy
+    return ordered_map(work, tasks, most=1 if is_parsed or first.fit.width > _LARGE_SAMPLE else None)
 
 
 def _no_terms(block: Block) -> Terms:

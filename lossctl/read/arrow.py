@@ -10,6 +10,7 @@ from lossctl.read.cells import ID_BYTES
 from lossctl.read.table import Names, names_of
 
 WORTH_LOADING = 2 << 20  # below this many bytes, parsing takes less time than importing pyarrow
+_PROBED_SPANS = 512
 
 
 @cache
@@ -65,19 +66,30 @@ def numbers(array: Any, cell: Shape = ()) -> Array | None:
     return np.where(_bits(array, 0), values, np.nan) if array.null_count else values
 
 
-def floats(text: bytes | memoryview, starts: Array, ends: Array) -> Array | None:
-    """Converts the given spans of the text without copying them. None if one is no plain number."""
+def floats(text: bytes | memoryview, spans: Array) -> Array | None:
+    """Converts spans of the text without copying them. None if one is no plain number.
+
+    The last axis of `spans` has the start and the end of each.
+    """
     import pyarrow as pa
 
     # Spans and the gaps between them alternate as strings, and the gaps are marked as null.
-    offsets = np.empty(2 * len(starts), np.int32)
-    offsets[::2], offsets[1::2] = starts, ends
-    valid = np.full(len(starts) // 4 + 1, 0b01010101, np.uint8)
-    spans = pa.Array.from_buffers(pa.string(), len(offsets) - 1, list(map(pa.py_buffer, (valid, offsets, text))))
+    offsets = np.ascontiguousarray(spans, np.int32).reshape(-1)
+    valid = np.full(len(offsets) // 8 + 1, 0b01010101, np.uint8)
+    strings = pa.Array.from_buffers(pa.string(), len(offsets) - 1, list(map(pa.py_buffer, (valid, offsets, text))))
     try:
-        return _view(spans.cast(pa.float64()), np.float64, len(spans))[::2]
+        _cast(strings[:_PROBED_SPANS], pa.float64())  # a cast goes on after a failure, and each one is slow
+        return _view(_cast(strings, pa.float64()), np.float64, len(strings))[::2]
     except pa.ArrowInvalid:
         return None
+
+
+def _cast(array: Any, kind: Any) -> Any:
+    """Array.cast would import pyarrow.compute, which takes longer than pyarrow itself."""
+    import pyarrow as pa
+
+    batch = pa.RecordBatch.from_arrays([array], [""])
+    return next(pa.RecordBatchReader.from_batches(batch.schema, [batch]).cast(pa.schema({"": kind}))).column(0)
 
 
 def of_range(values: Any) -> Any:

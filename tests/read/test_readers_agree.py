@@ -6,12 +6,12 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import report, write
+from helpers import problem, report, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lossctl.read import arrow, lines, source
-from lossctl.read.formats.csv import delimited
+from lossctl.read.formats.csv import careful, delimited
 
 AWKWARD = [
     "# Title",
@@ -57,3 +57,39 @@ def test_on_awkward_cells(texts, column, delimiter, quoting, chunk, grouped):
                 patch.setattr(delimited, "with_numpy", lambda *_: None)
             for found in (report("mse", write("t.csv", text), *flags), report("mse", *flags, stdin=text)):
                 assert (found["sum"], found["denominator"]) == expected, (reader, found["diagnostics"])
+
+
+NO_DATA = ["", ",,", "# a remark", "#", "id,pred,label"]
+
+
+@given(
+    odd=st.dictionaries(st.integers(30, 119), st.sampled_from(NO_DATA), max_size=30),
+    gaps=st.sets(st.integers(0, 119), max_size=5),
+    name=st.sampled_from(["r{}", '"r{}, ""x"""', '"r{}\n\n,,\n# y"', '{}" disk']),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    chunk=st.sampled_from([100, 700, 1 << 20]),
+    fast=st.booleans(),
+)
+def test_on_lines_that_are_no_data(odd, gaps, name, ending, chunk, fast):
+    x, y = np.random.default_rng(len(odd)).normal(size=(2, 120)).round(4)
+    rows = [f"{name.format(at)},{'' if at in gaps else x[at]},{y[at]}" for at in range(120)]
+    rows = [f"{odd[at]}{ending}{row}" if at in odd else row for at, row in enumerate(rows)]
+    text = ending.join(["id,pred,label", *rows, ""])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "CHUNK_BYTES", chunk)
+        patch.setattr(arrow, "WORTH_LOADING", 0 if fast else np.inf)
+        found = report("mse", write("t.csv", text), "--skip-missing")
+        assert found["value"] == pytest.approx(np.delete((x - y) ** 2, list(gaps)).mean())
+        if bare := list(odd.values()).count(",,"):
+            assert any(f"skipped {bare} row" in note["message"] for note in found["diagnostics"])
+        for last, status in () if gaps else (("z,1,", 1), ("z,1,x", 2)):
+            message = problem("mse", write("t.csv", text + last), status=status)["message"]
+            assert f"line {len(text.splitlines()) + 1}," in message
+
+
+@pytest.mark.parametrize("line", NO_DATA)
+def test_only_the_odd_lines_are_read_carefully(line, any_size, monkeypatch):
+    read, seen = careful.CarefulReader.read, []
+    monkeypatch.setattr(careful.CarefulReader, "read", lambda *args: seen.extend(args[1].texts()) or read(*args))
+    assert report("mse", stdin="id,pred,label\n" + ("a,1.5,3.5\n" * 9 + line + "\n") * 40)["value"] == 4
+    assert set(seen) == {line}

@@ -63,10 +63,9 @@ def _split(piece: memoryview) -> tuple[Array | None, bytes]:
     text = np.frombuffer(piece, np.uint8)
     marks = (text == ord(",")) | (text == ord("[")) | (text == ord("]"))
     edges = np.flatnonzero(np.diff(marks | (text <= ord(" ")), prepend=True, append=True))
-    starts, ends = edges[::2], edges[1::2]
     outline = text * marks
-    outline[starts] = ord("0")
-    numbers = arrow.floats(piece, starts, ends) if len(starts) else np.empty(0)
+    outline[edges[::2]] = ord("0")
+    numbers = arrow.floats(piece, edges.reshape(-1, 2)) if len(edges) else np.empty(0)
     return numbers, outline[outline > 0].tobytes()
 
 

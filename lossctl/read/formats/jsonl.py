@@ -65,7 +65,7 @@ class JsonLines(Table):
     def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         fast = self.named and self.source.weight > arrow.WORTH_LOADING and arrow.available()
         schema = self._schema(selections) if fast else None
-        yield from ordered_map(partial(self._parse, selections=selections, schema=schema), self._chunks)
+        yield from ordered_map(partial(self._parse, selections=selections, schema=schema), self._chunks, ahead=3)
 
     def _schema(self, selections: Sequence[FieldSelection]) -> Any:
         import pyarrow as pa

@@ -11,6 +11,7 @@ from lossctl.core.arrays import Array
 from lossctl.read import arrow
 from lossctl.read.cells import MISSING
 from lossctl.read.formats.csv.records import SPACES
+from lossctl.read.formats.csv.spans import cell_ends, cell_spans, line_outline
 from lossctl.read.lines import Chunk
 from lossctl.read.table import Names
 
@@ -31,32 +32,37 @@ class Columns(NamedTuple):
     starts: Array | None = None  # the chunk's line on which each row starts, where not every line is one
 
 
-def _by_offsets(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
-    """For wide tables of bare numbers."""
-    if types.texts or types.decimal != "." or b'"' in chunk.data:
+def with_spans(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
+    """For bare numbers. NumPy finds the cells faster than pyarrow's parser does, and the others are never copied."""
+    if types.texts or not len(types.numbers) or types.delimiter == SPACES:
         return None
-    text = np.frombuffer(chunk.data, np.uint8)
-    ends = np.flatnonzero((text == ord(types.delimiter)) | (text == ord("\n")))
-    if len(ends) != len(chunk.lines) * types.width:
+    if (found := cell_ends(chunk, types.delimiter, types.width)) is None:
         return None
-    ends = ends.astype(np.int32)
-    starts = np.insert(ends[:-1] + 1, 0, 0).reshape(-1, types.width)
-    ends = ends.reshape(starts.shape)
-    if (text[ends[:, -1]] != ord("\n")).any():
+    ends, starts = found
+    if types.decimal == "," and b"." in chunk.data:
         return None
-    ends[:, -1] -= text[ends[:, -1] - 1] == ord("\r")
-    if len(types.numbers) < types.width:
-        starts, ends = starts[:, types.numbers], ends[:, types.numbers]
-    numbers = arrow.floats(chunk.data, starts.ravel(), ends.ravel())
-    return None if numbers is None else Columns(numbers.reshape(starts.shape).copy(), {})
+    text = chunk.data if types.decimal == "." else chunk.data.replace(b",", b".")
+    spans = cell_spans(chunk, ends, types.numbers)
+    is_empty = spans[..., 0] == spans[..., 1]
+    has_gaps = is_empty.any()
+    if has_gaps and is_empty.all(axis=1).any():  # perhaps a row of bare separators
+        return None
+    if (values := arrow.floats(text, spans[~is_empty] if has_gaps else spans)) is None:
+        return None
+    numbers = np.empty(is_empty.shape, order="F" if types.width <= _ARROW_COLUMNS else "C")
+    if has_gaps:
+        numbers[is_empty], numbers[~is_empty] = np.nan, values
+    else:
+        numbers[:] = values.reshape(numbers.shape)
+    return Columns(numbers, {}, starts)
 
 
 def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
+    if types.width > _ARROW_COLUMNS:
+        return None
     import pyarrow as pa
     from pyarrow import csv
 
-    if types.width > _ARROW_COLUMNS:
-        return _by_offsets(chunk, types)
     repeating = pa.dictionary(pa.int32(), pa.string())
     arrow_types = {str(column): pa.float64() for column in types.numbers}
     arrow_types |= {str(column): repeating if repeats else pa.string() for column, repeats in types.texts.items()}
@@ -91,7 +97,7 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
         return None
     starts = None
     if table.num_rows != len(chunk.lines) and (
-        types.width == 1 or len(starts := _row_starts(chunk, quoted)) != table.num_rows
+        types.width == 1 or not quoted or len(starts := np.flatnonzero(line_outline(chunk).outside)) != table.num_rows
     ):
         return None
     arrays = [arrow.single(column) for column in table.columns]
@@ -101,17 +107,6 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
     if len(numbers) and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
         return None  # perhaps a row of bare separators
     return Columns(numbers.T, dict(zip(types.texts, map(arrow.names, arrays[len(numbers) :]))), starts)
-
-
-def _row_starts(chunk: Chunk, quoted: bool) -> Array:
-    """The lines that start outside quotes, and are not empty."""
-    text = np.frombuffer(chunk.data, np.uint8)
-    ends = np.flatnonzero(text == ord("\n"))
-    lengths = np.diff(ends, prepend=-1) - 1
-    is_start = lengths > (text[ends - 1] == ord("\r"))
-    if quoted:
-        is_start[1:] &= np.flatnonzero(text == ord('"')).searchsorted(ends[:-1]) % 2 == 0
-    return np.flatnonzero(is_start)
 
 
 def with_numpy(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:

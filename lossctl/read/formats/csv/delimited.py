@@ -10,14 +10,16 @@ import numpy as np
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, note
+from lossctl.core.errors import LossError
 from lossctl.core.threads import ordered_map
 from lossctl.core.words import counted, listed
 from lossctl.read import arrow, literal
 from lossctl.read.cells import BOOLEANS, MISSING, number
 from lossctl.read.container import FieldSelection
 from lossctl.read.formats.csv.careful import Blanks, CarefulReader
-from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes, load_text, with_arrow, with_numpy
+from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes, load_text, with_arrow, with_numpy, with_spans
 from lossctl.read.formats.csv.dialect import sniff
+from lossctl.read.formats.csv.spans import sift
 from lossctl.read.formats.csv.summary_rows import ChunkSummary, SummaryRowDetector, summarize_chunk
 from lossctl.read.lines import Chunk, chunks, count_of
 from lossctl.read.nested import Malformed, rows_to_array
@@ -59,6 +61,7 @@ class Delimited(Table):
         self.numbered_header = dialect.counting and self.named
         self.whole_pairs, self.empty_columns = dialect.whole_pairs, dialect.empty_columns
         self._careful = CarefulReader(self.name, dialect, options)
+        self._has_odd_lines = False  # in the last chunk, so the next is sifted at once
         self.notes: list[Diagnostic] = []
         if dialect.titles:
             titles = listed(list(map(str, dialect.titles)))
@@ -89,8 +92,9 @@ class Delimited(Table):
         picks = [_pick(selection.fields, types.numbers) for selection in selections]
         parse = partial(self._parse, selections=list(zip(selections, picks)), types=types, fast=fast)
         detector, empty_rows = SummaryRowDetector(self.name, dialect, self.options), 0
-        most = 2 if width > _WIDE_COLUMNS else None
-        for batch, blanks, summary in ordered_map(parse, (chunk for chunk in self._chunks if chunk.lines), most):
+        most, ahead = (2, 1) if width > _WIDE_COLUMNS else (None, 3)
+        filled = (chunk for chunk in self._chunks if chunk.lines)
+        for batch, blanks, summary in ordered_map(parse, filled, most, ahead):
             empty_rows += len(blanks.rows)
             if len(self.fields) == 1:
                 self.blank_lines = (*self.blank_lines, *(line - dialect.start for line in blanks.lines[:_BLANKS]))[
@@ -110,21 +114,47 @@ class Delimited(Table):
         types: CsvColumnTypes,
         fast: bool,
     ) -> _Parsed:
-        lines: Sequence[int] = chunk.lines
-        blanks, columns = Blanks([], []), None
-        # A quote left open on the last line swallows no other row, so the converters would not notice it.
-        if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 == 0 or count_of(chunk.data, b'"') % 2 == 0:
-            columns = (with_arrow(chunk, types) if fast else None) or with_numpy(chunk, types)
-        if columns is None or not self._is_regular(columns, types, chunk):
-            columns, found, blanks = self._careful.read(chunk, types)
-            lines = _compact(np.array(found, np.int64))
-        elif columns.starts is not None:
-            self._careful.require_no_swallowed_row(chunk, columns.starts)
-            lines = _compact(chunk.lines.start + columns.starts)
+        converted = None if self._has_odd_lines else self._converted(chunk, types, fast)
+        if converted:
+            (columns, lines), blanks = converted, Blanks([], [])
+        else:
+            columns, found, blanks = self._sifted(chunk, types, fast) or self._careful.read(chunk, types)
+            lines = _compact(np.asarray(found, np.int64))
         if not lines:
             return _Parsed(Batch([], lines), blanks, None)
         arrays = [self._array(selection, pick, columns, types, lines) for selection, pick in selections]
         return _Parsed(Batch(arrays, lines), blanks, summarize_chunk(chunk, lines, columns.numbers, self.dialect))
+
+    def _converted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> tuple[Columns, Sequence[int]] | None:
+        """The columns and the line of each row, from the first converter that is sure of them."""
+        # A quote left open on the last line swallows no other row, so the converters would not notice it.
+        if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 and count_of(chunk.data, b'"') % 2:
+            return None
+        converters = (with_spans, with_arrow, with_numpy) if fast else (with_numpy,)
+        columns = next(filter(None, (convert(chunk, types) for convert in converters)), None)
+        if columns is None or not self._is_regular(columns, types, chunk):
+            return None
+        if columns.starts is None:
+            return columns, chunk.lines
+        self._careful.require_no_swallowed_row(chunk, columns.starts)
+        return columns, _compact(chunk.lines.start + columns.starts)
+
+    def _sifted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> tuple[Columns, Array, Blanks] | None:
+        """Gives the careful reader only the lines that seem to be no data. It must agree that they are none."""
+        if len(self.fields) == 1:  # there, the place of a blank line matters
+            return None
+        header = self.dialect.header
+        text = types.delimiter.join(header.cells) if header and not self.dialect.counting else ""
+        rest, lines, odd = sift(chunk, types.width, text.encode())
+        if not rest.lines or not (odd.lines or self._has_odd_lines):
+            return None
+        try:
+            _, rows, blanks = self._careful.read(odd, types)
+            converted = None if rows else self._converted(rest, types, fast)
+        except LossError:  # its place is found in the whole chunk
+            return None
+        self._has_odd_lines = bool(converted and odd.lines)
+        return converted and (converted[0], lines[np.asarray(converted[1])], blanks)
 
     def _is_regular(self, columns: Columns, types: CsvColumnTypes, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
