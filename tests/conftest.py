@@ -41,3 +41,4 @@ def any_size(request, monkeypatch):
         request.getfixturevalue("small_blocks")
     if request.param.endswith("without pyarrow"):
         monkeypatch.setattr(arrow, "available", lambda: False)
+        monkeypatch.setattr(source, "find_spec", lambda name: None)  # nor isal

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from typing import IO, Any
 
 from lossctl.core.codes import Code
@@ -18,6 +19,7 @@ from lossctl.core.stored import SEEKING
 
 HELD_BYTES = 4 << 20  # a pipe that ends within this stays in memory, so it can be read again
 _PACKING_RATIO = 4
+_LIBRARIES = ("zipfile", "pyarrow", "_lzma", "igzip_lib", "python_calamine")  # with errors of their own
 _PACKINGS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}  # each with its module
 
 
@@ -29,7 +31,7 @@ def reading(name: str) -> Iterator[None]:
     except LossError:
         raise
     except Exception as error:
-        library = type(error).__module__.partition(".")[0] in ("zipfile", "pyarrow", "_lzma", "python_calamine")
+        library = type(error).__module__.partition(".")[0] in _LIBRARIES
         if not library and not isinstance(error, OSError | EOFError | UnicodeError | zlib.error):
             raise
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
@@ -109,7 +111,10 @@ class Source:
     @cached_property
     def _unpack(self) -> Callable[[IO[bytes]], IO[bytes]] | None:
         start = self._raw(peek=True).read(10)
-        return next((import_module(name).open for magic, name in _PACKINGS.items() if re.match(magic, start)), None)
+        name = next((name for magic, name in _PACKINGS.items() if re.match(magic, start)), None)
+        if name == "gzip" and find_spec("isal"):  # three times as fast
+            name = "isal.igzip"
+        return import_module(name).open if name else None
 
     @property
     def is_packed(self) -> bool:
