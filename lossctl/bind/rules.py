@@ -212,14 +212,19 @@ class Search:
     def leftovers(self) -> Choice:
         """The columns of numbers that nothing else accounts for. Those are taken too, if the labels need them all."""
         decimals = [at for at in self.scalars if self.columns.fields[at].kind == "decimal"]
-        left = [at for at in self.scalars if not self._is_accounted_for(at, beside_decimals=len(decimals) > 1)]
+        left = [
+            at
+            for at in self.scalars
+            if not self._is_accounted_for(at, beside_decimals=len(decimals) > 1)
+            or loose(self.columns.fields[at].name) in self.classes
+        ]
         indices = [int(value) for value in self.values if value.isdecimal()]
         needed = max(indices) + 1 if self.task.loss.by_class and 0 in indices else self.label_width or 0
         return by_number(self.columns.container, decimals if len(left) < needed == len(decimals) > 1 else left)
 
     def _is_accounted_for(self, at: int, beside_decimals: bool) -> bool:
         field, part, by_class = self.columns.fields[at], self.columns.parts[at], self.task.loss.by_class
-        if not self.columns.named or loose(field.name) in self.classes:
+        if not self.columns.named:
             return False
         if by_class and field.kind == "whole" and beside_decimals:
             return bool(part) or any(field.sample)  # an age or a count is no score
@@ -262,7 +267,7 @@ def _rows_that_sum_to_one(search: Search) -> Iterator[Candidate]:
     if search.task.request.scale is not Scale.LOGITS and len(pool) <= _MOST_GUESSES // 2:
         groups += [pool[at : at + size] for size in range(len(pool), 1, -1) for at in range(len(pool) - size + 1)]
     found: set[int] = set()
-    for group in groups if search.task.loss.by_class else ():
+    for group in dict.fromkeys(groups) if search.task.loss.by_class else ():
         if len(group) > 1 and found.isdisjoint(group) and _sum_to_one(search.columns.sample(group)):
             found.update(group)
             yield Candidate(group, Evidence.ROW_SUMS)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.stored import Stored
+from lossctl.core.threads import ordered_map
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
@@ -19,7 +21,9 @@ from lossctl.read.table import Batch, Table
 
 _BATCH_VALUES = 1 << 19
 _MANY_COLUMNS, _WIDE_SAMPLE_ROWS = 200, 32
-_COLUMNS_AT_ONCE = 500  # pyarrow takes time and memory for each column that it has open
+_READERS = 2  # each takes 1 KB a column
+_COPIED_FROM = 1000  # columns
+_COLUMNS_AT_ONCE = 100  # pyarrow takes time and memory for each column that it has open
 
 
 class _ArrowTable(Table):
@@ -39,21 +43,24 @@ class _ArrowTable(Table):
             source.on_close(self._handle.close)
         schema, rows = self._outline()
         self._titles: list[str] = schema.names
-        floats = [at for at, kind in enumerate(schema.types) if pa.types.is_floating(kind)]
-        is_wide = len(floats) > 2 * _COLUMNS_AT_ONCE and len(set(self._titles)) == len(self._titles)
+        floats = {at: kind.bit_width for at, kind in enumerate(schema.types) if pa.types.is_floating(kind)}
+        self.index, width = _range_index(schema, rows), len(schema)
+        del schema  # a wide table's takes megabytes
+        is_wide = len(floats) > _COPIED_FROM and len(set(self._titles)) == len(self._titles)
         self._copied = {at: place for place, at in enumerate(floats)} if is_wide and rows else {}
-        fields = self._copy(floats, rows) if self._copied else {}
-        others = [at for at in range(len(schema)) if at not in fields]
-        sampled = SAMPLE_ROWS if len(schema) <= _MANY_COLUMNS else _WIDE_SAMPLE_ROWS
+        fields = (
+            self._copy(list(floats), rows, np.float64 if 64 in floats.values() else np.float32) if self._copied else {}
+        )
+        others = [at for at in range(width) if at not in fields]
+        sampled = SAMPLE_ROWS if width <= _MANY_COLUMNS else _WIDE_SAMPLE_ROWS
         first = next(self._batches(others if fields else None, sampled), None)
         if not rows or (first is None and others):
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
         columns = dict(zip(others, first.columns if first else ()))
         fields |= {at: _field(self._titles[at], column) for at, column in columns.items()}
-        self.fields = [fields[at] for at in range(len(schema))]
+        self.fields = [fields[at] for at in range(width)]
         lists = {self._titles[at]: column for at, column in columns.items() if hasattr(column, "offsets")}
         self._lengths = {name: np.diff(column.offsets.to_pylist()).tolist() for name, column in lists.items()}
-        self.index = _range_index(schema, rows)
 
     def _outline(self) -> tuple[Any, int]:
         """The schema, and the number of rows."""
@@ -63,21 +70,22 @@ class _ArrowTable(Table):
         """`coded` are columns whose values repeat."""
         raise NotImplementedError
 
-    def _copy(self, columns: list[int], rows: int) -> dict[int, Field]:
-        self._floats = Stored.temporary((-(-len(columns) // _COLUMNS_AT_ONCE), rows, _COLUMNS_AT_ONCE))
-        fields: dict[int, Field] = {}
-        for start in range(0, len(columns), _COLUMNS_AT_ONCE):
-            some, row = columns[start : start + _COLUMNS_AT_ONCE], 0
+    def _copy(self, columns: list[int], rows: int, dtype: type) -> dict[int, Field]:
+        pieces = [columns[start : start + _COLUMNS_AT_ONCE] for start in range(0, len(columns), _COLUMNS_AT_ONCE)]
+        self._floats = Stored.temporary((len(pieces), rows, _COLUMNS_AT_ONCE), dtype)
+
+        def copy(number: int) -> dict[int, Field]:
+            some, row = pieces[number], 0
+            samples: list[Any] = []
             for batch in self._batches(some, 4096):
-                values = np.zeros((1, len(batch), _COLUMNS_AT_ONCE))
-                values[0, :, : len(some)] = batch.to_tensor(null_to_nan=True, row_major=False)
-                piece = start // _COLUMNS_AT_ONCE
-                self._floats[slice(piece, piece + 1), slice(row, row + len(batch)), slice(None)] = values
-                if not row:
-                    samples = values[0, :_WIDE_SAMPLE_ROWS].T.copy()
-                    fields |= {at: Field(self._titles[at], "decimal", (), sample) for at, sample in zip(some, samples)}
+                values: Array = np.zeros((len(batch), _COLUMNS_AT_ONCE), dtype)
+                values[:, : len(some)] = batch.to_tensor(null_to_nan=True, row_major=False)
+                self._floats[slice(number, number + 1), slice(row, row + len(batch)), slice(None)] = values
+                samples = samples or list(values[:_WIDE_SAMPLE_ROWS].T.copy())
                 row += len(batch)
-        return fields
+            return {at: Field(self._titles[at], "decimal", (), sample) for at, sample in zip(some, samples)}
+
+        return {at: field for fields in ordered_map(copy, range(len(pieces)), _READERS) for at, field in fields.items()}
 
     def list_lengths(self) -> dict[str, list[int]]:
         return {name: lengths for name, lengths in self._lengths.items() if len(set(lengths)) > 1}
@@ -129,17 +137,27 @@ class Parquet(_ArrowTable):
         )
 
     def _outline(self) -> tuple[Any, int]:
-        self._file = self._open()
-        return self._file.schema_arrow, self._file.metadata.num_rows
+        file = self._open()
+        self._metadata, self._idle = file.metadata, [file]  # a reader serves one thread at a time
+        return file.schema_arrow, file.metadata.num_rows
+
+    def _copy(self, columns: list[int], rows: int, dtype: type) -> dict[int, Field]:
+        # What this thread allocates, it can use again afterwards.
+        self._idle += [self._open(metadata=self._metadata) for _ in range(_READERS - 1)]
+        fields = super()._copy(columns, rows, dtype)
+        del self._idle[1:]
+        return fields
 
     def _batches(self, columns: Sequence[int] | None, rows: int, coded: Sequence[int] = ()) -> Iterator[Any]:
-        file = (
-            self._open(metadata=self._file.metadata, read_dictionary=[self._titles[at] for at in coded])
-            if coded
-            else self._file
-        )
+        if coded:
+            file = self._open(metadata=self._metadata, read_dictionary=[self._titles[at] for at in coded])
+        else:
+            file = self._idle.pop() if self._idle else self._open(metadata=self._metadata)
         names = None if columns is None else [self._titles[at] for at in columns]
-        yield from (file.iter_batches(rows, columns=names, use_threads=columns is not None and not self._copied))
+        try:
+            yield from file.iter_batches(rows, columns=names, use_threads=columns is not None and not self._copied)
+        finally:
+            self._idle += [] if coded else [file]
 
 
 class Feather(_ArrowTable):
