@@ -22,7 +22,7 @@ from lossctl.core.roles import Role
 from lossctl.core.words import listed, quoted
 from lossctl.losses.record import Rule
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary
+from lossctl.read.cells import GroupNames
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.names import Part
 from lossctl.read.opening import open_operand
@@ -125,7 +125,7 @@ def bind_tables(
 
 
 def _chosen(task: Task, earlier: Chosen | None, findings: Findings) -> tuple[Chosen, list[Doubt]]:
-    sides = (task.first, task.second)
+    sides = dict.fromkeys((task.first, task.second))
     outline = [[(field.name, field.numeric, len(field.cell)) for field in side.fields] for side in sides]
     if earlier and earlier.outline == outline:
         return earlier, []
@@ -249,7 +249,7 @@ def _group(request: Request, containers: dict[Role, Container]) -> _Selected | N
     if not found and by in list(By):
         return None
     container, at = found or (first, select_one(first, by, Options.by.flag))
-    return _Selected(container, FieldSelection((at,), vocabulary=Vocabulary(labels=False)))
+    return _Selected(container, FieldSelection((at,), vocabulary=GroupNames()))
 
 
 def _classes(task: Task, pred: Choice, labels: Choice) -> Classes:

@@ -48,7 +48,7 @@ class Groups(Sequence[Group]):
     def __init__(
         self, names: Sequence[str], values: Array, rows: Array, shares: Array, calibration: Array | None = None
     ) -> None:
-        self.names, self.values, self.rows, self.shares = names, values, rows, shares
+        self.names, self.values, self.rows, self.shares, self.calibration = names, values, rows, shares, calibration
         self._columns = (values, rows, shares, *(() if calibration is None else calibration.T))
 
     def __len__(self) -> int:

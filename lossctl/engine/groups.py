@@ -184,7 +184,7 @@ class GroupTable:
             order = _natural_order(names)
         elif plan.options.by != By.SEQUENCE:
             order = np.argsort(np.concatenate(self._codes), kind="stable")
-        names = [names[at] for at in map(int, order)]
+        names = np.array(names, object)[order].tolist()
         starts = (
             np.flatnonzero([True, *map(str.__ne__, names[1:], names)])
             if len(self._totals) > 1
@@ -202,6 +202,7 @@ class GroupTable:
 
 def _natural_order(names: Sequence[str]) -> Array:
     """Whole numbers by their size, and then the other names."""
-    by_text = np.array(names, np.dtypes.StringDType()).argsort(kind="stable")
-    lengths = np.fromiter((len(name) if name.isdecimal() else 1 << 30 for name in names), np.intp, len(names))
+    texts = np.array(names, np.dtypes.StringDType())
+    by_text = texts.argsort(kind="stable")
+    lengths = np.where(np.strings.isdecimal(texts), np.strings.str_len(texts), 1 << 30)
     return by_text[np.argsort(lengths[by_text], kind="stable")]

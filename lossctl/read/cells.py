@@ -3,8 +3,10 @@
 import csv
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import count, islice
 from threading import Lock
 from typing import Any
 
@@ -100,13 +102,12 @@ def loose(name: str) -> str:
 class Vocabulary:
     """Numbers the names in a column. Class names come first, so that a label's code is its class index."""
 
-    def __init__(self, classes: Sequence[str] = (), labels: bool = True) -> None:
+    def __init__(self, classes: Sequence[str] = ()) -> None:
         self.names = list(classes)
-        self._labels = labels
         # Loose spelling is for matching labels with classes, unless it would merge two classes.
-        self._loosely = labels and len(set(map(loose, classes))) == len(classes)
+        self._loosely = len(set(map(loose, classes))) == len(classes)
         self._codes = {self._key(name): float(code) for code, name in enumerate(classes)}
-        self._seen: dict[str, float] = {} if labels else self._codes  # there may be a million groups
+        self._seen: dict[str, float] = {}
         self._lock = Lock()
 
     def _key(self, name: str) -> str:
@@ -118,10 +119,9 @@ class Vocabulary:
         key = self._key(name.strip())
         with self._lock:
             if key not in self._codes:
-                if self._labels and name.strip() in MISSING:  # unless a class has that name
+                if name.strip() in MISSING:  # unless a class has that name
                     return math.nan
-                if len(self.names) == limits.DISTINCT_NAMES:
-                    raise failure(Code.TOO_LARGE, f"a column has over {limits.DISTINCT_NAMES:,} different names")
+                _require_room_for(len(self.names) + 1)
                 self._codes[key] = float(len(self.names))
                 self.names.append(name.strip())
             self._seen[name] = self._codes[key]
@@ -134,3 +134,23 @@ class Vocabulary:
         """The names that some label has been."""
         codes = set(self._seen.values())
         return [name for code, name in enumerate(self.names) if code in codes]
+
+
+class GroupNames(Vocabulary):
+    """Every spelling is a name of its own. There may be a million, so no Python code runs for each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers: dict[str, int] = defaultdict(count().__next__)
+
+    def encode(self, names: Iterable[str]) -> Array:
+        with self._lock:
+            codes = np.fromiter(map(self._numbers.__getitem__, map(str.strip, names)), np.float64)
+            _require_room_for(len(self._numbers))
+            self.names += reversed(list(islice(reversed(self._numbers), len(self._numbers) - len(self.names))))
+        return codes
+
+
+def _require_room_for(names: int) -> None:
+    if names > limits.DISTINCT_NAMES:
+        raise failure(Code.TOO_LARGE, f"a column has over {limits.DISTINCT_NAMES:,} different names")

@@ -31,7 +31,7 @@ class Names(NamedTuple):
     codes: Array | None = None
 
     def distinct(self) -> Sequence[str]:
-        return [name.decode() for name in self.names.tolist()] if isinstance(self.names, np.ndarray) else self.names
+        return list(map(bytes.decode, self.names.tolist())) if isinstance(self.names, np.ndarray) else self.names
 
 
 def gather_names(selection: FieldSelection, columns: list[Names]) -> Array:

@@ -43,6 +43,15 @@ def json_number(value: float) -> str:
     return repr(value) if math.isfinite(value) else f'"{value}"'
 
 
+def json_numbers(values: Array) -> list[str]:
+    return _with_quoted_words(digits.as_list(values)[1:-1]).decode().split(",")
+
+
+def _with_quoted_words(text: bytes) -> bytes:
+    """JSON has no numbers for inf and nan."""
+    return re.sub(rb"-?inf|nan", rb'"\g<0>"', text) if b"n" in text else text
+
+
 def _number(value: float, form: Form | None) -> bytes:
     if form != "npy":
         return (json_number(value) if form == "json" else repr(value)).encode() + b"\n"
@@ -76,9 +85,7 @@ def json_array(output: Array | Stored) -> Iterator[bytes]:
     yield b"[" * len(shape)
     row = 0
     for text in digits.lines(output, shape[-1]):
-        if b"n" in text:
-            text = re.sub(rb"-?inf|nan", rb'"\g<0>"', text)
-        *ended, rest = text.split(b"\n")
+        *ended, rest = _with_quoted_words(text).split(b"\n")
         parts = []
         for line in ended:
             row += 1

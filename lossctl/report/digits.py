@@ -11,21 +11,27 @@ from lossctl.core.stored import Stored, start_of, tiles
 from lossctl.core.threads import ordered_map
 
 TILE_VALUES = 1 << 16
+_FEW_VALUES = 1 << 13
 
 
 def lines(output: Array | Stored, width: int, pieces: Iterator[Index] | None = None) -> Iterator[bytes]:
     """For each tile, its values with commas between them, and a line end after each `width`."""
-    as_list = _with_orjson if math.prod(output.shape) > TILE_VALUES and find_spec("orjson") else _with_repr
+    write = _with_orjson if math.prod(output.shape) > TILE_VALUES and find_spec("orjson") else _with_repr
 
     def render(tile: Index) -> bytes:
         start = start_of(tile, output.shape)
-        characters = np.frombuffer(as_list(np.ravel(output[tile])), np.uint8)[1:].copy()
+        characters = np.frombuffer(write(np.ravel(output[tile])), np.uint8)[1:].copy()
         characters[-1] = ord(",")
         ends = np.flatnonzero(characters == ord(","))
         characters[ends[(width - 1 - start) % width :: width]] = ord("\n")
         return characters.tobytes()
 
     return ordered_map(render, pieces or tiles(output.shape, TILE_VALUES))
+
+
+def as_list(values: Array) -> bytes:
+    """A vector, in brackets."""
+    return (_with_orjson if len(values) > _FEW_VALUES and find_spec("orjson") else _with_repr)(np.ravel(values))
 
 
 def _with_repr(values: Array) -> bytes:

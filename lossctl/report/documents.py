@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from lossctl.core.catalogue import CATALOGUE
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from lossctl.live import judge
 
 Document = dict[str, object]
+_GROUPS_AT_ONCE = 1 << 14
 
 
 def encode(document: Mapping[str, object]) -> Iterator[bytes]:
@@ -33,19 +33,11 @@ def encode(document: Mapping[str, object]) -> Iterator[bytes]:
             from lossctl.report.bare import json_array
 
             yield from json_array(cast("Array | Stored", value))
-        elif isinstance(value, Iterator):  # a long list, in pieces
-            pieces = (_dumped(piece)[1:-1] for piece in value)
-            yield from chain([b"[", next(pieces, b"")], (b", " + piece for piece in pieces), [b"]"])
+        elif isinstance(value, Iterator):  # JSON already, in pieces
+            yield from value
         else:
             yield json.dumps(_plain(value), allow_nan=False).encode()
     yield b"}\n"
-
-
-def _dumped(plain: object) -> bytes:
-    try:
-        return json.dumps(plain, allow_nan=False).encode()
-    except ValueError:
-        return json.dumps(_plain(plain)).encode()
 
 
 def _plain(value: object) -> object:
@@ -105,14 +97,23 @@ def of_result(result: Result, steps: bool) -> Document:
     return document
 
 
-def _groups(groups: Groups) -> Iterator[list[Document]]:
-    for start in range(0, len(groups), 1 << 12):
-        piece = groups[start : start + (1 << 12)]
-        yield [
-            {"group": one.name, "value": one.value, "count": one.rows, "share": one.share}
-            | ({} if one.predicted is None else {"predicted": one.predicted, "observed": one.observed})
-            for one in piece
-        ]
+def _groups(groups: Groups) -> Iterator[bytes]:
+    """There may be a million, so their text is made by column."""
+    from lossctl.report.bare import json_numbers
+
+    columns = {"value": groups.values, "share": groups.shares}
+    if groups.calibration is not None:
+        columns |= dict(zip(("predicted", "observed"), groups.calibration.T))
+    keys = ["group", "value", "count", *list(columns)[1:]]
+    template = "{" + ", ".join(f'"{key}": %s' for key in keys) + "}"
+    yield b"["
+    for start in range(0, len(groups), _GROUPS_AT_ONCE):
+        some = slice(start, start + _GROUPS_AT_ONCE)
+        names = json.dumps(groups.names[some], separators=("\n", ":"))[1:-1].split("\n")
+        values, *others = (json_numbers(column[some]) for column in columns.values())
+        text = ", ".join(map(template.__mod__, zip(names, values, groups.rows[some].tolist(), *others)))
+        yield (f", {text}" if start else text).encode()
+    yield b"]"
 
 
 def _row(row: Row) -> Document:
