@@ -123,7 +123,10 @@ class ClassOrder(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan, classes, rows = run.plan, run.plan.fit.width, self.pairs.total()
-        columns = self._better_columns(classes) if rows >= 30 else {}
+        # An untrained model sorts the classes into columns too, but is never sure of them.
+        if rows < 30 or self.best.gain < self.best.rows:
+            return None
+        columns = self._better_columns(classes)
         moved = {label: column for label, column in columns.items() if label != column}
         gained = [self.pairs[label * classes + column] for label, column in moved.items()]
         lost = sum(self.pairs[label * (classes + 1)] for label in moved)
@@ -131,8 +134,7 @@ class ClassOrder(Check):
         gain = sum(gained) - max(gained, default=0) / 2 - len(moved) - lost
         if sum(count >= 3 for count in gained) < 2 or gain < max(0.1 * rows, 3 * math.sqrt(sum(gained) + lost)):
             return None
-        # An untrained model sorts the classes into columns too, but is never sure of them.
-        if sum(gained) < 4 * lost or self.best.gain < self.best.rows:
+        if sum(gained) < 4 * lost:
             return None
         right = sum(self.pairs[label * (classes + 1)] for label in range(classes))
         accuracy = f"from {right / rows:.0%} to {(right - lost + sum(gained)) / rows:.0%}"

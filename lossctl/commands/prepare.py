@@ -23,7 +23,7 @@ from lossctl.engine.plan import Plan
 from lossctl.engine.tiles import streams_suffice
 from lossctl.losses.shape_rules import Fit
 from lossctl.read.cells import loose
-from lossctl.read.operand import Operand
+from lossctl.read.operand import Operand, Stream
 from lossctl.request import Request
 
 
@@ -37,7 +37,8 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
     lengths = [binding.operands[spec.role].shape[:1] for spec in request.loss.inputs]
     length = next((found[0] for found in lengths if found not in ((), (1,), (UNKNOWN,))), UNKNOWN)
     fit = fits_cleanly(request, _previews(request, binding, length))
-    if fit is None or request.options.shift or not streams_suffice(_plan(part, binding, fit)):
+    has_streams = any(isinstance(operand.values, Stream) for operand in binding.operands.values())
+    if fit is None or request.options.shift or (has_streams and not streams_suffice(_plan(part, binding, fit))):
         for operand in (*binding.operands.values(), *binding.metadata.all()):
             operand.materialize()
         fit = _arranged(request, binding, findings)
@@ -76,6 +77,8 @@ def require_alike(first: Plan, later: Plan) -> None:
         has_classes = plan.loss.by_class or plan.loss.shape.per_class or (plan.reduction and plan.reduction.by_column)
         return len(plan.fit.shape), plan.shown_width if has_classes else None, plan.fit.indexed
 
+    if later is first:
+        return
     ours, theirs = (plan.operands[Role.PRED] for plan in (first, later))
     if outline(first) != outline(later):
         here, there = (str(plan.binding.shapes()[Role.PRED.key]).replace("None", "…") for plan in (first, later))

@@ -1,5 +1,7 @@
 """The rows on show. Their steps are the kernel's own intermediates, so they cannot drift from the number."""
 
+from typing import cast
+
 import numpy as np
 
 from lossctl.core.arrays import Array
@@ -102,35 +104,30 @@ def _capture(block: Block, losses: Array, rows_before: int) -> list[Row]:
     kinds = {name: step.kind for name, step in steps.items()}
     id_column = plan.binding.metadata.id
     ids = texts_of(block.by_row(id_column)) if id_column else [None] * len(losses)
+    width = min(block.pred.shape[1], plan.shown_width)
+    columns = _columns(block, terms.loss, width)
+    values = {name: _at_columns(step.values, columns) for name, step in steps.items()}
+    picked = {name: step.picked[:, 0].tolist() for name, step in steps.items() if step.picked is not None}
+    labels = block.labels.tolist() if plan.fit.indexed else [None] * len(losses)
+    shown = (block.offset + columns).tolist()
+    names = {column: _column_name(plan, column) for column in set().union(*shown)}
     rows = []
-    for place, loss in enumerate(losses.tolist()):
-        label = int(block.labels[place]) if plan.fit.indexed else None
-        columns = _columns(block, terms.loss, place)
-        values: dict[str, list[float] | float] = {}
-        for name, step in steps.items():
-            row = step.values[place if len(step.values) > 1 else 0]
-            values[name] = (
-                np.broadcast_to(row, min(block.pred.shape[1], plan.shown_width))[columns].tolist()
-                if row.ndim
-                else float(row)
-            )
-        shown = [block.offset + column for column in columns]
+    for place, (loss, label) in enumerate(zip(losses.tolist(), labels)):
+        row = block.row(place)
         rows.append(
             Row(
-                row=rows_before + block.row(place),
+                row=rows_before + row,
                 file=plan.part,
-                context=_context(plan, block.row(place)),
-                position=plan.row_index(block.row(place)),
+                context=_context(plan, row),
+                position=plan.row_index(row),
                 id=ids[place],
                 label=None if label is None else plan.class_name(label),
                 label_column=label,
-                columns=shown,
-                column_names=[_column_name(plan, column) for column in shown],
-                steps=values,
+                columns=shown[place],
+                column_names=[names[column] for column in shown[place]],
+                steps={name: by_row[place] for name, by_row in values.items()},
                 kinds=kinds,
-                marked=frozenset(
-                    name for name, step in steps.items() if step.picked is not None and step.picked[place, 0]
-                ),
+                marked=frozenset(name for name, by_row in picked.items() if by_row[place]),
                 loss=loss,
             )
         )
@@ -162,16 +159,25 @@ def _column_name(plan: Plan, column: int) -> str:
     )
 
 
-def _columns(block: Block, loss: Array, place: int) -> list[int]:
-    """The columns most worth showing, the most important first."""
-    plan = block.plan
+def _columns(block: Block, loss: Array, width: int) -> Array:
+    """For each row, the columns most worth showing, the most important first."""
+    plan, rows = block.plan, np.arange(len(block.pred))
     if plan.loss.by_class:
-        interest = block.pred[place].copy()
+        interest = block.pred.copy()
         if Role.LABELS in block.arrays:
-            interest[block.labels[place] if plan.fit.indexed else block.labels[place].argmax()] = np.inf
+            interest[rows, block.labels if plan.fit.indexed else block.labels.argmax(axis=1)] = np.inf
     elif plan.options.worst and loss.ndim == 2:
-        interest = loss[place]
+        interest = loss
     else:
-        return list(range(min(block.pred.shape[1], plan.shown_width, _MOST_COLUMNS)))
-    top = np.argpartition(-interest, min(_MOST_COLUMNS, len(interest) - 1))[:_MOST_COLUMNS]
-    return sorted(top.tolist(), key=lambda column: (-interest[column], column))
+        return np.arange(min(width, _MOST_COLUMNS))[None].repeat(len(rows), axis=0)
+    if interest.shape[1] <= _MOST_COLUMNS:
+        return (-interest).argsort(axis=1, kind="stable")
+    top = np.sort(np.argpartition(-interest, _MOST_COLUMNS, axis=1)[:, :_MOST_COLUMNS], axis=1)
+    return top[rows[:, None], (-interest[rows[:, None], top]).argsort(axis=1, kind="stable")]
+
+
+def _at_columns(values: Array, columns: Array) -> list[list[float] | float]:
+    """A step's values in each row's columns, or its one value a row. One row or column may stand for them all."""
+    rows = np.arange(len(columns)) % len(values)
+    found = values[rows].astype(np.float64) if values.ndim == 1 else values[rows[:, None], columns % values.shape[1]]
+    return cast(list[list[float] | float], found.tolist())

@@ -36,7 +36,7 @@ class Fit(NamedTuple):
     @property
     def row_shape(self) -> Shape:
         """The shape of the values in one row. For an element-wise loss, a row is an index of axis 0."""
-        return tuple(self.shape[axis] for axis in self.axes) if self.axes else self.shape[1:]
+        return self.shape[self.axes.start : self.axes.stop : self.axes.step] if self.axes else self.shape[1:]
 
     @property
     def width(self) -> int:

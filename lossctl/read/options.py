@@ -27,6 +27,8 @@ class ReadOptions(NamedTuple):
     @classmethod
     def of(cls, options: Options, side: Side | None, several: bool) -> ReadOptions:
         """An option aimed at this operand beats one for all of them."""
+        if not options.given:
+            return cls(side if several else None)
 
         def value(option: Option[T]) -> T:
             return options.value(aimed(option, side) if options.has(aimed(option, side)) else option)

@@ -67,7 +67,7 @@ def _member(name: str, value: Any) -> Member:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # sparse, meta and float8 tensors, and arrays on a GPU
         raise failure(Code.UNREADABLE, f"{name} is no dense array of numbers: {error}") from None
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
         return member(array.view(np.uint16), "bfloat16")
     if array.dtype.kind in "Mm":
         return member(array, "str")
