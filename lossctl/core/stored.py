@@ -81,10 +81,11 @@ class Stored:
         return out.T if self.fortran else out
 
     def __setitem__(self, index: Index, values: Array) -> None:
-        sizes = extent(index, self.shape)
-        partial = [axis for axis, size in enumerate(sizes) if size != self.shape[axis]]
-        offsets = self._offsets(index, self.shape, max(partial, default=0))
-        runs = np.ascontiguousarray(values, self.dtype).reshape(len(offsets), -1).view(np.uint8)
+        order = -1 if self.fortran else 1
+        index, shape = index[::order], self.shape[::order]
+        partial = [axis for axis, size in enumerate(extent(index, shape)) if size != shape[axis]]
+        offsets = self._offsets(index, shape, max(partial, default=0))
+        runs = np.ascontiguousarray(values.T if self.fortran else values, self.dtype).reshape(len(offsets), -1).view(np.uint8)
         with SEEKING:
             for offset, run in zip(offsets, runs):
                 self.file.seek(offset)

@@ -271,7 +271,7 @@ def _side_by_side(columns: list[Operand]) -> Values:
         return np.stack([column.rows(slice(None)).ravel() for column in columns]).T
     table = Stored.temporary((*shape, len(columns)), fortran=True)
     for at, column in enumerate(columns):
-        for (rows,) in tiles(shape, 1 << 20):
+        for (rows,) in tiles(shape, 1 << 18):
             table[rows, slice(at, at + 1)] = column.rows(rows).astype(np.float64)[:, None]
         column.finish()
     return table

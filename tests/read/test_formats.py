@@ -72,6 +72,10 @@ WRITERS = {
     "lists.parquet": lambda path, x, y: lists(x, y).to_parquet(path),
     "polars.parquet": lambda path, x, y: pl.DataFrame({"logits": x, "label": y}).write_parquet(path),
     "plain.npz": lambda path, x, y: np.savez(path, predictions=x, label_ids=y, note=np.array(None)),
+    "columns.npz": lambda path, x, y: np.savez(path, **frame(x, y)),
+    "columns.safetensors": lambda path, x, y: safetensors.numpy.save_file(
+        {name: column.to_numpy().copy() for name, column in frame(x, y).items()}, path
+    ),
     "packed.npz": lambda path, x, y: np.savez_compressed(path, logits=np.asfortranarray(x), y=y.astype(">i2")),
     "both.safetensors": lambda path, x, y: safetensors.numpy.save_file({"logits": x, "labels": y}, path, {"by": "me"}),
 }
