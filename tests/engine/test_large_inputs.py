@@ -1,0 +1,77 @@
+"""Paths that only a large input takes, with their thresholds lowered."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ce, ce_rows, classifier, log_softmax, report, save, value
+
+from lossctl.core import stored
+from lossctl.read import batches
+from lossctl.read.formats import parquet
+from lossctl.report import digits, documents
+
+X, Y = classifier(600, 4)
+pytestmark = pytest.mark.usefixtures("small_blocks")
+
+
+def table(x=X, y=Y, **columns):
+    return pd.DataFrame({**columns, **{f"p{at}": column for at, column in enumerate(x.T)}, "label": y})
+
+
+@pytest.mark.parametrize("with_orjson", [True, False])
+def test_many_groups_in_no_order(with_orjson, monkeypatch):
+    monkeypatch.setattr(documents, "_GROUPS_AT_ONCE", 50)
+    monkeypatch.setattr(digits, "_FEW_VALUES", 0 if with_orjson else 10**9)
+    users = [
+        f'"é{number}%s\n,x' if number % 2 else str(number)
+        for number in np.random.default_rng(0).integers(400, size=600)
+    ]
+    table(user=users).to_csv("t.csv", index=False)
+    expected = pd.Series(ce_rows(X, Y)).groupby(users).agg(["mean", "size", "sum"])
+    order = sorted(expected.index, key=lambda name: (int(name) if name.isdecimal() else np.inf, name))
+    groups = report("ce", "t.csv", "--by", "user")["groups"]
+    assert [group["group"] for group in groups] == order
+    expected["sum"] /= expected["sum"].sum()
+    found = [[group["value"], group["count"], group["share"]] for group in groups]
+    np.testing.assert_allclose(found, expected.loc[order], 1e-12)
+
+
+def test_a_group_with_an_infinite_loss():
+    table(np.array([[1, 0], [0.5, 0.5]]), [1, 1], user=["a", "b"]).to_csv("t.csv", index=False)
+    groups = report("ce", "t.csv", "--from", "probs", "--by", "user")["groups"]
+    assert [group["value"] for group in groups] == ["inf", pytest.approx(np.log(2))]
+
+
+def test_the_worst_rows_keep_their_ids_under_a_shift():
+    ids = [f"row{'_' * (at // 70)}{at}" for at in range(600)]
+    table(id=ids).to_csv("t.csv", index=False)
+    worst = report("ce", "t.csv", "--shift", "--worst", "20")["worst"]
+    assert [row["id"] for row in worst] == [ids[at] for at in np.argsort(-ce_rows(X[:-1], Y[1:]))[:20]]
+
+
+def test_shards_that_must_be_copied_into_one_array(monkeypatch):
+    monkeypatch.setattr(batches, "_HELD_VALUES", 100)
+    for number, piece in enumerate(np.array_split(X, 7)):
+        save(f"logits_{number}.npy", piece)
+    found = report("ce", "logits_*.npy", save("y.npy", Y), "--shift")["value"]
+    assert found == pytest.approx(ce(X[:-1], Y[1:]))
+
+
+@pytest.mark.parametrize("dtypes", [["f4"], ["f4", "f8"]])
+def test_a_wide_parquet_file(dtypes, monkeypatch):
+    monkeypatch.setattr(parquet, "_COPIED_FROM", 10)
+    monkeypatch.setattr(parquet, "_COLUMNS_AT_ONCE", 7)
+    monkeypatch.setattr(parquet, "_BATCH_VALUES", 10_000)
+    x, y = classifier(5000, 30)
+    frame = table(x, y, id=np.arange(5000)).astype({f"p{at}": dtypes[at % len(dtypes)] for at in range(30)})
+    frame.to_parquet("t.parquet", row_group_size=1300)
+    frame.to_feather("t.feather", chunksize=1300)
+    expected = -log_softmax(frame.iloc[:, 1:-1])[np.arange(5000), y].mean()
+    assert [value("ce", name) for name in ("t.parquet", "t.feather")] == pytest.approx([expected] * 2, rel=1e-13)
+
+
+def test_a_view_that_spans_much_of_its_storage(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(stored, "_LONGEST_DETOUR", 100)
+    torch.save({"logits": torch.tensor(X)[::2, :3], "labels": torch.tensor(Y % 3)[::2]}, "t.pt")
+    assert value("ce", "t.pt") == pytest.approx(ce(X[::2, :3], Y[::2] % 3))
