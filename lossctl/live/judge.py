@@ -234,7 +234,7 @@ def _fault(batch: Batch, found: list[Diagnostic]) -> Diagnostic | None:
     )
     if batch.raised:
         of_dtypes = _mixed_dtypes(batch)
-        is_about_dtypes = any(word in batch.raised for word in ("type", "implemented for", "cast"))
+        is_about_dtypes = any(word in batch.raised for word in ("type", "implemented for"))
         cause = (of_dtypes if is_about_dtypes and not (causes and causes[0].level == "error") else None) or next(
             iter(causes), None
         )

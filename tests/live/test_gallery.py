@@ -47,3 +47,33 @@ def test_a_healthy_script_raises_no_alarm(script):
     assert seen.batches == 20 and seen.calls
     for call in (call for call in seen.calls if call.loss):
         assert call.result.number == pytest.approx(call.pytorch_value, rel=1e-4, abs=1e-6)
+
+
+X, Y, BITS = torch.randn(64, 5), torch.arange(64) % 5, (torch.arange(320) % 3 == 0).float().view(64, 5)
+
+
+@pytest.mark.parametrize(
+    ("function", "pred", "labels", "code"),
+    [
+        ("cross_entropy", X, Y + 1, "one-based"),
+        ("cross_entropy", X[0], Y[0] + 9, "label-range"),
+        ("cross_entropy", X, Y.masked_fill(Y == 2, -100), None),
+        ("nll_loss", X.log_softmax(1), Y - 1, "void-label"),
+        ("multi_margin_loss", X, Y + 1, "one-based"),
+        ("multi_margin_loss", X, Y, None),
+        ("binary_cross_entropy", X, BITS, "not-probs"),
+        ("binary_cross_entropy", X.sigmoid(), BITS * 255, "label-range"),
+        ("binary_cross_entropy", X.log().sigmoid(), BITS, "missing-value"),
+        ("binary_cross_entropy", X.sigmoid(), BITS, None),
+    ],
+)
+def test_what_a_gpu_would_assert_on_is_recorded_beforehand(function, pred, labels, code, monkeypatch):
+    """The CPU raises where a GPU asserts. Here nothing can be recorded after the call, as there."""
+    monkeypatch.setattr("lossctl.live.probe.recorder.is_on_a_gpu", lambda tensor: True)
+    if code:
+        with pytest.raises((RuntimeError, IndexError)):
+            getattr(torch.nn.functional, function)(pred, labels)
+        monkeypatch.setattr("lossctl.live.probe.recorder.Recorder.after_loss", None)
+    with contextlib.suppress(lossctl.LossError), lossctl.watch() as seen:
+        getattr(torch.nn.functional, function)(pred, labels)
+    assert [found for _, found in alarms(seen)] == ([code] if code else [])

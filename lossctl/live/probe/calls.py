@@ -42,7 +42,7 @@ class Call:
         )
         return self.pred.dim(), classes, self.pred.requires_grad
 
-    def stray_labels(self) -> Tensor | None:
+    def _stray_labels(self) -> Tensor | None:
         """Where class indices are out of range."""
         labels = self.arguments.get("target")
         if self.name not in _BY_CLASS or not torch.is_tensor(labels) or self.pred.dim() < 2:
@@ -50,7 +50,21 @@ class Call:
         labels = plain(labels)
         if labels.is_floating_point() or labels.shape != self.pred.shape[:1] + self.pred.shape[2:]:
             return None
-        return ((labels < 0) | (labels >= self.pred.shape[1])) & (labels != self.arguments.get("ignore_index", -100))
+        return self._are_stray(labels)
+
+    def trips_an_assert(self) -> bool:
+        """Whether a GPU's kernel would assert on these values. That ends all access to the tensors."""
+        if self.name == "binary_cross_entropy":
+            pred, labels = (plain(self.arguments[name]) for name in self.operands)
+            return not (((pred >= 0) & (pred <= 1)).all() & ((labels >= 0) & (labels <= 1)).all().to(pred.device))
+        labels = self.arguments.get("target") if self.name in (*_BY_CLASS, "multi_margin_loss") else None
+        if labels is None or not self.pred.dim() or labels.is_floating_point():
+            return False
+        return bool(self._are_stray(plain(labels)).any())
+
+    def _are_stray(self, labels: Tensor) -> Tensor:
+        outside = (labels < 0) | (labels >= self.pred.shape[min(1, self.pred.dim() - 1)])
+        return outside & (labels != self.arguments.get("ignore_index", -100)) if self.name in _BY_CLASS else outside
 
     def graphs(self) -> dict[str, Any]:
         pred, labels = (self.arguments[name] for name in self.operands[:2])
@@ -99,7 +113,7 @@ class Call:
     def _focus(self, tensors: dict[str, Tensor], whole_axis: int | None) -> list[int]:
         """Where a sample should start: at whatever is wrong, or else at the first label that counts."""
         pred, labels = (tensors[name] for name in self.operands[:2])
-        if (stray := self.stray_labels()) is None:
+        if (stray := self._stray_labels()) is None:
             suspects = [
                 ~one.isfinite() for one in (pred, labels) if one.shape == pred.shape and self.event.get("fault")
             ]

@@ -19,7 +19,7 @@ from typing import Any
 
 from .calls import Call
 from .graph import graph_of
-from .tensors import Tensor, is_real, plain, torch
+from .tensors import Tensor, is_on_a_gpu, is_real, plain, torch
 
 CAPTURED_CALLS = 20  # of each kind
 FIRST_VALUES, LATER_VALUES = 1 << 24, 1 << 20
@@ -92,10 +92,10 @@ class Recorder:
         if len(place.captured) < _MOST_KINDS:
             place.captured.setdefault(kind, 0)
         number = place.captured.get(kind, CAPTURED_CALLS)
-        # On a GPU a stray label ends all access to the tensors, so it must be found beforehand.
-        if call.pred.is_cuda and (stray := call.stray_labels()) is not None and stray.any():
-            call.event["raised"] = "a label is out of range"
+        if is_on_a_gpu(call.pred) and call.trips_an_assert():
+            call.event["raised"] = "a value is out of range"
             self._record_fault(place, call)
+            self._complaints += 1  # whatever fails from here on is the assert's echo
         elif number < CAPTURED_CALLS:
             place.captured[kind] += 1
             room = DISK_BYTES - self._bytes

@@ -30,6 +30,10 @@ def is_real(value: object) -> bool:
     )
 
 
+def is_on_a_gpu(tensor: Tensor) -> bool:
+    return bool(tensor.is_cuda)
+
+
 def plain(value: object) -> Tensor:
     """Outside the graph, and of no subclass."""
     tensor = torch.as_tensor(value).detach()
