@@ -8,8 +8,8 @@ from lossctl.bind.fit import FEWEST_ROWS, fit
 from lossctl.bind.rules import Candidate, Evidence, Search, Task, label_candidates, named_labels, prediction_candidates
 from lossctl.bind.shared_names import marked_names, same_names
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Fix, fix
-from lossctl.core.errors import LossError, failure
+from lossctl.core.diagnostics import Fix, error, fix
+from lossctl.core.errors import LossError, NoLabels, failure
 from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import listed, quoted
@@ -48,7 +48,7 @@ def choose(task: Task) -> Reading:
     if _is_contradicted(task, best[0], readings):
         raise _undecided(task, readings, _likeliest(task, readings, by_evidence=False))
     if task.first is task.second and set(best[0].pred.fields) & set(best[0].labels.fields):
-        raise failure(Code.USAGE, "--pred and --label overlap: a column cannot be both")
+        raise NoLabels(error(Code.USAGE, "--pred and --label overlap: a column cannot be both"))
     return best[0]
 
 

@@ -3,7 +3,8 @@
 from lossctl.bind.binding import Binding, Chosen, RowMetadata, Wanted
 from lossctl.bind.classes import Classes, find_classes
 from lossctl.core.codes import Code
-from lossctl.core.errors import Findings, failure
+from lossctl.core.diagnostics import error
+from lossctl.core.errors import Findings, NoLabels, failure
 from lossctl.core.options import By, Side
 from lossctl.core.roles import Role
 from lossctl.read import names
@@ -45,7 +46,9 @@ def open_containers(request: Request, sources: Sources) -> dict[Role, Container]
             first.name, [(str(at), one().members[0]) for at, one in enumerate(first.batches)]
         )
     if len(containers) < len(roles) and len(first.fields) == 1:
-        raise failure(Code.USAGE, f"{first.name} holds one array, so give them all: {request.loss.name} {wanted}")
+        raise NoLabels(
+            error(Code.USAGE, f"{first.name} holds one array, so give them all: {request.loss.name} {wanted}")
+        )
     return {role: containers.get(role, first) for role in roles}
 
 

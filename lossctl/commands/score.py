@@ -50,8 +50,9 @@ def score(request: Request, run: RunOptions, sources: Sources | None = None) -> 
         if expectation:
             expectation.explain(error, reruns())
         error.loss, error.reduction = request.loss.name, request.options.reduction
+        offered = error.cause
         error.diagnostics = with_fixes(error.diagnostics, request, reruns(), notes=False)
-        error.diagnostics = pointing_to_diff(error, request)
+        error.diagnostics = pointing_to_diff(error, request, offered)
         raise
     notes = run.detail > Detail.NUMBER or run.notes
     if not any(_is_due(diagnostic, notes) for diagnostic in found.result.diagnostics):

@@ -8,26 +8,33 @@ from lossctl.core.roles import Role
 from lossctl.request import Request
 
 _OF_CONTINUOUS_LABELS = (Code.SOFT_LABELS, Code.FRACTIONAL_LABELS, Code.LABEL_RANGE)
+_OF_THREE_FILES = (Code.USAGE, Code.ID_MISMATCH, Code.AMBIGUOUS_COLUMNS)  # when they are taken for parts
 
 
-def pointing_to_diff(error: LossError, request: Request) -> list[Diagnostic]:
-    """The error's diagnostics, with one more fix where its operands may be several models."""
+def pointing_to_diff(error: LossError, request: Request, offered: Diagnostic) -> list[Diagnostic]:
+    """The error's diagnostics, with one more fix where its operands may be several models.
+
+    `offered` is its cause before the fixes were worked out.
+    """
     cause, loss = error.cause, request.loss
     name = loss.name if loss.name != "compare" else "ce"
-    are_alike = len(request.operands) == 2 and error.shapes.get(Role.PRED.key) == error.shapes.get(Role.LABELS.key)
-    columns = [fix.text for fix in cause.fixes if fix.text.startswith("predictions")]
     if loss.is_filter or len(loss.inputs) > 2 or loss.optional:
         return error.diagnostics
-    if (
-        are_alike
-        and cause.code in _OF_CONTINUOUS_LABELS
-        and not any(fix.args and Options.force.flag not in fix.args for fix in cause.fixes)
-    ):
+    are_alike = len(request.operands) == 2 and error.shapes.get(Role.PRED.key) == error.shapes.get(Role.LABELS.key)
+    has_a_remedy = any(fix.args and Options.force.flag not in fix.args for fix in cause.fixes)
+    if are_alike and cause.code in _OF_CONTINUOUS_LABELS and not has_a_remedy:
         advice = f"if these are two models: lossctl diff {name} A B --labels LABELS"
-    elif len(request.operands) == 3:
+    elif len(request.operands) == 3 and cause.code in _OF_THREE_FILES:
         advice = f"if the first two are models: lossctl diff {name} A B --labels LABELS"
-    elif cause.code is Code.AMBIGUOUS_COLUMNS and len(columns) > 1 and "of the predictions" in cause.message:
+    elif cause.code is Code.AMBIGUOUS_COLUMNS and _offers_several_models(offered):
         advice = f"to compare several models: lossctl diff {name} FILE --pred A,B"
     else:
         return error.diagnostics
     return [one._replace(fixes=(*one.fixes, Fix(advice))) if one is cause else one for one in error.diagnostics]
+
+
+def _offers_several_models(cause: Diagnostic) -> bool:
+    """Whether its fixes are other predictions for the same labels."""
+    offers = [dict(fix.change.settings) for fix in cause.fixes if fix.change]
+    preds, labels = ({offer.get(option.name) for offer in offers} for option in (Options.pred, Options.label))
+    return len(preds - {None}) > 1 and len(labels) == 1 and None not in labels

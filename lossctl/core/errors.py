@@ -31,6 +31,10 @@ class LossError(ValueError):
         return "\n".join(as_python(found) for found in self.diagnostics if found.level != "note")
 
 
+class NoLabels(LossError):
+    """An operand that should hold its labels too has only predictions."""
+
+
 class LossWarning(UserWarning):
     """The loss was computed, but the input looks mistaken."""
 

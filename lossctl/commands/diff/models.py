@@ -18,7 +18,7 @@ from lossctl.commands.reruns import Reruns
 from lossctl.commands.score import with_fixes
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error
-from lossctl.core.errors import LossError, failure
+from lossctl.core.errors import LossError, NoLabels, failure
 from lossctl.core.options import Options
 from lossctl.core.result import Result
 from lossctl.core.steps import Figure
@@ -236,22 +236,19 @@ class _Pass:
             yield
         except LossError as problem:
             problem.loss = entrant.request.loss.name
-            problem.diagnostics = self._instead_of(problem.cause, entrant) or self._worded(problem.diagnostics, entrant)
+            problem.diagnostics = self._instead_of(problem, entrant) or self._worded(problem.diagnostics, entrant)
             raise
 
-    def _instead_of(self, cause: Diagnostic, entrant: _Entrant) -> list[Diagnostic]:
+    def _instead_of(self, problem: LossError, entrant: _Entrant) -> list[Diagnostic]:
         """Where the advice for one model would mislead."""
+        cause = problem.cause
         if cause.code is Code.SOFTMAX_TWICE and entrant is not self._entrants[0]:
             return [
                 cause._replace(
                     fixes=(Fix(f"save it as {self._entrants[0].name} is saved: --from applies to all the models"),)
                 )
             ]
-        if (
-            self._labels is not None
-            or cause.code is not Code.USAGE
-            or not re.search("one array|overlap", cause.message)
-        ):
+        if self._labels is not None or not isinstance(problem, NoLabels):
             return []
         models, labels = list(map(str, self._models)), str(self._given.get(Options.label.name))
         if not os.path.exists(labels):
