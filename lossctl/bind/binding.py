@@ -20,6 +20,7 @@ class PassFacts(NamedTuple):
     highest_stray: float  # of the labels that are no class
     misses: int  # rows whose label is not the predicted class
     lowest_prediction: float
+    length: int = 0  # of axis 0, with the rows that do not count
 
 
 Doubt = Callable[[PassFacts], Diagnostic | None]

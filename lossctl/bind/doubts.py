@@ -16,6 +16,7 @@ from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, wa
 from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.core.words import counted, listed, quoted
+from lossctl.losses.scores import QUANTILE
 from lossctl.read import names
 from lossctl.read.cells import Vocabulary, as_text, label_number, loose
 from lossctl.read.class_names import class_names
@@ -263,3 +264,53 @@ def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | No
         fix(f"count {quoted(value)} as the positive label", Options.positive.to(value)),
         as_it_is,
     )
+
+
+def positive_first(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
+    """Beside labels 0 and 1, p_yes before p_no may be in the labels' order or against it. Only a good fit tells."""
+    if len(pred) != 2 or len(labels) != 1 or not task.loss.takes_indices or task.request.options.classes is not None:
+        return None
+    first, second = names.class_names(task.first.names(pred))
+    if not names.are_yes_and_no(first, second) or set(task.second.values(labels)) not in ({"0"}, {"1"}, {"0", "1"}):
+        return None
+    if (fit(task, pred, labels) or 0) > 0.3:
+        return None
+    return overridable_error(
+        Code.COLUMN_ORDER,
+        f"label 1 usually means {quoted(first)}, but that is the first column, and {quoted(second)} the second",
+        fix(f"label 1 is {quoted(first)}", Options.classes.to("1,0")),
+        fix(f"label 0 is {quoted(first)}", Options.classes.to("0,1")),
+    )
+
+
+def other_quantile(task: Task, pred: Choice) -> Diagnostic | None:
+    """A column q90 is not for the median, which is the default."""
+    name = task.first.fields[pred[0]].name
+    if task.quantile is None or task.request.options.has(QUANTILE) or len(pred) > 1:
+        return None
+    if (named := names.quantile_of(name)) in (None, task.quantile):
+        return None
+    return overridable_error(
+        Code.AMBIGUOUS_COLUMNS,
+        f"{quoted(name)} seems to be the quantile {named:g}, but with no --alpha it is scored as the median",
+        fix("score it as that quantile", QUANTILE.to(named)),
+        fix("it is the median", QUANTILE.to(task.quantile)),
+    )
+
+
+def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
+    """Row numbers out of order, beside labels that have none and do not fit, as when folds are stacked."""
+    if task.first is task.second or task.second.ids or not task.first.ids or task.request.options.on is not None:
+        return None
+    ids = task.first.fields[task.first.ids[0]]
+    if ids.kind != "whole" or len(ids.sample) < 50 or not ids.distinct or list(ids.sample) == sorted(ids.sample):
+        return None
+    if (found := fit(task, pred, labels)) is None or found > 2.5 / len(ids.sample) ** 0.5:
+        return None
+    doubt = warning(
+        Code.ID_MISMATCH,
+        f"{quoted(ids.name)} in {task.first.container.name} numbers the rows in another order, and paired by position "
+        f"they are unrelated to {task.second.container.name}",
+        Fix(f"sort the predictions by {quoted(ids.name)}, or save it with the labels too and give it to --on"),
+    )
+    return lambda facts: doubt if max(ids.sample) <= facts.length else None

@@ -14,6 +14,7 @@ from lossctl.core.arrays import Array
 from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.losses.record import Rule
+from lossctl.losses.scores import QUANTILE
 from lossctl.read import names
 from lossctl.read.cells import as_text, label_number, loose
 from lossctl.read.class_names import class_names
@@ -50,6 +51,7 @@ class Task:
         self.told_labels = select(second.container, label, Options.label.flag) if label is not None else ()
         self.discrete = self.loss.takes_indices or self.loss.label_pair is not None
         self.wants_scores = request.scale is not None and not self.loss.is_filter
+        self.quantile = request.options.value(QUANTILE) if QUANTILE in self.loss.options else None
 
     @cached_property
     def rows_agree(self) -> bool:
@@ -246,6 +248,13 @@ def _usual_names(search: Search) -> Iterator[Candidate]:
             yield Candidate((at,), Evidence.WEAK_NAME)
 
 
+def _quantiles(search: Search) -> Iterator[Candidate]:
+    """q90, for the quantile 0.9."""
+    for at in search.scalars if search.task.quantile is not None else ():
+        if names.quantile_of(search.columns.fields[at].name) == search.task.quantile:
+            yield Candidate((at,), Evidence.SHARED_NAME)
+
+
 def _families(search: Search) -> Iterator[Candidate]:
     """logit_cat, logit_dog and p0, p1 are classes. pred_a, pred_b may be models, and x1, x2 features."""
     for stem, family in search.families.items():
@@ -317,7 +326,7 @@ def _without_a_header(search: Search) -> Iterator[Candidate]:
     yield Candidate(left, Evidence.NONE if scores != left or has_text_between else Evidence.TOLD)
 
 
-PREDICTION_RULES = (_usual_names, _families, _rows_that_sum_to_one, _leftovers)
+PREDICTION_RULES = (_usual_names, _quantiles, _families, _rows_that_sum_to_one, _leftovers)
 
 
 def prediction_candidates(search: Search) -> list[Candidate]:

@@ -277,13 +277,15 @@ def _doubts(task: Task, chosen: Reading, classes: Classes, findings: Findings) -
         return pending
     findings.add(doubts.column_order(task, pred, labels))
     findings.add(doubts.contradicted_classes(task, pred))
+    findings.add(doubts.positive_first(task, pred, labels))
+    findings.add(doubts.other_quantile(task, pred))
     if task.loss.label_pair and len(pred) == 1:
         findings.add(doubts.negative_column(task, pred, labels))
         if task.request.scale is not None and (doubt := doubts.confidence(task, pred, labels)):
             pending.append(doubt)
     if guessed and task.loss.takes_indices and task.request.options.classes is None:
         pending.append(doubts.guessed_classes(task, pred, labels, classes))
-    return pending
+    return [*pending, *filter(None, [doubts.shuffled_rows(task, pred, labels)])]
 
 
 def _passthrough(columns: Columns, pred: Choice, labels: Choice) -> Choice:

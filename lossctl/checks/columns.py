@@ -40,5 +40,6 @@ class DoubtfulColumns(Check):
             highest_stray=max(strays.span.high, 0) if strays or run.labels.fractional else -math.inf,
             misses=self.misses,
             lowest_prediction=self.predictions.low,
+            length=math.prod(run.plan.fit.shape[:1]),
         )
         return next(filter(None, (doubt(facts) for doubt in run.plan.binding.doubts)), None)

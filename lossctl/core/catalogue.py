@@ -387,7 +387,7 @@ CATALOGUE = {
     ),
     Code.COLUMN_ORDER: Entry(
         "error",
-        "Two tables have the same columns in different orders.",
+        "Two tables have the same columns in different orders, or the columns' names contradict their order.",
         "Each column would be scored against another one's labels.",
     ),
     Code.COLUMNS: Entry("note", "Which columns were read, and in which order."),

@@ -245,6 +245,8 @@ MAPE = Loss(
     checks=(Code.SCALE_MISMATCH,),
 )
 
+QUANTILE = option.number("The quantile.", "Q", 0.5, FRACTION, name="alpha")
+
 PINBALL = MAPE._replace(
     name="pinball",
     title="pinball loss",
@@ -254,7 +256,7 @@ PINBALL = MAPE._replace(
     formula="alpha (y - x) where x is too low, else (1 - alpha) (x - y)",
     use="A predicted quantile.",
     example=f"{RMSLE.example} --alpha 0.9",
-    options=(option.number("The quantile.", "Q", 0.5, FRACTION, name="alpha"),),
+    options=(QUANTILE,),
 )
 
 TWEEDIE = MAPE._replace(

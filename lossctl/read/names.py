@@ -98,6 +98,18 @@ def is_statistic(name: str) -> bool:
     return _is(r".+_(mean|avg|std|sd|var|diff|sum|min|max|norm|margin|entropy|lower|upper|conf|confidence)", name)
 
 
+def are_yes_and_no(first: str, second: str) -> bool:
+    yes, no = _spelled(first), _spelled(second)
+    opposites = {"yes": "no", "pos": "neg", "positive": "negative"}
+    return no in (opposites.get(yes), f"not_{yes}", f"no_{yes}", f"non_{yes}")
+
+
+def quantile_of(name: str) -> float | None:
+    """0.9 from q90, p90, q_0.9 or pred_quantile_0.90."""
+    match = re.fullmatch(r"(?i)(?:.*[\W_])?(?:q|p|quantile)_?(0\.\d+|\d\d)", name)
+    return None if match is None else float(match[1]) / (1 if "." in match[1] else 100)
+
+
 def has_role(name: str, role: str) -> bool:
     """var and variance_0 are variances, and variant is not."""
     return _is(rf"{role}(s|iances?)?(_.+|\d+)?", name)

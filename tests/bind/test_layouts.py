@@ -17,6 +17,9 @@ def files(*texts):
 @pytest.mark.parametrize(
     ("command", "texts", "expected"),
     [
+        ("pinball --alpha 0.9", ["y,q10,q50,q90/3,0.5,2.5,4.5/2,0.5,1.5,2.5"], 0.1),
+        ("pinball", ["y,q_0.1,q_0.5,q_0.9/3,0.5,2.5,4.5/2,0.5,1.5,2.5"], 0.25),
+        ("ce", ["positive,negative,label/2.5,0.1,0/0.1,2.5,1"], SURE),
         ("mse", ["pred_height,pred_weight/1.5,70.5/1.6,80.5", "height,weight/1.5,60.5/1.6,70.5"], 50),
         ("mse", ["x_pred,y_pred,x,y/1.5,2.5,1.5,3.5/2.5,3.5,2.5,4.5"], 0.5),
         ("mse", ["x_hat,y_hat,x,y/1.5,2.5,1.5,3.5/2.5,3.5,2.5,4.5"], 0.5),
@@ -67,6 +70,9 @@ def test_the_one_reading_is_found(command, texts, expected):
         ("ambiguous-table", "mse", ["name,pred,actual/a,1.5,1/b,2.5,4/c,3.5,2/d,4.5,5/,3.0,3"], 1.25),
         ("ambiguous-table", "mse", ["name,pred,actual/a,1.5,1/b,2.5,4/Mean,2.0,2.5/Std,0.7,2.1"], 1.25),
         ("ambiguous-table", "mse", ["name,pred,actual/Total,4.0,5/a,1.5,1/b,2.5,4"], 1.25),
+        ("column-order", "logloss", ["p_yes,p_no,label/0.9,0.1,1/0.2,0.8,0"], BCE),
+        ("column-order", "ce", ["spam,not_spam,y/2.5,0.1,1/0.1,2.5,0"], SURE),
+        ("ambiguous-columns", "pinball", ["actual,pred_q90/3,4.5/2,2.5"], 0.1),
         ("usage", "ce --one-based", ["label,cat,dog/dog,2.5,0.1/dog,0.1,2.5"], None),
         ("column-order", "ce --classes dog,cat", ["label,cat,dog/cat,2.5,0.1/dog,0.1,2.5"], SURE),
         ("label-range", "ce", ["p1,p2,label" + "/0.1,2.5,1" * 300 + "/2.5,0.1,0"], SURE),
@@ -88,3 +94,23 @@ def test_keys_in_archives():
 def test_many_cells_with_line_breaks():
     text = "text,logit_0,logit_1,label\n" + '"one\ntwo",0.1,2.5,1\n' * 20_000
     assert float(cli("ce", stdin=text).out) == pytest.approx(SURE)
+
+
+@pytest.mark.parametrize(
+    ("spacing", "labels_moved", "codes"), [(1, False, ["id-mismatch"]), (1, True, []), (5, False, [])]
+)
+def test_row_numbers_out_of_order_beside_labels_with_none(spacing, labels_moved, codes, any_size):
+    """Ids from a larger range are those of a split, which says nothing of the order."""
+    rng = np.random.default_rng(0)
+    y, order = rng.integers(2, size=900), rng.permutation(900)
+    p = 0.2 + 0.4 * y + rng.uniform(0, 0.3, 900)
+    write("p.csv", "id,pred\n" + "".join(f"{row * spacing},{p[row]}\n" for row in order))
+    np.save("y.npy", y[order] if labels_moved else y)
+    assert [found["code"] for found in problems(report("logloss", "p.csv", "y.npy"))] == codes
+
+
+def test_only_files_that_may_be_models_are_pointed_to_diff():
+    shards = files("pred,label/0.5,1", "pred,label/0.4,0", "pred,label/2.5,1")
+    assert "diff" not in cli("bce", *shards).err
+    assert "lossctl diff bce A B --labels" in cli("bce", *files("pred/0.5/0.2", "pred/0.4/0.1", "label/1/0")).err
+    assert "lossctl diff bce FILE" in cli("bce", *files("pred_a,pred_b,label/0.5,0.4,1/0.2,0.1,0")).err
