@@ -5,6 +5,9 @@ A script leaves its answer in `out`. {0}, {1}… stand for the case's files.
 
 from typing import NamedTuple
 
+import limits
+from limits import Limit
+
 TORCH = "import numpy as np, torch, torch.nn.functional as F\nload = lambda path: torch.from_numpy(np.load(path))\n"
 
 # In float32 and in place, which is the quickest that plain NumPy gets.
@@ -43,6 +46,7 @@ class Case(NamedTuple):
     experts: tuple[str, ...] = ()
     piped: bool = False  # every contender gets {0} on standard input
     prints_value: bool = True
+    limit: Limit | None = None  # by default, it follows from the files
 
 
 def arrays(group, name, files, command, pytorch, numpy=None, **settings):
@@ -142,7 +146,7 @@ def loss(name, kinds, pytorch, numpy, flags=""):
 
 SOFTPLUS = "(np.maximum(x, 0) + np.log1p(np.exp(-abs(x))) - x * y)"
 LOSSES = [
-    loss("nll", "logs labels", "F.nll_loss(x, y)", "-x[np.arange(len(y)), y].mean()"),
+    loss("nll", "logs labels", "F.nll_loss(x, y)", "-x[np.arange(len(y)), y].mean()")._replace(limit=limits.ROW_SUMS),
     loss("bce", "unit bits", "F.binary_cross_entropy(x, y)", "-(y * np.log(x) + (1 - y) * np.log1p(-x)).mean()"),
     loss("bce-logits", "logits bits", "F.binary_cross_entropy_with_logits(x, y)", f"{SOFTPLUS}.mean()"),
     loss("mse", "logits other", "F.mse_loss(x, y)", "np.square(np.subtract(x, y, out=x), out=x).mean()"),
@@ -345,6 +349,7 @@ WIDER = [
         "table-1000000x10.csv",
         "lossctl softmax {0} | lossctl log | lossctl nll",
         *table_case("", "", "", "read_csv")[4:6],
+        limit=limits.PIPELINE,
     ),
     table_case(
         "wide", "three-row CSV, with the table", "table-3x10.csv", "read_csv", "lossctl ce {0} --steps", **SILENT
@@ -526,6 +531,7 @@ REAL = [
             "import polars as pl\nloss = (pl.col('y_pred') - pl.col('y_true')) ** 2\n"
             "pl.read_csv('{0}').group_by('user').agg(loss.mean(), pl.len()).sort('user').write_json('out.json')",
         ),
+        limit=limits.NUMBERING,
         **SILENT,
     ),
 ]
@@ -559,5 +565,7 @@ NO_EXTRAS = [
         ),
     ),
 ]
+
+NO_EXTRAS = [case._replace(limit=limits.LOADTXT if ".csv" in case.files else None) for case in NO_EXTRAS]
 
 CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS + SCORES + AWKWARD + REAL + NO_EXTRAS

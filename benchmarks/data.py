@@ -104,6 +104,8 @@ def write(path: Path):
             np.save(path, ARRAYS[kind](shape))
         case _, ".gz":
             path.write_bytes(gzip.compress(table(shape).write_csv().encode(), 6))
+        case "columns", ".npz":
+            np.savez(path, **table(shape).to_dict())
         case "packed", ".npz":
             np.savez_compressed(path, logits=logits(shape), labels=labels(shape))
         case _, ".npz":

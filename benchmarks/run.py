@@ -3,8 +3,8 @@
     python benchmarks/run.py [WORD...] [--runs N] [--data FOLDER]
 
 A word chooses the cases whose group or name holds it. The groups are core, formats, losses, wide, dumps, scores,
-awkward, real, bare, showing, scaling, api, watching and differing.
-The inputs take about 11 GB. Needs a Unix, and `pip install '.[bench]'`.
+awkward, real, bare, showing, scaling, api, small, watching and differing.
+The inputs take about 16 GB. Needs a Unix, and `pip install '.[bench]'`.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import limits
 from cases import CASES, FLAT, TALL, WIDE
 
 HERE = Path(__file__).resolve().parent
@@ -67,16 +68,26 @@ def compare(case, runs):
         case.command.format(*files),
         *(f"python -W ignore -c {shlex.quote(script)}" for script in scripts),
     ]
-    (seconds, peak, printed), *peers = in_turn([f"cat {files[0]} | " * case.piped + one for one in commands], runs)
+    commands = [f"cat {files[0]} | " * case.piped + one for one in commands]
+    limit = case.limit or limits.of(files)
+    *timed, (least, _, _) = in_turn([*commands, limit.command(files)], runs)
+    (seconds, peak, printed), *peers = timed
     for _, _, theirs in peers if case.prints_value else ():
         if not math.isclose(float(printed), float(theirs), rel_tol=1e-3):
             sys.exit(f"{case.name}: lossctl gives {printed.strip()}, and a peer {theirs.strip()}")
     best = f"{min(peer[0] for peer in peers[1:]) / seconds:.1f}×" if case.experts else "-"
-    return [case.name, f"{seconds:.2f} s", f"{peak:.0f} MB", f"{peers[0][0] / seconds:.1f}×", best]
+    return [
+        case.name,
+        f"{seconds:.2f} s",
+        f"{peak:.0f} MB",
+        f"{peers[0][0] / seconds:.1f}×",
+        best,
+        f"{least:.2f} s to {limit.work}",
+    ]
 
 
 def against_peers(words, runs):
-    yield ["Case", "lossctl", "Memory", "Over PyTorch or scikit-learn", "Over the best script"]
+    yield ["Case", "lossctl", "Memory", "Over PyTorch or scikit-learn", "Over the best script", "The limit"]
     for case in CASES:
         if not words or any(word == case.group or word in case.name for word in words):
             yield compare(case, runs)
@@ -102,11 +113,19 @@ def showing(runs):
 
 def scaling(runs):
     yield ["Input", "Time for 10× the rows", "Memory", "Memory for 10× the rows"]
-    for pattern in ("logits-{0}.npy labels-{0}.npy", "table-{0}.csv", "lines-{0}.jsonl", "table-{0}.parquet"):
-        sizes = [pattern.format(f"{rows}x10") for rows in (500_000, 5_000_000)]
+    for name, files, flags in (
+        ("NPY", "logits-{0}.npy labels-{0}.npy", ""),
+        ("CSV", "table-{0}.csv", ""),
+        ("CSV with blank lines", "blanks-{0}.csv", ""),
+        ("CSV with ids, `--shift --worst 5`", "sentences-{0}.csv", "--shift --worst 5"),
+        ("JSONL", "lines-{0}.jsonl", ""),
+        ("Parquet", "table-{0}.parquet", ""),
+        ("NPZ with a key a column", "columns-{0}.npz", ""),
+    ):
+        sizes = [files.format(f"{rows}x10") for rows in (500_000, 5_000_000)]
         provide(" ".join(sizes).split())
-        small, large = in_turn([f"lossctl ce {files}" for files in sizes], runs)
-        yield [sizes[0].split()[0], f"{large[0] / small[0]:.1f}×", f"{small[1]:.0f} MB", f"{large[1]:.0f} MB"]
+        small, large = in_turn([f"lossctl ce {files} {flags}" for files in sizes], runs)
+        yield [name, f"{large[0] / small[0]:.1f}×", f"{small[1]:.0f} MB", f"{large[1]:.0f} MB"]
 
 
 API = """import time, numpy as np, torch, lossctl
@@ -123,7 +142,7 @@ print(*map(min, zip(*([timed(call) for call in calls] for _ in range({1} + 1))))
 
 def api(runs):
     yield ["float32 in memory", "`compute`", "Over `cross_entropy`"]
-    for size in ("3x3", WIDE, "8192x50257", TALL):
+    for size in (WIDE, "8192x50257", TALL):
         provide([f"logits-{size}.npy", f"labels-{size}.npy"])
         ours, theirs = map(float, once(f"python -c {shlex.quote(API.format(size, runs))}")[2].split())
         yield [
@@ -131,6 +150,32 @@ def api(runs):
             f"{ours * 1000:.1f} ms",
             f"{theirs / ours:.2f}×",
         ]
+
+
+SMALL_CALLS = """import timeit, numpy as np, lossctl
+from lossctl.checks.order import checks_for
+from lossctl.commands.evaluate import evaluate
+from lossctl.engine.gather import RunOptions
+from lossctl.engine.stream import scored_blocks
+from lossctl.losses import find
+from lossctl.read.source import Sources
+from lossctl.request import Request
+x, y = np.load("logits-32x10.npy"), np.load("labels-32x10.npy")
+plan = evaluate(Request.of(find("ce"), (x, y), {}), RunOptions(), Sources()).plan
+checks = checks_for(plan)
+def arithmetic():
+    return list(scored_blocks([plan], lambda block: list(map(block.statistic, checks))))
+calls = (lambda: lossctl.compute("ce", x, y), lambda: lossctl.check("ce", x, y),
+         lambda: lossctl.check("ce", x.shape, y.shape), arithmetic)
+print(*(min(timeit.repeat(call, number=200, repeat=9)) * 5 for call in calls))
+"""
+
+
+def small(runs):
+    """The limit is the one block's arithmetic, for the loss and the checks, with everything planned beforehand."""
+    yield ["`ce` in a loop", "`compute`", "`check`", "`check` on shapes", "The limit"]
+    provide(["logits-32x10.npy", "labels-32x10.npy"])
+    yield ["32 × 10", *(f"{float(one):.2f} ms" for one in once(f"python -c {shlex.quote(SMALL_CALLS)}")[2].split())]
 
 
 TRAINING = """import sys, time, torch
@@ -203,7 +248,7 @@ def main():
     for extra in ("pyarrow", "orjson"):
         Path("no-extras", f"{extra}.py").write_text("raise ImportError")
     print_table(against_peers(arguments.words, arguments.runs))
-    for table in (showing, scaling, api, watching, differing):
+    for table in (showing, scaling, api, small, watching, differing):
         if not arguments.words or table.__name__ in arguments.words:
             print_table(table(arguments.runs))
 

@@ -163,7 +163,7 @@ def _for_the_kernel(block: Block) -> Block:
     by_columns = (
         not plan.loss.shape.by_sample
         and plan.fit.axes
-        and (plan.fit.width <= tiling.FEW_COLUMNS or block.pred.flags.f_contiguous)
+        and (plan.fit.width <= tiling.FEW_COLUMNS or abs(block.pred.strides[0]) < abs(block.pred.strides[1]))
     )
     order: Literal["F", "C"] = "F" if by_columns else "C"
     arrays: dict[Role, Array] = {}

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.core.words import counted, quoted
@@ -14,6 +13,7 @@ from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes
 from lossctl.read.formats.csv.dialect import Dialect
 from lossctl.read.formats.csv.dressed import TWO_READINGS, cell_number
 from lossctl.read.formats.csv.records import Record, split
+from lossctl.read.formats.csv.spans import LongRows
 from lossctl.read.lines import Chunk
 from lossctl.read.options import ReadOptions
 from lossctl.read.table import Names
@@ -86,12 +86,10 @@ class CarefulReader:
             return width == 1 and (spaced or self.fields[0].numeric)
         return numbers[0] == 0 or all(number(record.cells[column], self.dialect.decimal) is None for column in numbers)
 
-    def require_no_swallowed_row(self, chunk: Chunk, starts: Array) -> None:
+    def require_no_swallowed_row(self, chunk: Chunk, rows: LongRows) -> None:
         """For rows that a converter took from several lines. Only one with separators on them all can be several."""
-        text = np.frombuffer(chunk.data, np.uint8)
-        ends = np.flatnonzero(text == ord("\n"))
-        separators = np.diff(np.flatnonzero(text == ord(self.dialect.delimiter)).searchsorted(ends), prepend=0)
-        is_short, spans = separators < len(self.fields) - 1, np.diff(starts, append=len(ends))
+        starts = rows.starts
+        is_short, spans = rows.separators < len(self.fields) - 1, np.diff(starts, append=len(chunk.lines))
         suspects = np.flatnonzero((spans > 1) & ~np.logical_or.reduceat(is_short, starts))
         texts = chunk.texts() if len(suspects) else []
         for start, span in zip(starts[suspects].tolist(), spans[suspects].tolist()):

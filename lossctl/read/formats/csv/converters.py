@@ -11,7 +11,7 @@ from lossctl.core.arrays import Array
 from lossctl.read import arrow
 from lossctl.read.cells import MISSING
 from lossctl.read.formats.csv.records import SPACES
-from lossctl.read.formats.csv.spans import cell_ends, cell_spans, line_outline
+from lossctl.read.formats.csv.spans import LongRows, cell_ends, cell_spans, long_rows_of
 from lossctl.read.lines import Chunk
 from lossctl.read.table import Names
 
@@ -29,7 +29,7 @@ class CsvColumnTypes(NamedTuple):
 class Columns(NamedTuple):
     numbers: Array  # (rows, len(types.numbers))
     texts: dict[int, Names]
-    starts: Array | None = None  # the chunk's line on which each row starts, where not every line is one
+    long_rows: LongRows | None = None
 
 
 def with_spans(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
@@ -38,7 +38,7 @@ def with_spans(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
         return None
     if (found := cell_ends(chunk, types.delimiter, types.width)) is None:
         return None
-    ends, starts = found
+    ends, long_rows = found
     if types.decimal == "," and b"." in chunk.data:
         return None
     text = chunk.data if types.decimal == "." else chunk.data.replace(b",", b".")
@@ -54,7 +54,7 @@ def with_spans(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
         numbers[is_empty], numbers[~is_empty] = np.nan, values
     else:
         numbers[:] = values.reshape(numbers.shape)
-    return Columns(numbers, {}, starts)
+    return Columns(numbers, {}, long_rows)
 
 
 def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
@@ -95,18 +95,18 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
             break
     if table is None or not table.num_rows:
         return None
-    starts = None
-    if table.num_rows != len(chunk.lines) and (
-        types.width == 1 or not quoted or len(starts := np.flatnonzero(line_outline(chunk).outside)) != table.num_rows
-    ):
-        return None
+    long_rows = None
+    if table.num_rows != len(chunk.lines):
+        long_rows = long_rows_of(chunk, types.delimiter) if quoted and types.width > 1 else None
+        if long_rows is None or len(long_rows.starts) != table.num_rows:
+            return None
     arrays = [arrow.single(column) for column in table.columns]
     numbers = np.empty((len(types.numbers), table.num_rows))
     for row, array in zip(numbers, arrays):
         row[:] = arrow.numbers(array)
     if len(numbers) and arrays[0].null_count and np.isnan(numbers).all(axis=0).any():
         return None  # perhaps a row of bare separators
-    return Columns(numbers.T, dict(zip(types.texts, map(arrow.names, arrays[len(numbers) :]))), starts)
+    return Columns(numbers.T, dict(zip(types.texts, map(arrow.names, arrays[len(numbers) :]))), long_rows)
 
 
 def with_numpy(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:

@@ -92,7 +92,7 @@ class Delimited(Table):
         picks = [_pick(selection.fields, types.numbers) for selection in selections]
         parse = partial(self._parse, selections=list(zip(selections, picks)), types=types, fast=fast)
         detector, empty_rows = SummaryRowDetector(self.name, dialect, self.options), 0
-        most, ahead = (2, 1) if width > _WIDE_COLUMNS else (None, 3)
+        most, ahead = (2, 1) if width > _WIDE_COLUMNS else (None, 2)
         filled = (chunk for chunk in self._chunks if chunk.lines)
         for batch, blanks, summary in ordered_map(parse, filled, most, ahead):
             empty_rows += len(blanks.rows)
@@ -114,19 +114,21 @@ class Delimited(Table):
         types: CsvColumnTypes,
         fast: bool,
     ) -> _Parsed:
-        converted = None if self._has_odd_lines else self._converted(chunk, types, fast)
-        if converted:
-            (columns, lines), blanks = converted, Blanks([], [])
-        else:
+        columns = None if self._has_odd_lines else self._converted(chunk, types, fast)
+        lines: Sequence[int] = chunk.lines
+        blanks = Blanks([], [])
+        if columns is None:
             columns, found, blanks = self._sifted(chunk, types, fast) or self._careful.read(chunk, types)
             lines = _compact(np.asarray(found, np.int64))
+        elif columns.long_rows:
+            lines = _compact(chunk.lines.start + columns.long_rows.starts)
         if not lines:
             return _Parsed(Batch([], lines), blanks, None)
         arrays = [self._array(selection, pick, columns, types, lines) for selection, pick in selections]
         return _Parsed(Batch(arrays, lines), blanks, summarize_chunk(chunk, lines, columns.numbers, self.dialect))
 
-    def _converted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> tuple[Columns, Sequence[int]] | None:
-        """The columns and the line of each row, from the first converter that is sure of them."""
+    def _converted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> Columns | None:
+        """The columns, from the first converter that is sure of them."""
         # A quote left open on the last line swallows no other row, so the converters would not notice it.
         if chunk.data.count(b'"', chunk.data.rfind(b"\n", 0, -1) + 1) % 2 and count_of(chunk.data, b'"') % 2:
             return None
@@ -134,10 +136,9 @@ class Delimited(Table):
         columns = next(filter(None, (convert(chunk, types) for convert in converters)), None)
         if columns is None or not self._is_regular(columns, types, chunk):
             return None
-        if columns.starts is None:
-            return columns, chunk.lines
-        self._careful.require_no_swallowed_row(chunk, columns.starts)
-        return columns, _compact(chunk.lines.start + columns.starts)
+        if columns.long_rows:
+            self._careful.require_no_swallowed_row(chunk, columns.long_rows)
+        return columns
 
     def _sifted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> tuple[Columns, Array, Blanks] | None:
         """Gives the careful reader only the lines that seem to be no data. It must agree that they are none."""
@@ -150,11 +151,11 @@ class Delimited(Table):
             return None
         try:
             _, rows, blanks = self._careful.read(odd, types)
-            converted = None if rows else self._converted(rest, types, fast)
+            columns = None if rows else self._converted(rest, types, fast)
         except LossError:  # its place is found in the whole chunk
             return None
-        self._has_odd_lines = bool(converted and odd.lines)
-        return converted and (converted[0], lines[np.asarray(converted[1])], blanks)
+        self._has_odd_lines = bool(columns and odd.lines)
+        return columns and (columns, lines[columns.long_rows.starts] if columns.long_rows else lines, blanks)
 
     def _is_regular(self, columns: Columns, types: CsvColumnTypes, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""
