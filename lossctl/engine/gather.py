@@ -74,6 +74,8 @@ class Gathered:
         for tally, block, loss, made in scored_blocks(map(self._start, plans), self._keep):
             while self._open[0].plan is not block.plan:
                 self._close()
+            if self._groups:
+                self._groups.add_block(tally)
             self._open[0].tally += tally
             if self._shown and loss.size:
                 self._shown.add(block, loss, self._rows_before)
@@ -138,9 +140,7 @@ class Gathered:
         self._rows_before += math.prod(plan.rows_shape)
         self._arrays.add(plan, part.arrays)
         if self._groups:
-            from lossctl.engine.groups import GroupTotals
-
-            self._groups.add(plan, part.tally[Totals], part.tally.pop(GroupTotals))
+            self._groups.end_part(plan, part.tally[Totals])
         self.tally += part.tally
 
     def result(self, diagnostics: list[Diagnostic]) -> Result:

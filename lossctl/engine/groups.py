@@ -12,20 +12,23 @@ from lossctl.core.result import Groups
 from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import unravel
 from lossctl.engine.plan import Plan
-from lossctl.engine.statistic import ScoredBlock, Statistic
+from lossctl.engine.statistic import ScoredBlock, Statistic, Tally
 from lossctl.engine.totals import Totals, in_place, sum_by_row, weights_of
 from lossctl.losses.numerics.activations import pick, sigmoid
 from lossctl.losses.numerics.log_probs import LogProbs
 from lossctl.losses.reductions import MEAN, NONE
+from lossctl.read.cells import GroupNames
 
 _BINS = 10
 
 
 class GroupTotals(Statistic):
-    """Row g is for the group with the code `start + g`. The sums have the last axis that a reduction takes."""
+    """One block's, with a row for each of `codes`. The sums have the last axis that a reduction takes.
 
-    start: int = 0
-    scattered: Array | None = None  # g for each row, where a block has a few of very many groups
+    They are added up in place by a `GroupTable`, since there may be a million.
+    """
+
+    codes: Array = np.zeros(0, np.intp)
     sums: Array = np.zeros((0, 1))
     denominators: Array = np.zeros((0, 1))
     rows: Array = np.zeros(0, np.intp)
@@ -46,10 +49,11 @@ class GroupTotals(Statistic):
         if codes.ndim > 1:  # each term has a group of its own
             codes, rows_each, loss = np.broadcast_to(codes, loss.shape).ravel(), 1, loss.ravel()
             weights = None if weights is None else weights.ravel()
-        start = int(codes.min())
-        codes, scattered = codes - start if start else codes, None
-        if codes.max() > len(codes) + _BINS:
-            scattered, codes = np.unique(codes, return_inverse=True)
+        low, high = int(codes.min()), int(codes.max())
+        if high - low > len(codes):  # a few of very many groups
+            distinct, codes = np.unique(codes, return_inverse=True)
+        else:
+            distinct, codes = np.arange(low, high + 1), codes - low if low else codes
         rows = np.bincount(codes)
 
         def by_group(values: Array) -> Array:
@@ -67,39 +71,11 @@ class GroupTotals(Statistic):
             )
             calibration = np.stack([np.bincount(codes, one.ravel()) for one in each], axis=1)
         return cls(
-            start=start,
-            scattered=scattered,
+            codes=distinct,
             sums=by_group(loss),
             denominators=denominators * plan.per_term,
             rows=rows * rows_each,
             calibration=calibration,
-        )
-
-    def places(self, start: int) -> slice | Array:
-        """Of its rows, among those of all the groups from `start` on."""
-        offset = self.start - start
-        return slice(offset, offset + len(self.rows)) if self.scattered is None else offset + self.scattered
-
-    @property
-    def stop(self) -> int:
-        return self.start + (len(self.rows) if self.scattered is None else int(self.scattered[-1]) + 1)
-
-    def __add__(self, later: Self) -> Self:
-        if not (len(self.rows) and len(later.rows)):
-            return self if len(self.rows) else later
-        start = min(self.start, later.start)
-        length = max(self.stop, later.stop) - start
-
-        def add(ours: Array, theirs: Array) -> Array:
-            total = np.zeros((length, *ours.shape[1:]), ours.dtype)
-            total[self.places(start)] = ours
-            total[later.places(start)] += theirs
-            return total
-
-        sums, denominators = add(self.sums, later.sums), add(self.denominators, later.denominators)
-        calibration = add(self.calibration, later.calibration) if len(self.calibration) else self.calibration
-        return type(self)(
-            start=start, sums=sums, denominators=denominators, rows=add(self.rows, later.rows), calibration=calibration
         )
 
 
@@ -160,25 +136,43 @@ class GroupTable:
         self._codes: list[Array] = []
         self._totals: list[tuple[Array, Array, Array]] = []
         self._calibration = np.zeros((_BINS, 3))
+        self._running: list[Array] = []  # the sums, denominators and rows of the present part, by code
 
-    def add(self, plan: Plan, totals: Totals, groups: GroupTotals) -> None:
+    def add_block(self, tally: Tally) -> None:
+        """Takes the groups out of a block's tally."""
+        if not len((block := tally.pop(GroupTotals)).codes):
+            return
+        parts = (block.sums, block.denominators, block.rows)
+        self._running = self._running or [np.zeros((0, *part.shape[1:]), part.dtype) for part in parts]
+        for running, part in zip(self._running, parts):
+            if len(running) <= block.codes[-1]:
+                running.resize((block.codes[-1] * 9 // 8 + 1, *part.shape[1:]), refcheck=False)
+            running[block.codes] += part
+        if len(block.calibration):
+            self._calibration[block.codes] += block.calibration
+
+    def end_part(self, plan: Plan, totals: Totals) -> None:
+        running, self._running = self._running, []
         if plan.grouped_by_file:
             sums, denominators = totals.quotient(plan)
             self._names.append(plan.part or plan.binding.containers[0].name)
             self._codes.append(np.array([len(self._codes)]))
             self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
-        elif len(seen := np.flatnonzero(groups.rows)):
-            codes = groups.start + (seen if groups.scattered is None else groups.scattered[seen])
+        elif running:
+            if (group := plan.binding.metadata.group) and isinstance(group.vocabulary, GroupNames):
+                group.vocabulary.close()
+            sums, denominators, rows = running
+            codes = np.flatnonzero(rows)
             self._names += _names(plan, map(int, codes))
             self._codes.append(codes)
-            self._calibration[groups.start :][: len(groups.calibration)] += groups.calibration
-            self._totals.append((groups.sums[seen], groups.denominators[seen], groups.rows[seen]))
+            self._totals.append((sums[codes], denominators[codes], rows[codes]))
 
     def groups(self, plan: Plan, total: float) -> Groups:
         assert plan.reduction is not None
         if not self._names:
             return Groups([], np.empty(0), np.empty(0, np.intp), np.empty(0))
-        names, (sums, denominators, rows) = self._names, map(np.concatenate, zip(*self._totals))
+        names = self._names
+        sums, denominators, rows = map(np.concatenate, zip(*self._totals)) if self._totals[1:] else self._totals[0]
         order = np.arange(len(names))
         if plan.binding.metadata.group and not (plan.part and plan.options.by == By.SEQUENCE):
             order = _natural_order(names)

@@ -150,6 +150,10 @@ class GroupNames(Vocabulary):
             self.names += reversed(list(islice(reversed(self._numbers), len(self._numbers) - len(self.names))))
         return codes
 
+    def close(self) -> None:
+        """Once all are numbered. The index takes as much memory as the names."""
+        self._numbers.clear()
+
 
 def _require_room_for(names: int) -> None:
     if names > limits.DISTINCT_NAMES:
