@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -90,7 +91,7 @@ class SquashedLogits(Check):
 
 class ClassOrder(Check):
     code: ClassVar[Code] = Code.CLASS_ORDER
-    pairs: Counter[int] = Counter()  # rows, by label × classes + the column with the highest score
+    answers: tuple[int, ...] = ()  # for each row, its label × classes + the column with the highest score
     best: Trial = Trial()  # of the rows that the model gets wrong, against its own answers
 
     @classmethod
@@ -106,8 +107,12 @@ class ClassOrder(Check):
             return cls()
         labels, answers = block.labels[::step], block.pred[::step].argmax(axis=1)
         wrong = np.flatnonzero(labels != answers)
-        pairs = Counter((labels * scored.plan.fit.width + answers).tolist())
-        return cls(pairs=pairs, best=Trial.with_labels(scored, wrong * step, answers[wrong]))
+        pairs = tuple((labels * scored.plan.fit.width + answers).tolist())
+        return cls(answers=pairs, best=Trial.with_labels(scored, wrong * step, answers[wrong]))
+
+    @cached_property
+    def pairs(self) -> Counter[int]:
+        return Counter(self.answers)
 
     def _better_columns(self, classes: int) -> dict[int, int]:
         """For each label whose rows mostly go to one column, that column, where no other label has it already."""
@@ -122,7 +127,7 @@ class ClassOrder(Check):
         return {label: column for column, label in columns.items()}
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, classes, rows = run.plan, run.plan.fit.width, self.pairs.total()
+        plan, classes, rows = run.plan, run.plan.fit.width, len(self.answers)
         # An untrained model sorts the classes into columns too, but is never sure of them.
         if rows < 30 or self.best.gain < self.best.rows:
             return None

@@ -172,7 +172,8 @@ def _for_the_kernel(block: Block) -> Block:
             arrays[role] = values.astype(np.intp, copy=False)
             continue
         stays_narrow = plan.loss.widens and role in (Role.PRED, Role.LABELS) and values.dtype == np.float32
-        if not (stays_narrow and values.flags[order]) or distort:
+        is_in_order = values.flags[order] or (order == "F" and values.strides[0] == values.itemsize)
+        if not (stays_narrow and is_in_order) or distort:
             values = np.asarray(values, np.float64, order)
         arrays[role] = values[:, 0] if plan.rules[role] is Rule.ROW else values
     if distort:

@@ -34,8 +34,10 @@ class Chunk(NamedTuple):
 
 def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     if not encoding:
-        yield stream.read(CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
-        yield from iter(lambda: stream.read(CHUNK_BYTES), b"")
+        # A piece that ends with a line need not be cut and joined again.
+        pieces = iter(lambda: stream.read(CHUNK_BYTES) + stream.readline(CHUNK_BYTES >> 8), b"")
+        yield next(pieces, b"").removeprefix(codecs.BOM_UTF8)
+        yield from pieces
         return
     try:
         text = io.TextIOWrapper(stream, encoding)

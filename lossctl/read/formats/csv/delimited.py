@@ -50,9 +50,10 @@ class Delimited(Table):
         for chunk in rest:
             head += [chunk] if filled or chunk.data.strip() else []
             for line in chunk.texts() if head else ():
-                if filled < _FEWEST_LINES or (filled < _SAMPLE_LINES and size < _SAMPLE_BYTES):
-                    lines.append(line)
-                    filled, size = filled + bool(line.strip()), size + len(line)
+                if filled >= _FEWEST_LINES and (filled >= _SAMPLE_LINES or size >= _SAMPLE_BYTES):
+                    break
+                lines.append(line)
+                filled, size = filled + bool(line.strip()), size + len(line)
             if filled >= _FEWEST_LINES and (filled >= _SAMPLE_LINES or size >= _SAMPLE_BYTES or len(head) > 8):
                 break
         self.dialect = dialect = sniff(self.name, lines, head[0].lines.start if head else 1, options, classes)
