@@ -12,7 +12,8 @@ __all__ = ["Diagnostic", "Fix", "LossError", "LossWarning", "Result", "check", "
 def __getattr__(name: str) -> object:
     """Loads on first use, so that `import lossctl` is instant."""
     if name not in __all__:
-        raise AttributeError(f"module 'lossctl' has no attribute {name!r}")
+        hint = "" if name.startswith("_") else "; a loss is computed as in lossctl.compute('ce', pred, labels)"
+        raise AttributeError(f"module 'lossctl' has no attribute {name!r}{hint}")
     from importlib import import_module
 
     module = (

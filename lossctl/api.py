@@ -41,6 +41,7 @@ class _ReadingKeywords(TypedDict, total=False):
     skip_lines: int
     drop_line: int | Sequence[int]
     keep_blank_lines: bool
+    quotes: bool
     encoding: str
     decimal: Literal["point", "comma"]
     sheet: str
@@ -50,6 +51,7 @@ class _ReadingKeywords(TypedDict, total=False):
     pred_skip_lines: int
     pred_drop_line: int | Sequence[int]
     pred_keep_blank_lines: bool
+    pred_quotes: bool
     pred_encoding: str
     pred_decimal: Literal["point", "comma"]
     pred_sheet: str
@@ -59,6 +61,7 @@ class _ReadingKeywords(TypedDict, total=False):
     label_skip_lines: int
     label_drop_line: int | Sequence[int]
     label_keep_blank_lines: bool
+    label_quotes: bool
     label_encoding: str
     label_decimal: Literal["point", "comma"]
     label_sheet: str

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lossctl.engine import tiles
-from lossctl.read import arrow, lines, source
+from lossctl.read import arrow, container, lines, slabs, source
 from lossctl.read.formats import npy
 
 settings.register_profile(
@@ -29,7 +29,8 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(tiles, "BLOCK_VALUES", 256)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 256)
     monkeypatch.setattr(npy, "_LOADED_BYTES", 64)
-    monkeypatch.setattr(npy, "_SLAB_BYTES", 1024)
+    monkeypatch.setattr(slabs, "_SLAB_BYTES", 1024)
+    monkeypatch.setattr(container, "_HELD_VALUES", 8)
     monkeypatch.setattr(source, "HELD_BYTES", 1024)
     monkeypatch.setattr(arrow, "WORTH_LOADING", 0)
     monkeypatch.setattr("lossctl.engine.outputs._HELD_VALUES", 8)

@@ -66,9 +66,7 @@ def files_of(spec: object) -> Sequence[object]:
         return [spec]
     path = os.fspath(spec)
     if os.path.isdir(path):
-        names = (name for name in os.listdir(path) if name.lower().endswith(DATA_SUFFIXES) and name[0] not in "._")
-        found = [os.path.join(path, name) for name in names if not re.fullmatch(_NOT_DATA, name)]
-        if not found:
+        if not (found := list(_data_files(path))):
             raise failure(Code.UNREADABLE, f"{path} is a folder with no file that lossctl reads")
     elif re.search(r"[*?[]", path) and not os.path.exists(path):
         from glob import glob
@@ -78,6 +76,17 @@ def files_of(spec: object) -> Sequence[object]:
     else:
         return [spec]
     return sorted(found, key=natural)
+
+
+def _data_files(folder: str) -> Iterator[str]:
+    """With those of its partitions, which pandas and Spark name like fold=0."""
+    for entry in os.scandir(folder):
+        if entry.name[0] in "._" or re.fullmatch(_NOT_DATA, entry.name):
+            continue
+        if "=" in entry.name and entry.is_dir(follow_symlinks=False):
+            yield from _data_files(entry.path)
+        elif entry.name.lower().endswith(DATA_SUFFIXES):
+            yield entry.path
 
 
 _NOT_DATA = r"(?i)(.*config|tokenizer|vocab|special_tokens_map|added_tokens|meta(data)?)\.json"

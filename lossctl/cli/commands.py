@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs only when it runs, so that help and completion stay quick."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -10,6 +11,7 @@ from lossctl.cli import terminal
 from lossctl.cli.parsing import Command, Flag, Invocation
 from lossctl.core import option
 from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Fix
 from lossctl.core.errors import failure
 from lossctl.core.option import Purpose
 from lossctl.core.options import Options
@@ -56,6 +58,14 @@ def _run_loss(loss: Loss, call: Invocation) -> int:
     names_both = {Options.pred.name, Options.label.name} <= call.given.keys()  # those may be the operands
     operands = ("-",) if names_both and not call.operands else _or_standard_input(call.operands, loss.name)
     request = Request.of(loss, operands, call.given)
+    last = operands[-1]
+    if (
+        request.options.grad
+        and not output
+        and re.fullmatch(r"[^*?[]*\.(npy|csv|json)", last)
+        and not os.path.exists(last)
+    ):
+        raise failure(Code.USAGE, f"there is no file {last}; to write the gradient there, use --grad -o {last}")
     analysed = bool(request.options.worst or request.options.by)
     table = not (quiet or as_json) and (steps or analysed or sys.stdout.isatty())
 
@@ -171,6 +181,9 @@ def _run_compare(call: Invocation) -> int:
     from lossctl.engine.gather import RunOptions
 
     as_json = call.take(JSON)
+    if len(call.operands) > 1 and losses.is_known(call.operands[0]) and not os.path.exists(call.operands[0]):
+        as_diff = Fix("to compare models", args=["diff", *call.operands])
+        raise failure(Code.USAGE, "compare shows the same logits under several losses, so it takes no loss", as_diff)
     with terminal.progress() as progress:
         comparison = compare(_or_standard_input(call.operands, "compare"), call.given, RunOptions(progress=progress))
     if as_json:

@@ -27,6 +27,7 @@ _OTHER_WORDS = {
     **dict.fromkeys(("--truth", "--y-true", "--actual", "--labels"), "--label"),
     **dict.fromkeys(("--y-pred", "--prob", "--predictions"), "--pred"),
     **dict.fromkeys(("--weights", "--sample_weight"), "--sample-weight"),
+    **dict.fromkeys(("--per-row", "--per-sample", "--unreduced"), "--reduction none"),
     **dict.fromkeys(("--quantile", "--tau"), "--alpha"),
     **{
         "-T": "--temperature",
@@ -36,7 +37,7 @@ _OTHER_WORDS = {
         "--id": "--on",
     },
 }
-_AIMING = "--pred-delimiter, --label-header and the like aim one of the last nine at one operand."
+_AIMING = "--pred-delimiter, --label-header and the like aim one of the last ten at one operand."
 
 
 class Invocation(NamedTuple):
@@ -115,6 +116,8 @@ class Command(click.Command):
         own = [flag.option.flag for flag in self.flags if not flag.hidden]
         if (meant := _OTHER_WORDS.get(typed, "")).partition(" ")[0] in own:
             return f"; did you mean {meant}?"
+        if typed in ("--compare", "--vs", "--versus", "--baseline") and self.name != "diff":
+            return "; to compare models, use lossctl diff"
         takers = [loss.name for loss in LOSSES if typed in (option.flag for option in loss.all_options())]
         if takers:
             return f"; it is for {listed(takers)}"

@@ -100,6 +100,7 @@ class Options:
     skip_lines = option.whole_number("Skip the first N lines.", "N", None, NOT_NEGATIVE).for_reading()
     drop_line = option.whole_numbers("Leave out line N. Repeatable.", "N", POSITIVE).for_reading()
     keep_blank_lines = option.flag("In one column, a blank line is a missing value.").for_reading()
+    quotes = option.switch('Whether " encloses a cell, or is plain text.').for_reading()
     encoding = option.text("The text encoding, if not UTF-8.", "NAME").for_reading()
     decimal = option.choice("The decimal mark, where 1,250 could be either.", Decimal).for_reading()
     sheet = option.text("The sheet of a workbook.", "NAME").for_reading()
@@ -145,6 +146,7 @@ READING_OPTIONS: tuple[AnyOption, ...] = (
     Options.skip_lines,
     Options.drop_line,
     Options.keep_blank_lines,
+    Options.quotes,
     Options.encoding,
     Options.decimal,
     Options.sheet,

@@ -44,7 +44,8 @@ def label_number(text: str) -> float | None:
 def as_text(value: Any) -> str:
     """An id or a group, spelled as a table would spell it."""
     if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
+        text = value.decode(errors="replace").strip()
+        return text[:-64] if value[100:103] == b"..." and len(value) == 167 else text  # as `as_ids` shortened it
     if value is None or value != value:
         return ""
     whole = isinstance(value, float | np.floating) and float(value).is_integer()

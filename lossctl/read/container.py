@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
@@ -16,9 +17,11 @@ from lossctl.core.stored import Stored, tiles
 from lossctl.core.words import joined_names, quoted
 from lossctl.read.cells import Vocabulary, texts_of
 from lossctl.read.operand import UNTYPED, Operand, TextForm, Values
+from lossctl.read.slabs import Slabs
 
 Kind = Literal["whole", "decimal", "text", "other"]
 SAMPLE_ROWS = 200
+_HELD_VALUES = 1 << 18
 UNUSABLE = "unusable"  # in place of a dtype
 
 
@@ -168,10 +171,11 @@ class Member(NamedTuple):
     dtype: str
     open: Callable[[], Values]
     lists: list[Any] | None = None  # Python's, where they make no array
+    is_held: bool = False  # in memory already
 
 
 def member(array: Array, dtype: str | None = None) -> Member:
-    return Member(array.shape, array.dtype.name if dtype is None else dtype, lambda: array)
+    return Member(array.shape, array.dtype.name if dtype is None else dtype, lambda: array, is_held=True)
 
 
 def unusable(refusal: LossError, shape: Shape = (), lists: object = None) -> Member:
@@ -250,28 +254,34 @@ class Arrays(Container):
             if selection.numeric and field.kind == "text":
                 what = f"{quoted(field.name)} in {self.name}" if field.name else self.name
                 raise failure(Code.UNREADABLE, f"{what} holds text where numbers belong")
-        operands = [Operand(self.name, found.open(), found.dtype) for found in members]
-        if len(operands) == 1:
-            operands[0].from_table = self.unshaped
-            return operands[0]
+        operands = (Operand(self.name, found.open(), found.dtype) for found in members)
+        if len(members) == 1:
+            operand = next(operands)
+            operand.from_table = self.unshaped
+            return operand
         if len({found.shape for found in members}) > 1:
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
-        for part in operands:
-            part.as_text = selection.text
-        if selection.text:
-            return Operand(self.name, np.stack([part.rows(slice(None)).ravel() for part in operands]).T)
-        stacked = Operand(self.name, _side_by_side(operands), UNTYPED)
-        stacked.from_table = True
+        shape = (math.prod(members[0].shape), len(members))
+        is_long = len(members[0].shape) == 1 and math.prod(shape) > _HELD_VALUES
+        if is_long and not (selection.text or members[0].is_held):
+            stacked = Operand(self.name, _copied(operands, shape), UNTYPED)
+        else:
+            columns = np.stack([_whole(one, selection.text) for one in operands]).T
+            stacked = Operand(self.name, columns, "" if selection.text else UNTYPED)
+        stacked.from_table = not selection.text
         return stacked
 
 
-def _side_by_side(columns: list[Operand]) -> Values:
-    """Long columns that come from a file are copied to a temporary one."""
-    if len(shape := columns[0].shape) != 1 or isinstance(columns[0].values, np.ndarray):
-        return np.stack([column.rows(slice(None)).ravel() for column in columns]).T
-    table = Stored.temporary((*shape, len(columns)), fortran=True)
+def _whole(column: Operand, text: TextForm | None) -> Array:
+    column.as_text = text
+    return column.rows(slice(None)).ravel()
+
+
+def _copied(columns: Iterable[Operand], shape: Shape) -> Values:
+    """The columns side by side in a temporary file. Only one is open at a time."""
+    table = Stored.temporary(shape, fortran=True)
     for at, column in enumerate(columns):
-        for (rows,) in tiles(shape, 1 << 18):
-            table[rows, slice(at, at + 1)] = column.rows(rows).astype(np.float64)[:, None]
+        for (rows,) in tiles(shape[:1], _HELD_VALUES):
+            table[rows, slice(at, at + 1)] = column.rows(rows)[:, None]
         column.finish()
-    return table
+    return Slabs(table)

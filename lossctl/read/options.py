@@ -20,6 +20,7 @@ class ReadOptions(NamedTuple):
     skip_lines: int | None = None
     drop_line: tuple[int, ...] = ()
     keep_blank_lines: bool = False
+    quotes: bool | None = None
     encoding: str | None = None
     decimal: Decimal | None = None
     sheet: str | None = None
@@ -41,6 +42,7 @@ class ReadOptions(NamedTuple):
             value(Options.skip_lines),
             value(Options.drop_line),
             value(Options.keep_blank_lines),
+            value(Options.quotes),
             value(Options.encoding),
             value(Options.decimal),
             value(Options.sheet),

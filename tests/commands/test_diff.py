@@ -145,3 +145,8 @@ def test_what_people_guess():
     assert "which is better than lgb" in cli("diff", "mse", "t.csv", "lr", "lgb").out
     mixed = problem("diff", "ce", "a.npy", save("p.npy", softmax(B)), "--labels", "y.npy")
     assert [fix["args"] for fix in mixed["fixes"]] == [None]
+
+
+@pytest.mark.parametrize("args", ["compare bce a.csv b.csv", "bce a.csv --vs b.csv"])
+def test_other_words_for_it_lead_here(args):
+    assert "lossctl diff" in cli(*args.split()).err

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ce, ce_rows, classifier, log_softmax, report, save, value
+from helpers import ce, ce_rows, classifier, log_softmax, report, save, value, write
 
 from lossctl.core import stored
 from lossctl.read import batches
@@ -75,3 +75,15 @@ def test_a_view_that_spans_much_of_its_storage(monkeypatch):
     monkeypatch.setattr(stored, "_LONGEST_DETOUR", 100)
     torch.save({"logits": torch.tensor(X)[::2, :3], "labels": torch.tensor(Y % 3)[::2]}, "t.pt")
     assert value("ce", "t.pt") == pytest.approx(ce(X[::2, :3], Y[::2] % 3))
+
+
+def test_a_partitioned_folder():
+    table(fold=np.arange(600) % 3, seed=np.arange(600) % 2).to_parquet("rows", partition_cols=["fold", "seed"])
+    write("rows/_SUCCESS", "")
+    assert value("ce", "rows") == pytest.approx(ce(X, Y))
+
+
+def test_a_long_text_as_an_id_is_shown_cut_short():
+    table(text=[f"{at:03} " + "word " * 99 for at in range(600)]).to_parquet("t.parquet")
+    (worst,) = report("ce", "t.parquet", "--worst", "1")["worst"]
+    assert worst["id"] == (f"{ce_rows(X, Y).argmax():03} " + "word " * 99)[:100] + "..."

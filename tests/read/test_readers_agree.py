@@ -93,3 +93,26 @@ def test_only_the_odd_lines_are_read_carefully(line, any_size, monkeypatch):
     monkeypatch.setattr(careful.CarefulReader, "read", lambda *args: seen.extend(args[1].texts()) or read(*args))
     assert report("mse", stdin="id,pred,label\n" + ("a,1.5,3.5\n" * 9 + line + "\n") * 40)["value"] == 4
     assert set(seen) == {line}
+
+
+@pytest.mark.parametrize("texts", [['"so it starts'], ['"so it starts', "plain", 'and ends"'], ['"a', '"b', 'c "d"']])
+@pytest.mark.parametrize("above", [3, 300])
+def test_a_table_that_was_saved_with_no_quoting(texts, above, any_size):
+    texts = ["plain"] * above + texts + ["plain"] * 3
+    frame = pd.DataFrame({"text": texts, "pred": np.arange(len(texts)) + 0.5, "label": 1})
+    frame.to_csv("t.tsv", sep="\t", index=False, quoting=csv.QUOTE_NONE)
+    offered = problem("mse", "t.tsv", status=2)["fixes"][0]
+    assert offered["value"] == pytest.approx(((frame["pred"] - 1) ** 2).mean())
+    assert {group["group"] for group in report(*offered["args"], "--by", "text")["groups"]} == set(texts)
+
+
+def test_a_cell_whose_lines_look_like_rows(any_size):
+    texts = ["ok"] * 50 + ["Fix this row: ann,1,0.5\nbob,0,0.7\nthanks", "ok"]
+    pd.DataFrame({"text": texts, "label": 1, "pred": 3.5}).to_csv("t.csv", index=False)
+    offered = problem("mse", "t.csv", status=2)["fixes"][0]
+    assert (offered["args"][-1], offered["value"]) == ("--quotes", 6.25)
+
+
+def test_a_header_that_is_glued_to_a_row_is_not_offered_to_be_dropped():
+    found = problem("mse", stdin="pred,label\n1.5,1\n2.5,1\n3.5,2pred,label\n4.5,1\n", status=2)
+    assert "line 4 is a row and then the header" in found["message"] and not found["fixes"]

@@ -14,13 +14,13 @@ from lossctl.core.errors import LossError, failure
 from lossctl.core.stored import Stored, extent
 from lossctl.read.container import UNUSABLE, Arrays, Member
 from lossctl.read.operand import Stream, Values
+from lossctl.read.slabs import Slabs
 from lossctl.read.source import Source
 
 if TYPE_CHECKING:
     import zipfile
 
 _LOADED_BYTES = 1 << 20  # smaller arrays are simply read whole
-_SLAB_BYTES = 16 << 20
 
 
 class Layout(NamedTuple):
@@ -180,30 +180,3 @@ class Piped(Stream):
         stored = Stored.temporary(shape, dtype, fortran)
         self._drain(lambda piece: stored.file.write(piece.data))
         return stored
-
-
-class Slabs(Stream):
-    """Fortran order scatters a row over the whole file, so many rows are fetched at once."""
-
-    splits_rows = True
-
-    def __init__(self, stored: Stored) -> None:
-        self.shape = stored.shape
-        self._stored = stored
-        self._height = min(_SLAB_BYTES // (math.prod(self.shape[1:]) * stored.dtype.itemsize), 1 << 17)
-        self._rows, self._slab = range(0), np.empty(0)
-
-    def __getitem__(self, index: Index) -> Array:
-        rows = range(*index[0].indices(self.shape[0]))
-        if len(rows) > self._height:
-            return self._stored[index]
-        if rows.start < self._rows.start or rows.stop > self._rows.stop:
-            self._rows = range(rows.start, rows.start + self._height)
-            self._slab = self._stored[(slice(rows.start, self._rows.stop), *[slice(None)] * (len(index) - 1))]
-        return self._slab[(slice(rows.start - self._rows.start, rows.stop - self._rows.start), *index[1:])]
-
-    def peek(self, index: Index) -> Array:
-        return self[index]
-
-    def materialized(self) -> Stored:
-        return self._stored

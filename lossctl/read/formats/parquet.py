@@ -14,13 +14,14 @@ from lossctl.core.threads import ordered_map
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
-from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, PythonRows, RowIndex
+from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, PythonRows, RowIndex, field_of
 from lossctl.read.names import UNNAMED
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
 
 _BATCH_VALUES = 1 << 19
 _MANY_COLUMNS, _WIDE_SAMPLE_ROWS = 200, 32
+_THREADED_ROWS = 10_000
 _READERS = 2  # each takes 1 KB a column
 _COPIED_FROM = 1000  # columns
 _COLUMNS_AT_ONCE = 100  # pyarrow takes time and memory for each column that it has open
@@ -107,7 +108,7 @@ class _ArrowTable(Table):
             for name in (self._titles[at] for at in used if self._titles.count(self._titles[at]) > 1):
                 raise failure(Code.UNREADABLE, f"{self.name} has several columns named {quoted(name)}; rename them")
         coded = [at for selection in rest if selection.vocabulary for at in selection.fields if at in used]
-        width = sum(math.prod(self.fields[at].cell) for at in used) + len(self._copied) * bool(copied)
+        width = sum(_values_a_row(self.fields[at]) for at in used) + len(self._copied) * bool(copied)
         start = 0
         for batch in self._batches(used or [0], max(_BATCH_VALUES // max(width, 8), 1), coded):
             rows = slice(start, start + len(batch))
@@ -154,8 +155,9 @@ class Parquet(_ArrowTable):
         else:
             file = self._idle.pop() if self._idle else self._open(metadata=self._metadata)
         names = None if columns is None else [self._titles[at] for at in columns]
+        is_long = columns is not None and not self._copied and self._metadata.num_rows > _THREADED_ROWS
         try:
-            yield from file.iter_batches(rows, columns=names, use_threads=columns is not None and not self._copied)
+            yield from file.iter_batches(rows, columns=names, use_threads=is_long)
         finally:
             self._idle += [] if coded else [file]
 
@@ -176,6 +178,13 @@ class Feather(_ArrowTable):
             yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
 
+def _values_a_row(field: Field) -> int:
+    """Text counts by the room that it takes."""
+    if field.kind == "text" and field.sample:
+        return 1 + sum(map(len, field.sample)) // len(field.sample) // 8
+    return math.prod(field.cell)
+
+
 def _range_index(schema: Any, rows: int) -> RowIndex | None:
     """pandas saves a RangeIndex only as its three numbers, which other writers pass on even after a filter."""
     try:
@@ -191,6 +200,8 @@ def _field(name: str, column: Any) -> Field:
 
     if arrow.is_time(column.type):
         return field_from(name, arrow.as_strings(column).to_pylist())
+    if (numbers := arrow.numbers(column)) is not None and not column.null_count:
+        return field_of(name, numbers, ())
     inner = column.type
     while hasattr(inner, "value_type"):
         inner = inner.value_type

@@ -7,6 +7,7 @@ import numpy as np
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
+from lossctl.core.options import Options
 from lossctl.core.words import counted, quoted
 from lossctl.read.cells import number
 from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes
@@ -102,13 +103,26 @@ class CarefulReader:
             numeric = all(number(cell, self.dialect.decimal) is not None for cell in scalars)
             return len(cells) >= len(self.fields) and numeric and not any(field.cell for field in self.fields)
 
-        if not record.closed or all(map(is_row, lines)):
-            raise failure(Code.UNREADABLE, f"{self.name} line {record.line}: a quote is opened and never closed")
+        place, as_text = (
+            f"{self.name} line {record.line}",
+            self.options.fix("quotes are plain text", Options.quotes, False),
+        )
+        if not record.closed:
+            raise failure(Code.UNREADABLE, f"{place}: a quote is opened and never closed", as_text)
+        if not self.options.quotes and all(map(is_row, lines)):
+            message = f"{place}: a quoted cell takes {len(lines):,} lines, each of which could be a row"
+            fixes = [self.options.fix("it is one cell", Options.quotes, True), as_text]
+            raise failure(Code.UNREADABLE, message, *(fixes[::-1] if self.dialect.delimiter == "\t" else fixes))
 
     def _ragged(self, record: Record) -> LossError:
+        names = self.dialect.header.cells if self.dialect.header else []
+        if len(record.cells) == 2 * len(names) - 1 and record.cells[len(names) :] == names[1:]:
+            cause = "a file with no final line end was joined to the next; give the files one by one"
+            return failure(Code.UNREADABLE, f"{self.name} line {record.line} is a row and then the header: {cause}")
         found = f"{counted(len(record.cells), 'cell')} ({quoted(', '.join(record.cells[:8]))})"
         message = f"{self.name} line {record.line} has {found}, and the table has {len(self.fields):,}"
-        return failure(Code.UNREADABLE, message, self.options.dropping(record.line))
+        as_text = [self.options.fix("quotes are plain text", Options.quotes, False)] if record.span > 1 else []
+        return failure(Code.UNREADABLE, message, *as_text, self.options.dropping(record.line))
 
     def _number(self, cell: str, line: int, column: int) -> float:
         value = number(cell, self.dialect.decimal)

@@ -19,6 +19,7 @@ from lossctl.read.container import FieldSelection
 from lossctl.read.formats.csv.careful import Blanks, CarefulReader
 from lossctl.read.formats.csv.converters import Columns, CsvColumnTypes, load_text, with_arrow, with_numpy, with_spans
 from lossctl.read.formats.csv.dialect import sniff
+from lossctl.read.formats.csv.separators import with_quotes_as_text
 from lossctl.read.formats.csv.spans import sift
 from lossctl.read.formats.csv.summary_rows import ChunkSummary, SummaryRowDetector, summarize_chunk
 from lossctl.read.lines import Chunk, chunks, count_of
@@ -43,7 +44,9 @@ class Delimited(Table):
 
     def __init__(self, source: Source, options: ReadOptions, classes: Collection[str]) -> None:
         self.source, self.name, self.options = source, source.name, options
-        rest = chunks(source, options, quoting=True)
+        rest = chunks(source, options, quoting=options.quotes is not False)
+        if options.quotes is False:
+            rest = with_quotes_as_text(rest, options)
         head: list[Chunk] = []
         lines: list[str] = []
         filled = size = 0

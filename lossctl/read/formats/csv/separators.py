@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
@@ -10,6 +10,7 @@ from lossctl.core.options import Decimal, Options
 from lossctl.core.words import quoted
 from lossctl.read.formats.csv.dressed import TWO_READINGS, cell_number
 from lossctl.read.formats.csv.records import SPACES, Record, split
+from lossctl.read.lines import Chunk
 from lossctl.read.options import ReadOptions
 
 ONE_COLUMN = "\x1f"
@@ -52,6 +53,22 @@ def find_delimiter(lines: Sequence[str], options: ReadOptions) -> str:
             # Split at its commas, 0,5;2,5 shows as many numbers as it should, so commas must win clearly.
             numbers_found[delimiter] = sum(numbers) * (0.8 if delimiter == "," else 1)
     return max(numbers_found, key=numbers_found.__getitem__, default=ONE_COLUMN)
+
+
+def with_quotes_as_text(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Chunk]:
+    """Rewrites a table that was saved with no quoting as it would have been saved with it."""
+    delimiter = b""
+
+    def enclosed(line: bytes) -> bytes:
+        cells = line.removesuffix(b"\r").split(delimiter)
+        return delimiter.join(b'"%s"' % cell.replace(b'"', b'""') if b'"' in cell else cell for cell in cells)
+
+    for chunk in chunks:
+        if not delimiter and chunk.data.strip():
+            delimiter = find_delimiter([line.replace('"', "") for line in chunk.texts()[:200]], options).encode()
+        yield chunk._replace(
+            data=b"\n".join(enclosed(line) if b'"' in line else line for line in chunk.data.split(b"\n"))
+        )
 
 
 def _is_a_number(cell: str) -> bool:

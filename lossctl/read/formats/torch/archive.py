@@ -19,9 +19,9 @@ from lossctl.core.words import shortened
 from lossctl.read.batches import joined
 from lossctl.read.container import Arrays, Member, member, unusable
 from lossctl.read.formats.document import member_of
-from lossctl.read.formats.npy import Slabs
 from lossctl.read.formats.torch.pickles import Instance, Name, Tensor, read_pickle
 from lossctl.read.operand import Values
+from lossctl.read.slabs import Slabs
 
 _STORAGES = {
     **{"Double": "float64", "Float": "float32", "Half": "float16", "BFloat16": "bfloat16", "Bool": "bool"},

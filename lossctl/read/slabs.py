@@ -1,0 +1,38 @@
+"""A stored array in Fortran order, read by rows."""
+
+import math
+
+import numpy as np
+
+from lossctl.core.arrays import Array, Index
+from lossctl.core.stored import Stored
+from lossctl.read.operand import Stream
+
+_SLAB_BYTES = 16 << 20
+
+
+class Slabs(Stream):
+    """Fortran order scatters a row over the whole file, so many rows are fetched at once."""
+
+    splits_rows = True
+
+    def __init__(self, stored: Stored) -> None:
+        self.shape = stored.shape
+        self._stored = stored
+        self._height = min(_SLAB_BYTES // (math.prod(self.shape[1:]) * stored.dtype.itemsize), 1 << 17)
+        self._rows, self._slab = range(0), np.empty(0)
+
+    def __getitem__(self, index: Index) -> Array:
+        rows = range(*index[0].indices(self.shape[0]))
+        if len(rows) > self._height:
+            return self._stored[index]
+        if rows.start < self._rows.start or rows.stop > self._rows.stop:
+            self._rows = range(rows.start, rows.start + self._height)
+            self._slab = self._stored[(slice(rows.start, self._rows.stop), *[slice(None)] * (len(index) - 1))]
+        return self._slab[(slice(rows.start - self._rows.start, rows.stop - self._rows.start), *index[1:])]
+
+    def peek(self, index: Index) -> Array:
+        return self[index]
+
+    def materialized(self) -> Stored:
+        return self._stored
