@@ -39,8 +39,10 @@ class _ArrowTable(Table):
 
         self.source, self.name = source, source.name
         self._handle: Any = source.seekable()
+        self._readers = 1  # a Python file has one place, which several would move under each other
         if source.is_file and isinstance(getattr(self._handle, "name", None), str):
             self._handle = pa.OSFile(self._handle.name)  # it reads without the interpreter lock
+            self._readers = _READERS
             source.on_close(self._handle.close)
         schema, rows = self._outline()
         self._titles: list[str] = schema.names
@@ -86,7 +88,9 @@ class _ArrowTable(Table):
                 row += len(batch)
             return {at: Field(self._titles[at], "decimal", (), sample) for at, sample in zip(some, samples)}
 
-        return {at: field for fields in ordered_map(copy, range(len(pieces)), _READERS) for at, field in fields.items()}
+        return {
+            at: field for fields in ordered_map(copy, range(len(pieces)), self._readers) for at, field in fields.items()
+        }
 
     def list_lengths(self) -> dict[str, list[int]]:
         return {name: lengths for name, lengths in self._lengths.items() if len(set(lengths)) > 1}
@@ -143,8 +147,8 @@ class Parquet(_ArrowTable):
         return file.schema_arrow, file.metadata.num_rows
 
     def _copy(self, columns: list[int], rows: int, dtype: type) -> dict[int, Field]:
-        # What this thread allocates, it can use again afterwards.
-        self._idle += [self._open(metadata=self._metadata) for _ in range(_READERS - 1)]
+        # Opened here, and not by the workers: glibc reuses freed memory only on the thread that first took it.
+        self._idle += [self._open(metadata=self._metadata) for _ in range(self._readers - 1)]
         fields = super()._copy(columns, rows, dtype)
         del self._idle[1:]
         return fields
@@ -159,7 +163,8 @@ class Parquet(_ArrowTable):
         try:
             yield from file.iter_batches(rows, columns=names, use_threads=is_long)
         finally:
-            self._idle += [] if coded else [file]
+            if not coded:
+                self._idle.append(file)
 
 
 class Feather(_ArrowTable):
