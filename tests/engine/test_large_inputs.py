@@ -1,12 +1,15 @@
 """Paths that only a large input takes, with their thresholds lowered."""
 
+import time
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ce, ce_rows, classifier, log_softmax, report, save, value, write
+from helpers import ce, ce_rows, classifier, cli, log_softmax, problem, report, save, value, write
 
 from lossctl.core import stored
-from lossctl.read import batches
+from lossctl.read import batches, lines, source
 from lossctl.read.formats import parquet
 from lossctl.report import digits, documents
 
@@ -87,3 +90,34 @@ def test_a_long_text_as_an_id_is_shown_cut_short():
     table(text=[f"{at:03} " + "word " * 99 for at in range(600)]).to_parquet("t.parquet")
     (worst,) = report("ce", "t.parquet", "--worst", "1")["worst"]
     assert worst["id"] == (f"{ce_rows(X, Y).argmax():03} " + "word " * 99)[:100] + "..."
+
+
+@pytest.mark.parametrize("form", ["parquet", "feather"])
+def test_a_wide_table_on_a_pipe_is_not_read_from_two_places_at_once(form, monkeypatch):
+    monkeypatch.setattr(parquet, "_COPIED_FROM", 10)
+    monkeypatch.setattr(parquet, "_COLUMNS_AT_ONCE", 7)
+    monkeypatch.setenv("LOSSCTL_THREADS", "2")
+    seek = source._Cursor.seek
+    monkeypatch.setattr(source._Cursor, "seek", lambda *args: (seek(*args), time.sleep(0.002))[0])
+    x, y = classifier(2000, 30)
+    getattr(table(x, y), f"to_{form}")("t")
+    assert value("ce", stdin=Path("t").read_bytes()) == pytest.approx(ce(x, y))
+
+
+def test_a_quote_that_stays_open_swallows_no_rows(monkeypatch):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 4000)
+    text = "pred,target,note\n" + "1.5,1,ok\n" * 900 + '1.5,1,"ok\n' + "9.5,1,ok\n" * 900 + "\n"
+    assert "line 902: a quote is opened" in problem("mse", write("t.csv", text), status=2)["message"]
+
+
+def test_the_digits_do_not_depend_on_which_chunk_was_sifted_last(monkeypatch):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 8000)
+    x, y = classifier(600, 60)
+    rows = table(x, y, name=["#a" if at % 9 == 4 else "b" for at in range(600)]).to_csv(index=False).splitlines()
+    write("t.csv", "".join(row + "\n" * (1 + (at % 30 == 29)) for at, row in enumerate(rows)))
+    printed = set()
+    for threads in "1234":
+        monkeypatch.setenv("LOSSCTL_THREADS", threads)
+        printed.add(cli("ce", "t.csv", "--reduction", "none").out)
+    (same,) = printed
+    np.testing.assert_allclose(np.loadtxt(same.splitlines()), ce_rows(x, y))

@@ -12,7 +12,7 @@ from lossctl.read import arrow
 from lossctl.read.cells import MISSING
 from lossctl.read.formats.csv.records import SPACES
 from lossctl.read.formats.csv.spans import LongRows, cell_ends, cell_spans, long_rows_of
-from lossctl.read.lines import Chunk
+from lossctl.read.lines import Chunk, count_of
 from lossctl.read.table import Names
 
 _ARROW_COLUMNS = 300  # beyond this, pyarrow's CSV reader grows slow, and takes far more memory
@@ -97,8 +97,9 @@ def with_arrow(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
         return None
     long_rows = None
     if table.num_rows != len(chunk.lines):
-        long_rows = long_rows_of(chunk, types.delimiter) if quoted and types.width > 1 else None
-        if long_rows is None or len(long_rows.starts) != table.num_rows:
+        if not quoted or types.width == 1 or count_of(chunk.data, b'"') % 2:  # pyarrow lets a quote stay open
+            return None
+        if len((long_rows := long_rows_of(chunk, types.delimiter)).starts) != table.num_rows:
             return None
     arrays = [arrow.single(column) for column in table.columns]
     numbers = np.empty((len(types.numbers), table.num_rows))

@@ -33,6 +33,12 @@ _WIDE_COLUMNS = 10_000  # describing so many takes the memory that further threa
 _SAMPLE_LINES, _SAMPLE_BYTES, _FEWEST_LINES = 200, 1 << 18, 3
 
 
+class _Rows(NamedTuple):
+    columns: Columns
+    lines: Sequence[int]  # on which each starts
+    blanks: Blanks
+
+
 class _Parsed(NamedTuple):
     batch: Batch
     blanks: Blanks
@@ -118,14 +124,16 @@ class Delimited(Table):
         types: CsvColumnTypes,
         fast: bool,
     ) -> _Parsed:
-        columns = None if self._has_odd_lines else self._converted(chunk, types, fast)
-        lines: Sequence[int] = chunk.lines
-        blanks = Blanks([], [])
-        if columns is None:
-            columns, found, blanks = self._sifted(chunk, types, fast) or self._careful.read(chunk, types)
-            lines = _compact(np.asarray(found, np.int64))
-        elif columns.long_rows:
-            lines = _compact(chunk.lines.start + columns.long_rows.starts)
+        # The order of the two ways changes only the time. No chunk suits both.
+        ways = (self._sifted, self._as_it_is) if self._has_odd_lines else (self._as_it_is, self._sifted)
+        for way in ways:
+            if rows := way(chunk, types, fast):
+                self._has_odd_lines = way == self._sifted
+                break
+        else:
+            columns, found, blanks = self._careful.read(chunk, types)
+            rows = _Rows(columns, _compact(np.array(found, np.int64)), blanks)
+        columns, lines, blanks = rows
         if not lines:
             return _Parsed(Batch([], lines), blanks, None)
         arrays = [self._array(selection, pick, columns, types, lines) for selection, pick in selections]
@@ -144,22 +152,27 @@ class Delimited(Table):
             self._careful.require_no_swallowed_row(chunk, columns.long_rows)
         return columns
 
-    def _sifted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> tuple[Columns, Array, Blanks] | None:
-        """Gives the careful reader only the lines that seem to be no data. It must agree that they are none."""
-        if len(self.fields) == 1:  # there, the place of a blank line matters
+    def _as_it_is(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> _Rows | None:
+        if (columns := self._converted(chunk, types, fast)) is None:
             return None
+        lines = _compact(chunk.lines.start + columns.long_rows.starts) if columns.long_rows else chunk.lines
+        return _Rows(columns, lines, Blanks([], []))
+
+    def _sifted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> _Rows | None:
+        """Gives the careful reader only the lines that seem to be no data. It must agree that they are none."""
         header = self.dialect.header
         text = types.delimiter.join(header.cells) if header and not self.dialect.counting else ""
         rest, lines, odd = sift(chunk, types.width, text.encode())
-        if not rest.lines or not (odd.lines or self._has_odd_lines):
+        if not (rest.lines and odd.lines) or len(self.fields) == 1:  # in one column, a blank line's place matters
             return None
         try:
             _, rows, blanks = self._careful.read(odd, types)
             columns = None if rows else self._converted(rest, types, fast)
         except LossError:  # its place is found in the whole chunk
             return None
-        self._has_odd_lines = bool(columns and odd.lines)
-        return columns and (columns, lines[columns.long_rows.starts] if columns.long_rows else lines, blanks)
+        if columns is None:
+            return None
+        return _Rows(columns, _compact(lines[columns.long_rows.starts] if columns.long_rows else lines), blanks)
 
     def _is_regular(self, columns: Columns, types: CsvColumnTypes, chunk: Chunk) -> bool:
         """Whether the text is free of what only the careful reader knows: comments, empty rows, padded quotes."""

@@ -55,7 +55,10 @@ def cell_spans(chunk: Chunk, ends: Array, columns: Array) -> Array:
     np.add(offsets[1:-1:2], 1, out=offsets[2::2])
     if b"\r" in chunk.data:
         spans[:, -1, 1] -= np.frombuffer(chunk.data, np.uint8).take(ends[:, -1] - 1) == _RETURN
-    return spans if len(columns) == ends.shape[1] else spans.view(np.int64).take(columns, axis=1).view(np.int32)
+    if len(columns) == ends.shape[1]:
+        return spans
+    # Taken as one wide number, a start and its end move several times faster.
+    return spans.view(np.int64).take(columns, axis=1).view(np.int32)
 
 
 class Outline(NamedTuple):
@@ -83,11 +86,16 @@ def long_rows_of(chunk: Chunk, delimiter: str) -> LongRows:
     )
 
 
-def sift(chunk: Chunk, width: int, header: bytes) -> tuple[Chunk, Array, Chunk]:
-    """Takes out the lines that seem to be no data: empty rows, comments and the header over again.
+class Sifted(NamedTuple):
+    """Both chunks number their lines afresh, from 0."""
 
-    Returns the other lines with their numbers, and then those taken out.
-    """
+    rest: Chunk
+    lines: Array  # the true numbers of the rest
+    odd: Chunk
+
+
+def sift(chunk: Chunk, width: int, header: bytes) -> Sifted:
+    """Takes out the lines that seem to be no data: empty rows, comments and the header over again."""
     data, (starts, lengths, outside) = chunk.data, line_outline(chunk)
     is_odd = (lengths < width) | (np.frombuffer(data, np.uint8).take(starts) == _HASH)
     at = -1
@@ -97,9 +105,7 @@ def sift(chunk: Chunk, width: int, header: bytes) -> tuple[Chunk, Array, Chunk]:
     is_odd &= outside & np.append(outside[1:], True)
     cuts = [0, *starts[1:][is_odd[1:] != is_odd[:-1]].tolist(), len(data)]
     runs = [data[start:stop] for start, stop in pairwise(cuts)]
-    odd_first, kept = int(is_odd[0]), chunk.lines.start + np.flatnonzero(~is_odd)
-    return (
-        Chunk(b"".join(runs[odd_first::2]), range(len(kept))),
-        kept,
-        Chunk(b"".join(runs[1 - odd_first :: 2]), range(len(starts) - len(kept))),
-    )
+    first, second = b"".join(runs[::2]), b"".join(runs[1::2])  # odd runs and others take turns
+    odd, rest = (first, second) if is_odd[0] else (second, first)
+    kept = chunk.lines.start + np.flatnonzero(~is_odd)
+    return Sifted(Chunk(rest, range(len(kept))), kept, Chunk(odd, range(len(starts) - len(kept))))
