@@ -8,7 +8,7 @@ import numpy as np
 from lossctl.bind.binding import Doubt, PassFacts
 from lossctl.bind.classes import Classes
 from lossctl.bind.columns import Choice
-from lossctl.bind.fit import FEWEST_ROWS, fit, label_texts, targets
+from lossctl.bind.fit import FEWEST_ROWS, claimed_fit, fit, label_texts, targets
 from lossctl.bind.rules import Candidate, Evidence, Task
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
@@ -305,7 +305,10 @@ def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
     ids = task.first.fields[task.first.ids[0]]
     if ids.kind != "whole" or len(ids.sample) < 50 or not ids.distinct or list(ids.sample) == sorted(ids.sample):
         return None
-    if (found := fit(task, pred, labels)) is None or found > 2.5 / len(ids.sample) ** 0.5:
+    noise, found = len(ids.sample) ** -0.5, fit(task, pred, labels)
+    if (
+        found is None or found > 2 * noise or not claimed_fit(task, pred, labels) > 6 * noise
+    ):  # a weak model hardly fits
         return None
     doubt = warning(
         Code.ID_MISMATCH,

@@ -5,6 +5,8 @@ import numpy as np
 from lossctl.bind.columns import Choice
 from lossctl.bind.rules import Task
 from lossctl.core.arrays import Array
+from lossctl.core.roles import Scale
+from lossctl.losses.numerics.activations import sigmoid, softmax
 from lossctl.read import names
 from lossctl.read.cells import as_text, label_number, loose
 
@@ -53,3 +55,11 @@ def fit(task: Task, pred: Choice, labels: Choice) -> float | None:
     found = float(np.nan_to_num(covariance / spread)[y.var(axis=0) > 0].mean())
     unsigned = len(pred) == 1 and task.second.fields[labels[0]].kind == "text" and not task.request.options.positive
     return abs(found) if unsigned else found
+
+
+def claimed_fit(task: Task, pred: Choice, labels: Choice) -> float:
+    """The correlation that the predictions would have with the labels, if they were calibrated."""
+    x, y = task.first.sample(pred), targets(task, pred, labels)
+    if task.request.scale in (Scale.LOGITS, Scale.LOG_PROBS):
+        x = softmax(x) if task.loss.by_class else sigmoid(x)
+    return float(np.sqrt(x.var(axis=0).sum() / y.var(axis=0).sum()))

@@ -252,7 +252,7 @@ def _quantiles(search: Search) -> Iterator[Candidate]:
     """q90, for the quantile 0.9."""
     for at in search.scalars if search.task.quantile is not None else ():
         if names.quantile_of(search.columns.fields[at].name) == search.task.quantile:
-            yield Candidate((at,), Evidence.SHARED_NAME)
+            yield Candidate((at,), Evidence.USUAL_NAME)
 
 
 def _families(search: Search) -> Iterator[Candidate]:

@@ -34,8 +34,8 @@ def ordered_map(
     """
     source = iter(items)
     first = list(islice(source, 2))
-    threads = 1 if len(first) < 2 else min(thread_count(), most) if most else thread_count()
-    if threads == 1:
+    threads = min(thread_count(), most) if most else thread_count()
+    if len(first) < 2 or threads == 1:
         yield from map(work, chain(first, source))
         return
     # ThreadPoolExecutor, with its import of logging and a Future for each item, made whole runs 4 to 5% slower.

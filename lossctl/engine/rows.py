@@ -178,6 +178,9 @@ def _columns(block: Block, loss: Array, width: int) -> Array:
 
 def _at_columns(values: Array, columns: Array) -> list[list[float] | float]:
     """A step's values in each row's columns, or its one value a row. One row or column may stand for them all."""
-    rows = np.arange(len(columns)) % len(values)
-    found = values[rows].astype(np.float64) if values.ndim == 1 else values[rows[:, None], columns % values.shape[1]]
+    rows = np.arange(len(columns)) if len(values) > 1 else np.zeros(len(columns), np.intp)
+    if values.ndim == 1:
+        found = values[rows].astype(np.float64)
+    else:
+        found = values[rows[:, None], columns if values.shape[1] > 1 else np.zeros_like(columns)]
     return cast(list[list[float] | float], found.tolist())

@@ -148,7 +148,8 @@ class GroupNames(Vocabulary):
         with self._lock:
             codes = np.fromiter(map(self._numbers.__getitem__, map(str.strip, names)), np.float64)
             _require_room_for(len(self._numbers))
-            self.names += reversed(list(islice(reversed(self._numbers), len(self._numbers) - len(self.names))))
+            newest_first = list(islice(reversed(self._numbers), len(self._numbers) - len(self.names)))
+            self.names += newest_first[::-1]
         return codes
 
     def close(self) -> None:

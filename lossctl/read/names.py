@@ -105,9 +105,9 @@ def are_yes_and_no(first: str, second: str) -> bool:
 
 
 def quantile_of(name: str) -> float | None:
-    """0.9 from q90, p90, q_0.9 or pred_quantile_0.90."""
-    match = re.fullmatch(r"(?i)(?:.*[\W_])?(?:q|p|quantile)_?(0\.\d+|\d\d)", name)
-    return None if match is None else float(match[1]) / (1 if "." in match[1] else 100)
+    """0.9 from q90, p90, q_0.9 or pred_quantile_0.90, and 0.975 from q975."""
+    match = re.fullmatch(r"(?i)(?:.*[\W_])?(?:q|p|quantile)_?(?:0\.(\d+)|(\d\d5?))", name)
+    return None if match is None else float("0." + (match[1] or match[2]))
 
 
 def has_role(name: str, role: str) -> bool:

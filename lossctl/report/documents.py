@@ -101,16 +101,15 @@ def _groups(groups: Groups) -> Iterator[bytes]:
     """There may be a million, so their text is made by column."""
     from lossctl.report.bare import json_numbers
 
-    columns = {"value": groups.values, "share": groups.shares}
+    keys, columns = ["group", "value", "count", "share"], [groups.values, groups.shares]
     if groups.calibration is not None:
-        columns |= dict(zip(("predicted", "observed"), groups.calibration.T))
-    keys = ["group", "value", "count", *list(columns)[1:]]
+        keys, columns = [*keys, "predicted", "observed"], [*columns, *groups.calibration.T]
     template = "{" + ", ".join(f'"{key}": %s' for key in keys) + "}"
     yield b"["
     for start in range(0, len(groups), _GROUPS_AT_ONCE):
         some = slice(start, start + _GROUPS_AT_ONCE)
-        names = json.dumps(groups.names[some], separators=("\n", ":"))[1:-1].split("\n")
-        values, *others = (json_numbers(column[some]) for column in columns.values())
+        names = json.dumps(groups.names[some], separators=("\n", ":"))[1:-1].split("\n")  # a name's own are escaped
+        values, *others = (json_numbers(column[some]) for column in columns)
         text = ", ".join(map(template.__mod__, zip(names, values, groups.rows[some].tolist(), *others)))
         yield (f", {text}" if start else text).encode()
     yield b"]"

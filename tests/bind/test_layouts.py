@@ -73,6 +73,7 @@ def test_the_one_reading_is_found(command, texts, expected):
         ("column-order", "logloss", ["p_yes,p_no,label/0.9,0.1,1/0.2,0.8,0"], BCE),
         ("column-order", "ce", ["spam,not_spam,y/2.5,0.1,1/0.1,2.5,0"], SURE),
         ("ambiguous-columns", "pinball", ["actual,pred_q90/3,4.5/2,2.5"], 0.1),
+        ("ambiguous-columns", "pinball --alpha 0.9", ["y_true,y_pred,p90/3,4.5,9.5/2,2.5,9.5"], 0.1),
         ("usage", "ce --one-based", ["label,cat,dog/dog,2.5,0.1/dog,0.1,2.5"], None),
         ("column-order", "ce --classes dog,cat", ["label,cat,dog/cat,2.5,0.1/dog,0.1,2.5"], SURE),
         ("label-range", "ce", ["p1,p2,label" + "/0.1,2.5,1" * 300 + "/2.5,0.1,0"], SURE),
@@ -103,7 +104,7 @@ def test_row_numbers_out_of_order_beside_labels_with_none(spacing, labels_moved,
     """Ids from a larger range are those of a split, which says nothing of the order."""
     rng = np.random.default_rng(0)
     y, order = rng.integers(2, size=900), rng.permutation(900)
-    p = 0.2 + 0.4 * y + rng.uniform(0, 0.3, 900)
+    p = 0.05 + 0.7 * y + rng.uniform(0, 0.2, 900)
     write("p.csv", "id,pred\n" + "".join(f"{row * spacing},{p[row]}\n" for row in order))
     np.save("y.npy", y[order] if labels_moved else y)
     assert [found["code"] for found in problems(report("logloss", "p.csv", "y.npy"))] == codes
@@ -114,3 +115,12 @@ def test_only_files_that_may_be_models_are_pointed_to_diff():
     assert "diff" not in cli("bce", *shards).err
     assert "lossctl diff bce A B --labels" in cli("bce", *files("pred/0.5/0.2", "pred/0.4/0.1", "label/1/0")).err
     assert "lossctl diff bce FILE" in cli("bce", *files("pred_a,pred_b,label/0.5,0.4,1/0.2,0.1,0")).err
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_weak_model_with_shuffled_row_numbers_raises_no_alarm(seed):
+    rng = np.random.default_rng(seed)
+    p = 1 / (1 + np.exp(3.2 - 0.7 * rng.normal(size=900)))
+    write("p.csv", "id,pred\n" + "".join(f"{row},{one}\n" for row, one in zip(rng.permutation(900), p)))
+    np.save("y.npy", 1 * (rng.random(900) < p))
+    assert not problems(report("logloss", "p.csv", "y.npy"))

@@ -63,6 +63,7 @@ class Call:
         return bool(self._are_stray(plain(labels)).any())
 
     def _are_stray(self, labels: Tensor) -> Tensor:
+        labels = labels.long()  # in uint8, 256 classes would be none
         outside = (labels < 0) | (labels >= self.pred.shape[min(1, self.pred.dim() - 1)])
         return outside & (labels != self.arguments.get("ignore_index", -100)) if self.name in _BY_CLASS else outside
 

@@ -48,7 +48,8 @@ class Recorder:
         self._name = f"{time.time_ns()}-{os.getpid()}"
         self._places: dict[object, _Place] = {}
         self._counts: Any = None
-        self._batches = self._bytes = self._faults = self._complaints = 0
+        self._batches = self._bytes = self._faults = 0
+        self._has_complained = False
         self._suspect: Call | None = None
 
     def close(self) -> None:
@@ -59,8 +60,8 @@ class Recorder:
             log.write(json.dumps(event, default=float) + "\n")
 
     def complain(self, error: Exception) -> None:
-        self._complaints += 1
-        if self._complaints == 1:
+        if not self._has_complained:
+            self._has_complained = True
             self.write({"event": "complaint", "message": repr(error)[:300]})
 
     def _count(self, slot: int) -> int:
@@ -95,7 +96,7 @@ class Recorder:
         if is_on_a_gpu(call.pred) and call.trips_an_assert():
             call.event["raised"] = "a value is out of range"
             self._record_fault(place, call)
-            self._complaints += 1  # whatever fails from here on is the assert's echo
+            self._has_complained = True  # whatever fails from here on is the assert's echo
         elif number < CAPTURED_CALLS:
             place.captured[kind] += 1
             room = DISK_BYTES - self._bytes
