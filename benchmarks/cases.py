@@ -249,7 +249,7 @@ WIDER = [
         ),
     ),
     plain_ce("wide", WIDE, "float16", "half"),
-    plain_ce("wide", WIDE, "Fortran order", "fortran"),
+    plain_ce("wide", WIDE, "Fortran order", "fortran", limit=limits.GATHERING),
     Case(
         "wide",
         "NPY, piped",

@@ -1,6 +1,6 @@
 """What a case cannot do without: starting Python with NumPy and click, and reading or parsing its files.
 
-Each script does that alone, on every core, and computes no loss. Its files are its arguments.
+Each script does that alone, and computes no loss. Its files are its arguments.
 """
 
 import shlex
@@ -34,6 +34,15 @@ class Limit(NamedTuple):
 
 READING = Limit("start and read", "pieces(len)")
 ROW_SUMS = Limit("read and take exp", "pieces(lambda piece: np.exp(piece[128:].view('f4')).sum())")
+GATHERING = Limit(
+    "gather the rows and take exp",
+    """rows, columns = np.load(files[0], "r").shape
+file, slab = os.open(files[0], os.O_RDONLY), np.empty((columns, 1 << 12), "f4")
+for start in range(0, rows, 1 << 12):
+    for column, run in enumerate(slab):
+        os.preadv(file, [run], 128 + 4 * (column * rows + start))
+    np.exp(slab, out=slab)""",
+)
 PARSING = Limit(
     "parse with pyarrow",
     """import re

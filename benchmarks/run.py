@@ -75,15 +75,10 @@ def compare(case, runs):
     for _, _, theirs in peers if case.prints_value else ():
         if not math.isclose(float(printed), float(theirs), rel_tol=1e-3):
             sys.exit(f"{case.name}: lossctl gives {printed.strip()}, and a peer {theirs.strip()}")
-    best = f"{min(peer[0] for peer in peers[1:]) / seconds:.1f}×" if case.experts else "-"
-    return [
-        case.name,
-        f"{seconds:.2f} s",
-        f"{peak:.0f} MB",
-        f"{peers[0][0] / seconds:.1f}×",
-        best,
-        f"{least:.2f} s to {limit.work}",
-    ]
+    best = min(peer[0] for peer in peers[1:]) / seconds if case.experts else None
+    ratios = [f"{peers[0][0] / seconds:.1f}×", f"{best:.1f}×" if best else "-"]
+    why = f"{least:.2f} s to {limit.work}" if best and best < 1.25 and least < seconds else ""
+    return [case.name, f"{seconds:.2f} s", f"{peak:.0f} MB", *ratios, why]
 
 
 def against_peers(words, runs):

@@ -49,7 +49,8 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
     tasks = (task for plan in chain([first], remaining) for task in _tasks(plan))
     pred = first.operands[Role.PRED]
     is_parsed = pred.line is not None and isinstance(pred.values, Stream)  # its parser keeps the cores busy
-    return ordered_map(work, tasks, most=1 if is_parsed or first.fit.width > _LARGE_SAMPLE else None)
+    most = 1 if is_parsed or first.fit.width > _LARGE_SAMPLE else None
+    return ordered_map(work, tasks, most, ahead=2 if tiling.has_tables(first) else 1)
 
 
 def _no_terms(block: Block) -> Terms:
