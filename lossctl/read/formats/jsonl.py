@@ -65,7 +65,10 @@ class JsonLines(Table):
     def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         fast = self.named and self.source.weight > arrow.WORTH_LOADING and arrow.available()
         schema = self._schema(selections) if fast else None
-        yield from ordered_map(partial(self._parse, selections=selections, schema=schema), self._chunks, ahead=3)
+        parse = partial(self._parse, selections=selections, schema=schema)
+        yield from ordered_map(
+            parse, self._chunks, most=None if fast else 1, ahead=2
+        )  # json holds the interpreter lock
 
     def _schema(self, selections: Sequence[FieldSelection]) -> Any:
         import pyarrow as pa

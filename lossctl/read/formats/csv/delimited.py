@@ -103,6 +103,7 @@ class Delimited(Table):
         parse = partial(self._parse, selections=list(zip(selections, picks)), types=types, fast=fast)
         detector, empty_rows = SummaryRowDetector(self.name, dialect, self.options), 0
         most, ahead = (2, 1) if width > _WIDE_COLUMNS else (None, 2)
+        most = most if fast else 1  # loadtxt holds the interpreter lock
         filled = (chunk for chunk in self._chunks if chunk.lines)
         for batch, blanks, summary in ordered_map(parse, filled, most, ahead):
             empty_rows += len(blanks.rows)
