@@ -139,14 +139,14 @@ FORMATS = [
 ]
 
 
-def loss(name, kinds, pytorch, numpy, flags=""):
+def loss(name, kinds, pytorch, numpy, flags="", limit=limits.WIDENING):
     files = " ".join(kind + ".npy" if "-" in kind else f"{kind}-{WIDE}.npy" for kind in kinds.split())
-    return arrays("losses", name, files, f"{name} {flags}", f"out = {pytorch}", f"out = {numpy}")
+    return arrays("losses", name, files, f"{name} {flags}", f"out = {pytorch}", f"out = {numpy}", limit=limit)
 
 
 SOFTPLUS = "(np.maximum(x, 0) + np.log1p(np.exp(-abs(x))) - x * y)"
 LOSSES = [
-    loss("nll", "logs labels", "F.nll_loss(x, y)", "-x[np.arange(len(y)), y].mean()")._replace(limit=limits.ROW_SUMS),
+    loss("nll", "logs labels", "F.nll_loss(x, y)", "-x[np.arange(len(y)), y].mean()", limit=limits.ROW_SUMS),
     loss("bce", "unit bits", "F.binary_cross_entropy(x, y)", "-(y * np.log(x) + (1 - y) * np.log1p(-x)).mean()"),
     loss("bce-logits", "logits bits", "F.binary_cross_entropy_with_logits(x, y)", f"{SOFTPLUS}.mean()"),
     loss("mse", "logits other", "F.mse_loss(x, y)", "np.square(np.subtract(x, y, out=x), out=x).mean()"),
@@ -161,6 +161,7 @@ LOSSES = [
         "F.kl_div(x, y, reduction='batchmean')",
         "(y * (np.log(y) - x)).sum() / len(x)",
         "--reduction batchmean",
+        limits.EXPONENTS,
     ),
     loss("poisson", "logits counts", "F.poisson_nll_loss(x, y)", "(np.exp(x) - y * x).mean()"),
     loss("gaussian", "logits other unit", "F.gaussian_nll_loss(x, y, z)", "(np.log(z) + (x - y) ** 2 / z).mean() / 2"),
@@ -236,6 +237,7 @@ WIDER = [
         "ce",
         "out = F.cross_entropy(x, y)",
         "out = (lse(x) - np.vecdot(x, y)).mean()",
+        limit=limits.EXPONENTS,
     ),
     Case(
         "wide",
@@ -247,6 +249,7 @@ WIDER = [
             NUMPY + "x, y, w = load('{0}'), load('{1}'), load('{2}')\nl = lse(x)\n"
             "out = (0.9 * w[y] * (l - x[np.arange(len(y)), y]) + 1e-4 * (l * w.sum() - x @ w)).sum() / w[y].sum()",
         ),
+        limit=limits.EXPONENTS,
     ),
     plain_ce("wide", WIDE, "float16", "half"),
     plain_ce("wide", WIDE, "Fortran order", "fortran", limit=limits.GATHERING),

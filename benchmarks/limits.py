@@ -34,6 +34,14 @@ class Limit(NamedTuple):
 
 READING = Limit("start and read", "pieces(len)")
 ROW_SUMS = Limit("read and take exp", "pieces(lambda piece: np.exp(piece[128:].view('f4')).sum())")
+WIDENING = Limit("read into float64", "pieces(lambda piece: piece[128:].view('f4').astype('f8').sum())")
+EXPONENTS = Limit(
+    "read and take exp in float64",
+    """others, files[1:] = files[1:], []
+pieces(lambda piece: np.exp(piece[128:].view("f4").astype("f8")).sum())
+files[:] = others
+pieces(lambda piece: piece[128:].view("f4").astype("f8").sum())""",
+)
 GATHERING = Limit(
     "gather the rows and take exp",
     """rows, columns = np.load(files[0], "r").shape

@@ -128,7 +128,7 @@ def _looks(first: Array, low: float, high: float) -> str:
         axes = [axis for axis in {min(1, values.ndim - 1), values.ndim - 1} if axis >= 0 and values.shape[axis] > 1]
         return any(not (np.abs(values.sum(axis) - 1) > 0.05).any() for axis in axes)
 
-    if not (np.nan_to_num(first, posinf=0, neginf=0) % 1).any():
+    if not (first > np.floor(first)).any():
         if low >= 0 and high <= 1:
             return "one-hot labels" if first.ndim > 1 and sums_to_one(first) else "0/1 labels"
         return "whole numbers"
