@@ -306,9 +306,8 @@ def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
     if ids.kind != "whole" or len(ids.sample) < 50 or not ids.distinct or list(ids.sample) == sorted(ids.sample):
         return None
     noise, found = len(ids.sample) ** -0.5, fit(task, pred, labels)
-    if (
-        found is None or found > 2 * noise or not claimed_fit(task, pred, labels) > 6 * noise
-    ):  # a weak model hardly fits
+    # A weak model hardly fits in any order, so only one that is sure of itself can tell.
+    if found is None or found > 2 * noise or not claimed_fit(task, pred, labels) > 6 * noise:
         return None
     doubt = warning(
         Code.ID_MISMATCH,

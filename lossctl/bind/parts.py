@@ -66,7 +66,7 @@ def files_of(spec: object) -> Sequence[object]:
         return [spec]
     path = os.fspath(spec)
     if os.path.isdir(path):
-        if not (found := list(_data_files(path))):
+        if not (found := _data_files(path)):
             raise failure(Code.UNREADABLE, f"{path} is a folder with no file that lossctl reads")
     elif re.search(r"[*?[]", path) and not os.path.exists(path):
         from glob import glob
@@ -78,15 +78,12 @@ def files_of(spec: object) -> Sequence[object]:
     return sorted(found, key=natural)
 
 
-def _data_files(folder: str) -> Iterator[str]:
-    """With those of its partitions, which pandas and Spark name like fold=0."""
-    for entry in os.scandir(folder):
-        if entry.name[0] in "._" or re.fullmatch(_NOT_DATA, entry.name):
-            continue
-        if "=" in entry.name and entry.is_dir(follow_symlinks=False):
-            yield from _data_files(entry.path)
-        elif entry.name.lower().endswith(DATA_SUFFIXES):
-            yield entry.path
+def _data_files(folder: str, suffixes: tuple[str, ...] = DATA_SUFFIXES) -> list[str]:
+    """Its own or, if it has none, the Parquet files of its partitions, which pandas and Spark name like fold=0."""
+    entries = [entry for entry in os.scandir(folder) if entry.name[0] not in "._"]
+    own = [one.path for one in entries if one.name.lower().endswith(suffixes) and not re.fullmatch(_NOT_DATA, one.name)]
+    partitions = (one.path for one in entries if "=" in one.name and one.is_dir(follow_symlinks=False))
+    return own or [file for partition in partitions for file in _data_files(partition, (".parquet",))]
 
 
 _NOT_DATA = r"(?i)(.*config|tokenizer|vocab|special_tokens_map|added_tokens|meta(data)?)\.json"

@@ -49,6 +49,12 @@ def loss_command(loss: Loss) -> Command:
     return Command(loss.name, usage, summary, [f"{loss.name} {loss.example}"], flags, partial(_run_loss, loss))
 
 
+def _require_no_gradient_file(operand: str) -> None:
+    """In `--grad grad.npy`, the file is an operand."""
+    if re.fullmatch(r"(?i)[^*?[]*grad[\w-]*\.(npy|csv|json)", operand) and not os.path.exists(operand):
+        raise failure(Code.USAGE, f"there is no file {operand}; to write the gradient there, use --grad -o {operand}")
+
+
 def _run_loss(loss: Loss, call: Invocation) -> int:
     from lossctl.request import Request
 
@@ -58,14 +64,8 @@ def _run_loss(loss: Loss, call: Invocation) -> int:
     names_both = {Options.pred.name, Options.label.name} <= call.given.keys()  # those may be the operands
     operands = ("-",) if names_both and not call.operands else _or_standard_input(call.operands, loss.name)
     request = Request.of(loss, operands, call.given)
-    last = operands[-1]
-    if (
-        request.options.grad
-        and not output
-        and re.fullmatch(r"[^*?[]*\.(npy|csv|json)", last)
-        and not os.path.exists(last)
-    ):
-        raise failure(Code.USAGE, f"there is no file {last}; to write the gradient there, use --grad -o {last}")
+    if request.options.grad and not output:
+        _require_no_gradient_file(operands[-1])
     analysed = bool(request.options.worst or request.options.by)
     table = not (quiet or as_json) and (steps or analysed or sys.stdout.isatty())
 

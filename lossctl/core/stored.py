@@ -85,11 +85,8 @@ class Stored:
         index, shape = index[::order], self.shape[::order]
         partial = [axis for axis, size in enumerate(extent(index, shape)) if size != shape[axis]]
         offsets = self._offsets(index, shape, max(partial, default=0))
-        runs = (
-            np.ascontiguousarray(values.T if self.fortran else values, self.dtype)
-            .reshape(len(offsets), -1)
-            .view(np.uint8)
-        )
+        in_order = np.ascontiguousarray(values.T if self.fortran else values, self.dtype)
+        runs = in_order.reshape(len(offsets), -1).view(np.uint8)
         with SEEKING:
             for offset, run in zip(offsets, runs):
                 self.file.seek(offset)

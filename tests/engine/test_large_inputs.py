@@ -84,6 +84,8 @@ def test_a_partitioned_folder():
     table(fold=np.arange(600) % 3, seed=np.arange(600) % 2).to_parquet("rows", partition_cols=["fold", "seed"])
     write("rows/_SUCCESS", "")
     assert value("ce", "rows") == pytest.approx(ce(X, Y))
+    table(X[:50], Y[:50]).to_csv("rows/own.csv", index=False)  # the others are then other runs
+    assert value("ce", "rows") == pytest.approx(ce(X[:50], Y[:50]))
 
 
 def test_a_long_text_as_an_id_is_shown_cut_short():

@@ -223,3 +223,9 @@ def test_hostile_files_of_the_newer_formats_under_a_cap():
         archive.writestr("nest/data.pkl", pickle.dumps(nest, 2))
     for name in ("far.xlsx", "line.zip", "nest.pt"):
         assert "too-large" in capped(f"lossctl mse {name} 1"), name
+
+
+def test_a_file_after_grad_is_pointed_to_the_output_flag():
+    operands = save("x.npy", X), save("y.npy", Y)
+    assert "--grad -o grads.npy" in refusal("ce", *operands, "--grad", "grads.npy")
+    assert "--grad" not in refusal("ce", "x.npy", "yy.npy", "--grad")

@@ -66,9 +66,8 @@ class JsonLines(Table):
         fast = self.named and self.source.weight > arrow.WORTH_LOADING and arrow.available()
         schema = self._schema(selections) if fast else None
         parse = partial(self._parse, selections=selections, schema=schema)
-        yield from ordered_map(
-            parse, self._chunks, most=None if fast else 1, ahead=2
-        )  # json holds the interpreter lock
+        most = None if fast else 1  # json holds the interpreter lock
+        yield from ordered_map(parse, self._chunks, most, ahead=2)
 
     def _schema(self, selections: Sequence[FieldSelection]) -> Any:
         import pyarrow as pa

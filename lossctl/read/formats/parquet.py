@@ -51,9 +51,8 @@ class _ArrowTable(Table):
         del schema  # a wide table's takes megabytes
         is_wide = len(floats) > _COPIED_FROM and len(set(self._titles)) == len(self._titles)
         self._copied = {at: place for place, at in enumerate(floats)} if is_wide and rows else {}
-        fields = (
-            self._copy(list(floats), rows, np.float64 if 64 in floats.values() else np.float32) if self._copied else {}
-        )
+        dtype = np.float64 if 64 in floats.values() else np.float32
+        fields = self._copy(list(floats), rows, dtype) if self._copied else {}
         others = [at for at in range(width) if at not in fields]
         sampled = SAMPLE_ROWS if width <= _MANY_COLUMNS else _WIDE_SAMPLE_ROWS
         first = next(self._batches(others if fields else None, sampled), None)
@@ -88,9 +87,8 @@ class _ArrowTable(Table):
                 row += len(batch)
             return {at: Field(self._titles[at], "decimal", (), sample) for at, sample in zip(some, samples)}
 
-        return {
-            at: field for fields in ordered_map(copy, range(len(pieces)), self._readers) for at, field in fields.items()
-        }
+        copied = ordered_map(copy, range(len(pieces)), self._readers)
+        return {at: field for fields in copied for at, field in fields.items()}
 
     def list_lengths(self) -> dict[str, list[int]]:
         return {name: lengths for name, lengths in self._lengths.items() if len(set(lengths)) > 1}

@@ -103,10 +103,8 @@ class CarefulReader:
             numeric = all(number(cell, self.dialect.decimal) is not None for cell in scalars)
             return len(cells) >= len(self.fields) and numeric and not any(field.cell for field in self.fields)
 
-        place, as_text = (
-            f"{self.name} line {record.line}",
-            self.options.fix("quotes are plain text", Options.quotes, False),
-        )
+        place = f"{self.name} line {record.line}"
+        as_text = self.options.fix("quotes are plain text", Options.quotes, False)
         if not record.closed:
             raise failure(Code.UNREADABLE, f"{place}: a quote is opened and never closed", as_text)
         if not self.options.quotes and all(map(is_row, lines)):
