@@ -116,3 +116,18 @@ def test_a_cell_whose_lines_look_like_rows(any_size):
 def test_a_header_that_is_glued_to_a_row_is_not_offered_to_be_dropped():
     found = problem("mse", stdin="pred,label\n1.5,1\n2.5,1\n3.5,2pred,label\n4.5,1\n", status=2)
     assert "line 4 is a row and then the header" in found["message"] and not found["fixes"]
+
+
+@pytest.mark.parametrize("between", ["", "\t\t", "# a remark"])
+def test_two_stray_quotes_around_a_line_that_is_no_data(between, any_size):
+    rows = ["text\tpred\tlabel", *["ok\t1.5\t1"] * 97, '"so it\t3.5\t1', between, "fine\t3.5\t1", 'ends"\t3.5\t1', ""]
+    offered = problem("mse", write("t.tsv", "\n".join(rows)), status=2)["fixes"][0]
+    assert offered["value"] == pytest.approx((97 * 0.25 + 3 * 6.25) / 100)
+
+
+def test_paragraphs_with_commas_in_a_table_of_names(any_size):
+    pd.DataFrame({"text": ["Good, really.\n\nAgain, yes", "No"] * 40, "label": ["pos", "neg"] * 40}).to_csv(
+        "y.csv", index=False
+    )
+    write("x.csv", "prob\n" + "0.8\n0.2\n" * 40)
+    assert report("bce", "x.csv", "y.csv", "--positive", "pos")["value"] == pytest.approx(-np.log(0.8))

@@ -88,10 +88,10 @@ class CarefulReader:
         return numbers[0] == 0 or all(number(record.cells[column], self.dialect.decimal) is None for column in numbers)
 
     def require_no_swallowed_row(self, chunk: Chunk, rows: LongRows) -> None:
-        """For rows that a converter took from several lines. Only one with separators on them all can be several."""
-        starts = rows.starts
-        is_short, spans = rows.separators < len(self.fields) - 1, np.diff(starts, append=len(chunk.lines))
-        suspects = np.flatnonzero((spans > 1) & ~np.logical_or.reduceat(is_short, starts))
+        """For rows that a converter took from several lines. One that is several starts and ends with a full line."""
+        starts, is_full = rows.starts, rows.separators >= len(self.fields) - 1
+        spans = np.diff(starts, append=len(chunk.lines))
+        suspects = np.flatnonzero((spans > 1) & is_full[starts] & is_full[starts + spans - 1])
         texts = chunk.texts() if len(suspects) else []
         for start, span in zip(starts[suspects].tolist(), spans[suspects].tolist()):
             self._require_closed(Record(chunk.lines[start], [], span), texts[start : start + span])
@@ -107,7 +107,11 @@ class CarefulReader:
         as_text = self.options.fix("quotes are plain text", Options.quotes, False)
         if not record.closed:
             raise failure(Code.UNREADABLE, f"{place}: a quote is opened and never closed", as_text)
-        if not self.options.quotes and all(map(is_row, lines)):
+        # Blank lines and comments stand among rows too. In a table with no numbers, they are the sign of prose.
+        has_numbers = any(field.numeric for field in self.fields)
+        first, *inner, last = lines
+        telling = [line for line in inner if not has_numbers or line.strip()[:1] not in ("", "#")]
+        if not self.options.quotes and all(map(is_row, [first, *telling, last])):
             message = f"{place}: a quoted cell takes {len(lines):,} lines, each of which could be a row"
             fixes = [self.options.fix("it is one cell", Options.quotes, True), as_text]
             raise failure(Code.UNREADABLE, message, *(fixes[::-1] if self.dialect.delimiter == "\t" else fixes))
