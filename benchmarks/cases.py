@@ -539,36 +539,29 @@ REAL = [
     ),
 ]
 
-# The folder no-extras holds a pyarrow and an orjson that fail to import. The peers have only NumPy, too.
-BARE = "PYTHONPATH=no-extras lossctl"
+
+def without_extras(case, numpy, limit=None):
+    """The folder no-extras holds a pyarrow and an orjson that fail to import. The best script has only NumPy too."""
+    name, command = f"{case.name}, with no extras", f"PYTHONPATH=no-extras {case.command}"
+    return case._replace(group="bare", name=name, command=command, experts=(NUMPY + numpy,), limit=limit)
+
+
 NO_EXTRAS = [
-    table_case(
-        "bare", "2,000,000 × 10 CSV, with no extras", "table-2000000x10.csv", "read_csv", BARE + " ce {0}"
-    )._replace(
-        experts=(
-            NUMPY + "t = np.loadtxt('{0}', 'f4', delimiter=',', skiprows=1)\nout = ce(t[:, :10], t[:, 10].astype(int))",
-        )
+    without_extras(
+        CORE[4],
+        "t = np.loadtxt('{0}', 'f4', delimiter=',', skiprows=1)\nout = ce(t[:, :10], t[:, 10].astype(int))",
+        limits.LOADTXT,
     ),
-    FORMATS[0]._replace(
-        group="bare",
-        name="1,000,000 × 10 JSONL, with no extras",
-        command=BARE + " ce {0}",
-        experts=(
-            NUMPY + "import json, gc\ngc.disable()\nr = [json.loads(line) for line in open('{0}')]\n"
-            "out = ce(np.array([a['logits'] for a in r], 'f4'), np.array([a['label'] for a in r]))",
-        ),
+    without_extras(
+        FORMATS[0],
+        "import json, gc\ngc.disable()\nr = [json.loads(line) for line in open('{0}')]\n"
+        "out = ce(np.array([a['logits'] for a in r], 'f4'), np.array([a['label'] for a in r]))",
     ),
-    SCORES[2]._replace(
-        group="bare",
-        name="rmse, 2,000,000 rows of CSV, with no extras",
-        command=BARE + " rmse {0}",
-        experts=(
-            NUMPY + "y, x = np.loadtxt('{0}', delimiter=',', skiprows=1, usecols=(1, 2)).T\n"
-            "out = np.sqrt(np.mean((x - y) ** 2))",
-        ),
+    without_extras(
+        SCORES[2],
+        "y, x = np.loadtxt('{0}', delimiter=',', skiprows=1, usecols=(1, 2)).T\nout = np.sqrt(np.mean((x - y) ** 2))",
+        limits.LOADTXT,
     ),
 ]
-
-NO_EXTRAS = [case._replace(limit=limits.LOADTXT if ".csv" in case.files else None) for case in NO_EXTRAS]
 
 CASES = CORE + FORMATS + LOSSES + WIDER + DUMPS + SCORES + AWKWARD + REAL + NO_EXTRAS

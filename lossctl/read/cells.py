@@ -17,6 +17,8 @@ from lossctl.core.errors import failure
 
 MISSING = frozenset(["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "None", "null", "NULL"])
 ID_BYTES = 256
+_SHOWN_BYTES = 100  # a longer id keeps these, and then a digest that is compared but never shown
+_SHORTENED = rb"(?s)(.{%d}\.\.\.)[0-9a-f]{64}" % _SHOWN_BYTES
 DATE = re.compile(r"\d{4}-\d\d-\d\d")
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
@@ -44,8 +46,8 @@ def label_number(text: str) -> float | None:
 def as_text(value: Any) -> str:
     """An id or a group, spelled as a table would spell it."""
     if isinstance(value, bytes):
-        text = value.decode(errors="replace").strip()
-        return text[:-64] if value[100:103] == b"..." and len(value) == 167 else text  # as `as_ids` shortened it
+        shortened = len(value) > _SHOWN_BYTES and re.fullmatch(_SHORTENED, value)
+        return (shortened[1] if shortened else value).decode(errors="replace").strip()
     if value is None or value != value:
         return ""
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
@@ -65,7 +67,7 @@ def as_ids(texts: Iterable[str] | Array) -> Array:
         from hashlib import sha256
 
         encoded = [
-            text if len(text) <= ID_BYTES else text[:100] + b"..." + sha256(text).hexdigest().encode()
+            text if len(text) <= ID_BYTES else text[:_SHOWN_BYTES] + b"..." + sha256(text).hexdigest().encode()
             for text in encoded
         ]
     return _one_spelling(np.array(encoded, "S"))

@@ -43,8 +43,8 @@ def json_number(value: float) -> str:
     return repr(value) if math.isfinite(value) else f'"{value}"'
 
 
-def json_numbers(values: Array) -> list[str]:
-    return _with_quoted_words(digits.as_list(values)[1:-1]).decode().split(",")
+def json_numbers(values: Array, some: slice) -> list[str]:
+    return _with_quoted_words(digits.list_writer(len(values))(np.ravel(values[some]))[1:-1]).decode().split(",")
 
 
 def _with_quoted_words(text: bytes) -> bytes:

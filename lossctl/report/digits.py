@@ -1,7 +1,7 @@
 """Large arrays as lines of text, each value with the fewest digits that read back as the same float64."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 
 import numpy as np
@@ -11,12 +11,11 @@ from lossctl.core.stored import Stored, start_of, tiles
 from lossctl.core.threads import ordered_map
 
 TILE_VALUES = 1 << 16
-_FEW_VALUES = 1 << 13
 
 
 def lines(output: Array | Stored, width: int, pieces: Iterator[Index] | None = None) -> Iterator[bytes]:
     """For each tile, its values with commas between them, and a line end after each `width`."""
-    write = _with_orjson if math.prod(output.shape) > TILE_VALUES and find_spec("orjson") else _with_repr
+    write = list_writer(math.prod(output.shape))
 
     def render(tile: Index) -> bytes:
         start = start_of(tile, output.shape)
@@ -29,9 +28,9 @@ def lines(output: Array | Stored, width: int, pieces: Iterator[Index] | None = N
     return ordered_map(render, pieces or tiles(output.shape, TILE_VALUES))
 
 
-def as_list(values: Array) -> bytes:
-    """A vector, in brackets."""
-    return (_with_orjson if len(values) > _FEW_VALUES and find_spec("orjson") else _with_repr)(np.ravel(values))
+def list_writer(total: int) -> Callable[[Array], bytes]:
+    """What writes a vector in brackets, for an output of that many values in all."""
+    return _with_orjson if total > TILE_VALUES and find_spec("orjson") else _with_repr
 
 
 def _with_repr(values: Array) -> bytes:

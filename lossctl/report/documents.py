@@ -109,7 +109,7 @@ def _groups(groups: Groups) -> Iterator[bytes]:
     for start in range(0, len(groups), _GROUPS_AT_ONCE):
         some = slice(start, start + _GROUPS_AT_ONCE)
         names = json.dumps(groups.names[some], separators=("\n", ":"))[1:-1].split("\n")  # a name's own are escaped
-        values, *others = (json_numbers(column[some]) for column in columns)
+        values, *others = (json_numbers(column, some) for column in columns)
         text = ", ".join(map(template.__mod__, zip(names, values, groups.rows[some].tolist(), *others)))
         yield (f", {text}" if start else text).encode()
     yield b"]"

@@ -24,7 +24,7 @@ def table(x=X, y=Y, **columns):
 @pytest.mark.parametrize("with_orjson", [True, False])
 def test_many_groups_in_no_order(with_orjson, monkeypatch):
     monkeypatch.setattr(documents, "_GROUPS_AT_ONCE", 50)
-    monkeypatch.setattr(digits, "_FEW_VALUES", 0 if with_orjson else 10**9)
+    monkeypatch.setattr(digits, "TILE_VALUES", 0 if with_orjson else 10**9)
     users = [
         f'"é{number}%s\n,x' if number % 2 else str(number)
         for number in np.random.default_rng(0).integers(400, size=600)

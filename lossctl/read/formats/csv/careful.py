@@ -30,6 +30,7 @@ class Blanks(NamedTuple):
 class CarefulReader:
     def __init__(self, name: str, dialect: Dialect, options: ReadOptions) -> None:
         self.name, self.dialect, self.options, self.fields = name, dialect, options, dialect.fields
+        self._as_text = options.fix("quotes are plain text", Options.quotes, False)
 
     def read(self, chunk: Chunk, types: CsvColumnTypes) -> tuple[Columns, list[int], Blanks]:
         """The chunk's columns, the line of each row, and the lines that held no row."""
@@ -104,16 +105,15 @@ class CarefulReader:
             return len(cells) >= len(self.fields) and numeric and not any(field.cell for field in self.fields)
 
         place = f"{self.name} line {record.line}"
-        as_text = self.options.fix("quotes are plain text", Options.quotes, False)
         if not record.closed:
-            raise failure(Code.UNREADABLE, f"{place}: a quote is opened and never closed", as_text)
+            raise failure(Code.UNREADABLE, f"{place}: a quote is opened and never closed", self._as_text)
         # Blank lines and comments stand among rows too. In a table with no numbers, they are the sign of prose.
         has_numbers = any(field.numeric for field in self.fields)
         first, *inner, last = lines
         telling = [line for line in inner if not has_numbers or line.strip()[:1] not in ("", "#")]
         if not self.options.quotes and all(map(is_row, [first, *telling, last])):
             message = f"{place}: a quoted cell takes {len(lines):,} lines, each of which could be a row"
-            fixes = [self.options.fix("it is one cell", Options.quotes, True), as_text]
+            fixes = [self.options.fix("it is one cell", Options.quotes, True), self._as_text]
             raise failure(Code.UNREADABLE, message, *(fixes[::-1] if self.dialect.delimiter == "\t" else fixes))
 
     def _ragged(self, record: Record) -> LossError:
@@ -123,7 +123,7 @@ class CarefulReader:
             return failure(Code.UNREADABLE, f"{self.name} line {record.line} is a row and then the header: {cause}")
         found = f"{counted(len(record.cells), 'cell')} ({quoted(', '.join(record.cells[:8]))})"
         message = f"{self.name} line {record.line} has {found}, and the table has {len(self.fields):,}"
-        as_text = [self.options.fix("quotes are plain text", Options.quotes, False)] if record.span > 1 else []
+        as_text = [self._as_text] if record.span > 1 else []
         return failure(Code.UNREADABLE, message, *as_text, self.options.dropping(record.line))
 
     def _number(self, cell: str, line: int, column: int) -> float:

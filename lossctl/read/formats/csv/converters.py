@@ -36,11 +36,11 @@ def with_spans(chunk: Chunk, types: CsvColumnTypes) -> Columns | None:
     """For bare numbers. NumPy finds the cells faster than pyarrow's parser does, and the others are never copied."""
     if types.texts or not len(types.numbers) or types.delimiter == SPACES:
         return None
+    if types.decimal == "," and b"." in chunk.data:
+        return None
     if (found := cell_ends(chunk, types.delimiter, types.width)) is None:
         return None
     ends, long_rows = found
-    if types.decimal == "," and b"." in chunk.data:
-        return None
     text = chunk.data if types.decimal == "." else chunk.data.replace(b",", b".")
     spans = cell_spans(chunk, ends, types.numbers)
     is_empty = spans[..., 0] == spans[..., 1]

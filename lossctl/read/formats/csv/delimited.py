@@ -161,10 +161,12 @@ class Delimited(Table):
 
     def _sifted(self, chunk: Chunk, types: CsvColumnTypes, fast: bool) -> _Rows | None:
         """Gives the careful reader only the lines that seem to be no data. It must agree that they are none."""
+        if len(self.fields) == 1:  # there, the place of a blank line matters
+            return None
         header = self.dialect.header
         text = types.delimiter.join(header.cells) if header and not self.dialect.counting else ""
         rest, lines, odd = sift(chunk, types.width, text.encode())
-        if not (rest.lines and odd.lines) or len(self.fields) == 1:  # in one column, a blank line's place matters
+        if not (rest.lines and odd.lines):
             return None
         try:
             _, rows, blanks = self._careful.read(odd, types)
