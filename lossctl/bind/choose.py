@@ -371,7 +371,7 @@ def _open_predictions(task: Task, labels: Choice) -> LossError:
     columns = sorted(search.remaining[:_MOST_RANKED], key=lambda at: -(values.correlation(task, (at,), labels) or 0))
     offers = [offer(task, (at,), ()) for at in columns[:MOST_OFFERS] if labels]
     message = f"{first.container.name}: no column holds predictions; choose with --pred. {_inventory(task)}"
-    numbers = [at for at in first.predictions if first.fields[at].kind == "whole"]
+    numbers = [at for at in first.predictions if first.fields[at].kind == "integer"]
     if numbers and labels and task.second.fields[labels[0]].kind == "text":
         ours, theirs = first.fields[numbers[0]], task.second.fields[labels[0]]
         message = (

@@ -53,7 +53,7 @@ class Columns:
         if not self.named:
             return Clues(None)
         clues = clues_of(field.name)
-        if field.kind != "decimal" and not field.cell:
+        if field.kind != "decimal" and not field.row_shape:
             return clues
         if clues.meaning is Meaning.ID:
             return clues._replace(meaning=None)
@@ -73,7 +73,9 @@ class Columns:
             return 4
         if part is Meaning.ID and field.kind != "other":
             return 2
-        return 3 if field.name and not part and field.kind == "text" and not field.cell and field.distinct else None
+        return (
+            3 if field.name and not part and field.kind == "text" and not field.row_shape and field.distinct else None
+        )
 
     @cached_property
     def repeated_labels(self) -> list[int]:
@@ -88,7 +90,7 @@ class Columns:
         """The columns whose names share a stem, such as p_#."""
         groups = defaultdict(list)
         for at in among if self.named else ():
-            if not self.fields[at].cell and (stem := stem_of(self.fields[at].name)):
+            if not self.fields[at].row_shape and (stem := stem_of(self.fields[at].name)):
                 groups[stem].append(at)
         return {
             stem: by_number(self.container, group)
@@ -99,7 +101,7 @@ class Columns:
     @cached_property
     def numbers(self) -> list[int]:
         """The free columns that hold one number a row."""
-        return [at for at in self.free if self.fields[at].numeric and not self.fields[at].cell]
+        return [at for at in self.free if self.fields[at].numeric and not self.fields[at].row_shape]
 
     @cached_property
     def predictions(self) -> list[int]:
@@ -112,7 +114,7 @@ class Columns:
         return [
             at
             for at in self.predictions
-            if self.fields[at].kind in ("whole", "text") and not self.fields[at].cell
+            if self.fields[at].kind in ("integer", "text") and not self.fields[at].row_shape
             if self.clues[at].strength and not self.clues[at].scale
         ]
 
@@ -120,7 +122,7 @@ class Columns:
         return [self.fields[at].name for at in choice]
 
     def width(self, choice: Choice) -> int:
-        return len(choice) * int(np.prod(self.fields[choice[0]].cell))
+        return len(choice) * int(np.prod(self.fields[choice[0]].row_shape))
 
     def values(self, choice: Choice) -> list[str]:
         """The different values in the first rows of one field."""

@@ -272,7 +272,7 @@ def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | No
     stem = names.prediction_stem(field.name) or (names.numbered(field.name) or ["#"])[0]
     negatives = [value for value in task.second.values(labels) if loose(value) != loose(positive or "1")]
     value = next((value for value in negatives if loose(value) == loose(names.within(field.name, stem))), None)
-    if value is None or field.cell or not task.first.named:
+    if value is None or field.row_shape or not task.first.named:
         return None
     if label_number(value) is None:  # a class's name is negative only once --positive has named another
         is_doubtful = positive is not None
@@ -335,7 +335,7 @@ def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
         return None
     ids = task.first.fields[task.first.ids[0]]
     if (
-        ids.kind != "whole"
+        ids.kind != "integer"
         or len(ids.sample) < _FEWEST_IDS
         or not ids.distinct
         or list(ids.sample) == sorted(ids.sample)

@@ -127,7 +127,7 @@ def _column_names(path: str) -> set[str]:
     if container.named:
         return {field.name.lower() for field in container.fields if field.numeric}
     if all(field.numeric for field in container.fields):
-        return {f"{len(container.fields)} columns of the shape {container.fields[0].cell}"}
+        return {f"{len(container.fields)} columns of the shape {container.fields[0].row_shape}"}
     return set()
 
 

@@ -29,7 +29,7 @@ def numbers_for_a_header(first: Container, second: Container) -> Diagnostic | No
 
 
 def _first_rows(container: Container) -> Array:
-    fields = [field for field in container.fields[:200] if field.numeric and not field.cell]
+    fields = [field for field in container.fields[:200] if field.numeric and not field.row_shape]
     if container.named or not container.is_table or len({len(field.sample) for field in fields}) != 1:
         return np.empty((0, 0))
     return np.array([field.sample for field in fields]).T

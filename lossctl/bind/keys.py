@@ -28,7 +28,7 @@ def by_row_if_keyed_alike(first: Container, second: Container) -> tuple[Containe
     theirs = second.names if second.keyed_by_row else list(map(str, second.index.values[:1000] if second.index else ()))
     if first is second or not first.keyed_by_row or len(theirs) < 2 or set(first.names) != set(theirs):
         return first, second
-    if any(len(field.sample) > 1 or field.cell for field in second.fields) and second.keyed_by_row:
+    if any(len(field.sample) > 1 or field.row_shape for field in second.fields) and second.keyed_by_row:
         return first, second
     return first.keyed_by_row(), second.keyed_by_row() if second.keyed_by_row else second
 
@@ -151,7 +151,7 @@ def _copy_of_the_labels(
 ) -> list[tuple[int, int]]:
     """Pairs the labels with their copy beside the predictions, if there is just one. It shows the rows' order too."""
     copies = [at for at in ours if first.parts[at] is Meaning.LABEL]
-    labels = [at for at in their_scored if second.parts[at] is Meaning.LABEL and not second.fields[at].cell]
+    labels = [at for at in their_scored if second.parts[at] is Meaning.LABEL and not second.fields[at].row_shape]
     if len(copies) == len(labels) == 1 and first.fields[copies[0]].kind == second.fields[labels[0]].kind:
         return [(copies[0], labels[0])]
     return []
@@ -189,7 +189,7 @@ def _possible_keys(columns: Columns, scored: Collection[int]) -> list[int]:
     found = [
         at
         for at, field in enumerate(columns.fields)
-        if at not in scored and not field.cell and field.kind != "other" and columns.parts[at] not in _OUTPUTS
+        if at not in scored and not field.row_shape and field.kind != "other" and columns.parts[at] not in _OUTPUTS
     ]
     others = sorted(set(found).difference(columns.ids), key=lambda at: (-len(set(columns.fields[at].sample)), at))
     return [at for at in columns.ids if at in found] + others

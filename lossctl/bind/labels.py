@@ -29,7 +29,7 @@ def label_columns(columns: Columns) -> list[Choice]:
     for stem, family in columns.numbered.items():
         # class_0 and class_1 may be one-hot labels or scores, and so may LABEL_0 beside a plain label.
         may_be_scores = "class" in stem.lower() or bool(singles)
-        is_whole = all(columns.fields[at].kind == "whole" for at in family)
+        is_whole = all(columns.fields[at].kind == "integer" for at in family)
         if columns.parts[family[0]] is Meaning.LABEL and (is_whole or not may_be_scores):
             families.append(family)
     return singles + families
@@ -86,7 +86,7 @@ class LabelSearch:
     def _bears_out_a_weak_name(self, at: int) -> bool:
         """A column y or class may be a feature. If it does not suit the predictions, it loses to one that does."""
         field = self.columns.fields[at]
-        numbers_the_rows = field.name.lower() == "obs" and field.kind == "whole" and field.distinct
+        numbers_the_rows = field.name.lower() == "obs" and field.kind == "integer" and field.distinct
         if not self._has_the_right_kind(at) or (numbers_the_rows and len(field.sample) >= values.FEWEST_ROWS):
             return False
         rivals = list(filter(self._is_on_scale, self._plain()))
@@ -150,7 +150,7 @@ class LabelSearch:
     def _tokens(self) -> list[Choice]:
         """A language model's labels are its input."""
         found = [at for at in self.free if re.fullmatch(_TOKENS, self.columns.fields[at].name)]
-        return [(at,) for at in found if self.task.loss.takes_indices and self.columns.fields[at].kind == "whole"]
+        return [(at,) for at in found if self.task.loss.takes_indices and self.columns.fields[at].kind == "integer"]
 
     def _masks(self) -> list[Choice]:
         """A segmentation's labels are called its mask."""
@@ -193,9 +193,9 @@ class LabelSearch:
     def _is_as_wide(self, numbers: Choice) -> bool:
         """Whether a file of labels is one array with a column for each of the predictions' own."""
         first = self.task.first
-        if not self.columns.named or any(field.cell for field in first.fields):
+        if not self.columns.named or any(field.row_shape for field in first.fields):
             return True
-        one_hot = all(self.columns.fields[at].kind == "whole" for at in numbers) and values.sum_to_one(
+        one_hot = all(self.columns.fields[at].kind == "integer" for at in numbers) and values.sum_to_one(
             self.columns, numbers
         )
         are_decimal = all(self.columns.fields[at].kind == "decimal" for at in numbers)
@@ -232,7 +232,7 @@ class LabelSearch:
         if field.kind == "text":
             return self.task.takes_classes and not (field.sample and DATE.match(str(field.sample[0])))
         if field.kind == "decimal" and Output.VALUE not in self.task.outputs and self.task.takes_classes:
-            return self.columns.parts[at] is Meaning.LABEL and bool(self.columns.clues[at].strength or field.cell)
+            return self.columns.parts[at] is Meaning.LABEL and bool(self.columns.clues[at].strength or field.row_shape)
         # Reading labels that are no array will say what is wrong with them.
         return field.numeric or self.columns.parts[at] is Meaning.LABEL
 
@@ -240,7 +240,7 @@ class LabelSearch:
         """Whether the column could be what one of the named predictions predicts."""
         field, first = self.columns.fields[at], self.task.first
         classes = set(values.texts(field))
-        if field.cell:
+        if field.row_shape:
             return True
         if Output.VALUE not in self.task.outputs and Output.CLASS_SCORES not in self.task.outputs:
             return len(classes) <= 2
@@ -250,7 +250,7 @@ class LabelSearch:
         """Whether the column `pred` of the predictions' table could predict the column `at` of the labels' table."""
         own, field = first.fields[pred], self.columns.fields[at]
         classes = set(values.texts(field))
-        if own.cell:  # a list of scores is for classes
+        if own.row_shape:  # a list of scores is for classes
             return field.kind != "decimal"
         if self.task.takes_classes and own.kind != "decimal" and not first.clues[pred].scale:
             answers = set(values.texts(own))
@@ -276,9 +276,9 @@ class LabelSearch:
         """Returns the named labels that say the same as these, as true_index does beside true_name."""
         own = self.columns.fields[labels[0]]
         found: list[Choice] = []
-        for choice in self.named if len(labels) == 1 and not own.cell and not self.task.told_labels else ():
+        for choice in self.named if len(labels) == 1 and not own.row_shape and not self.task.told_labels else ():
             other = self.columns.fields[choice[0]]
-            are_classes = {own.kind, other.kind} == {"whole", "text"} and values.one_to_one(own.sample, other.sample)
+            are_classes = {own.kind, other.kind} == {"integer", "text"} and values.one_to_one(own.sample, other.sample)
             if choice != labels and len(choice) == 1 and (are_classes or list(own.sample) == list(other.sample)):
                 found.append(choice)
         return found
@@ -287,7 +287,7 @@ class LabelSearch:
 def same_columns(task: Task) -> dict[int, int]:
     """For two tables with the same columns, returns the labels' counterpart of each of the predictions' columns."""
     first, second = task.first, task.second
-    if first is second or not (first.named and second.named) or any(field.cell for field in first.fields):
+    if first is second or not (first.named and second.named) or any(field.row_shape for field in first.fields):
         return {}
     if first.predictions and label_columns(first):
         return {}  # it holds labels of its own
@@ -312,5 +312,5 @@ def _is_a_key(task: Task, at: int) -> bool:
         return False
     is_beside_decimals = any(first.fields[other].kind == "decimal" for other in first.numbers[:_MOST_GUESSES])
     never_repeats = len(field.sample) >= _FEWEST_IDS and field.distinct
-    may_be_an_id = field.kind == "whole" and (is_beside_decimals or (never_repeats and at == first.numbers[0]))
+    may_be_an_id = field.kind == "integer" and (is_beside_decimals or (never_repeats and at == first.numbers[0]))
     return may_be_an_id or field.name in task.shared_keys or first.parts[at] is Meaning.KEY

@@ -29,7 +29,7 @@ class Glimpse(NamedTuple):
     @classmethod
     def of(cls, container: Container, position: int) -> "Glimpse":
         field = container.fields[position]
-        if field.cell and field.numeric and isinstance(container, Arrays):
+        if field.row_shape and field.numeric and isinstance(container, Arrays):
             member = container.members[position]
             return cls(field, Operand(container.name, member.open(), member.dtype).sample)
         return cls(field, np.array(field.sample if field.numeric else (), np.float64))
@@ -37,7 +37,7 @@ class Glimpse(NamedTuple):
     @property
     def is_whole(self) -> bool:
         if not self.values.size:
-            return self.field.kind == "whole"
+            return self.field.kind == "integer"
         return not (self.values > np.floor(self.values)).any()
 
 
@@ -61,17 +61,17 @@ def may_be_classes(request: Request) -> bool:
 
 def _has_a_label_a_value(request: Request, pred: Glimpse, labels: Glimpse) -> bool:
     """Whether two arrays of one shape are masks or sequences of classes, and not scores beside one-hot labels."""
-    cell, y = labels.field.cell, labels.values
-    if not cell or pred.field.cell != cell or request.options.has(Options.class_axis):
+    row_shape, y = labels.field.row_shape, labels.values
+    if not row_shape or pred.field.row_shape != row_shape or request.options.has(Options.class_axis):
         return False
     has_class_indices = labels.is_whole and not zero_or_one(y).all()
-    if has_class_indices or not labels.field.numeric or cell[0] == 1:
+    if has_class_indices or not labels.field.numeric or row_shape[0] == 1:
         return True
-    if y.ndim != 3 or y.shape[2] < cell[1]:
+    if y.ndim != 3 or y.shape[2] < row_shape[1]:
         return False
     # These are masks of shape (samples, height, width), unless they may be one-hot along one of those axes.
-    if y.shape[1] < cell[0]:  # only the first lines of an image are in sight
-        return cell[0] > _MOST_CHANNELS and not (y.sum(axis=2) == 1).all()
+    if y.shape[1] < row_shape[0]:  # only the first lines of an image are in sight
+        return row_shape[0] > _MOST_CHANNELS and not (y.sum(axis=2) == 1).all()
     return not any((y.sum(axis) == 1).all() for axis in (1, 2))
 
 

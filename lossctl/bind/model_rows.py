@@ -102,8 +102,8 @@ def _stacking_columns(request: Request, table: Container) -> dict[Role, str]:
     jobs = {name.lower() for name in told if name}
     for position, field in enumerate(table.fields):
         if (
-            field.kind not in ("text", "whole")
-            or field.cell
+            field.kind not in ("text", "integer")
+            or field.row_shape
             or field.name.lower() in jobs
             or _holds_answers(field, table)
         ):

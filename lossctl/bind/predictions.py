@@ -84,9 +84,13 @@ class ModelSearch:
     def _are_one_model(self, told: Choice) -> bool:
         """Whether the columns that the user named are one model's scores for the classes, and not a model each."""
         options = self.task.request.options
-        if all(self.columns.fields[at].cell for at in told):  # each holds a whole list in every row
+        if all(self.columns.fields[at].row_shape for at in told):  # each holds a whole list in every row
             return False
-        if self.task.outputs == {Output.CLASS_SCORES} or self.task.pools_targets or (self.label and self.label.cell):
+        if (
+            self.task.outputs == {Output.CLASS_SCORES}
+            or self.task.pools_targets
+            or (self.label and self.label.row_shape)
+        ):
             return True
         if self.task.outputs == {Output.VALUE} or (self.label and self.label.kind == "decimal"):  # there are no classes
             return False
@@ -99,7 +103,10 @@ class ModelSearch:
         outputs, field = self.task.outputs, self.columns.fields[pred[0]]
         if len(outputs) == 1:
             return Pair(pred, self.labels, next(iter(outputs)))
-        is_like_the_labels = self.label is not None and (len(pred), field.cell) == (len(self.labels), self.label.cell)
+        is_like_the_labels = self.label is not None and (len(pred), field.row_shape) == (
+            len(self.labels),
+            self.label.row_shape,
+        )
         if self.columns.width(pred) > 1 and not (is_like_the_labels and self._are_real_values(pred)):
             return Pair(pred, self.labels, Output.CLASS_SCORES)
         if Output.CLASS in outputs and field.kind != "decimal" and self._has_classes(pred[0]):
@@ -115,7 +122,7 @@ class ModelSearch:
 
     def _arrays(self) -> list[Pair]:
         """A field that holds a list in each row is a model on its own."""
-        arrays = [at for at in self.free if self.columns.fields[at].cell and self.columns.fields[at].numeric]
+        arrays = [at for at in self.free if self.columns.fields[at].row_shape and self.columns.fields[at].numeric]
         named = [at for at in arrays if at in self.columns.predictions]
         named_scores = set(self.free).intersection(self.columns.predictions) - set(self.columns.predicted_classes)
         if named_scores and not named:
@@ -123,14 +130,16 @@ class ModelSearch:
         plain = [at for at in arrays if self.columns.parts[at] is None]
         decimal = [at for at in named or plain if self.columns.fields[at].kind == "decimal"]
         found = decimal or named or plain
-        needs_one_number_a_row = self.label and not self.label.cell and Output.CLASS_SCORES not in self.task.outputs
+        needs_one_number_a_row = (
+            self.label and not self.label.row_shape and Output.CLASS_SCORES not in self.task.outputs
+        )
         if needs_one_number_a_row and not named:
             found = [] if self.numbers else decimal  # such a list is a feature, unless nothing else could be scored
         return [self.pair(pred) for pred in self._best_form([(at,) for at in found])]
 
     def _for_several_columns(self) -> list[Pair]:
         """Labels in several columns call for as many predictions: a family, the named ones, or all that remain."""
-        are_lists = self.label and self.label.cell and self.label.cell != (1,)
+        are_lists = self.label and self.label.row_shape and self.label.row_shape != (1,)
         if len(self.labels) < 2 and not are_lists:
             return []
         width = self.task.second.width(self.labels)
@@ -291,7 +300,7 @@ class ModelSearch:
         if "text" in (field.kind, self.label.kind):
             # The first rows of a sorted table may have just one label, which the model never gives.
             is_untold = field.kind == self.label.kind and len(self.seen) < 2
-            return not own.isdisjoint(self.classes) or is_untold or bool(field.cell) or not self.label.sample
+            return not own.isdisjoint(self.classes) or is_untold or bool(field.row_shape) or not self.label.sample
         if Output.VALUE not in self.task.outputs:
             return True
         is_named_so = {"class", "label", "labels", "idx", "id"}.intersection(
@@ -392,7 +401,7 @@ class ModelSearch:
         if at in self.columns.predicted_classes and self.task.request.scale is not None:
             return False
         if self.task.outputs == {Output.CLASS_SCORES} and self.task.loss.by_class:
-            if field.kind == "whole" and is_beside_decimals:
+            if field.kind == "integer" and is_beside_decimals:
                 return not part and not any(field.sample)  # an age or a count is no score
             if part is Meaning.DERIVED:
                 return min(field.sample, default=0) < 0  # a loss or a weight is never negative
@@ -442,7 +451,7 @@ class ModelSearch:
             return []
         if len(self.remaining) == 1 and len(self.task.outputs) == 1:
             return [self.remaining]
-        if len(self.task.outputs) > 1 and label.kind == "whole" and len(self.seen) == len(self.remaining) > 1:
+        if len(self.task.outputs) > 1 and label.kind == "integer" and len(self.seen) == len(self.remaining) > 1:
             return []  # there is a column for each class
         found = {at for at in self.remaining if values.on_one_scale(self.columns.fields[at], label)}
         for family in self.columns.numbered.values():
@@ -455,7 +464,7 @@ class ModelSearch:
             return []
         unsure = [family for family in self.families.values() if self._is_named(family)]
         found = unsure or [self.remaining]
-        if Output.CLASS in self.task.outputs and all(self.columns.fields[at].kind == "whole" for at in self.numbers):
+        if Output.CLASS in self.task.outputs and all(self.columns.fields[at].kind == "integer" for at in self.numbers):
             found = unsure  # whole numbers are answers, and no scores
         return [pred for pred in found if len(pred) > 1 or (pred and not self.task.loss.by_class)]
 
@@ -484,11 +493,13 @@ class ModelSearch:
             return ()
         if self.task.loss.by_class:
             # Among the classes' scores, whole numbers that take more values than 0 and 1 are out of place.
-            whole = [at for at in pred if fields[at].kind == "whole"]
+            whole = [at for at in pred if fields[at].kind == "integer"]
             return tuple(at for at in whole if len(fields[at].sample) >= 4 and len(set(fields[at].sample)) > 2)
         # The first rows of two long tables in different orders share few of their ids.
         firsts = (fields[0], self.task.second.fields[0])
-        are_ids = all(one.kind == "whole" and one.distinct and len(one.sample) >= values.FEWEST_ROWS for one in firsts)
+        are_ids = all(
+            one.kind == "integer" and one.distinct and len(one.sample) >= values.FEWEST_ROWS for one in firsts
+        )
         return (0,) if 0 in pred and (counts_rows(fields[0]) or (are_ids and 0 in self.labels)) else ()
 
     def _alike_in_the_labels(self, pred: Choice) -> Choice:

@@ -29,7 +29,7 @@ _FIRST_SCORES = {
 
 def with_output_told(task: Task, pair: Pair) -> Pair:
     """Returns the pair with the output that its values show, where the labels are an array or several columns."""
-    if len(pair.labels) == 1 and not task.second.fields[pair.labels[0]].cell:
+    if len(pair.labels) == 1 and not task.second.fields[pair.labels[0]].row_shape:
         return pair
     return pair._replace(output=_output_by_values(task, pair))
 

@@ -13,14 +13,16 @@ def has_one_column(containers: dict[Role, Container]) -> bool | None:
     """Whether the predictions are the probabilities of label 1, and not one column a class. None leaves it to names."""
     first, second = containers[Role.PRED], containers[Role.LABELS]
     decimals = [field for field in second.fields if field.kind == "decimal"]
-    is_a_matrix = len(decimals) > 1 or any(field.cell > (1,) for field in decimals)
+    is_a_matrix = len(decimals) > 1 or any(field.row_shape > (1,) for field in decimals)
     if first is not second and is_a_matrix and not (second.named or second.unshaped):
         return False  # if the operands are swapped, the rule for classes will say so
     if not (isinstance(first, Arrays) and len(first.fields) == 1):
         return None
     # Typed numbers have no shape. Beside a single label they are its classes' scores, and otherwise one for each row.
-    is_a_list = first.unshaped and (len(second.fields[0].sample) > 1 or second.fields[0].cell == first.fields[0].cell)
-    return is_a_list or first.fields[0].cell in ((), (1,))
+    is_a_list = first.unshaped and (
+        len(second.fields[0].sample) > 1 or second.fields[0].row_shape == first.fields[0].row_shape
+    )
+    return is_a_list or first.fields[0].row_shape in ((), (1,))
 
 
 def with_defaults(request: Request, binding: Binding) -> Request:

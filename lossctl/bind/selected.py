@@ -219,7 +219,7 @@ def input_ids(task: Task, labels: Choice) -> Selected | None:
     label = task.second.fields[labels[0]]
     for table in tables:
         for at, field in enumerate(table.fields):
-            is_like_the_labels = field is not label and field.numeric and field.cell == label.cell
+            is_like_the_labels = field is not label and field.numeric and field.row_shape == label.row_shape
             if is_like_the_labels and re.fullmatch(names.INPUT_IDS, field.name):
                 return Selected(table, FieldSelection((at,)))
     return None
@@ -234,6 +234,6 @@ def passthrough(columns: Columns, pred: Choice, labels: Choice) -> Choice:
     return tuple(
         at
         for at, field in enumerate(columns.fields)
-        if at not in left_out and not field.cell and field.kind != "other" and columns.parts[at] not in outputs
+        if at not in left_out and not field.row_shape and field.kind != "other" and columns.parts[at] not in outputs
         if columns.named or at in columns.ids or at in labels
     )

@@ -44,7 +44,7 @@ def sequence_columns(tables: Iterable[tuple[Container, Collection[int]]]) -> Seq
     for container, scored in tables:
         sequence, positions = [], []
         for at, field in enumerate(container.fields):
-            if at in scored or field.cell or len(field.sample) < 2:
+            if at in scored or field.row_shape or len(field.sample) < 2:
                 continue
             if _names_sequences(field):
                 sequence.append(at)
@@ -62,7 +62,7 @@ def _names_sequences(field: Field) -> bool:
 
 
 def _counts_positions(field: Field) -> bool:
-    if field.kind != "whole":
+    if field.kind != "integer":
         return False
     rises = _mostly([later == earlier + 1 for earlier, later in pairwise(field.sample)])
     return _is_named(_POSITION, field) or (_is_named(_PERHAPS_POSITION, field) and rises)

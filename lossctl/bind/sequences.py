@@ -47,11 +47,14 @@ def _lists_of_lengths(container: Container, lengths: list[int]) -> list[str]:
 
 def unused_mask(columns: Columns, labels: Choice) -> int | None:
     """Returns the position of a mask that stands beside sequences of labels, in their shape, if there is one."""
-    label_cell = columns.fields[labels[0]].cell
-    if not label_cell:
+    label_row_shape = columns.fields[labels[0]].row_shape
+    if not label_row_shape:
         return None
     for position, field in enumerate(columns.fields):
-        has_their_shape = field.cell and field.cell in (label_cell, label_cell[:-1])  # one-hot labels have an axis more
+        has_their_shape = field.row_shape and field.row_shape in (
+            label_row_shape,
+            label_row_shape[:-1],
+        )  # one-hot labels have an axis more
         if has_their_shape and position not in labels and re.fullmatch(_MASK, field.name):
             return position
     return None

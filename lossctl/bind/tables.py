@@ -80,7 +80,7 @@ class Tables:
             read_options(request, role).header is None for role in self.containers
         ):
             findings.add(numbers_for_a_header(self.first, self.second))
-        outline = [[(field.name, field.numeric, len(field.cell)) for field in one.fields] for one in self.columns]
+        outline = [[(field.name, field.numeric, len(field.row_shape)) for field in one.fields] for one in self.columns]
         if earlier and earlier[0].outline == outline:
             return [(one, []) for one in earlier]
         pairs = choose(self.task, findings)
@@ -228,7 +228,7 @@ class _ModelSelection:
 
     def _sequence_ends(self) -> SequenceColumns | None:
         first, second = self._tables.first, self._tables.second
-        if not self._request.options.shift or second.counters or second.fields[self._chosen.labels[0]].cell:
+        if not self._request.options.shift or second.counters or second.fields[self._chosen.labels[0]].row_shape:
             return None
         return sequence_columns((one, self._scored[one]) for one in (first, second))
 

@@ -29,7 +29,7 @@ def numbers(field: Field) -> Array:
 
 def texts(field: Field) -> list[str]:
     """Returns a column's first values in one spelling, whether they are names or numbers."""
-    return [] if field.cell else [loose(as_text(value)) for value in field.sample]
+    return [] if field.row_shape else [loose(as_text(value)) for value in field.sample]
 
 
 def in_unit_interval(field: Field) -> bool:

@@ -81,7 +81,7 @@ def _keys_in_a_column(columns: Columns) -> _Keys | None:
 def _name_and_weight_candidates(columns: Columns) -> list[int]:
     """Returns the columns of single values. Of a table such as class, count, weight, it keeps the two that matter."""
     container = columns.container
-    filled = [at for at, field in enumerate(container.fields) if not field.cell and not field.is_empty]
+    filled = [at for at, field in enumerate(container.fields) if not field.row_shape and not field.is_empty]
     weights = [at for at in filled if "weight" in container.names[at].lower()]
     if len(filled) <= 2 or len(weights) != 1:
         return filled

@@ -39,15 +39,15 @@ def _unpack_bits(array: Any, buffer: int) -> Array:
     return np.unpackbits(packed, bitorder="little")[array.offset : array.offset + len(array)].view(bool)
 
 
-def numbers(array: Any, cell: Shape = ()) -> Array | None:
-    """Returns the values as (rows, *cell), with NaN for null, or None for ragged or null lists and odd types."""
+def numbers(array: Any, row_shape: Shape = ()) -> Array | None:
+    """Returns the values as (rows, *row_shape), with NaN for null, or None for ragged or null lists and odd types."""
     from pyarrow import types
 
     kind, rows = array.type, len(array)
     if not rows:
-        return np.empty((0, *cell))
-    if cell:
-        return _list_values(array, cell)
+        return np.empty((0, *row_shape))
+    if row_shape:
+        return _list_values(array, row_shape)
     if types.is_boolean(kind):
         values = _unpack_bits(array, _VALUES)
     elif types.is_floating(kind):
@@ -59,11 +59,11 @@ def numbers(array: Any, cell: Shape = ()) -> Array | None:
     return np.where(_unpack_bits(array, _VALIDITY), values, np.nan) if array.null_count else values
 
 
-def _list_values(array: Any, cell: Shape) -> Array | None:
-    """Returns an array of lists as (rows, *cell), or None unless every list has that shape."""
+def _list_values(array: Any, row_shape: Shape) -> Array | None:
+    """Returns an array of lists as (rows, *row_shape), or None unless every list has that shape."""
     from pyarrow import types
 
-    kind, rows, length = array.type, len(array), cell[0]
+    kind, rows, length = array.type, len(array), row_shape[0]
     if array.null_count:
         return None
     if types.is_fixed_size_list(kind) and kind.list_size == length:
@@ -75,8 +75,8 @@ def _list_values(array: Any, cell: Shape) -> Array | None:
         start = int(offsets[0])
     else:
         return None
-    items = numbers(array.values.slice(start, rows * length), cell[1:])
-    return None if items is None else items.reshape(rows, *cell)
+    items = numbers(array.values.slice(start, rows * length), row_shape[1:])
+    return None if items is None else items.reshape(rows, *row_shape)
 
 
 def floats(text: bytes | memoryview, spans: Array) -> Array | None:

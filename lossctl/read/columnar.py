@@ -46,12 +46,12 @@ def arrays_from(
     def numbers_in(position: int) -> Array:
         field, values = fields[position], column_at(position)
         if not isinstance(values, list):
-            converted = arrow.numbers(values, field.cell)
+            converted = arrow.numbers(values, field.row_shape)
             if converted is not None:
                 return converted
             values = values.to_pylist()  # the slow way finds the row that is at fault
         try:
-            return rows_to_array(values, field.cell)
+            return rows_to_array(values, field.row_shape)
         except Malformed as error:
             raise failure(
                 Code.BAD_CELL, f"{describe_row(error.index[0])}, {quoted(field.name or 'list')}: {error}"

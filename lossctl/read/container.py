@@ -20,7 +20,7 @@ from lossctl.read.cells import Vocabulary, texts_of
 from lossctl.read.operand import UNTYPED, Operand, TextForm, Values
 from lossctl.read.slabs import Slabs
 
-Kind = Literal["whole", "decimal", "text", "other"]
+Kind = Literal["integer", "decimal", "text", "other"]
 SAMPLE_ROWS = 200  # these decide what a field is
 _HELD_VALUES = 1 << 18  # more than this go to a temporary file, to keep memory flat
 UNUSABLE = "unusable"  # in place of a dtype
@@ -31,13 +31,13 @@ class Field(NamedTuple):
 
     name: str
     kind: Kind
-    cell: Shape = ()  # the shape of one row's value
-    sample: Sequence[Any] = ()  # floats or strings, where a cell is one value
+    row_shape: Shape = ()  # the shape of one row's value
+    sample: Sequence[Any] = ()  # floats or strings, where a row holds one value
     is_empty: bool = False  # a column with no name and no values, which only separates others
 
     @property
     def numeric(self) -> bool:
-        return self.kind in ("whole", "decimal")
+        return self.kind in ("integer", "decimal")
 
     @property
     def distinct(self) -> bool:
@@ -45,14 +45,14 @@ class Field(NamedTuple):
         return len(set(self.sample)) == len(self.sample)
 
 
-def field_of(name: str, first_rows: Array, cell: Shape) -> Field:
+def field_of(name: str, first_rows: Array, row_shape: Shape) -> Field:
     """Describes a field by its first values."""
     flat = first_rows.ravel()
     if flat.dtype.kind in "OUS":
-        return Field(name, "text", cell, [str(item) for item in flat.tolist()])
+        return Field(name, "text", row_shape, [str(item) for item in flat.tolist()])
     are_integers = flat.dtype.kind in "biu" or ((flat == np.floor(flat)) | np.isnan(flat)).all()
-    sample = () if cell else flat.astype(float).tolist()
-    return Field(name, "whole" if are_integers else "decimal", cell, sample)
+    sample = () if row_shape else flat.astype(float).tolist()
+    return Field(name, "integer" if are_integers else "decimal", row_shape, sample)
 
 
 class FieldSelection(NamedTuple):
@@ -146,7 +146,7 @@ class Container:
         """Returns an operand for each selection, all from one reading of the input."""
         for selection in selections:
             chosen = [self.fields[position] for position in selection.fields]
-            nested = next((field for field in chosen if field.cell), None)
+            nested = next((field for field in chosen if field.row_shape), None)
             if nested and len(chosen) > 1:
                 raise failure(
                     Code.USAGE,
@@ -239,15 +239,15 @@ class Arrays(Container):
 
     def _field(self, key: str, array: Member) -> Field:
         """Describes an array. Only text and vectors are opened for that; the others go by their dtype."""
-        cell = array.shape[1:]
+        row_shape = array.shape[1:]
         if array.dtype == UNUSABLE:
-            return Field(key, "other", cell)
+            return Field(key, "other", row_shape)
         is_text = array.dtype.startswith(("str", "bytes"))
-        if cell and not is_text:
+        if row_shape and not is_text:
             are_integers = "int" in array.dtype or array.dtype == "bool"
-            return Field(key, "whole" if are_integers else "decimal", cell)
+            return Field(key, "integer" if are_integers else "decimal", row_shape)
         sample = Operand(self.name, array.open(), array.dtype, as_text="strings" if is_text else None).sample
-        return field_of(key, sample[:SAMPLE_ROWS] if array.shape else sample, cell)
+        return field_of(key, sample[:SAMPLE_ROWS] if array.shape else sample, row_shape)
 
     def add_index(self, index: RowIndex) -> None:
         super().add_index(index)

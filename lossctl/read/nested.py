@@ -88,13 +88,13 @@ def _show(item: Any) -> str:
     return quoted(item) if isinstance(item, str) else shortened(str(item))
 
 
-def rows_to_array(rows: list[Any], cell: Shape) -> Array:
-    """Returns one field of many records, as an array of the shape (rows, *cell). An error has the row as its index."""
+def rows_to_array(rows: list[Any], row_shape: Shape) -> Array:
+    """Returns one field of many records, in the shape (rows, *row_shape). An error has the row as its index."""
     if all(row is None for row in rows):
-        return np.full((len(rows), *cell), math.nan)
+        return np.full((len(rows), *row_shape), math.nan)
     # A first row of the right shape and type makes `to_array` hold the others to it.
-    are_booleans = not cell and all(isinstance(row, bool | None) for row in rows)
-    template_row = False if are_booleans else np.zeros(cell).tolist()
+    are_booleans = not row_shape and all(isinstance(row, bool | None) for row in rows)
+    template_row = False if are_booleans else np.zeros(row_shape).tolist()
     try:
         return to_array([template_row, *rows])[1:]
     except Malformed as error:

@@ -28,7 +28,7 @@ class Sequences(Table):
 
     def __init__(self, inner: Container, lists: Sequence[str]) -> None:
         self.name, self.named, self._lists = inner.name, inner.named, lists
-        scalar_fields = {field.name for field in inner.fields if not field.cell and field.kind != "other"}
+        scalar_fields = {field.name for field in inner.fields if not field.row_shape and field.kind != "other"}
         self._keys = [name for name in inner.names if name in lists or name in scalar_fields]
         self.counters = (len(self._keys), len(self._keys) + 1)
         self._later = self._flattened(inner.python_rows(self._keys))

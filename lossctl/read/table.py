@@ -85,7 +85,7 @@ class Table(Container):
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
         operands = []
         for selection, column in zip(selections, feed.columns()):
-            has_lists = bool(self.fields[selection.fields[0]].cell)
+            has_lists = bool(self.fields[selection.fields[0]].row_shape)
             line = feed.line if feed.has_lines else None
             operands.append(Operand(self.name, column, from_table=not has_lists, line=line))
         return operands

@@ -80,7 +80,7 @@ class JsonLines(Table):
             first = next((value for value in self._sample[key] if value is not None), None)
             integer = pa.int64() if position in as_text else pa.float64()  # an id must keep all its digits
             types[key] = {str: pa.string(), bool: pa.bool_(), int: integer}.get(type(first), pa.float64())
-            for _axis in self.fields[position].cell:
+            for _axis in self.fields[position].row_shape:
                 types[key] = pa.list_(types[key])
         return pa.schema(types)
 

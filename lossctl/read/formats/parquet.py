@@ -137,7 +137,7 @@ class ArrowTable(Table):
 
     def _is_a_matrix(self, selection: FieldSelection) -> bool:
         """Whether a selection is several columns, with one number a row in each."""
-        is_flat = not any(self.fields[position].cell for position in selection.fields)
+        is_flat = not any(self.fields[position].row_shape for position in selection.fields)
         return selection.numeric and is_flat and len(selection.fields) > 1
 
     def _copy_to_temporary_file(self, fields: Sequence[int]) -> list[Stored]:
@@ -304,7 +304,7 @@ def _values_per_row(field: Field) -> int:
     if field.kind == "text" and field.sample:
         mean_length = sum(map(len, field.sample)) // len(field.sample)
         return 1 + mean_length // 8
-    return math.prod(field.cell)
+    return math.prod(field.row_shape)
 
 
 def _range_index(schema: Any, rows: int) -> RowIndex | None:
@@ -326,7 +326,7 @@ def _field(name: str, column: Any) -> Field:
 
     numbers = None if column.null_count else arrow.numbers(column)
     if numbers is not None:
-        return field_of(name, numbers, cell=())
+        return field_of(name, numbers, row_shape=())
     if arrow.is_time(column.type):
         return field_from(name, arrow.as_strings(column).to_pylist())
     item_type = column.type

@@ -163,7 +163,7 @@ class Grid(Table, Guessed, Generic[Piece]):
             else:
                 texts |= dict.fromkeys(selection.fields, selection.vocabulary is not None)
         for column in numbers & self.dialect.literal_columns:
-            texts[column] = not self.fields[column].cell  # True and False repeat, and lists do not
+            texts[column] = not self.fields[column].row_shape  # True and False repeat, and lists do not
         texts |= dict.fromkeys(self.dialect.empty_columns - numbers, True)  # read only to check that they are empty
         converted = np.array(sorted(numbers - set(texts)), np.intp)
         width = len(self.fields) + self.dialect.padding
@@ -204,7 +204,7 @@ class Grid(Table, Guessed, Generic[Piece]):
 
     def _from_text(self, column: int, texts: Names, lines: Sequence[int], notation: Notation) -> Array:
         """Converts what was handed over as text: True and False, lists, and numbers that also serve as names."""
-        shape = self.fields[column].cell
+        shape = self.fields[column].row_shape
         lists = _flat_lists(texts.distinct(), length=shape[0]) if len(shape) == 1 else None
         if lists is not None:
             return texts.for_each_row(lists)

@@ -81,7 +81,7 @@ def fields_of(titles: list[str], columns: list[tuple[str, ...]], likely_mark: st
     if len(columns) > MANY_COLUMNS:
         with suppress(ValueError):  # tens of thousands of plain numbers take too long one by one
             values = np.array(columns, np.float64)
-            kinds = np.where((values == np.floor(values)).all(axis=1), "whole", "decimal").tolist()
+            kinds = np.where((values == np.floor(values)).all(axis=1), "integer", "decimal").tolist()
             return [Field(title, kind, (), sample) for title, kind, sample in zip(titles, kinds, values.tolist())]
     return [_field(title, cells, likely_mark) for title, cells in zip(titles, columns)]
 
@@ -98,7 +98,7 @@ def _field(title: str, cells: Sequence[str], likely_mark: str) -> Field:
     sample = [math.nan if value is None else value for value in values]
     present = [value for value in sample if not math.isnan(value)]
     are_integers = bool(present) and all(value.is_integer() for value in present)
-    return Field(title, "whole" if are_integers else "decimal", (), sample)
+    return Field(title, "integer" if are_integers else "decimal", (), sample)
 
 
 def _list_field(title: str, first_cell: str) -> Field:

@@ -83,7 +83,7 @@ class StrayQuotes:
 
     def _may_be_rows(self, lines: list[str]) -> bool:
         """Whether the lines of one record would make sense as rows, if its quotes were plain text."""
-        if any(field.cell for field in self._fields):  # NumPy prints a long array over several lines
+        if any(field.row_shape for field in self._fields):  # NumPy prints a long array over several lines
             return False
         rows = self._as_rows(lines)
         if sum(len(cells) > 1 for cells in rows) > 1 and self._has_misplaced_quote(lines):

@@ -91,7 +91,7 @@ class SummaryRowDetector:
 
     def _has_a_word_among_numbers(self, piece: PieceSummary, line: int) -> bool:
         """Says whether a row has a word in a column whose other cells are numbers, such as ids."""
-        cells = (cell for cell, field in zip(piece.cells_at(line), self._fields) if field.kind == "whole")
+        cells = (cell for cell, field in zip(piece.cells_at(line), self._fields) if field.kind == "integer")
         return any(cell[:1].isalpha() and number(cell) is None for cell in cells)
 
     def _captions(self, piece: PieceSummary, line: int) -> tuple[str, ...]:
