@@ -119,7 +119,7 @@ class Binding(NamedTuple):
     def shapes(self) -> dict[str, tuple[int | None, ...]]:
         """As far as they are known."""
         return {
-            role.key: tuple(None if size == UNKNOWN else size for size in operand.readings()[0])
+            role.key: tuple(None if size == UNKNOWN else size for size in operand.possible_shapes()[0])
             for role, operand in self.operands.items()
             if role.is_given
         }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, label_number, loose
+from lossctl.read.cells import Vocabulary, label_number, normalized_name
 from lossctl.read.class_names import ClassNames, class_names
 from lossctl.read.container import Field
 from lossctl.request import Request
@@ -114,7 +114,7 @@ def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -
 
 def places_of(wanted: Sequence[str], found: Sequence[str]) -> list[int] | None:
     """Returns where each wanted name stands among those found, if they are the same. Case counts only where it must."""
-    for spelling in (str, loose):
+    for spelling in (str, normalized_name):
         places = {spelling(name): place for place, name in enumerate(found)}
         if len(places) == len(found) == len(wanted) and places.keys() == set(map(spelling, wanted)):
             return [places[spelling(name)] for name in wanted]

@@ -18,7 +18,7 @@ from lossctl.core.words import counted, listed, quoted
 from lossctl.losses.numerics.activations import sigmoid, softmax
 from lossctl.losses.scores import QUANTILE
 from lossctl.read import names
-from lossctl.read.cells import label_number, loose
+from lossctl.read.cells import label_number, normalized_name
 from lossctl.read.class_names import class_names
 
 _ROWS_FOR_EACH_CLASS = 5  # with fewer, it is no wonder that a class is absent
@@ -62,8 +62,8 @@ def guessed_classes(task: Task, pair: Pair, classes: Classes) -> Doubt:
         """Finds the other sets of columns that would suit the labels, and reports if they differ from `pred`."""
         has_stray_labels = facts.highest_stray >= 0  # some label is a class that has no column
         if classes.vocabulary and classes.matched:  # the labels are names, which pick their columns
-            used, own = set(map(loose, classes.vocabulary.used())), dict(zip(pred, classes.names))
-            others = [tuple(at for at in pool if loose(own.get(at, columns.fields[at].name)) in used)]
+            used, own = set(map(normalized_name, classes.vocabulary.used())), dict(zip(pred, classes.names))
+            others = [tuple(at for at in pool if normalized_name(own.get(at, columns.fields[at].name)) in used)]
         elif has_stray_labels:
             fills_the_pool = facts.lowest_label == 0 and facts.highest_stray + 1 == len(pool)
             others = [pool if fills_the_pool else pred]
@@ -237,8 +237,10 @@ def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     if not (first.named and second.named) or task.told_labels or len(labels) < 2:
         return None
     ours, theirs = names.class_names(first.names(pred)), names.class_names(second.names(labels))
-    places = {loose(name): place for place, name in enumerate(theirs)}
-    shared = {place: places[loose(name)] for place, name in enumerate(ours) if loose(name) in places}
+    places = {normalized_name(name): place for place, name in enumerate(theirs)}
+    shared = {
+        place: places[normalized_name(name)] for place, name in enumerate(ours) if normalized_name(name) in places
+    }
     are_in_order = all(here == there for here, there in shared.items())
     are_renumbered = len(shared) < len(ours) and all(map(str.isdecimal, ours + theirs))  # p1, p2 beside y0, y1
     has_repeated_names = len(places) < len(theirs)  # then the names give no order
@@ -260,7 +262,9 @@ def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
     """--classes should not put the columns' own names in another order."""
     told = class_names(task.request.options.classes).names[: len(pred) + 1]
     own = names.class_names(task.first.names(pred)) if told and task.first.named else []
-    if list(map(loose, own)) == list(map(loose, told)) or sorted(map(loose, own)) != sorted(map(loose, told)):
+    if list(map(normalized_name, own)) == list(map(normalized_name, told)) or sorted(
+        map(normalized_name, own)
+    ) != sorted(map(normalized_name, told)):
         return None
     message = f"--classes says {listed(told)}, but the columns are named {listed(own)}"
     return warning(Code.COLUMN_ORDER, message, fix("go by the columns' names", Options.classes.to(None)))
@@ -270,8 +274,13 @@ def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | No
     """A lone p0 or prob_no holds the probability of the label that it is named after."""
     field, positive = task.first.fields[pred[0]], task.request.options.positive
     stem = names.prediction_stem(field.name) or (names.numbered(field.name) or ["#"])[0]
-    negatives = [value for value in task.second.values(labels) if loose(value) != loose(positive or "1")]
-    value = next((value for value in negatives if loose(value) == loose(names.within(field.name, stem))), None)
+    negatives = [
+        value for value in task.second.values(labels) if normalized_name(value) != normalized_name(positive or "1")
+    ]
+    value = next(
+        (value for value in negatives if normalized_name(value) == normalized_name(names.within(field.name, stem))),
+        None,
+    )
     if value is None or field.row_shape or not task.first.named:
         return None
     if label_number(value) is None:  # a class's name is negative only once --positive has named another

@@ -8,7 +8,7 @@ from itertools import islice
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read.options import ReadOptions
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources, reporting_damage
 
 
 def require_alike_lines(files: Sequence[str], options: ReadOptions) -> None:
@@ -29,7 +29,7 @@ def require_alike_lines(files: Sequence[str], options: ReadOptions) -> None:
 
 def _line(file: str, number: int, encoding: str | None) -> str:
     """Returns the text of a line, or none if the file is shorter."""
-    with Sources() as sources, reading(file):
+    with Sources() as sources, reporting_damage(file):
         text = io.TextIOWrapper(sources.get(file).open(), encoding or "utf-8-sig", errors="replace")
         return next(islice(text, number - 1, None), "").strip()
 

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.selectors import by_number
 from lossctl.read import names
-from lossctl.read.cells import label_number, loose
+from lossctl.read.cells import label_number, normalized_name
 from lossctl.read.names import Meaning
 
 
 def families_of(columns: Columns, among: Collection[int], classes: Collection[str]) -> dict[str, Choice]:
-    """Returns the families by their stems. `classes` are values of the labels, in their loose spelling.
+    """Returns the families by their stems. `classes` are values of the labels, in their normalized spelling.
 
     The names in a family differ in a number, in what stands beside a word such as logit, or in a class's name.
     """
@@ -53,7 +53,7 @@ def _stems_of(members: dict[int, str], classes: Collection[str]) -> dict[int, st
 
 
 def names_a_class(name: str, classes: Collection[str]) -> bool:
-    return loose(name) in classes or any(names.stems(name, classes))
+    return normalized_name(name) in classes or any(names.stems(name, classes))
 
 
 def _may_join(columns: Columns, at: int, classes: Collection[str]) -> bool:

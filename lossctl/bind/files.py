@@ -11,7 +11,7 @@ from lossctl.core.words import listed
 from lossctl.read.compression import without_compression_suffix
 from lossctl.read.opening import DATA_SUFFIXES, is_path, open_operand
 from lossctl.read.options import ReadOptions
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources, reporting_damage
 
 # What tools and people keep beside their predictions: settings, tokenizers, notes, logs, plots, code and backups.
 _NEVER_DATA = (
@@ -74,7 +74,7 @@ def _listing(spec: object) -> list[str] | None:
         return None
     path = os.fspath(spec)
     if os.path.isdir(path):
-        with reading(path):
+        with reporting_damage(path):
             found = _parts_in(path)
         if not found:
             raise failure(Code.UNREADABLE, f"{path} is a folder with no file that lossctl reads")
@@ -177,7 +177,7 @@ def _have_the_same_content(first: str, second: str) -> bool:
     """Compares two files as they are once decompressed."""
     if not (os.path.isfile(first) and os.path.isfile(second)):
         return False
-    with Sources() as sources, reading(f"{first} or {second}"):
+    with Sources() as sources, reporting_damage(f"{first} or {second}"):
         ours, theirs = sources.get(first).open(), sources.get(second).open()
         while piece := ours.read(_COMPARED_BYTES):
             if piece != theirs.read(_COMPARED_BYTES):

@@ -7,7 +7,7 @@ from lossctl.bind.selectors import position_of, select
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import joined_names
-from lossctl.read.cells import DATE, as_text, loose, split_names
+from lossctl.read.cells import DATE, as_text, normalized_name, split_names
 from lossctl.read.container import Container, RowIndex
 from lossctl.read.names import UNNAMED, Meaning, meaning_of
 from lossctl.request import Request
@@ -133,8 +133,8 @@ def counterparts(first: Columns, second: Columns, scored: Sequence[Collection[in
     They are those with the same name or the same values and, if none of them is an id, each table's likeliest id.
     """
     ours, theirs = _possible_keys(first, scored[0]), _possible_keys(second, scored[1])
-    by_name = {loose(second.fields[at].name): at for at in theirs if first.named and second.named}
-    pairs = [(at, by_name[name]) for at in ours if (name := loose(first.fields[at].name)) in by_name]
+    by_name = {normalized_name(second.fields[at].name): at for at in theirs if first.named and second.named}
+    pairs = [(at, by_name[name]) for at in ours if (name := normalized_name(first.fields[at].name)) in by_name]
     by_ours = dict(pairs)
     our_rest, their_rest = [at for at in ours if at not in by_ours], [at for at in theirs if at not in by_ours.values()]
     pairs += _alike_by_value(first, second, our_rest, their_rest)

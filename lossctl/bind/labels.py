@@ -10,7 +10,7 @@ from lossctl.bind.columns import Choice, Columns, counts_rows, is_evenly_spaced
 from lossctl.bind.selectors import by_number
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.read import names
-from lossctl.read.cells import DATE, loose
+from lossctl.read.cells import DATE, normalized_name
 from lossctl.read.names import Meaning
 
 _MOST_GUESSES = 60  # columns to try one by one
@@ -131,9 +131,11 @@ class LabelSearch:
     def _naming_the_columns(self) -> list[Choice]:
         """Their values are the names of other columns, as species beside setosa and virginica."""
         scores = self.task.first.names(self.task.first.numbers)
-        known = {loose(name) for name in scores} | {loose(name).rpartition("_")[2] for name in scores}
+        known = {normalized_name(name) for name in scores} | {
+            normalized_name(name).rpartition("_")[2] for name in scores
+        }
         texts = [at for at in self._plain() if self.columns.fields[at].kind == "text"]
-        seen = {at: set(map(loose, self.columns.values((at,)))) for at in texts}
+        seen = {at: set(map(normalized_name, self.columns.values((at,)))) for at in texts}
         return [(at,) for at in texts if len(seen[at]) > 1 and seen[at] <= known]
 
     def _proven_by_a_residual(self) -> list[Choice]:
@@ -291,8 +293,8 @@ def same_columns(task: Task) -> dict[int, int]:
         return {}
     if first.predictions and label_columns(first):
         return {}  # it holds labels of its own
-    theirs = {loose(second.fields[at].name): at for at in second.numbers}
-    found = {at: theirs.get(loose(first.fields[at].name)) for at in first.numbers}
+    theirs = {normalized_name(second.fields[at].name): at for at in second.numbers}
+    found = {at: theirs.get(normalized_name(first.fields[at].name)) for at in first.numbers}
     told = {at: other for at, other in found.items() if at in task.told_pred or other in task.told_labels}
     to_score = told or {at: other for at, other in found.items() if not _is_a_key(task, at)}
     shared = {at: other for at, other in to_score.items() if other is not None}

@@ -20,7 +20,7 @@ from lossctl.core.words import joined_names, quoted
 from lossctl.read.cells import GroupNames, split_names
 from lossctl.read.container import Arrays, Container, Field, FieldSelection
 from lossctl.read.names import Meaning
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources, reporting_damage
 from lossctl.request import Request
 
 _MODEL_WORDS = {
@@ -168,7 +168,7 @@ def _count_rows(request: Request, columns: list[str], sources: Sources) -> Count
         for part in parts_of(request, own):
             table, names = open_containers(part.request, own)[Role.PRED], GroupNames()
             fields = tuple(select_one(table, name, Options.pred.flag) for name in columns)
-            with reading(table.name):
+            with reporting_damage(table.name):
                 operands = table.open([FieldSelection((at,), vocabulary=names) for at in fields])
             for start in count(0, _ROWS_AT_ONCE):
                 codes = [one.rows(slice(start, start + _ROWS_AT_ONCE)).ravel().astype(np.int64) for one in operands]

@@ -73,7 +73,7 @@ def _classes_in_header(predictions: Container) -> list[str]:
     if not predictions.named or len(predictions.names) > _MOST_CLASS_COLUMNS:
         return []
     scores = [field.name for field in predictions.fields if field.kind == "decimal"]
-    return [name for name in names.class_names(scores) if not names.is_usual(name)]
+    return [name for name in names.class_names(scores) if not names.is_known_column_name(name)]
 
 
 def _as_all_inputs(request: Request, only: Container, roles: list[Role]) -> Container:

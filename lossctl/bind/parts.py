@@ -15,7 +15,7 @@ from lossctl.core.options import Side
 from lossctl.core.roles import Role
 from lossctl.core.words import counted
 from lossctl.losses.record import Rule
-from lossctl.read.container import Arrays, Container, Member
+from lossctl.read.container import Arrays, Container, LazyArray
 from lossctl.read.opening import is_path, open_operand
 from lossctl.read.operand import Values
 from lossctl.read.options import ReadOptions
@@ -152,7 +152,7 @@ def _joined_arrays(files: Sequence[object], sources: Sources) -> Container:
     """Opens several files of one array each as a single array, to stand beside a file that has the rows of them all."""
     from lossctl.read.batches import joined
 
-    def array_in(file: object) -> Member:
+    def array_in(file: object) -> LazyArray:
         container = open_operand(file, "", sources, ReadOptions())
         if not isinstance(container, Arrays) or container.named:
             one_each = "give a file of labels for each, or files that hold their own labels"

@@ -14,7 +14,7 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Scale
 from lossctl.losses.scores import QUANTILE
 from lossctl.read import names
-from lossctl.read.cells import label_number, loose
+from lossctl.read.cells import label_number, normalized_name
 from lossctl.read.class_names import class_names
 from lossctl.read.names import Meaning
 
@@ -29,7 +29,7 @@ class ModelSearch:
         self.task, self.columns, self.labels = task, task.first, labels
         self.label = task.second.fields[labels[0]] if labels else None
         self.seen = task.second.values(labels) if labels else []
-        self.classes = set(map(loose, [*self.seen, *class_names(task.request.options.classes).names[:200]]))
+        self.classes = set(map(normalized_name, [*self.seen, *class_names(task.request.options.classes).names[:200]]))
         taken = {at for choice in label_columns(task.first) for at in choice if not self._scores_a_class(at)}
         if len(taken) == len(task.first.free):  # a submission often keeps the labels' name
             taken.clear()
@@ -194,12 +194,14 @@ class ModelSearch:
         if self.label and self.label.kind == "text" and names.matching_names(self.columns.names(family), self.seen):
             return True
         if self.task.outputs == {Output.CLASS_SCORES}:  # the loss takes nothing else, so any hint will do
-            return clues.scale is not None or classes[0] == "0" or self.classes.issuperset(map(loose, classes))
+            return (
+                clues.scale is not None or classes[0] == "0" or self.classes.issuperset(map(normalized_name, classes))
+            )
         if clues.scale and len(self.seen) > 2:  # one column could not score so many classes
             return True
         # Beside two classes, probabilities that do not sum to 1 are several models, unless --normalize is given.
         counts_from_zero = classes == list(map(str, range(len(family)))) and self._all_decimal(family)
-        has_a_column_each = self.classes == set(map(loose, classes))
+        has_a_column_each = self.classes == set(map(normalized_name, classes))
         is_no_probability = clues.scale is not Scale.PROBS or self.task.request.options.normalize
         return counts_from_zero and (clues.scale is Scale.LOGITS or (has_a_column_each and is_no_probability))
 
@@ -222,7 +224,7 @@ class ModelSearch:
     def has_many_classes(self) -> bool:
         """Whether there are over two. In a table that is sorted by its labels, the model's mistakes show that first."""
         answers = [set(values.texts(self.columns.fields[at])) - {""} for at in self.columns.predicted_classes]
-        seen = set(map(loose, self.seen))
+        seen = set(map(normalized_name, self.seen))
         # Two answers beside two labels are two classes, even where one is written otherwise, as -1 is for 0.
         others = [own for own in answers if not own.isdisjoint(seen) and not len(own) == len(seen) == 2]
         return len(seen) > 2 or any(len(own | seen) > 2 for own in others)
@@ -530,4 +532,4 @@ class ModelSearch:
     def _is_a_class_column(self, at: int) -> bool:
         """Whether a column of numbers has a class for its whole name, which may be any word, even `loss` or `real`."""
         field = self.columns.fields[at]
-        return self.columns.named and field.numeric and loose(field.name) in self.classes
+        return self.columns.named and field.numeric and normalized_name(field.name) in self.classes

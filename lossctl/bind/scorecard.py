@@ -37,7 +37,7 @@ def with_output_told(task: Task, pair: Pair) -> Pair:
 def _output_by_values(task: Task, pair: Pair) -> Output:
     """Tells from their first values whether predictions are class scores, classes, probabilities or real values."""
     pred, labels = _glimpse(task.first, pair.pred), _glimpse(task.second, pair.labels)
-    is_typed = task.first.container.unshaped  # numbers that were typed have no shape to tell a row from a column
+    is_typed = task.first.container.lacks_brackets  # numbers that were typed have no shape to tell a row from a column
     is_one_column = is_typed and has_one_column({Role.PRED: task.first.container, Role.LABELS: task.second.container})
     has_one_for_each_label = is_one_column or task.first.width(pair.pred) == task.second.width(pair.labels)
     y = labels.values

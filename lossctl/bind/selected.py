@@ -21,12 +21,12 @@ from lossctl.core.words import listed
 from lossctl.losses.record import Rule
 from lossctl.read import names
 from lossctl.read.cells import GroupNames
-from lossctl.read.container import Arrays, Container, FieldSelection, member
+from lossctl.read.container import Arrays, Container, FieldSelection, array_in_memory
 from lossctl.read.names import Meaning
 from lossctl.read.opening import open_operand
 from lossctl.read.operand import Operand, Stream
 from lossctl.read.options import ReadOptions
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources, reporting_damage
 from lossctl.request import Request
 
 
@@ -51,7 +51,7 @@ def open_together(asked: list[Selected]) -> None:
     """Gives each selection its operand, from one reading of each container."""
     for container in dict.fromkeys(one.container for one in asked):
         own = [one for one in asked if one.container is container]
-        with reading(container.name):
+        with reporting_damage(container.name):
             for one, operand in zip(own, container.open([one.selection for one in own])):
                 one.operand = operand
         _share_streams(own)
@@ -193,7 +193,7 @@ def group_column(request: Request, containers: dict[Role, Container]) -> Selecte
         sequence, position = first.counters
         found = first, position if by == By.POSITION else sequence
     if not found and first.length and (group := partitions_of(first.name).get(by)):
-        found = Arrays(first.name, [(by, member(np.broadcast_to(group, first.length), "str"))]), 0
+        found = Arrays(first.name, [(by, array_in_memory(np.broadcast_to(group, first.length), "str"))]), 0
     if not found and by in list(By):
         return None
     container, at = found or (first, select_one(first, by, Options.by.flag))

@@ -10,7 +10,7 @@ from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.task import Task
 from lossctl.core.arrays import Array
 from lossctl.read import names
-from lossctl.read.cells import as_text, label_number, loose
+from lossctl.read.cells import as_text, label_number, normalized_name
 from lossctl.read.container import Field
 
 FEWEST_ROWS = 8  # fewer are a typed example, from which nothing can be concluded
@@ -29,7 +29,7 @@ def numbers(field: Field) -> Array:
 
 def texts(field: Field) -> list[str]:
     """Returns a column's first values in one spelling, whether they are names or numbers."""
-    return [] if field.row_shape else [loose(as_text(value)) for value in field.sample]
+    return [] if field.row_shape else [normalized_name(as_text(value)) for value in field.sample]
 
 
 def in_unit_interval(field: Field) -> bool:
@@ -80,13 +80,15 @@ def targets(task: Task, pred: Choice, labels: Choice) -> Array:
         return np.empty((0, len(pred)))
     if len(pred) == 1:
         last = max(texts(field), key=lambda text: (label_number(text) or 0, text))
-        positive = loose(task.request.options.positive or "") or last  # with no --positive, the label that sorts last
+        positive = (
+            normalized_name(task.request.options.positive or "") or last
+        )  # with no --positive, the label that sorts last
         return 1.0 * (column == positive)
     by_name = names.matching_names(task.first.names(pred), task.second.values(labels)) if task.first.named else None
-    seem_one_based = loose("0") not in column and loose(str(len(pred))) in column
+    seem_one_based = normalized_name("0") not in column and normalized_name(str(len(pred))) in column
     start = int(task.request.options.one_based or seem_one_based)
     classes = by_name or map(str, range(start, start + len(pred)))
-    return 1.0 * (column == np.array([loose(name) for name in classes]))
+    return 1.0 * (column == np.array([normalized_name(name) for name in classes]))
 
 
 def agreement(first: Field, second: Field) -> float:

@@ -12,12 +12,12 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.losses.record import Whole
 from lossctl.read.batches import stacked
-from lossctl.read.container import UNUSABLE, Arrays, Container, Member
+from lossctl.read.container import UNUSABLE, Arrays, Container, LazyArray
 from lossctl.read.names import Meaning, meaning_of
 from lossctl.read.operand import Operand
 from lossctl.request import Request
 
-Lists = Mapping[str, Sequence[Member]]  # the vectors of each field
+Lists = Mapping[str, Sequence[LazyArray]]  # the vectors of each field
 
 _VECTORS_TRIED = 20  # batches will not sum to 1 this many times by chance
 _SUM_TOLERANCE = 0.02  # allows for probabilities in bfloat16
@@ -60,7 +60,9 @@ def _are_samples(request: Request, containers: Sequence[Container], lists: Seque
     return _needs_rows(request) or any(_sum_to_one(pieces) for _, pieces in vectors)
 
 
-def _are_samples_by_shapes(vectors: list[tuple[str, Sequence[Member]]], others: list[tuple[str, Shape]]) -> bool | None:
+def _are_samples_by_shapes(
+    vectors: list[tuple[str, Sequence[LazyArray]]], others: list[tuple[str, Shape]]
+) -> bool | None:
     """Lets the other arrays' shapes decide: they have a row for each vector, or for each number. None if neither."""
     _, first = vectors[0]
     count, length = len(first), first[0].shape[0]
@@ -94,7 +96,7 @@ def _needs_rows(request: Request) -> bool:
     return reduction is not None and (reduction.divides_by_samples or reduction.by_column)
 
 
-def _sum_to_one(vectors: Sequence[Member]) -> bool:
+def _sum_to_one(vectors: Sequence[LazyArray]) -> bool:
     """Says whether the vectors are distributions or one-hot labels."""
     if vectors[0].dtype.startswith(("str", "bytes", UNUSABLE)):
         return False

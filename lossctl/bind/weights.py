@@ -10,7 +10,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import listed
 from lossctl.read import names
-from lossctl.read.cells import loose, texts_of
+from lossctl.read.cells import normalized_name, texts_of
 from lossctl.read.container import SAMPLE_ROWS, Container, FieldSelection
 from lossctl.read.guesses import guesses_about
 from lossctl.read.names import Meaning
@@ -24,7 +24,7 @@ def weights_by_name(container: Container, classes: Classes, first_index: int, re
         return None
     are_all_indices = all(map(str.isdecimal, keys.first_names)) and len(keys.first_names) < SAMPLE_ROWS
     are_numbered = (container.named or container.index) and are_all_indices
-    are_classes = set(map(loose, keys.first_names)) <= set(map(loose, classes.names))
+    are_classes = set(map(normalized_name, keys.first_names)) <= set(map(normalized_name, classes.names))
     if not (required or are_numbered or are_classes):
         return None
     found, values = _read(container, keys.name_column, keys.weight_columns)

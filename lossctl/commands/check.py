@@ -215,7 +215,7 @@ def _preview(spec: object, given: Given, sources: Sources) -> OperandPreview:
     operand = bind(request, sources, Findings(force=True), Wanted())[0].operands[Role.PRED]
     sample = operand.sample
     operand.finish()
-    return OperandPreview(operand.name, operand.readings(), sample)
+    return OperandPreview(operand.name, operand.possible_shapes(), sample)
 
 
 def _checkup_of_data(loss: Loss | None, operands: Sequence[object], given: Given, sources: Sources) -> Checkup:

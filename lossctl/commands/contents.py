@@ -20,7 +20,7 @@ from lossctl.losses.filters import SIGMOID
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.opening import open_operand
 from lossctl.read.operand import Operand
-from lossctl.read.source import Sources, reading
+from lossctl.read.source import Sources, reporting_damage
 from lossctl.request import Request
 
 _STEP_VALUES = 1 << 20  # that are read at a time
@@ -66,7 +66,7 @@ def contents_of(request: Request, spec: object, role: Role | None, sources: Sour
     groups = _groups(container)[:_MOST_ENTRIES]
     numeric = [group for group in groups if container.fields[group[0]].numeric]
     try:
-        with reading(container.name), np.errstate(all="ignore"):
+        with reporting_damage(container.name), np.errstate(all="ignore"):
             measured = dict(zip(numeric, _measure(container, numeric)))
     except LossError:  # the checks will report it, if it matters
         measured = {}

@@ -30,7 +30,7 @@ from lossctl.live.source import Line
 from lossctl.losses.record import Loss
 from lossctl.pipeline.evaluate import evaluate
 from lossctl.pipeline.reruns import Reruns
-from lossctl.read.container import Arrays, member
+from lossctl.read.container import Arrays, array_in_memory
 from lossctl.read.source import Sources
 from lossctl.request import Request
 
@@ -169,7 +169,7 @@ class Evidence:
         """Returns the request for one batch, with its tensors opened under the names that messages give them."""
 
         def opened(name: str, file: str) -> Arrays:
-            return Arrays(name, [("", member(_load(batch, file)))])
+            return Arrays(name, [("", array_in_memory(_load(batch, file)))])
 
         operands = tuple(map(opened, self._names.values(), batch.operands))
         weights = {name: opened(f"the {name} tensor", file) for name, file in batch.weights}

@@ -22,7 +22,7 @@ from lossctl.core.words import counted, joined_names, listed, plain
 from lossctl.engine.plan import Plan
 from lossctl.engine.tiles import streams_suffice
 from lossctl.losses.shape_rules import Fit
-from lossctl.read.cells import loose
+from lossctl.read.cells import normalized_name
 from lossctl.read.operand import Operand, Stream
 from lossctl.request import Request
 
@@ -65,7 +65,7 @@ def _known_length(request: Request, binding: Binding) -> int:
 
 def _needs_true_shapes(plan: Plan) -> bool:
     """Whether the streams must first be copied, because the pass cannot take their rows as they come."""
-    if plan.options.shift or lacks_class_axis(plan.request, plan.operands[Role.PRED].readings()[0]):
+    if plan.options.shift or lacks_class_axis(plan.request, plan.operands[Role.PRED].possible_shapes()[0]):
         return True
     has_streams = any(isinstance(operand.values, Stream) for operand in plan.operands.values())
     return has_streams and not streams_suffice(plan)
@@ -80,7 +80,7 @@ def _plan(part: Part, binding: Binding, fit: Fit) -> Plan:
 def _with_padded_targets(binding: Binding) -> Binding:
     """Where ctc's targets stand end to end in one list, turns them into padded rows, one for each sample."""
     pred, targets, lengths = (binding.operands[role] for role in (Role.PRED, Role.LABELS, Role.TARGET_LENGTHS))
-    if len(pred.shape) < 3 or len(targets.readings()[0]) != 1:
+    if len(pred.shape) < 3 or len(targets.possible_shapes()[0]) != 1:
         return binding
     targets, lengths = targets.materialized(), lengths.materialized()
     labels, counts = (operand.rows(slice(None)).ravel() for operand in (targets, lengths))
@@ -105,7 +105,9 @@ def require_alike(first: Plan, later: Plan) -> None:
             Code.SHAPE_MISMATCH, f"the predictions are {first_shape} in {first.part}, but {later_shape} in {later.part}"
         )
     first_columns, later_columns = first.operands[Role.PRED].columns, later.operands[Role.PRED].columns
-    if first.binding.containers[0].named and list(map(loose, first_columns)) != list(map(loose, later_columns)):
+    if first.binding.containers[0].named and list(map(normalized_name, first_columns)) != list(
+        map(normalized_name, later_columns)
+    ):
         message = (
             f"the predictions are {listed(first_columns)} in {first.part}, but {listed(later_columns)} in {later.part}"
         )
@@ -152,7 +154,7 @@ def _previews(request: Request, binding: Binding, length: int = UNKNOWN) -> Prev
     """Describes each operand for the shape checks. A table whose length is unknown is taken to have `length` rows."""
     previews = {}
     for role, operand in binding.operands.items():
-        shapes = [(length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape for shape in operand.readings()]
+        shapes = [(length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape for shape in operand.possible_shapes()]
         if request.as_column:  # --expect is trying the mistake of (N, 1) against (N,)
             shapes = [(math.prod(shapes[0]), 1)] if role is Role.PRED else shapes[:1]
         previews[role] = OperandPreview(operand.name, shapes, operand.sample, operand.selector)

@@ -11,13 +11,13 @@ from lossctl.core.arrays import Array, Index, Shape
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.stored import Stored, extent, tiles
-from lossctl.read.container import UNUSABLE, Member, unusable
+from lossctl.read.container import UNUSABLE, LazyArray, refused_array
 from lossctl.read.operand import Stream
 
 _HELD_VALUES = 1 << 20  # more than this go to a temporary file, to keep memory flat
 
 
-def joined(name: str, pieces: Sequence[Member]) -> Member:
+def joined(name: str, pieces: Sequence[LazyArray]) -> LazyArray:
     """Returns the pieces end to end, as one array. Single values are stacked."""
     if len(pieces) == 1 or pieces[0].dtype == UNUSABLE:
         return pieces[0]
@@ -26,26 +26,26 @@ def joined(name: str, pieces: Sequence[Member]) -> Member:
     return _concatenated(name, pieces, [piece.shape for piece in pieces])
 
 
-def stacked(name: str, pieces: Sequence[Member]) -> Member:
+def stacked(name: str, pieces: Sequence[LazyArray]) -> LazyArray:
     """Returns one array with a row for each piece."""
     if len({piece.shape for piece in pieces}) > 1:
         return _mismatch(name)
     return _concatenated(name, pieces, [(1, *piece.shape) for piece in pieces])
 
 
-def _concatenated(name: str, pieces: Sequence[Member], shapes: list[Shape]) -> Member:
+def _concatenated(name: str, pieces: Sequence[LazyArray], shapes: list[Shape]) -> LazyArray:
     """Joins the pieces along axis 0 of the shapes that they are taken to have."""
     dtypes = {"str" if piece.dtype.startswith("str") else piece.dtype for piece in pieces}  # text of any width
     if len(dtypes) > 1 or len({shape[1:] for shape in shapes}) > 1:
         return _mismatch(name)
     starts = [0, *accumulate(shape[0] for shape in shapes)]
     shape = (starts[-1], *shapes[0][1:])
-    return Member(shape, dtypes.pop(), lambda: _Joined(pieces, starts, shape))
+    return LazyArray(shape, dtypes.pop(), lambda: _Joined(pieces, starts, shape))
 
 
-def _mismatch(name: str) -> Member:
+def _mismatch(name: str) -> LazyArray:
     """Returns a member that, if it is chosen, reports that the pieces cannot be joined."""
-    return unusable(failure(Code.UNREADABLE, f"the batches of {name} differ in shape or dtype"))
+    return refused_array(failure(Code.UNREADABLE, f"the batches of {name} differ in shape or dtype"))
 
 
 class _Joined(Stream):
@@ -53,7 +53,7 @@ class _Joined(Stream):
 
     splits_rows = True
 
-    def __init__(self, pieces: Sequence[Member], starts: list[int], shape: Shape) -> None:
+    def __init__(self, pieces: Sequence[LazyArray], starts: list[int], shape: Shape) -> None:
         self.shape, self._pieces, self._starts = shape, pieces, starts
         self._is_stacked = len(pieces[0].shape) < len(shape)
         self._open_number, self._open_values = 0, _open_for_random_access(pieces[0])
@@ -94,6 +94,6 @@ class _Joined(Stream):
         return copy
 
 
-def _open_for_random_access(piece: Member) -> Array | Stored:
+def _open_for_random_access(piece: LazyArray) -> Array | Stored:
     values = piece.open()
     return values.materialized() if isinstance(values, Stream) else values

@@ -120,7 +120,7 @@ def split_names(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=1 << 17)  # each of a wide table's names is asked for many times
-def loose(name: str) -> str:
+def normalized_name(name: str) -> str:
     """Returns one spelling for `Golden Retriever`, `golden_retriever` and R's `golden.retriever`.
 
     Hugging Face writes `LABEL_0` for a class 0 that has no name.
@@ -135,13 +135,13 @@ class Vocabulary:
     def __init__(self, classes: Sequence[str] = ()) -> None:
         self.names = list(classes)
         # Loose spelling is for matching labels with classes, unless it would merge two classes.
-        self._matches_loosely = len(set(map(loose, classes))) == len(classes)
+        self._matches_loosely = len(set(map(normalized_name, classes))) == len(classes)
         self._codes = {self._key(name): float(code) for code, name in enumerate(classes)}
         self._seen: dict[str, float] = {}  # the code of each exact spelling so far
         self._lock = Lock()
 
     def _key(self, name: str) -> str:
-        return loose(name) if self._matches_loosely else name
+        return normalized_name(name) if self._matches_loosely else name
 
     def code(self, name: str) -> float:
         """Returns the name's number, which is the next free one if it is new, and NaN for a missing value."""

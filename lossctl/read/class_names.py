@@ -34,9 +34,9 @@ def _from_file(path: str, name: str, *version: int) -> ClassNames:
     """Reads JSON, or one name a line. `version` is only there so that the cache misses once the file has changed."""
     import json
 
-    from lossctl.read.source import reading
+    from lossctl.read.source import reporting_damage
 
-    with reading(name), open(path, encoding="utf-8-sig") as file:
+    with reporting_damage(name), open(path, encoding="utf-8-sig") as file:
         text = file.read()
     if not name.lower().endswith(".json") and not text.lstrip().startswith("{"):
         lines = [line.strip() for line in text.strip().split("\n")]

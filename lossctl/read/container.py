@@ -99,7 +99,7 @@ class Container:
     name: str
     fields: list[Field]
     named = True  # without a header, the fields are named by their positions from 1
-    unshaped = False  # typed without brackets, as 1,2,3 is
+    lacks_brackets = False  # typed without brackets, as 1,2,3 is
     is_table = False  # whether its fields are columns
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
     index: RowIndex | None = None
@@ -107,7 +107,9 @@ class Container:
     index_added = False  # the index has been made its last field
     counters: tuple[int, int] | None = None  # in flattened lists, the fields that number the sequence and position
     batches: Sequence[Callable[[], Arrays]] = ()  # each opens one batch, where a list of them was saved
-    pieces: Mapping[str, Sequence[Member]] = {}  # for each field that was joined from a list, what it was joined from
+    pieces: Mapping[
+        str, Sequence[LazyArray]
+    ] = {}  # for each field that was joined from a list, what it was joined from
     ragged = False  # its batches make no one array
     keyed_by_row: Callable[[], Container] | None = None  # the same mapping, with its keys naming the rows
 
@@ -177,7 +179,7 @@ class Container:
         return joined_names(names)
 
 
-class Member(NamedTuple):
+class LazyArray(NamedTuple):
     """An array that is opened only if it is wanted."""
 
     shape: Shape
@@ -187,32 +189,32 @@ class Member(NamedTuple):
     is_held: bool = False  # in memory already
 
 
-def member(array: Array, dtype: str | None = None) -> Member:
+def array_in_memory(array: Array, dtype: str | None = None) -> LazyArray:
     """Returns a member for an array that is in memory already."""
-    return Member(array.shape, array.dtype.name if dtype is None else dtype, lambda: array, is_held=True)
+    return LazyArray(array.shape, array.dtype.name if dtype is None else dtype, lambda: array, is_held=True)
 
 
-def unusable(refusal: LossError, shape: Shape = (), lists: object = None) -> Member:
+def refused_array(refusal: LossError, shape: Shape = (), lists: object = None) -> LazyArray:
     """Returns a member for something that is no array. It raises its refusal only if it is chosen."""
 
     def refuse() -> Values:
         raise refusal
 
-    return Member(shape, UNUSABLE, refuse, lists if isinstance(lists, list) else None)
+    return LazyArray(shape, UNUSABLE, refuse, lists if isinstance(lists, list) else None)
 
 
 class Arrays(Container):
     """Named arrays: NPZ, safetensors, a JSON document, a frame, or a lone array under the name ''."""
 
-    def __init__(self, name: str, members: Iterable[tuple[str, Member]], unshaped: bool = False) -> None:
-        self.name, self.unshaped = name, unshaped
+    def __init__(self, name: str, members: Iterable[tuple[str, LazyArray]], lacks_brackets: bool = False) -> None:
+        self.name, self.lacks_brackets = name, lacks_brackets
         self.fields, self.members = [], []
         for key, array in members:
             self.fields.append(self._field(key, array))
             self.members.append(array)
         self.named = self.names != [""]
 
-    def in_batches(self, pieces: Mapping[str, Sequence[Member]]) -> None:
+    def in_batches(self, pieces: Mapping[str, Sequence[LazyArray]]) -> None:
         """Records which arrays were joined from lists. If those are equally long, the batches can be opened singly."""
         self.pieces = pieces
         lengths = set(map(len, pieces.values()))
@@ -231,13 +233,13 @@ class Arrays(Container):
         members = dict(zip(self.names, self.members))
         rows = max(len(members[name].lists or ()) for name in names)
 
-        def column(array: Member) -> list[Any]:
+        def column(array: LazyArray) -> list[Any]:
             values = array.lists or Operand(self.name, array.open()).rows(slice(None)).tolist()
             return values if isinstance(values, list) else [values] * rows  # a single value holds for every row
 
         yield {name: column(members[name]) for name in names}, None
 
-    def _field(self, key: str, array: Member) -> Field:
+    def _field(self, key: str, array: LazyArray) -> Field:
         """Describes an array. Only text and vectors are opened for that; the others go by their dtype."""
         row_shape = array.shape[1:]
         if array.dtype == UNUSABLE:
@@ -252,7 +254,7 @@ class Arrays(Container):
     def add_index(self, index: RowIndex) -> None:
         super().add_index(index)
         values = np.asarray(index.values) if isinstance(index.values, range | np.ndarray) else texts_of(index.values)
-        self.members.append(member(values, "str"))
+        self.members.append(array_in_memory(values, "str"))
 
     def values(self, selections: Sequence[FieldSelection]) -> list[Operand]:
         return [self._operand(selection) for selection in selections]
@@ -266,9 +268,9 @@ class Arrays(Container):
         members = [self.members[position] for position in selection.fields]
         if len(members) > 1:
             return self._side_by_side(members, selection.text)
-        return Operand(self.name, members[0].open(), members[0].dtype, from_table=self.unshaped)
+        return Operand(self.name, members[0].open(), members[0].dtype, from_table=self.lacks_brackets)
 
-    def _side_by_side(self, members: Sequence[Member], text: TextForm | None) -> Operand:
+    def _side_by_side(self, members: Sequence[LazyArray], text: TextForm | None) -> Operand:
         """Returns several vectors as the columns of one operand, of the shape (rows, vectors)."""
         if len({array.shape for array in members}) > 1:
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
@@ -281,7 +283,7 @@ class Arrays(Container):
         return Operand(self.name, table) if text else Operand(self.name, table, UNTYPED, from_table=True)
 
 
-def _are_ragged(pieces: Mapping[str, Sequence[Member]]) -> bool:
+def _are_ragged(pieces: Mapping[str, Sequence[LazyArray]]) -> bool:
     """Says whether the batches must be scored one by one, because their tensors make no one array."""
     tensor_lists = [batches for batches in pieces.values() if batches[0].dtype not in (UNUSABLE, UNTYPED, "str")]
     for batches in tensor_lists:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from lossctl.read.cells import label_number, loose
+from lossctl.read.cells import label_number, normalized_name
 
 INPUT_IDS = r"(?i)(.*\.)?input_ids"  # the key of a language model's input
 UNNAMED = "unnamed"  # stands in for the empty header of pandas' index and R's row names
@@ -72,7 +72,7 @@ def meaning_of(name: str) -> Meaning | None:
     return Meaning.LABEL if is_nested_label else None
 
 
-def is_usual(name: str) -> bool:
+def is_known_column_name(name: str) -> bool:
     """Says whether the name has a meaning of its own, as `label` and `id` do."""
     return meaning_of(name) is not None
 
@@ -157,7 +157,7 @@ def stems(name: str, among: Collection[str] | None = None) -> Iterator[str]:
         if not before or not after:
             continue
         for stem, rest in ((f"{before}{separator[0]}#", after), (f"#{separator[0]}{after}", before)):
-            if among is None or (loose(rest) in among and not rest[0].isdigit()):
+            if among is None or (normalized_name(rest) in among and not rest[0].isdigit()):
                 yield stem
 
 
@@ -172,12 +172,12 @@ def matching_names(columns: Sequence[str], values: Collection[str]) -> list[str]
 
     It cuts off as much of the columns' common prefix and suffix as makes the most names match a value.
     """
-    labels = set(map(loose, values))
+    labels = set(map(normalized_name, values))
     prefix = os.path.commonprefix(list(columns))
     suffix = _reversed_suffix(columns, len(prefix))
 
     def count_matches(classes: list[str]) -> int:
-        return len(labels.intersection(map(loose, classes)))
+        return len(labels.intersection(map(normalized_name, classes)))
 
     candidates = (_trimmed(columns, start, end) for start in _cut_positions(prefix) for end in _cut_positions(suffix))
     best = max(candidates, key=count_matches)

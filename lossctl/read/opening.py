@@ -13,7 +13,7 @@ from lossctl.read import foreign
 from lossctl.read.compression import decompressor_for
 from lossctl.read.container import Container
 from lossctl.read.options import ReadOptions
-from lossctl.read.source import HELD_BYTES, START_BYTES, Source, Sources, reading
+from lossctl.read.source import HELD_BYTES, START_BYTES, Source, Sources, reporting_damage
 
 _MAGIC = {
     b"\x93NUMPY": Format.NPY,
@@ -65,7 +65,7 @@ def open_operand(
         path = os.fspath(cast(str, spec))
         _require_file(path)
         source = sources.get(path)
-        with reading(source.name):
+        with reporting_damage(source.name):
             return _open(source, options.for_file(source.name), classes)
     if isinstance(spec, str):
         from lossctl.read.formats.document import parse_text

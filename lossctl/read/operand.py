@@ -13,7 +13,7 @@ from lossctl.core.place import Place
 from lossctl.core.stored import Stored
 from lossctl.core.words import listed, plain, quoted
 from lossctl.read.cells import Vocabulary, as_ids, texts_of
-from lossctl.read.source import reading
+from lossctl.read.source import reporting_damage
 
 SAMPLE_VALUES = 1 << 12  # enough to judge an operand by, and quick to read
 _MOST_ROUNDED_DECIMALS = 7  # float32 has no more digits than this
@@ -69,7 +69,7 @@ class Operand:
         """Returns the dtype in the file, or None where the format has no dtypes."""
         return None if self.dtype in ("", UNTYPED) else self.dtype
 
-    def readings(self) -> list[Shape]:
+    def possible_shapes(self) -> list[Shape]:
         """Returns the shapes that it may be taken for, likeliest first. A lone row or column may be a vector."""
         shape = self.shape
         if not self.from_table or len(shape) != 2:
@@ -85,7 +85,7 @@ class Operand:
 
     def read(self, index: Index) -> Array:
         """Returns the values at the index. Names come as the codes of its vocabulary."""
-        with reading(self.name):
+        with reporting_damage(self.name):
             return self._decoded(np.asarray(self.values[index]))
 
     def rows(self, rows: slice) -> Array:
@@ -115,7 +115,7 @@ class Operand:
         for size in reversed(self.shape):
             index = (slice(min(size, max(values_left, 1))), *index)
             values_left //= max(size, 1)
-        with reading(self.name):
+        with reporting_damage(self.name):
             raw = self.values.peek(index) if isinstance(self.values, Stream) else self.values[index]
         values = self._decoded(np.asarray(raw))
         return values if self.as_text else values.astype(np.float64)
@@ -135,13 +135,13 @@ class Operand:
 
     @cached_property  # a stream can be read only once
     def _materialized(self) -> "Operand":
-        with reading(self.name):
+        with reporting_damage(self.name):
             return replace(self, values=cast(Stream, self.values).materialized())
 
     def finish(self) -> None:
         """Reads a stream to its end, which fixes the shape and reports any damage."""
         if isinstance(self.values, Stream):
-            with reading(self.name):
+            with reporting_damage(self.name):
                 self.values.finish()
 
     def title(self) -> str:

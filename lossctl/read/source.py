@@ -25,7 +25,7 @@ _LIBRARIES = ("zipfile", "tarfile", "pyarrow", "_lzma", "igzip_lib", "python_cal
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def reporting_damage(name: str) -> Iterator[None]:
     """Turns a library's complaint about a damaged file into an error that names the file."""
     try:
         yield
@@ -110,7 +110,7 @@ class Source:
         self._taken = bytearray()  # what has been read of the long pipe so far
         self._open_file: IO[bytes] | None = None
         self._current: IO[bytes] | None = None  # the latest reader's stream, which shows the progress
-        with reading(self.name):
+        with reporting_damage(self.name):
             self._attach()
             self._start = self._stored_bytes(peek=True).read(START_BYTES)
             self._decompress = decompressor_for(self._start)
@@ -274,7 +274,7 @@ class Sources(ExitStack):
             return self._pipes_from.get(path)
         source = Source(path, self.enter_context(ExitStack()))
         if self._keep_pipes:
-            with reading(source.name):
+            with reporting_damage(source.name):
                 source.keep()
         return source
 

@@ -16,7 +16,7 @@ from lossctl.core.stored import Stored, StoredIds
 from lossctl.read.cells import as_ids, texts_of
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.operand import Operand, Stream
-from lossctl.read.source import Source, reading
+from lossctl.read.source import Source, reporting_damage
 
 _FIRST_BATCHES = 3  # a table with fewer is read at once, and its operands are ordinary arrays
 
@@ -124,7 +124,7 @@ class Feed:
 
     def pull(self) -> bool:
         """Queues the next batch, and says whether there was one."""
-        with reading(self._name):
+        with reporting_damage(self._name):
             batch = next(self._batches, None)
         self.ended = batch is None
         if batch and len(batch.arrays[0]):

@@ -20,7 +20,7 @@ from lossctl.losses.filters import SIGMOID
 from lossctl.losses.record import Whole
 from lossctl.losses.shape_rules import Fit, Shapes
 from lossctl.losses.shape_words import describe, either, expected, rule_text
-from lossctl.read.cells import loose, split_names
+from lossctl.read.cells import normalized_name, split_names
 from lossctl.read.names import class_names
 from lossctl.request import Request
 
@@ -241,11 +241,11 @@ class Misfits:
         columns = split_names(self.previews[Role.PRED].selector)
         if self.request.scale is not Scale.PROBS or len(columns) != 2:
             return []
-        positive = loose(self.request.options.positive or "1")
+        positive = normalized_name(self.request.options.positive or "1")
         return [
             fix("score the positive class's column alone", Options.pred.to(column))
             for column, name in zip(columns, class_names(columns))
-            if loose(name) == positive
+            if normalized_name(name) == positive
         ]
 
     def _broadcast(self, broadcast_fit: Fit, *fixes: Fix) -> Diagnostic:

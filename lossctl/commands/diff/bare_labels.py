@@ -12,7 +12,7 @@ from lossctl.core.errors import failure
 from lossctl.core.roles import Role
 from lossctl.core.words import counted
 from lossctl.read.cells import split_names, texts_of
-from lossctl.read.container import Arrays, Container, FieldSelection, member
+from lossctl.read.container import Arrays, Container, FieldSelection, array_in_memory
 from lossctl.read.opening import open_operand
 from lossctl.read.source import Sources
 from lossctl.request import Request
@@ -35,13 +35,13 @@ def with_ids_of(first: Request, labels: Container, sources: Sources) -> Arrays:
     ids = np.concatenate([_read_ids(first, file, model_key, sources) for file in files_of(first.operands[0])])
     is_text = labels.fields[0].kind == "text"
     column = labels.open([FieldSelection((0,), "strings" if is_text else None)])[0].materialized()
-    values = column.rows(slice(None)).reshape(column.readings()[0])
+    values = column.rows(slice(None)).reshape(column.possible_shapes()[0])
     if values.shape[:1] != ids.shape[:1]:
         rows = counted(len(ids), "row")
         message = f"{labels.name} has no ids, so it needs a label for each of the first model's {rows}"
         raise failure(Code.SHAPE_MISMATCH, message)
-    keys = [(name, member(texts_of(key), "str")) for name, key in zip(split_names(label_key), ids.T)]
-    return Arrays(labels.name, [*keys, (Role.LABELS.value, member(values, "str" if is_text else None))])
+    keys = [(name, array_in_memory(texts_of(key), "str")) for name, key in zip(split_names(label_key), ids.T)]
+    return Arrays(labels.name, [*keys, (Role.LABELS.value, array_in_memory(values, "str" if is_text else None))])
 
 
 def _read_ids(request: Request, file: object, names: str, sources: Sources) -> Array:

@@ -13,7 +13,7 @@ from lossctl.core.errors import failure
 from lossctl.core.roles import Role
 from lossctl.core.words import listed
 from lossctl.engine.plan import Plan
-from lossctl.read.cells import loose
+from lossctl.read.cells import normalized_name
 
 # One file may hold labels and weights in float32, and the other in float64 or as text.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-5, 1e-7
@@ -105,7 +105,7 @@ def _class_mismatch(ours: Side, theirs: Side) -> Diagnostic | None:
     our_classes, their_classes = ours.plan.classes, theirs.plan.classes
     if not (our_classes.matched and their_classes.matched):
         return None
-    if list(map(loose, our_classes.names)) == list(map(loose, their_classes.names)):
+    if list(map(normalized_name, our_classes.names)) == list(map(normalized_name, their_classes.names)):
         return None
     orders = f"{listed(our_classes.names)} in {ours.name}, but {listed(their_classes.names)} in {theirs.name}"
     in_order = Fix("read the same columns in the same order, with --pred")

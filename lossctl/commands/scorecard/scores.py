@@ -18,7 +18,7 @@ from lossctl.engine.sample import Sample
 from lossctl.losses.metrics.confusion import ClassKey, Confusion
 from lossctl.losses.metrics.records import ACCURACY, AUC, F1, R2
 from lossctl.losses.record import Loss
-from lossctl.read.cells import loose
+from lossctl.read.cells import normalized_name
 
 
 def f1_scope(plan: Plan, confusion: ConfusionTotals, positive: str | None) -> Scope:
@@ -32,11 +32,11 @@ def f1_scope(plan: Plan, confusion: ConfusionTotals, positive: str | None) -> Sc
 
 
 def _class_called(plan: Plan, classes: Sequence[ClassKey], name: str) -> ClassKey:
-    by_name = {loose(class_name(plan, key)): key for key in classes}
-    if loose(name) not in by_name:
+    by_name = {normalized_name(class_name(plan, key)): key for key in classes}
+    if normalized_name(name) not in by_name:
         known = listed([class_name(plan, key) for key in classes])
         raise failure(Code.LABEL_RANGE, f"--positive {name} is none of the classes: {known}")
-    return by_name[loose(name)]
+    return by_name[normalized_name(name)]
 
 
 def scores_of(plan: Plan, main_score: float | None, totals: CardTotals, scope: Scope) -> Scores:

@@ -20,7 +20,7 @@ from lossctl.losses.metrics.ranking import Ranking
 from lossctl.losses.metrics.residuals import Residuals
 from lossctl.losses.numerics.activations import pick, sigmoid, softmax
 from lossctl.losses.record import Basis
-from lossctl.read.cells import label_number, loose
+from lossctl.read.cells import label_number, normalized_name
 
 
 class Rows(NamedTuple):
@@ -222,7 +222,7 @@ def named_class(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey | None:
     wanted = plan.options.positive
     if wanted is None:
         return None
-    for spelling in (str, loose):
+    for spelling in (str, normalized_name):
         for key in classes:
             if spelling(class_name(plan, key)) == spelling(wanted):
                 return key

@@ -10,7 +10,7 @@ from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.read import arrow, literal
-from lossctl.read.container import Arrays, Member, member, ragged_lengths, unusable
+from lossctl.read.container import Arrays, LazyArray, array_in_memory, ragged_lengths, refused_array
 from lossctl.read.formats.json_arrays import EXACT_INTEGERS, with_arrays
 from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.lines import as_utf8, not_utf8
@@ -71,15 +71,15 @@ def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     if _are_records(value):
         value = columns_of(value)
     if isinstance(value, dict):
-        return from_mapping(name, value, member_of)
+        return from_mapping(name, value, array_from_lists)
     try:
         array = to_array(value)
     except Malformed as error:
         if isinstance(value, list) and ragged_lengths({"": value}):  # these may yet be read as sequences
-            return Arrays(name, [("", member_of(name, value))])
+            return Arrays(name, [("", array_from_lists(name, value))])
         raise _refusal(name, error) from None
     if bare and array.ndim < 2:
-        return Arrays(name, [("", _untyped_member(array.reshape(1, -1)))], unshaped=True)
+        return Arrays(name, [("", _untyped_member(array.reshape(1, -1)))], lacks_brackets=True)
     return Arrays(name, [("", _untyped_member(array))])
 
 
@@ -98,20 +98,20 @@ def _records_within(document: dict[str, Any]) -> Any:
     return None if any(len(value) >= len(record_lists[0]) for value in other_lists) else record_lists[0]
 
 
-def member_of(name: str, value: Any) -> Member:
+def array_from_lists(name: str, value: Any) -> LazyArray:
     """Returns a Python value as an array. One that makes no array is an error only if it is chosen."""
     try:
         array = to_array(value)
     except Malformed as error:
         shape = (len(value), 1) if _are_rows_of_numbers(value) else ()
-        return unusable(_refusal(name, error), shape, value)
+        return refused_array(_refusal(name, error), shape, value)
     if _are_long_ids(value, array):
-        return member(np.array(value), UNTYPED)
+        return array_in_memory(np.array(value), UNTYPED)
     return _untyped_member(array)
 
 
-def _untyped_member(array: Array) -> Member:
-    return member(array, "str" if array.dtype == object else UNTYPED)
+def _untyped_member(array: Array) -> LazyArray:
+    return array_in_memory(array, "str" if array.dtype == object else UNTYPED)
 
 
 def _are_long_ids(value: Any, array: Array) -> bool:

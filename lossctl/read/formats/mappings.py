@@ -13,7 +13,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import listed, quoted
 from lossctl.read import names
-from lossctl.read.container import SAMPLE_ROWS, Arrays, Member, RowIndex
+from lossctl.read.container import SAMPLE_ROWS, Arrays, LazyArray, RowIndex
 
 Keys: TypeAlias = "Sequence[object] | Array"
 Reading = tuple[Mapping[str, object], "Keys | None"]  # the columns, and the rows' keys if there are any
@@ -21,11 +21,11 @@ Reading = tuple[Mapping[str, object], "Keys | None"]  # the columns, and the row
 _ROWS_PER_COLUMN = 2  # where names do not tell, the keys that outnumber the others by more than this name the rows
 
 
-def from_mapping(name: str, mapping: Mapping[Any, Any], member_of: Callable[[str, object], Member]) -> Arrays:
-    """Opens the mapping's columns, with any row keys as their index. `member_of` turns a value into an array."""
+def from_mapping(name: str, mapping: Mapping[Any, Any], array_from_lists: Callable[[str, object], LazyArray]) -> Arrays:
+    """Opens the mapping's columns, with any row keys as their index. `array_from_lists` turns a value into an array."""
 
     def arrays_of(columns: Mapping[str, object], index: Keys | None) -> Arrays:
-        members = [(key, member_of(f"{name} {quoted(key)}", values)) for key, values in columns.items()]
+        members = [(key, array_from_lists(f"{name} {quoted(key)}", values)) for key, values in columns.items()]
         arrays = Arrays(name, members)
         if index is not None and len(index):
             arrays.index = RowIndex(names.UNNAMED, index)
@@ -87,9 +87,9 @@ def _outer_keys_name_rows(name: str, outer: Sequence[str], inner: Sequence[str])
 
     Names such as `label` are columns. Failing those, keys that look like ids, or far outnumber the others, are rows.
     """
-    if any(map(names.is_usual, outer[:SAMPLE_ROWS])):
+    if any(map(names.is_known_column_name, outer[:SAMPLE_ROWS])):
         return False
-    if any(map(names.is_usual, inner[:SAMPLE_ROWS])):
+    if any(map(names.is_known_column_name, inner[:SAMPLE_ROWS])):
         return True
     has_far_more_outer = len(outer) > _ROWS_PER_COLUMN * len(inner)
     if _look_like_ids(inner):
@@ -106,6 +106,6 @@ def _look_like_ids(keys: Collection[str]) -> bool:
     """Says whether each key has a digit or a file's suffix in it. Column names such as p0 and label_1 do not count."""
     first = next(iter(keys), "")
     numbered = names.numbered(first)
-    if names.is_usual(first) or (numbered and names.is_usual(numbered.stem.replace("#", ""))):
+    if names.is_known_column_name(first) or (numbered and names.is_known_column_name(numbered.stem.replace("#", ""))):
         return False
     return all(re.search(r"\d|\.\w+$", key) for key in keys)

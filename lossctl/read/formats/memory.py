@@ -9,8 +9,8 @@ import numpy as np
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
-from lossctl.read.container import Arrays, Member, RowIndex, member, unusable
-from lossctl.read.formats.document import member_of
+from lossctl.read.container import Arrays, LazyArray, RowIndex, array_in_memory, refused_array
+from lossctl.read.formats.document import array_from_lists
 from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.formats.npy import require_usable
 from lossctl.read.names import UNNAMED
@@ -49,15 +49,15 @@ def _pandas_index(index: Any) -> RowIndex:
     return RowIndex(UNNAMED if index.name is None else str(index.name), values)
 
 
-def _column(name: str, value: object) -> Member:
+def _column(name: str, value: object) -> LazyArray:
     """Returns a column as an array. One that cannot be read is an error only if it is chosen."""
     try:
         return _member(name, value)
     except LossError as refusal:
-        return unusable(refusal)
+        return refused_array(refusal)
 
 
-def _member(name: str, value: Any) -> Member:
+def _member(name: str, value: Any) -> LazyArray:
     """Returns a list, an array, a series or a tensor as an array of numbers or text."""
     if isinstance(value, list | tuple | int | float):
         return _from_lists(name, value)
@@ -68,23 +68,23 @@ def _member(name: str, value: Any) -> Member:
         if torch and isinstance(value, torch.Tensor):
             value = value.detach().cpu().resolve_neg()
             if value.dtype == torch.bfloat16:  # NumPy has no such dtype, so its bits are kept as uint16
-                return member(value.view(torch.int16).numpy().view(np.uint16), "bfloat16")
+                return array_in_memory(value.view(torch.int16).numpy().view(np.uint16), "bfloat16")
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # sparse, meta and float8 tensors, and arrays on a GPU
         raise failure(Code.UNREADABLE, f"{name} is not a dense array of numbers: {error}") from None
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
-        return member(array.view(np.uint16), "bfloat16")
+        return array_in_memory(array.view(np.uint16), "bfloat16")
     if array.dtype.kind in "Mm":  # times and durations
-        return member(array, "str")
+        return array_in_memory(array, "str")
     if array.dtype.kind in "OT":  # objects, and strings of any length
         return _from_objects(name, value, array.astype(object, copy=False))
     require_usable(array.dtype, name)
     if hasattr(value, "filled"):  # a masked value is a missing one
-        return member(value.astype(np.float64).filled(np.nan))
-    return member(array)
+        return array_in_memory(value.astype(np.float64).filled(np.nan))
+    return array_in_memory(array)
 
 
-def _from_objects(name: str, value: Any, array: Array) -> Member:
+def _from_objects(name: str, value: Any, array: Array) -> LazyArray:
     """Reads `array`, which is `value` as an array of objects, as text or as numbers, going by its first item."""
     if not array.ndim and not isinstance(array.item(), str | int | float):
         raise failure(Code.UNREADABLE, f"{name} is a {type(value).__name__}, not a dense array of numbers")
@@ -93,14 +93,14 @@ def _from_objects(name: str, value: Any, array: Array) -> Member:
         array[np.asarray(value.isna())] = None
     first = next((item for item in array.flat if item is not None), None)
     is_text = isinstance(first, str) or hasattr(first, "isoformat")  # dates and times count as text
-    return member(array, "str") if is_text else _from_lists(name, array.tolist())
+    return array_in_memory(array, "str") if is_text else _from_lists(name, array.tolist())
 
 
-def _from_lists(name: str, value: Any) -> Member:
+def _from_lists(name: str, value: Any) -> LazyArray:
     """Reads a number or nested lists. The items of the outermost list may be arrays or tensors."""
     try:
         if isinstance(value, list | tuple):
             value = [item.tolist() if hasattr(item, "tolist") else item for item in value]
-        return member_of(name, value)
+        return array_from_lists(name, value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise failure(Code.UNREADABLE, f"{name} is not an array of numbers: {error}") from None

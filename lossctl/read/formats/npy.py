@@ -13,7 +13,7 @@ from lossctl.core.arrays import Array, Index, Shape
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.core.stored import Stored, extent
-from lossctl.read.container import UNUSABLE, Arrays, Member
+from lossctl.read.container import UNUSABLE, Arrays, LazyArray
 from lossctl.read.operand import Stream, Values
 from lossctl.read.slabs import Slabs
 from lossctl.read.source import Source
@@ -45,7 +45,7 @@ def read_npy(source: Source) -> Arrays:
     if source.size is not None and not source.is_compressed:
         _require_size(header, source.size - stream.tell(), source.name)
     values = _values_of(stream, header, source.name, is_file=source.is_file)
-    return Arrays(source.name, [("", Member(header.shape, header.dtype.name, lambda: values))])
+    return Arrays(source.name, [("", LazyArray(header.shape, header.dtype.name, lambda: values))])
 
 
 def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> Arrays:
@@ -72,7 +72,7 @@ def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> 
         key = (posixpath.basename(entry.filename) if is_zipped_folder else entry.filename).removesuffix(".npy")
         name = f"{key!r} in {source.name}"
         _, header = open_entry(entry, name)
-        members[key] = Member(header.shape, _dtype_name(header.dtype), partial(open_values, entry, name))
+        members[key] = LazyArray(header.shape, _dtype_name(header.dtype), partial(open_values, entry, name))
     if not members:
         raise failure(Code.UNREADABLE, f"{source.name} is a zip file with no NumPy arrays or tensors in it")
     return Arrays(source.name, members.items())

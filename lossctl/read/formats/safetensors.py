@@ -11,7 +11,7 @@ from lossctl.core import limits
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.core.stored import Stored
-from lossctl.read.container import Arrays, Member, unusable
+from lossctl.read.container import Arrays, LazyArray, refused_array
 from lossctl.read.formats.npy import ArrayHeader
 from lossctl.read.operand import Values
 from lossctl.read.source import Source
@@ -45,17 +45,17 @@ def read_safetensors(source: Source) -> Arrays:
     return Arrays(source.name, members.items())
 
 
-def _member(file: IO[bytes], name: str, entry: dict[str, Any], start: int, available: int) -> Member:
+def _member(file: IO[bytes], name: str, entry: dict[str, Any], start: int, available: int) -> LazyArray:
     """Returns the array that one entry of the header describes. The data has `available` bytes, from `start` on."""
     shape = tuple(map(int, entry["shape"]))
     first, last = map(int, entry["data_offsets"])
     if entry["dtype"] not in _DTYPES:
-        return unusable(failure(Code.UNREADABLE, f"{name} holds {entry['dtype']} values; save it as F32"), shape)
+        return refused_array(failure(Code.UNREADABLE, f"{name} holds {entry['dtype']} values; save it as F32"), shape)
     header = ArrayHeader(shape, fortran=False, dtype=np.dtype(_DTYPES[entry["dtype"]]))
     if min([first, *shape]) < 0 or last - first != header.nbytes or last > available:
         raise failure(Code.UNREADABLE, f"{name} is cut short, or its header claims more than the file holds")
     dtype = "bfloat16" if entry["dtype"] == "BF16" else header.dtype.name
-    return Member(shape, dtype, partial(_values, file, header, start + first))
+    return LazyArray(shape, dtype, partial(_values, file, header, start + first))
 
 
 def _values(file: IO[bytes], header: ArrayHeader, offset: int) -> Values:

@@ -113,7 +113,7 @@ def _choose_sheet(name: str, opened: dict[str, Sheet | LossError], options: Read
                 with_usual_names.append(title)
         elif any(field.numeric for field in sheet.fields):
             with_numbers.append(title)
-            if sum(map(names.is_usual, sheet.names)) >= 2:
+            if sum(map(names.is_known_column_name, sheet.names)) >= 2:
                 with_usual_names.append(title)
     candidates = with_usual_names or with_numbers
     if len(candidates) != 1:

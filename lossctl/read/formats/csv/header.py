@@ -9,7 +9,7 @@ from lossctl.core.errors import failure
 from lossctl.core.options import Options
 from lossctl.core.words import quoted
 from lossctl.read import names
-from lossctl.read.cells import MISSING, loose
+from lossctl.read.cells import MISSING, normalized_name
 from lossctl.read.formats.csv.decimal_mark import possible_marks
 from lossctl.read.formats.csv.kinds import MANY_COLUMNS, has_fraction, looks_numeric
 from lossctl.read.formats.csv.records import Record
@@ -136,7 +136,7 @@ class Sample(NamedTuple):
         index = [cells[first_named - 1] for cells in below]
         if not index or not all(index):
             return False
-        if titles[0] == "0" or any(map(names.is_usual, titles)):
+        if titles[0] == "0" or any(map(names.is_known_column_name, titles)):
             return True
         # Otherwise it could be a row whose first cell is missing. Then its other cells are likely to come again.
         comes_again = any(cells[first_named] == titles[0] for cells in below)
@@ -161,7 +161,7 @@ class Sample(NamedTuple):
         if not below or not all(_is_integer(cell) for cell in self._number_cells(first) if cell):
             return False
         if words := [cell for cell in first.cells if cell and not _is_integer(cell)]:
-            return all(map(names.is_usual, words))
+            return all(map(names.is_known_column_name, words))
         if not first.cells[0] and self.width > 1:  # the empty cell stands above an index
             return len(set(first.cells)) == len(first.cells) and all(row.cells[0] for row in below)
         return self.counts_from_zero(first) and any(has_fraction(cell) for row in below for cell in row.cells)
@@ -179,10 +179,10 @@ class Sample(NamedTuple):
         `label`. A wrong guess changes the number of rows, so it cannot go unnoticed.
         """
         first, rows = body[0], [row.cells for row in body[1:] if self._is_full(row)]
-        known = set(map(loose, classes))
+        known = set(map(normalized_name, classes))
 
         def has_a_class(cells: Sequence[str]) -> bool:
-            return any(loose(cell) in known for cell in cells)
+            return any(normalized_name(cell) in known for cell in cells)
 
         columns = list(zip(*rows))
         comes_again = any(cell in column for cell, column in zip(first.cells, columns))
@@ -233,7 +233,7 @@ def _count_filled_cells(record: Record) -> int:
 
 def _count_usual_names(record: Record) -> int:
     """Counts the cells that are names such as label, y_pred and id."""
-    return sum(map(names.is_usual, record.cells[:MANY_COLUMNS]))
+    return sum(map(names.is_known_column_name, record.cells[:MANY_COLUMNS]))
 
 
 def _is_integer(cell: str) -> bool:

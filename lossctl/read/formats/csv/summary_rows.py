@@ -13,7 +13,7 @@ from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error
 from lossctl.core.options import Options
 from lossctl.core.words import listed
 from lossctl.read import names
-from lossctl.read.cells import loose, number
+from lossctl.read.cells import normalized_name, number
 from lossctl.read.container import SAMPLE_ROWS, Field
 from lossctl.read.formats.csv.subtotals import MOST_SUBTOTALS, Subtotals
 from lossctl.read.options import ReadOptions
@@ -109,9 +109,11 @@ class SummaryRowDetector:
         if not _any_caption_is(_STATISTIC, [word]):
             return False
         columns = names.class_names([field.name for field in self._fields if field.kind == "decimal"])
-        classes = set(map(loose, columns))
+        classes = set(map(normalized_name, columns))
         labels = (cell for field in self._fields if field.kind == "text" for cell in field.sample)
-        return loose(word) in classes and any(loose(label) in classes for label in labels if label != word)
+        return normalized_name(word) in classes and any(
+            normalized_name(label) in classes for label in labels if label != word
+        )
 
     def _last_row_adds_up(self, most_chance: float, has_empty_cell: bool) -> bool:
         """Whether the last row is the sum or the mean of the others, in every column that is read."""

@@ -16,8 +16,8 @@ from lossctl.core.errors import LossError, failure
 from lossctl.core.stored import Stored, Strided
 from lossctl.core.words import shortened
 from lossctl.read.batches import joined
-from lossctl.read.container import Arrays, Member, member, unusable
-from lossctl.read.formats.document import member_of
+from lossctl.read.container import Arrays, LazyArray, array_in_memory, refused_array
+from lossctl.read.formats.document import array_from_lists
 from lossctl.read.formats.torch import ndarrays
 from lossctl.read.formats.torch.leaves import Budget, as_nested_lists, leaves
 from lossctl.read.formats.torch.pickles import BYTES_PER_OBJECT, Instance, Name, Tensor, TooManyObjects, read_pickle
@@ -108,13 +108,13 @@ class _Reader:
             byte_order = b"little"
         self._byte_order: Literal["<", ">"] = ">" if byte_order == b"big" else "<"
 
-    def arrays_in(self, saved: object) -> dict[str, list[Member]]:
+    def arrays_in(self, saved: object) -> dict[str, list[LazyArray]]:
         """Returns the array at each path or, in a list of batches, the array of each batch."""
         return {
             path: [self._member(path, value) for value in values] for path, values in leaves("", [saved], self._budget)
         }
 
-    def _member(self, path: str, value: object) -> Member:
+    def _member(self, path: str, value: object) -> LazyArray:
         """Turns one saved value into an array. One that is refused is an error only if it is chosen."""
         title = f"'{shortened(path)}' in {self._name}" if path else self._name
         try:
@@ -123,12 +123,12 @@ class _Reader:
             if isinstance(value, Instance):
                 return self._numpy_array(title, value)
         except LossError as refusal:
-            return unusable(refusal)
+            return refused_array(refusal)
         except (TypeError, ValueError, KeyError, IndexError, AttributeError, OverflowError, struct.error):
             raise failure(Code.UNREADABLE, f"{title} is damaged") from None
-        return member_of(title, as_nested_lists(value, self._budget))
+        return array_from_lists(title, as_nested_lists(value, self._budget))
 
-    def _numpy_array(self, title: str, instance: Instance) -> Member:
+    def _numpy_array(self, title: str, instance: Instance) -> LazyArray:
         """Rebuilds a NumPy array, and refuses any other object."""
         module, name = instance.constructor if isinstance(instance.constructor, Name) else ("", "Python")
         if not module.startswith("numpy") or name not in ("_reconstruct", "_frombuffer"):
@@ -140,11 +140,11 @@ class _Reader:
         except ndarrays.UnsupportedDtype:
             raise failure(Code.UNREADABLE, f"{title} holds no plain numbers or text") from None
         if array.dtype == object:  # as pandas gives its text
-            return member_of(title, as_nested_lists(array.tolist(), self._budget))
+            return array_from_lists(title, as_nested_lists(array.tolist(), self._budget))
         self._budget.spend(array.nbytes // BYTES_PER_OBJECT)
-        return member(array)
+        return array_in_memory(array)
 
-    def _tensor(self, title: str, tensor: Tensor) -> Member:
+    def _tensor(self, title: str, tensor: Tensor) -> LazyArray:
         """Checks that a tensor lies within its storage, and returns it unread."""
         shape, strides = tensor.shape, tensor.strides
         kind = (tensor.dtype or tensor.storage.kind).name
@@ -159,7 +159,7 @@ class _Reader:
         if math.prod(shape) > most_values or max(shape, default=0) >= _LONGEST_AXIS:
             raise failure(Code.TOO_LARGE, f"{title} repeats a few values {math.prod(shape):,} times")
         offset = start + tensor.offset * dtype.itemsize
-        return Member(shape, _DTYPES[kind], partial(self._values, shape, dtype, offset, strides))
+        return LazyArray(shape, _DTYPES[kind], partial(self._values, shape, dtype, offset, strides))
 
     def _storage(self, key: str) -> tuple[int, int]:
         """Returns where a storage's bytes start in the file, and how many there are."""
