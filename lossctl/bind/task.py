@@ -10,7 +10,7 @@ from lossctl.bind.metrics import may_be_classes
 from lossctl.bind.selectors import select
 from lossctl.core.options import By, Options, Reduce
 from lossctl.core.roles import Scale
-from lossctl.losses.record import Whole
+from lossctl.losses.record import ReducedAxes
 from lossctl.read.cells import as_text
 from lossctl.request import Request
 
@@ -100,7 +100,7 @@ def _outputs(request: Request) -> set[Output]:
         return {Output.CLASS_SCORES, Output.PROBABILITY, Output.CLASS}
     if loss.of_one_column:
         return {Output.CLASS_SCORES, Output.PROBABILITY}
-    if loss.shape.whole is not Whole.NOTHING or loss.labels is None:
+    if loss.shape.reduces is not ReducedAxes.NONE or loss.labels is None:
         return {Output.CLASS_SCORES}
     if loss.label_pair:
         return {Output.PROBABILITY}

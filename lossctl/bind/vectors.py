@@ -10,7 +10,7 @@ import numpy as np
 from lossctl.core.arrays import Shape
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
-from lossctl.losses.record import Whole
+from lossctl.losses.record import ReducedAxes
 from lossctl.read.batches import stacked
 from lossctl.read.container import UNUSABLE, Arrays, Container, LazyArray
 from lossctl.read.names import Meaning, meaning_of
@@ -91,7 +91,7 @@ def _other_shapes(container: Container, lists: Lists) -> list[tuple[str, Shape]]
 def _needs_rows(request: Request) -> bool:
     """Says whether one long vector would make no sense to the loss."""
     loss, reduction = request.loss, request.reduction
-    if loss.shape.whole in (Whole.CLASS_AXIS, Whole.LAST_AXIS):
+    if loss.shape.reduces in (ReducedAxes.CLASS_AXIS, ReducedAxes.LAST_AXIS):
         return loss.of_one_column is None
     return reduction is not None and (reduction.divides_by_samples or reduction.by_column)
 

@@ -57,7 +57,7 @@ class SigmoidTwice(Check):
             return cls(blocks_outside_unit=1)
         if plan.loss.is_filter:
             return cls(span=Span.of(x))
-        y = one_hot(scored.block.labels, x) if plan.fit.indexed else scored.block.labels.clip(0, 1)
+        y = one_hot(scored.block.labels, x) if plan.fit.labels_are_indices else scored.block.labels.clip(0, 1)
         return cls(
             span=Span.of(x),
             loss_as_logits=float(np.nansum(bce_logits(x, y, temperature=plan.options.temperature).loss)),
@@ -112,7 +112,7 @@ class TwoLogits(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and plan.fit.shape[1:] == (2,)
+        return super().applies(plan) and plan.fit.pred_shape[1:] == (2,)
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -138,7 +138,7 @@ class Capped(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and not plan.fit.axes and not plan.options.clip
+        return super().applies(plan) and plan.fit.is_elementwise and not plan.options.clip
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:

@@ -36,7 +36,7 @@ class Run(NamedTuple):
     @property
     def is_tiny(self) -> bool:
         """Whether the input is as small as a typed example, so that a suspicion should not stop the run."""
-        count = self.totals.rows if self.plan.fit.axes else self.totals.terms
+        count = self.totals.rows if self.plan.fit.reduced_axes else self.totals.terms
         return count < THIN_EVIDENCE
 
 
@@ -65,7 +65,7 @@ def error_unless_tiny(run: Run, code: Code, message: str, *fixes: Fix) -> Diagno
 
 def block_number(block: Block) -> int:
     """Returns roughly how many blocks came before this one. Each earlier part of the input counts as one."""
-    return block.first // block.size + block.plan.part_number
+    return block.first_row // block.tile_rows + block.plan.part_number
 
 
 def sampled_rows(block: Block) -> int:

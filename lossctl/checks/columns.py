@@ -29,7 +29,7 @@ class DoubtfulColumns(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         x, y = scored.block.pred, scored.block.labels
-        if scored.plan.fit.indexed:
+        if scored.plan.fit.labels_are_indices:
             all_right = is_top(x[:_FIRST_ROWS], y[:_FIRST_ROWS]).all() and is_top(x, y).all()
             return cls(misses=not all_right)
         threshold = 0.5 if scored.plan.scale is Scale.PROBS else 0
@@ -38,7 +38,7 @@ class DoubtfulColumns(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         labels_of_no_class = run.labels.no_class
         facts = PassFacts(
-            rows=run.totals.rows if run.plan.fit.indexed else 0,
+            rows=run.totals.rows if run.plan.fit.labels_are_indices else 0,
             lowest_label=run.labels.valid.low,
             highest_label=run.labels.valid.high,
             highest_stray=max(labels_of_no_class.span.high, 0)
@@ -46,7 +46,7 @@ class DoubtfulColumns(Check):
             else -math.inf,
             misses=self.misses,
             lowest_prediction=self.predictions.low,
-            length=math.prod(run.plan.fit.shape[:1]),
+            length=math.prod(run.plan.fit.pred_shape[:1]),
         )
         for test_guess in run.plan.binding.doubts:
             if objection := test_guess(facts):

@@ -11,11 +11,11 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span
 from lossctl.losses.ctc import BLANK, ZERO_INFINITY, lengths
-from lossctl.losses.record import Whole
+from lossctl.losses.record import ReducedAxes
 
 
 class CtcOperands(Check):
@@ -31,7 +31,7 @@ class CtcOperands(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return plan.loss.shape.whole is Whole.SEQUENCE
+        return plan.loss.shape.reduces is ReducedAxes.SEQUENCE
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -71,22 +71,20 @@ class CtcOperands(Check):
             return error(Code.LABEL_RANGE, f"--blank is {blank}, but the {classes} classes run from 0 to {classes - 1}")
         if fault := self.wrong_lengths:
             limit = f"the {frames:,} frames" if fault.role is Role.INPUT_LENGTHS else "the targets' length"
-            message = (
-                f"each length must be a whole number, and at most {limit}, but {fault.place} is {plain(fault.value)}"
-            )
+            length = format_number(fault.value)
+            message = f"each length must be a whole number, and at most {limit}, but {fault.place} is {length}"
             advice = Fix("give the lengths after any downsampling, as numbers of frames and labels")
             return error(Code.SHAPE_MISMATCH, message, advice).at(fault.first_place)
         if fault := self.no_class:
-            message = f"{fault.place} is {plain(fault.value)}, but the classes run from 0 to {classes - 1}"
+            message = f"{fault.place} is {format_number(fault.value)}, but the classes run from 0 to {classes - 1}"
             return error(Code.LABEL_RANGE, message).at(fault.first_place)
         if self.wrong_logsumexps:
             return self._not_log_probabilities()
         if self.blanks:
             return self._blank_in_a_target(classes)
         if (fault := self.too_long) and not run.plan.options.value(ZERO_INFINITY):
-            message = (
-                f"the target of {fault.row} needs {plain(fault.value)} frames and has fewer, so its loss is infinite"
-            )
+            needed = format_number(fault.value)
+            message = f"the target of {fault.row} needs {needed} frames and has fewer, so its loss is infinite"
             remedy = fix("count such targets as 0", ZERO_INFINITY.to(True))
             return overridable_error(Code.INFINITE_VALUE, message, remedy).at(fault.first_row)
         return None
@@ -98,7 +96,7 @@ class CtcOperands(Check):
             remedy = Fix("they are probabilities: take their log first", pytorch="probs.log()")
         else:
             remedy = fix("score them as logits", Options.from_.to(Scale.LOGITS))
-        seen = f"the logsumexp of a frame of {fault.row} is {plain(fault.value)}, not 0"
+        seen = f"the logsumexp of a frame of {fault.row} is {format_number(fault.value)}, not 0"
         message = f"these are not log-probabilities: {seen}"
         return overridable_error(Code.NOT_LOG_PROBS, message, remedy).at(fault.first_row)
 

@@ -11,7 +11,7 @@ from lossctl.core.diagnostics import Change, Diagnostic, Fix, Setting, fix, over
 from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import squeezed
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock
@@ -62,7 +62,7 @@ class KlOperands(Check):
     def _wrong_labels(self, plan: Plan) -> Diagnostic:
         """Reports labels that are out of range, with a fix for what they seem to be instead."""
         fault = self.wrong_labels
-        seen = f"{fault.place} is {plain(fault.value)}"
+        seen = f"{fault.place} is {format_number(fault.value)}"
         if plan.options.value(LOG_TARGET):
             remedy = fix("they are probabilities", LOG_TARGET.to(None))
             message = f"--log-target says that the labels are log-probabilities, but {seen}"
@@ -75,7 +75,7 @@ class KlOperands(Check):
     def _not_log_probabilities(self, run: Run) -> Diagnostic:
         """Reports predictions that are probabilities or logits, with the line of PyTorch that takes their logs."""
         plan, fault = run.plan, self.positive_logs
-        seen = f"{fault.place} is {plain(fault.value)}" if fault else "their exp does not sum to 1 in any row"
+        seen = f"{fault.place} is {format_number(fault.value)}" if fault else "their exp does not sum to 1 in any row"
         log_target = ", log_target=True" if plan.options.value(LOG_TARGET) else ""
         other_arguments = f'labels.float(), reduction="batchmean"{log_target}'
         if self.blocks_outside_unit:
@@ -98,7 +98,7 @@ class KlOperands(Check):
 
 def _is_one_distribution(plan: Plan) -> bool:
     """Tells whether each operand is a single row or column, and no batch."""
-    return len(squeezed(plan.fit.shape)) <= 1
+    return len(squeezed(plan.fit.pred_shape)) <= 1
 
 
 def _are_two_typed_distributions(plan: Plan) -> bool:
@@ -116,15 +116,15 @@ def _as_probabilities(plan: Plan) -> tuple[Setting, ...]:
 
 def _as_distillation(plan: Plan) -> Fix:
     """Returns the fix that scores two sets of logits with distill, whose classes are on the last axis as kl's are."""
-    axis = Options.class_axis.to(-1 if len(plan.fit.shape) > 2 else None)
+    axis = Options.class_axis.to(-1 if len(plan.fit.pred_shape) > 2 else None)
     return fix("use distill, which takes a student's logits and a teacher's", axis, loss=DISTILL.name)
 
 
 def _starts_unnormalised(block: Block) -> bool:
     """Tells whether, in the first block, every row of labels sums to 1 and no row of predictions does."""
-    x, y, shape = block.pred, block.labels, block.plan.fit.shape
+    x, y, shape = block.pred, block.labels, block.plan.fit.pred_shape
     classes = shape[-1] if shape else 1
-    is_first = block.first == 0 and block.offset == 0
+    is_first = block.first_row == 0 and block.first_column == 0
     if not is_first or classes == 1 or x.size % classes:
         return False
     probabilities = np.exp(y) if block.plan.options.value(LOG_TARGET) else y
@@ -153,7 +153,7 @@ class NegativeRate(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not self.negative:
             return None
-        message = f"a rate cannot be negative, but {self.negative.place} is {plain(self.negative.value)}"
+        message = f"a rate cannot be negative, but {self.negative.place} is {format_number(self.negative.value)}"
         remedy = fix("they are log-rates", LOG_INPUT.to(None))
         return overridable_error(self.code, message, remedy).at(self.negative.first_place)
 

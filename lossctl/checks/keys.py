@@ -103,7 +103,7 @@ def first_keys(binding: Binding) -> Diagnostic | None:
 
 def _look_like_two_models(first: Plan, second: Plan) -> bool:
     """Whether two parts have one shape and start with the same labels, beyond chance, but with other predictions."""
-    if Role.LABELS not in first.operands or first.fit.shape != second.fit.shape:
+    if Role.LABELS not in first.operands or first.fit.pred_shape != second.fit.pred_shape:
         return False
     first_labels, second_labels = (plan.operands[Role.LABELS].sample.ravel()[:_MOST_LABELS] for plan in (first, second))
     if not np.array_equal(first_labels, second_labels) or _could_be_in_any_fold(first_labels):
@@ -116,14 +116,15 @@ def second_model(first: Plan, second: Plan) -> Diagnostic | None:
     is_scored_by_file = first.options.by == By.FILE  # then each part has its own value anyway
     if is_scored_by_file or not _look_like_two_models(first, second):
         return None
-    message = f"{first.part} and {second.part} have the same labels, so they look like two models, and not parts of one"
+    both = f"{first.part_name} and {second.part_name}"
+    message = f"{both} have the same labels, so they look like two models, and not parts of one"
     together = fix("score their rows together", Options.force.to(True))
     each = fix("give a line for each file", Options.by.to(By.FILE))
-    if first.parts > 2:
+    if first.part_count > 2:
         return warning(Code.AMBIGUOUS_TABLE, message, each, together)
     if first.loss.metric:  # which diff does not take
         return overridable_error(Code.AMBIGUOUS_TABLE, message, each, together)
-    as_diff = Fix("compare them", args=["diff", first.loss.name, first.part or "", second.part or ""])
+    as_diff = Fix("compare them", args=["diff", first.loss.name, first.part_name or "", second.part_name or ""])
     return overridable_error(Code.AMBIGUOUS_TABLE, message, as_diff, together)
 
 

@@ -13,7 +13,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
-from lossctl.core.words import listed, plain, quoted
+from lossctl.core.words import format_number, listed, quoted
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span
 from lossctl.losses.binary import MULTILABEL_SOFT_MARGIN
@@ -36,7 +36,7 @@ class Swapped(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and not plan.fit.indexed
+        return super().applies(plan) and not plan.fit.labels_are_indices
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -69,13 +69,13 @@ class ClassIndices(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return plan.fit.indexed
+        return plan.fit.labels_are_indices
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan, census = run.plan, run.labels
         if fault := census.fractional:
             advice = "if this is a mask, load it without dividing by 255, and resize it with 'nearest'"
-            message = f"class indices must be whole, but {fault.place} is {plain(fault.value)}"
+            message = f"class indices must be whole, but {fault.place} is {format_number(fault.value)}"
             return error(Code.FRACTIONAL_LABELS, message, Fix(advice)).at(fault.first_place)
         if census.no_class:
             diagnostic = _unknown_label(run) if plan.classes.matched else _label_out_of_range(run)
@@ -100,7 +100,7 @@ def _label_out_of_range(run: Run) -> Diagnostic:
     """Reports class indices that are out of range. Which ones they are often tells how the labels were numbered."""
     fault, classes = run.labels.no_class, run.plan.fit.width
     first_class = 1 if run.plan.options.one_based else 0
-    where = f"{fault.place} is {plain(fault.value)}"
+    where = f"{fault.place} is {format_number(fault.value)}"
     valid_range = f"the {classes} classes run from {first_class} to {classes - 1 + first_class}"
     if diagnostic := _other_numbering(run, where, valid_range):
         return diagnostic
@@ -160,7 +160,7 @@ class SoftLabels(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and not plan.fit.indexed
+        return super().applies(plan) and not plan.fit.labels_are_indices
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -181,15 +181,17 @@ class SoftLabels(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan = run.plan
         if fault := self.negative:
-            message = f"soft labels cannot be negative, but {fault.place} is {plain(fault.value)}"
+            message = f"soft labels cannot be negative, but {fault.place} is {format_number(fault.value)}"
             return overridable_error(self.code, message).at(fault.first_place)
         if not (fault := self.wrong_sums):
             return None
-        if len(plan.fit.shape) == 1:
+        if len(plan.fit.pred_shape) == 1:
             return flat_scores(plan.request, plan.fit.width)
         if (axis := normalized_axis(plan, Role.LABELS, self.along_other_axes)) is not None:
             return _classes_on_another_axis(plan, axis)
-        message = f"each row of one-hot or soft labels must sum to 1, but {fault.row} sums to {plain(fault.value)}"
+        message = (
+            f"each row of one-hot or soft labels must sum to 1, but {fault.row} sums to {format_number(fault.value)}"
+        )
         if self.blocks_of_fractions:
             remedy = Fix("divide each row by its sum")
         else:
@@ -203,9 +205,11 @@ class SoftLabels(Check):
 def _classes_on_another_axis(plan: Plan, axis: int) -> Diagnostic:
     """Reports labels that sum to 1 along `axis`, which is not the one that the loss takes for the classes."""
     name = f"axis {axis}"
-    if axis == len(plan.fit.shape) - 1:
+    if axis == len(plan.fit.pred_shape) - 1:
         axis, name = -1, "the last axis"
-    message = f"the labels sum to 1 along {name}, but {plan.loss.name} reads the classes from axis {plan.fit.axis}"
+    message = (
+        f"the labels sum to 1 along {name}, but {plan.loss.name} reads the classes from axis {plan.fit.class_axis}"
+    )
     return overridable_error(
         Code.CLASS_AXIS, message, fix(f"read the classes from {name}", Options.class_axis.to(axis))
     )
@@ -253,7 +257,9 @@ class IndexLists(Check):
         loss, classes = run.plan.loss, run.plan.fit.width
         if fault := self.no_class:
             valid = f"each list must hold classes from 0 to {classes - 1}, followed by -1"
-            return error(Code.LABEL_RANGE, f"{fault.place} is {plain(fault.value)}, but {valid}").at(fault.first_place)
+            return error(Code.LABEL_RANGE, f"{fault.place} is {format_number(fault.value)}, but {valid}").at(
+                fault.first_place
+            )
         if self.blocks_of_lists or classes == 1 or not run.totals.rows:
             return None
         lists = f"torch.where(labels == 1, torch.arange({classes}), -1).sort(descending=True).values"

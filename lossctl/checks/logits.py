@@ -12,7 +12,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import joined_names, listed, plain
+from lossctl.core.words import format_number, joined_names, listed
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Span
 
@@ -68,7 +68,7 @@ class SquashedLogits(Check):
         x = scored.block.pred[:rows, :_SAMPLED_COLUMNS]
         x = x[: max(_SAMPLED_VALUES // x.shape[1], 1)]
         span = Span.of(x)
-        is_first_block = scored.block.first == 0
+        is_first_block = scored.block.first_row == 0
         return cls(
             values=x.size,
             rows=len(x),
@@ -125,7 +125,7 @@ class SquashedLogits(Check):
         is_round = highest > 1 and highest % _CLAMP_STEP == 0
         if not is_round or self.maxima[highest] < max(_CLAMPED_SHARE * self.values, _FEWEST_CLAMPED):
             return None
-        return f"none is above {plain(highest)}, and {self.maxima[highest] / self.values:.0%} are exactly that"
+        return f"none is above {format_number(highest)}, and {self.maxima[highest] / self.values:.0%} are exactly that"
 
 
 class ClassOrder(Check):
@@ -140,7 +140,7 @@ class ClassOrder(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and plan.fit.indexed and plan.fit.width <= _MOST_CLASSES
+        return super().applies(plan) and plan.fit.labels_are_indices and plan.fit.width <= _MOST_CLASSES
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:

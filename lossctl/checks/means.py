@@ -51,8 +51,8 @@ class KlReduction(Check):
         plan, total = run.plan, run.totals.sum
         if plan.options.has(Options.reduction) or not run.totals.denominator:
             return None
-        batch_size = plan.fit.shape[0] if plan.fit.shape else 1
-        rows = run.totals.rows if plan.parts > 1 else batch_size
+        batch_size = plan.fit.pred_shape[0] if plan.fit.pred_shape else 1
+        rows = run.totals.rows if plan.part_count > 1 else batch_size
         by_batch = total / rows
         fixes = [
             fix("the KL divergence of a batch", Options.reduction.to(Reduce.BATCHMEAN)),
@@ -62,7 +62,7 @@ class KlReduction(Check):
             f"batchmean is the KL divergence ({by_batch:.6g}), while PyTorch's default, "
             f"mean, divides by every element ({total / run.totals.denominator:.6g})"
         )
-        if len(plan.fit.shape) < 2:
+        if len(plan.fit.pred_shape) < 2:
             fixes.insert(0, fix("the KL divergence of one distribution", Options.reduction.to(Reduce.SUM)))
             choice = (
                 f"for one distribution, sum is the KL divergence ({total:.6g}), "
@@ -98,7 +98,7 @@ class WeightedMean(Check):
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         is_weighted_mean = Role.WEIGHT in plan.operands and plan.reduction is MEAN
-        return super().applies(plan) and is_weighted_mean and not plan.fit.indexed
+        return super().applies(plan) and is_weighted_mean and not plan.fit.labels_are_indices
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:

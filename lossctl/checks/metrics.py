@@ -9,7 +9,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import listed, plain
+from lossctl.core.words import format_number, listed
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span
 from lossctl.losses.metrics.confusion import ClassKey
@@ -31,7 +31,7 @@ class LabelsAreClasses(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return _has_basis(plan, Basis.CONFUSION, Basis.RANKING) and not plan.fit.indexed
+        return _has_basis(plan, Basis.CONFUSION, Basis.RANKING) and not plan.fit.labels_are_indices
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -46,7 +46,7 @@ class LabelsAreClasses(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         name = run.plan.loss.name
         if fault := self.fractional:
-            message = f"{name} takes the true classes as labels, but {fault.place} is {plain(fault.value)}"
+            message = f"{name} takes the true classes as labels, but {fault.place} is {format_number(fault.value)}"
             advice = Fix("give the predictions first; for labels that are real values, use r2 or rmse")
             return error(Code.FRACTIONAL_LABELS, message, advice).at(fault.first_place)
         if fault := self.not_one_hot:
@@ -92,7 +92,7 @@ class PredictedClasses(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         if (fault := self.fractional) and not (self.span.low >= 0 and self.span.high <= 1):
-            message = f"the first predictions are classes, but {fault.place} is {plain(fault.value)}"
+            message = f"the first predictions are classes, but {fault.place} is {format_number(fault.value)}"
             fixes = [fix(f"they are {scale}", Options.from_.to(scale)) for scale in (Scale.PROBS, Scale.LOGITS)]
             return error(Code.NOT_PROBS, message, *fixes).at(fault.first_place)
         predicted, actual = self.predicted, self.actual
@@ -111,7 +111,7 @@ class PredictedClasses(Check):
 
 
 def _list_classes(classes: frozenset[ClassKey]) -> str:
-    return listed([key if isinstance(key, str) else plain(key) for key in sorted(classes, key=str)])
+    return listed([key if isinstance(key, str) else format_number(key) for key in sorted(classes, key=str)])
 
 
 class HardPredictions(Check):

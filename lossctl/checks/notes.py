@@ -32,9 +32,9 @@ class LabelDtype(Check):
         plan, labels = run.plan, run.plan.operands.get(Role.LABELS)
         if labels is None or labels.stored_dtype is None or labels.vocabulary or not plan.loss.pytorch:
             return None
-        if plan.fit.indexed:
+        if plan.fit.labels_are_indices:
             # PyTorch takes class indices as int64, and as uint8 only for predictions of one or two axes.
-            is_accepted = labels.dtype == "int64" or (labels.dtype == "uint8" and len(plan.fit.shape) <= 2)
+            is_accepted = labels.dtype == "int64" or (labels.dtype == "uint8" and len(plan.fit.pred_shape) <= 2)
             conversion = "labels.long()"
         else:
             is_accepted = "float" in labels.dtype or not plan.loss.needs_float_labels

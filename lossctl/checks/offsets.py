@@ -56,7 +56,7 @@ class Trial(Statistic):
         else:
             gains = (other_scores - given_scores) / plan.options.temperature
         weights = 1 if terms.weight is None else np.broadcast_to(terms.weight, terms.loss.shape)[places]
-        losses = terms.loss[places] / weights / plan.unit
+        losses = terms.loss[places] / weights / plan.unit_factor
         is_finite = np.isfinite(gains) & np.isfinite(losses)
         losses, gains = losses[is_finite], gains[is_finite]
         return cls(
@@ -92,7 +92,7 @@ class OneBased(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and plan.fit.indexed and not plan.options.one_based
+        return super().applies(plan) and plan.fit.labels_are_indices and not plan.options.one_based
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -133,17 +133,17 @@ class Shift(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and plan.fit.indexed and len(plan.positions) in (1, 2)
+        return super().applies(plan) and plan.fit.labels_are_indices and len(plan.positions_shape) in (1, 2)
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         block, count = scored.block, sampled_rows(scored.block)
         if count < 2:
             return cls()
-        rows = block.first + (np.arange(count) if block.counted_rows is None else block.counted_rows[:count])
+        rows = block.first_row + (np.arange(count) if block.counted_rows is None else block.counted_rows[:count])
         labels = block.labels[:count]
         next_is_adjacent = rows[1:] == rows[:-1] + 1
-        next_starts_a_sequence = rows[1:] % scored.plan.positions[-1] == 0
+        next_starts_a_sequence = rows[1:] % scored.plan.positions_shape[-1] == 0
         places = np.flatnonzero(next_is_adjacent & ~next_starts_a_sequence & (labels[1:] != labels[:-1]))
         return cls(
             later=Trial.with_labels(scored, places, labels[places + 1]),
@@ -186,7 +186,7 @@ class TakenAsShifted(Check):
         plan = run.plan
         if not may_need_shift(plan):
             return None
-        uniform_guess = math.log(plan.fit.width) * plan.unit * run.totals.denominator
+        uniform_guess = math.log(plan.fit.width) * plan.unit_factor * run.totals.denominator
         if run.totals.sum < _PREDICTED_AT_ALL * uniform_guess:
             return None
         message = "took the labels as already shifted; if they are the model's input, add --shift"
@@ -197,8 +197,10 @@ def may_need_shift(plan: Plan) -> bool:
     """Whether these may be a language model's (batch, time, vocabulary) from a file, scored with no --shift."""
     loss, fit = plan.loss, plan.fit
     has_a_vocabulary = loss.of_log_probs is not None or fit.width >= _SMALLEST_VOCABULARY
-    is_a_sequence = fit.indexed and len(fit.shape) == 3 and fit.axis == 2 and fit.shape[1] > 1
-    could_be_shifted = Code.UNSHIFTED in loss.checks and not plan.options.shift and plan.source.batch is None
+    is_a_sequence = (
+        fit.labels_are_indices and len(fit.pred_shape) == 3 and fit.class_axis == 2 and fit.pred_shape[1] > 1
+    )
+    could_be_shifted = Code.UNSHIFTED in loss.checks and not plan.options.shift and plan.input_part.batch is None
     return has_a_vocabulary and is_a_sequence and could_be_shifted
 
 
@@ -208,13 +210,13 @@ def _name_of_input_tokens(run: Run) -> str | None:
     It goes by names and not by the loss, since an untrained model predicts no next token, shifted or not.
     """
     plan, labels = run.plan, run.plan.operands[Role.LABELS]
-    if plan.source.batch is not None or labels.vocabulary:  # `run` sees for itself what a script feeds its model
+    if plan.input_part.batch is not None or labels.vocabulary:  # `run` sees for itself what a script feeds its model
         return None
     name = labels.columns[0] if labels.columns else os.path.basename(labels.name)
     if re.fullmatch(INPUT_IDS, name):
         return quoted(name)
     if re.fullmatch(_MAYBE_THE_INPUT, name) and not plan.options.shift:  # they may also be what the model generated
-        uniform_guess = math.log(plan.fit.width) * plan.unit * run.totals.denominator
+        uniform_guess = math.log(plan.fit.width) * plan.unit_factor * run.totals.denominator
         return None if run.totals.sum < _WELL_PREDICTED * uniform_guess else quoted(name)
     return _name_of_equal_input_ids(plan)
 

@@ -11,7 +11,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, error, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
-from lossctl.core.words import counted, plain, quoted
+from lossctl.core.words import counted, format_number, quoted
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Span
 from lossctl.read.operand import Stream
@@ -32,7 +32,9 @@ class MaskValues(Check):
         if not (fault := run.labels.wrong_mask):
             return None
         rule = "a mask must be 0 where a position is left out, and above 0 elsewhere"
-        return error(Code.NEGATIVE_WEIGHT, f"{rule}, but {fault.place} is {plain(fault.value)}").at(fault.first_place)
+        return error(Code.NEGATIVE_WEIGHT, f"{rule}, but {fault.place} is {format_number(fault.value)}").at(
+            fault.first_place
+        )
 
 
 class UnusedMask(Check):
@@ -52,7 +54,7 @@ class UnusedMask(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         masked = scored.block.arrays[Role.UNUSED_MASK][:, 0] == 0
-        labels = Span.of(scored.block.labels[masked]) if scored.plan.fit.indexed else Span(0, 0)
+        labels = Span.of(scored.block.labels[masked]) if scored.plan.fit.labels_are_indices else Span(0, 0)
         return cls(count=int(np.count_nonzero(masked)), labels=labels)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -82,16 +84,16 @@ class PaddedEnds(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        if not super().applies(plan) or not plan.fit.indexed or Role.MASK in plan.operands:
+        if not super().applies(plan) or not plan.fit.labels_are_indices or Role.MASK in plan.operands:
             return False
         labels = plan.operands[Role.LABELS]
-        are_sequences_of_ids = len(labels.shape) == 2 and len(plan.positions) == 2 and not labels.vocabulary
+        are_sequences_of_ids = len(labels.shape) == 2 and len(plan.positions_shape) == 2 and not labels.vocabulary
         return are_sequences_of_ids and plan.fit.width >= _FEWEST_CLASSES
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Looks at the first sequences only. A block may hold just a piece of one, so they are read again in full."""
-        if scored.block.first:
+        if scored.block.first_row:
             return cls()
         operand = scored.plan.operands[Role.LABELS]
         length = operand.shape[1]
@@ -135,7 +137,7 @@ class PaddedEnds(Check):
         already_ignored = run.plan.options.ignore_index if run.labels.ignored else ()
         return warning(
             self.code,
-            f"the label {plain(label)} fills one end of {padded:,} of {counted(self.sequences, 'sequence')}, "
+            f"the label {format_number(label)} fills one end of {padded:,} of {counted(self.sequences, 'sequence')}, "
             "as padding does, but it is being scored",
             fix("leave the padding out", Options.ignore_index.to((*already_ignored, int(label)))),
         )

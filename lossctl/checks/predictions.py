@@ -19,7 +19,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Change, Diagnostic, Fix, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span, Statistic
@@ -134,7 +134,8 @@ class SoftmaxAxis(_OnRowSums):
         message = f"{plan.operands[Role.PRED].title()} is normalised across {across}, and not across the classes"
         function = "log_softmax" if rows.blocks_outside_unit else "softmax"
         remedy = Fix(
-            f"take the softmax along axis {plan.fit.axis}", pytorch=f"F.{function}(logits, dim={plan.fit.axis})"
+            f"take the softmax along axis {plan.fit.class_axis}",
+            pytorch=f"F.{function}(logits, dim={plan.fit.class_axis})",
         )
         return error_unless_tiny(run, Code.SOFTMAX_AXIS, message, remedy)
 
@@ -227,12 +228,12 @@ class NotNormalized(_OnRowSums):
     def diagnose(self, run: Run) -> Diagnostic | None:
         scale, rows = run.plan.scale, self.rows
         if scale is Scale.PROBS and (fault := rows.wrong_sums):
-            message = f"probabilities must sum to 1, but {fault.row} sums to {plain(fault.value)}"
+            message = f"probabilities must sum to 1, but {fault.row} sums to {format_number(fault.value)}"
             remedy = fix("rescale each row", Options.normalize.to(True))
             return error_unless_tiny(run, self.code, message, remedy).at(fault.first_row)
         if scale is not Scale.LOG_PROBS or not (fault := rows.wrong_logsumexps):
             return None
-        seen = f"the logsumexp of {fault.row} is {plain(fault.value)}, not 0"
+        seen = f"the logsumexp of {fault.row} is {format_number(fault.value)}, not 0"
         if rows.are_probabilities(run):
             message = f"these are probabilities, not log-probabilities: {seen}"
             remedy = fix("take their log first", Options.from_.to(Scale.PROBS), loss=_loss_that_takes_from(run.plan))

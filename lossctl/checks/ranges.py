@@ -41,7 +41,7 @@ class Ranges(Statistic):
 def ranged_inputs(plan: Plan) -> list[tuple[Input, Range]]:
     """Returns the operands that may not hold just any value, each with its valid range."""
     specs = (*plan.loss.inputs, SAMPLE_WEIGHT)
-    ranges = [(spec, plan.valid(spec)) for spec in specs if spec.role in plan.operands]
+    ranges = [(spec, plan.valid_range(spec)) for spec in specs if spec.role in plan.operands]
     return [(spec, valid) for spec, valid in ranges if valid]
 
 

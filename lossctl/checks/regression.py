@@ -14,7 +14,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
-from lossctl.core.words import counted, plain
+from lossctl.core.words import counted, format_number
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, First, ScoredBlock
 from lossctl.losses.numerics.activations import zero_or_one
@@ -48,7 +48,7 @@ class ScaleMismatch(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         block = scored.block
-        is_first_block = block.first == 0 and block.offset == 0 and scored.plan.part_number == 0
+        is_first_block = block.first_row == 0 and block.first_column == 0 and scored.plan.part_number == 0
         if not is_first_block or block.pred.size < _FEWEST_PAIRS:
             return cls()
         columns = min(block.pred.shape[1], _SAMPLED_COLUMNS)
@@ -153,7 +153,7 @@ class ContinuousLabels(Check):
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         is_a_loss_on_probabilities = plan.scale is not None and not plan.loss.metric
-        return plan.loss.follows_sklearn and is_a_loss_on_probabilities and not plan.fit.indexed
+        return plan.loss.follows_sklearn and is_a_loss_on_probabilities and not plan.fit.labels_are_indices
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -172,7 +172,9 @@ class ContinuousLabels(Check):
             message = f"{run.plan.loss.name} takes the predictions first, unlike scikit-learn, but {seen}"
             return overridable_error(Code.SWAPPED, message, swap(run.plan.request, pred.selector, labels.selector))
         as_soft = fix("they are soft labels", Options.force.to(True))
-        message = f"{run.plan.loss.name} takes the true classes as labels, but {fault.place} is {plain(fault.value)}"
+        message = (
+            f"{run.plan.loss.name} takes the true classes as labels, but {fault.place} is {format_number(fault.value)}"
+        )
         return overridable_error(Code.FRACTIONAL_LABELS, message, as_soft)
 
 
@@ -215,7 +217,7 @@ class Clipped(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         loss, weight = scored.terms.loss, scored.terms.weight
         evidence = cls(blocks_of_probabilities=not all_hold(scored.block.pred, zero_or_one))
-        clipped_loss: Array | float = -math.log(scored.plan.options.clip) * scored.plan.unit * (1 - _FLOAT_ERROR)
+        clipped_loss: Array | float = -math.log(scored.plan.options.clip) * scored.plan.unit_factor * (1 - _FLOAT_ERROR)
         if weight is not None:
             clipped_loss = clipped_loss * np.where(weight > 0, weight, 1)
         is_clipped = loss >= clipped_loss

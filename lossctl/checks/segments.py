@@ -10,7 +10,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error
 from lossctl.core.options import MaskLayout, Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock
 from lossctl.losses.numerics.activations import zero_or_one
@@ -59,15 +59,15 @@ class Segments(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan = run.plan
         if fault := self.fractional:
-            message = f"class indices must be whole, but {fault.place} is {plain(fault.value)}"
+            message = f"class indices must be whole, but {fault.place} is {format_number(fault.value)}"
             return error(Code.FRACTIONAL_LABELS, message)
         if diagnostic := _mixed_masks(run):
             return diagnostic
         if plan.labels_are_segments:
             return None
         layout_is_given = plan.options.channels_last or plan.options.label_maps
-        if not layout_is_given and (fixes := self._other_layouts(plan.fit.shape)):
-            reading = f"{plan.loss.name} reads axis 1 of {plan.fit.shape} as {plan.shown_width:,} classes"
+        if not layout_is_given and (fixes := self._other_layouts(plan.fit.pred_shape)):
+            reading = f"{plan.loss.name} reads axis 1 of {plan.fit.pred_shape} as {plan.shown_width:,} classes"
             return overridable_error(Code.CLASS_AXIS, f"{reading}, but it looks like a side of the image", *fixes)
         if plan.scale is Scale.LOGITS and self.blocks_not_one_hot:
             message = "--from logits takes a softmax, but the labels do not have exactly one class at each position"
@@ -121,9 +121,9 @@ def _sums_over_classes(values: Array, plan: Plan) -> Array:
 
 def _is_one_hot_along_the_last_axis(labels: Array, plan: Plan) -> bool:
     """Tells whether a block of labels sums to 1 along the input's last axis, at a sample of its places."""
-    by_place = labels.reshape(-1, plan.fit.shape[-1])
+    by_place = labels.reshape(-1, plan.fit.pred_shape[-1])
     sums = by_place[:: max(len(by_place) // _PROBED_PLACES, 1)].sum(axis=1, dtype=np.float64)
-    return plan.fit.shape[-1] > 1 and bool((np.abs(sums - 1) <= _SUM_SLACK).all())
+    return plan.fit.pred_shape[-1] > 1 and bool((np.abs(sums - 1) <= _SUM_SLACK).all())
 
 
 def _mixed_masks(run: Run) -> Diagnostic | None:

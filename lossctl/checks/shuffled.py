@@ -34,20 +34,20 @@ class ShuffledIds(Check):
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         has_shuffled_ids = plan.binding.metadata.shuffled_ids is not None
-        is_one_list_of_rows = plan.parts == 1 and len(plan.rows_shape) == 1 and not plan.options.shift
+        is_one_list_of_rows = plan.part_count == 1 and len(plan.rows_shape) == 1 and not plan.options.shift
         return is_one_list_of_rows and has_shuffled_ids and plan.options.on is None
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         block, column = scored.block, scored.plan.binding.metadata.shuffled_ids
-        if column is None or block.first > _MOST_ROWS or block.offset:
+        if column is None or block.first_row > _MOST_ROWS or block.first_column:
             return cls()
         if scored.plan.loss.by_class:
             pred = block.pred.argmax(axis=1)
-            labels = block.labels if scored.plan.fit.indexed else block.labels.argmax(axis=1)
+            labels = block.labels if scored.plan.fit.labels_are_indices else block.labels.argmax(axis=1)
         else:
             pred, labels = (values.reshape(len(values), -1)[:, 0].copy() for values in (block.pred, block.labels))
-        return cls(blocks=(_Rows(block.by_row(column), pred, labels),))
+        return cls(blocks=(_Rows(block.metadata_by_row(column), pred, labels),))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         plan, id_column = run.plan, run.plan.binding.metadata.shuffled_ids

@@ -32,7 +32,9 @@ def sums_along_other_axes(block: Block, probabilities: Array) -> Array | float:
 
     Each sum runs along its axis with all other indices at 0, and is taken for each of the first classes.
     """
-    indices = unravel(block.first + block.places(), block.plan.positions)  # for each axis, every row's index on it
+    indices = unravel(
+        block.first_row + block.indices_in_tile(), block.plan.positions_shape
+    )  # for each axis, every row's index on it
     if not indices:
         return 0.0
     nonzero_indices = sum(index != 0 for index in indices)
@@ -47,8 +49,8 @@ def normalized_axis(plan: Plan, role: Role, sums: Array | float) -> int | None:
     """Returns the last axis along which the values sum to 1, if any. `sums` is from `sums_along_other_axes`."""
     if not isinstance(sums, np.ndarray):
         return None
-    for axis, size in reversed(list(enumerate(plan.positions))):
+    for axis, size in reversed(list(enumerate(plan.positions_shape))):
         if size > 1 and (np.abs(sums[axis] - 1) <= sum_tolerance(plan, role, size)).all():
-            is_after_the_classes = axis >= plan.fit.axes.start  # `positions` leaves the class axis out
+            is_after_the_classes = axis >= plan.fit.reduced_axes.start  # `positions` leaves the class axis out
             return axis + 1 if is_after_the_classes else axis
     return None

@@ -52,7 +52,7 @@ def _mean_prediction(pred: Array, labels: Array, label: float) -> float:
 def require_usable_options(request: Request, binding: Binding, fit: Fit) -> None:
     """Raises if a row is too long, or if an option means nothing for operands of these shapes."""
     limit = limits.SAMPLE_VALUES if request.loss.shape.row_is_a_sample else limits.ROW_VALUES
-    rows_cannot_be_split = bool(fit.axes) or request.options.skip_missing
+    rows_cannot_be_split = bool(fit.reduced_axes) or request.options.skip_missing
     if rows_cannot_be_split and fit.width > limit:
         raise failure(Code.TOO_LARGE, f"a row has {fit.width:,} values, and the limit is {limit:,}")
     _require_usable_classes(request, binding, fit)
@@ -60,7 +60,7 @@ def require_usable_options(request: Request, binding: Binding, fit: Fit) -> None
         _require_usable_groups(request, fit)
     if request.loss.metric:
         _require_usable_for_a_metric(request, fit)
-    if not fit.indexed and not request.loss.predicts_classes:
+    if not fit.labels_are_indices and not request.loss.predicts_classes:
         _refuse_options_for_indices(request.options)
 
 
@@ -88,16 +88,18 @@ def _require_usable_groups(request: Request, fit: Fit) -> None:
     elif by == By.CONFIDENCE:
         _require_confidences(request, fit)
     elif by in (By.SEQUENCE, By.POSITION):
-        is_elementwise = not fit.axes  # such a loss counts its positions along axis 1
-        axes_needed = 2 if by == By.POSITION and is_elementwise else 1
-        if len(fit.positions) < axes_needed:
-            raise failure(Code.USAGE, f"--by {by} needs sequences, and the losses have the shape {fit.positions}")
+        # An element-wise loss counts its positions along axis 1.
+        axes_needed = 2 if by == By.POSITION and fit.is_elementwise else 1
+        if len(fit.positions_shape) < axes_needed:
+            raise failure(Code.USAGE, f"--by {by} needs sequences, and the losses have the shape {fit.positions_shape}")
 
 
 def _require_true_classes(request: Request, fit: Fit) -> None:
     """Raises unless each term of the loss belongs to one class, as --by class needs."""
     loss = request.loss
-    one_yes_or_no_label_a_term = loss.label_pair and all(fit.aligned[Role.LABELS][axis] == 1 for axis in fit.axes)
+    one_yes_or_no_label_a_term = loss.label_pair and all(
+        fit.aligned_shapes[Role.LABELS][axis] == 1 for axis in fit.reduced_axes
+    )
     if not (loss.takes_indices or one_yes_or_no_label_a_term or loss.shape.per_class or loss.predicts_classes):
         message = f"--by class needs one true class per row, and {loss.name} has none; group by a column instead"
         raise failure(Code.USAGE, message)
@@ -109,8 +111,7 @@ def _require_confidences(request: Request, fit: Fit) -> None:
     if loss.metric:
         raise failure(Code.USAGE, "--by confidence is for a loss: logloss shows it, with the accuracy in each range")
     is_a_classifier = request.scale is not None and (loss.takes_indices or loss.label_pair == (0, 1))
-    is_elementwise = not fit.axes
-    one_confidence_a_term = loss.by_class or is_elementwise
+    one_confidence_a_term = loss.by_class or fit.is_elementwise
     if not (is_a_classifier and one_confidence_a_term):
         message = f"--by confidence is for probabilities or logits of classes, and {loss.name} has none"
         raise failure(Code.USAGE, message)

@@ -12,7 +12,7 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
 from lossctl.core.options import MaskLayout, Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.plan import ROUNDING, Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Statistic
 from lossctl.engine.totals import Totals
@@ -67,7 +67,7 @@ def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
         return None
     spec, valid = next((spec, valid) for spec, valid in ranged_inputs(plan) if spec.role is fault.role)
     subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid.code, spec.description)
-    message = f"{subject} must be {valid.text}, but {fault.place} is {plain(fault.value)}"
+    message = f"{subject} must be {valid.text}, but {fault.place} is {format_number(fault.value)}"
     is_only_rounding = fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING
     code = valid.code
     fixes: list[Fix] = []
@@ -116,7 +116,7 @@ def _fixes_for_another_label_pair(scan: RangeScan) -> list[Fix]:
         values.add(low)
     if len(values) > 2 or not all(value.is_integer() for value in values):
         return []
-    positive = plain(1 if values == {0} else max(values))
+    positive = format_number(1 if values == {0} else max(values))
     return [fix(f"count {positive} as the positive label", Options.positive.to(positive))]
 
 
@@ -189,7 +189,7 @@ class NotFinite(Statistic):
 
 def _can_hide_nan(plan: Plan) -> bool:
     """Tells whether the loss can be finite although the input holds NaN, as when it reads only the label's column."""
-    reads_one_column = plan.fit.indexed and plan.scale is not Scale.LOGITS
+    reads_one_column = plan.fit.labels_are_indices and plan.scale is not Scale.LOGITS
     return bool(plan.loss.hides_nan or plan.options.clip or reads_one_column)
 
 
@@ -235,7 +235,7 @@ class Infinite(_OnNotFinite):
         plan, causes = run.plan, self.causes
         if fault := causes.infinite:
             message = f"{fault.place} is {fault.value}, so the result is not finite"
-            has_soft_labels = plan.loss.takes_indices and not plan.fit.indexed
+            has_soft_labels = plan.loss.takes_indices and not plan.fit.labels_are_indices
             if fault.value < 0 and has_soft_labels:  # a label of 0 times -inf is NaN
                 advice = Fix("mask with -1e9, since -inf works only with class indices")
                 return overridable_error(Code.INFINITE_VALUE, message, advice).at(fault.first_place)
@@ -258,7 +258,7 @@ class ZeroProbability(_OnNotFinite):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
-        return super().applies(plan) and bool(plan.fit.axes)
+        return super().applies(plan) and bool(plan.fit.reduced_axes)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not (fault := self.causes.zero_probability):

@@ -52,12 +52,12 @@ class LossCheck(NamedTuple):
         if self.fit is None:
             return None
         if self.request.loss.is_filter:
-            return self.fit.shape
+            return self.fit.pred_shape
         if self.request.loss.shape.per_class:
-            return self.fit.shape[:2]
+            return self.fit.pred_shape[:2]
         if not self.request.options.shift:
-            return self.fit.positions
-        *others, last = self.fit.positions
+            return self.fit.positions_shape
+        *others, last = self.fit.positions_shape
         return (*others, NamedAxis(f"{last}-1") if isinstance(last, NamedAxis) else last - 1)
 
 
@@ -198,7 +198,7 @@ def _check_shapes(
     if with_fixes:
         diagnostics = [resolve(diagnostic, request, attempt, _as_check_command) for diagnostic in findings]
     as_given = {spec.role: preview.readings[0] for spec, preview in zip(request.loss.inputs, previews)}
-    return LossCheck(request, fit.read_as if fit else as_given, fit, diagnostics)
+    return LossCheck(request, fit.operand_shapes if fit else as_given, fit, diagnostics)
 
 
 def _as_check_command(request: Request) -> Command:
@@ -260,7 +260,7 @@ def _check_data(request: Request, sources: Sources, with_fixes: bool, is_named: 
         shapes = {role: error.shapes[role.key] for role in Role if role.key in error.shapes}
         return LossCheck(request, shapes, diagnostics=error.diagnostics)
     fit, result = evaluation.plan.fit, evaluation.result
-    return LossCheck(request, fit.read_as, fit, result.diagnostics, result.number)
+    return LossCheck(request, fit.operand_shapes, fit, result.diagnostics, result.number)
 
 
 def _holds_labels(spec: object, given: Given, sources: Sources) -> bool:

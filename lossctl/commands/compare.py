@@ -57,7 +57,7 @@ class _PairingTotals(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         x, y = scored.block.pred, scored.block.labels
-        target = one_hot(y, x) if scored.plan.fit.indexed else y
+        target = one_hot(y, x) if scored.plan.fit.labels_are_indices else y
         by_pairing, true_labels = losses_and_gradients(x, target).values(), target.sum(axis=1)
         return cls(
             losses=np.array([loss.reshape(len(x), -1).mean(axis=1).sum() for loss, _ in by_pairing]),
@@ -111,7 +111,7 @@ def _pairing_results(evaluation: Evaluation) -> list[PairingResult]:
 def _why_not_softmax(evaluation: Evaluation) -> str | None:
     """Says why a softmax does not suit these operands, if it does not."""
     totals, rows = evaluation.tally[_PairingTotals], evaluation.result.rows_counted
-    if not evaluation.plan.fit.axes:
+    if evaluation.plan.fit.is_elementwise:
         return "there is only one logit per row"
     if totals.rows_with_several:
         return f"there are several true labels in {totals.rows_with_several:,} of {rows:,} rows"

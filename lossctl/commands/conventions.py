@@ -12,7 +12,7 @@ from lossctl.core.diagnostics import Change, Setting
 from lossctl.core.options import By, Options
 from lossctl.core.result import Groups, Result
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import joined_names, plain, quoted
+from lossctl.core.words import format_number, joined_names, quoted
 from lossctl.engine.plan import Plan
 from lossctl.losses.binary import BCE_LOGITS
 from lossctl.losses.classes import NLL
@@ -127,7 +127,7 @@ def _batchings(plan: Plan, groups: Groups) -> dict[str, Array]:
     """Returns the ways in which the groups may have been batched. Each gives the number of every group's batch."""
     numbers = np.arange(len(groups))
     batchings = {f"each {plan.options.by}": numbers}
-    if plan.part and plan.options.by == By.SEQUENCE:
+    if plan.part_name and plan.options.by == By.SEQUENCE:
         files = [name.rpartition(":")[0] for name in groups.names]  # a sequence of a part is named FILE:N
         batchings["each file"] = np.unique(files, return_inverse=True)[1]
     return batchings | {f"each {size} sequences": numbers // size for size in _BATCH_SIZES if size < len(groups)}
@@ -140,12 +140,12 @@ def _sequence_conventions(evaluation: Evaluation) -> Iterator[Convention]:
     shift_text, shift_settings = "a shift of the labels by one position", [shift]
     if plan.options.shift:  # without --shift, labels that are the model's input are an error, hence --force
         shift_text, shift_settings = "no shift of the labels", [shift, _FORCE]
-    if plan.fit.indexed and plan.positions:
+    if plan.fit.labels_are_indices and plan.positions_shape:
         yield Convention(shift_text, Change(tuple(shift_settings)), combines=True)
     for text, change in _changes_to_what_counts(evaluation):
         if change.settings != (shift,):
             yield Convention(text, change, combines=True)
-        if plan.fit.indexed and len(plan.positions) == 2 and shift.name not in dict(change.settings):
+        if plan.fit.labels_are_indices and len(plan.positions_shape) == 2 and shift.name not in dict(change.settings):
             both = change._replace(settings=(*change.settings, *shift_settings))
             yield Convention(f"{shift_text}, and {text}", both, combines=True)
 
@@ -209,13 +209,13 @@ def _denominator_conventions(plan: Plan, result: Result) -> Iterator[Convention]
     def divided_by(denominator: int, text: str) -> Convention:
         return Convention(text, derive=lambda _: (result.sum or 0.0) / denominator)
 
-    is_element_wise = not plan.fit.axes
-    all_terms = math.prod(plan.positions)
+    is_element_wise = plan.fit.is_elementwise
+    all_terms = math.prod(plan.positions_shape)
     counted_terms = result.rows_counted * (plan.fit.width if is_element_wise else 1)
     if all_terms != result.denominator:
         # Keras divides weighted losses by their count, but leaves ignored labels out of that.
         who = "as Keras does" if counted_terms == all_terms else "as a plain mean of the unreduced losses does"
-        our_denominator = plain(result.denominator or 0)
+        our_denominator = format_number(result.denominator or 0)
         yield divided_by(all_terms, f"the sum divided by all {all_terms:,} places, {who}, not by {our_denominator}")
     if counted_terms not in (all_terms, result.denominator):
         text = f"the weighted sum divided by the {counted_terms:,} counted places, as Keras does"
@@ -247,15 +247,15 @@ def _activation_mistakes(plan: Plan) -> Iterator[Convention]:
 def _shape_mistakes(plan: Plan) -> Iterator[Convention]:
     """Tries another class axis, a broadcast, and the operands in the other order."""
     fit, broadcasts = plan.fit, plan.loss.shape.broadcasting is Broadcasting.FREELY
-    for axis in range(len(fit.shape)):
-        if plan.loss.by_class and axis != fit.axis:
+    for axis in range(len(fit.pred_shape)):
+        if plan.loss.by_class and axis != fit.class_axis:
             yield _with_options(f"the classes read from axis {axis}", Options.class_axis.to(axis), _FORCE)
     if broadcasts and plan.options.squeeze:
         yield _with_options("broadcasting the shapes as they are", Options.squeeze.to(None), _FORCE)
-    elif broadcasts and len(fit.shape) == 1:
-        text = f"broadcasting ({fit.shape[0]}, 1) against {fit.shape}, so that every pair is scored"
+    elif broadcasts and len(fit.pred_shape) == 1:
+        text = f"broadcasting ({fit.pred_shape[0]}, 1) against {fit.pred_shape}, so that every pair is scored"
         yield Convention(text, Change((_FORCE,)), as_column=True)
-    if len(plan.loss.inputs) == 2 and not fit.indexed:
+    if len(plan.loss.inputs) == 2 and not fit.labels_are_indices:
         yield _swapped_operands(plan)
 
 
@@ -270,7 +270,7 @@ def _swapped_operands(plan: Plan) -> Convention:
 
 def _label_conventions(plan: Plan) -> Iterator[Convention]:
     """Tries the classes in sorted order, and the other label as the positive one."""
-    if plan.fit.indexed and plan.classes.matched:
+    if plan.fit.labels_are_indices and plan.classes.matched:
         yield from _sorted_class_orders(plan)
     if plan.loss.label_pair:
         yield from _other_positive_classes(plan, negative=plan.loss.label_pair[0])
@@ -292,7 +292,7 @@ def _other_positive_classes(plan: Plan, negative: float) -> Iterator[Convention]
     labels = plan.operands[Role.LABELS]
     two_lowest = np.unique(labels.sample)[:2].tolist()
     numbers = {negative, *two_lowest}  # the first rows may lack the loss's own negative label
-    candidates = labels.vocabulary.names if labels.vocabulary else map(plain, numbers)
+    candidates = labels.vocabulary.names if labels.vocabulary else map(format_number, numbers)
     positive_now = plan.options.positive or "1"
     for value in candidates:
         if value != positive_now:

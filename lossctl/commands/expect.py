@@ -154,4 +154,4 @@ def _groups_for(evaluation: Evaluation) -> By | None:
         return By.CLASS
     if len(evaluation.plan.rows_shape) == 2 or evaluation.plan.binding.containers[0].counters:
         return By.SEQUENCE
-    return By.FILE if evaluation.plan.part else None
+    return By.FILE if evaluation.plan.part_name else None

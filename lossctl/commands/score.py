@@ -10,7 +10,7 @@ from lossctl.core.errors import LossError
 from lossctl.core.options import Options
 from lossctl.core.result import Result
 from lossctl.core.scorecard import GroupScores, Scorecard, ScoredModel
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.pipeline.evaluate import Evaluation, evaluate_models
 from lossctl.read.source import Sources
@@ -117,9 +117,9 @@ def _require_within_bounds(result: Result, options: Options) -> None:
     if result.number is None:
         return
     if options.max is not None and not result.number <= options.max:
-        beyond = f"above --max {plain(options.max)}"
+        beyond = f"above --max {format_number(options.max)}"
     elif options.min is not None and not result.number >= options.min:
-        beyond = f"below --min {plain(options.min)}"
+        beyond = f"below --min {format_number(options.min)}"
     else:
         return
     subject = "the loss" if result.sum is not None else result.loss

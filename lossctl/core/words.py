@@ -45,7 +45,7 @@ def listed(items: Sequence[str], most: int = 8) -> str:
     return ", ".join(map(shortened, items))
 
 
-def plain(value: float) -> str:
+def format_number(value: float) -> str:
     """Formats a number for a message: 3 for 3.0, and otherwise six digits, or all if six would hide its fraction."""
     if float(value).is_integer() and abs(value) < 1e15:  # up to there, float64 holds every digit
         return str(int(value))

@@ -76,7 +76,7 @@ def _figures_from_sums(plan: Plan, totals: Totals, labels: LabelSums) -> dict[Fi
     weights = np.asarray(labels.class_weights)
     most_classes = max(totals.rows / _ROWS_PER_CLASS, _FEW_CLASSES)
     if not plan.loss.by_class or np.count_nonzero(weights) <= most_classes:
-        figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, labels.constant_loss(plan) * plan.unit)
+        figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, labels.constant_loss(plan) * plan.unit_factor)
     if plan.loss.constant is Constant.SHARES and not plan.request.weights():
         figures[Figure.COMMONEST] = float(weights.max(axis=0).sum() / weights.sum())
     return figures
@@ -85,7 +85,7 @@ def _figures_from_sums(plan: Plan, totals: Totals, labels: LabelSums) -> dict[Fi
 def _figures_from_sample(plan: Plan, totals: Totals, sample: Block) -> dict[Figure, float]:
     """Searches a sample of the rows for the best constant and the best temperature, and scales up their losses."""
     figures: dict[Figure, float] = {}
-    sampled_terms = len(sample.pred) if plan.fit.axes else sample.pred.size
+    sampled_terms = len(sample.pred) if plan.fit.reduced_axes else sample.pred.size
     if sampled_terms < totals.terms:
         if sampled_terms < _FEWEST_SAMPLED_TERMS:
             return {}

@@ -23,9 +23,9 @@ class Block(NamedTuple):
 
     plan: Plan
     tile: Index
-    first: int  # the number of the tile's first row
-    size: int  # the rows in the tile
-    offset: int  # its first column, where a row is too long for one block
+    first_row: int  # the number, in the whole part, of the tile's first row
+    tile_rows: int  # how many rows the tile has, whether or not they count
+    first_column: int  # above 0 only where a row is too long for one block
     arrays: Mapping[Role, Array]  # rows by columns; class weights have just one row
     metadata: Mapping[Operand, Array]  # one entry for each index of axis 0 in the tile
     counted_rows: Array | None = None  # which of the tile's rows are here, if not all
@@ -44,21 +44,21 @@ class Block(NamedTuple):
         """The operands that have an entry for each row, which is all but the class weights."""
         return {role: array for role, array in self.arrays.items() if self.plan.rules[role] is not Rule.CLASSES}
 
-    def places(self) -> Array:
+    def indices_in_tile(self) -> Array:
         """Says where each of the block's rows stands in the tile."""
-        return np.arange(self.size) if self.counted_rows is None else self.counted_rows
+        return np.arange(self.tile_rows) if self.counted_rows is None else self.counted_rows
 
-    def row(self, place: int) -> int:
+    def row_number(self, place: int) -> int:
         """Gives the number, in the whole part, of one of the block's rows."""
-        return self.first + int(place if self.counted_rows is None else self.counted_rows[place])
+        return self.first_row + int(place if self.counted_rows is None else self.counted_rows[place])
 
-    def by_row(self, operand: Operand) -> Array:
+    def metadata_by_row(self, operand: Operand) -> Array:
         """Gives a column of metadata, such as the ids, with an entry for each of the block's rows."""
         entries = self.metadata[operand].ravel()
         if len(self.plan.rows_shape) < 2:
-            return entries[self.places()]
+            return entries[self.indices_in_tile()]
         rows_per_entry = math.prod(self.plan.rows_shape[1:])  # as the tokens of a sequence share its id
-        return entries[(self.first + self.places()) // rows_per_entry - self.tile[0].start]
+        return entries[(self.first_row + self.indices_in_tile()) // rows_per_entry - self.tile[0].start]
 
     def select(self, places: Array) -> Block:
         """Gives the block with only these of its rows."""
@@ -74,7 +74,7 @@ class Block(NamedTuple):
     def score(self) -> Terms:
         """Runs the loss's kernel, and applies the sample weights, the mask and the unit."""
         plan, terms, weight = self.plan, self._run_kernel(), self.term_weights()
-        factor = plan.unit if weight is None else weight * plan.unit
+        factor = plan.unit_factor if weight is None else weight * plan.unit_factor
         if terms.divisor is not None and plan.reduction is MEAN:
             factor = factor / terms.divisor[:, None]  # ctc's mean first divides each row by its target's length
         if isinstance(factor, float) and factor == 1:
@@ -93,7 +93,7 @@ class Block(NamedTuple):
     def term_weights(self) -> Array | None:
         """Gives the sample weights, times any mask on single values, as (rows, 1) or (rows, width)."""
         weight = self.arrays.get(Role.SAMPLE_WEIGHT)
-        if self.plan.masks_values and not self.plan.fit.axes:
+        if self.plan.masks_values and self.plan.fit.is_elementwise:
             return scaled(1.0 * (self.arrays[Role.MASK] != 0), weight)
         return weight
 

@@ -28,7 +28,7 @@ def read_tile(plan: Plan, role: Role, tile: Index) -> Array:
     if axis is not None:
         index[axis] = slice(index[axis].start + 1, index[axis].stop + 1)
     operand = plan.operands[role]
-    return operand.read(on_own_axes(index, plan.fit.aligned[role], operand.shape, for_size_one=slice(None)))
+    return operand.read(on_own_axes(index, plan.fit.aligned_shapes[role], operand.shape, for_size_one=slice(None)))
 
 
 def build_block(
@@ -42,13 +42,15 @@ def build_block(
         return _as_rows(plan, role, values, tile_shape)
 
     # Class indices come first: where they leave out every row, the predictions need not be read.
-    arrays = {role: rows_of(role) for role in plan.operands if not (role is Role.PRED and plan.fit.indexed)}
-    start = start_of(tile, plan.positions)
-    is_elementwise = not plan.fit.axes  # then `start` counts values and not rows, and a tile may begin within a row
+    arrays = {role: rows_of(role) for role in plan.operands if not (role is Role.PRED and plan.fit.labels_are_indices)}
+    start = start_of(tile, plan.positions_shape)
+    is_elementwise = (
+        plan.fit.is_elementwise
+    )  # then `start` counts values and not rows, and a tile may begin within a row
     first_row, first_column = divmod(start, plan.fit.width) if is_elementwise else (start, 0)
-    rows = len(arrays[Role.LABELS if plan.fit.indexed else Role.PRED])
+    rows = len(arrays[Role.LABELS if plan.fit.labels_are_indices else Role.PRED])
     block, census = _without_unwanted_rows(Block(plan, tile, first_row, rows, first_column, arrays, metadata))
-    if plan.fit.indexed:
+    if plan.fit.labels_are_indices:
         pred = rows_of(Role.PRED) if len(block.labels) else np.empty((0, plan.fit.width))
         if block.counted_rows is not None and len(pred):  # leave out the rows that the labels have lost
             pred = take_rows(pred, block.counted_rows)
@@ -60,7 +62,7 @@ def build_block(
 
 def _as_rows(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Array:
     """Lays out a tile's values as (rows, width). `tile_shape` has a size for each axis of the predictions."""
-    axes, rule, aligned = plan.fit.axes, plan.rules[role], plan.fit.aligned[role]
+    axes, rule, aligned = plan.fit.reduced_axes, plan.rules[role], plan.fit.aligned_shapes[role]
     if plan.loss.shape.row_is_a_sample:
         own_shape = [aligned[axis] if axis in axes else size for axis, size in enumerate(tile_shape)]
         samples_first = np.moveaxis(values.reshape(own_shape), axes, range(-len(axes), 0))
@@ -70,7 +72,9 @@ def _as_rows(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Array:
     values = values.reshape([1 if own_size == 1 else size for own_size, size in zip(aligned, tile_shape)])
     if rule is Rule.CLASSES:
         return values.reshape(1, -1)
-    has_one_value_a_row = rule in (Rule.ROW, Rule.ROWS, Rule.MASK) or (role is Role.LABELS and plan.fit.indexed)
+    has_one_value_a_row = rule in (Rule.ROW, Rule.ROWS, Rule.MASK) or (
+        role is Role.LABELS and plan.fit.labels_are_indices
+    )
     shape = collapsed(tile_shape, axes) if has_one_value_a_row else tile_shape
     if values.shape != shape:
         values = np.broadcast_to(values, shape)
@@ -94,7 +98,7 @@ def _without_unwanted_rows(block: Block) -> tuple[Block, LabelCensus]:
         block, mask_census = without_masked_rows(block)
     if plan.masks_values:
         block = with_masked_values_replaced(block)
-    if plan.fit.indexed:
+    if plan.fit.labels_are_indices:
         if len(block.labels):
             block, label_census = class_indices(block)
     elif plan.classes.positive is not None:
@@ -110,7 +114,7 @@ def _without_missing_rows(block: Block, census: LabelCensus) -> tuple[Block, Lab
     missing = _rows_with_nan(block)
     if not missing.any():
         return block, census
-    complete = block.select(np.flatnonzero(~missing))._replace(skipped_rows=block.places()[missing])
+    complete = block.select(np.flatnonzero(~missing))._replace(skipped_rows=block.indices_in_tile()[missing])
     return complete, census + LabelCensus(skipped=int(np.count_nonzero(missing)))
 
 
@@ -128,7 +132,7 @@ def _converted_for_the_kernel(block: Block) -> Block:
     plan, order = block.plan, _memory_order(block)
     arrays: dict[Role, Array] = {}
     for role, values in block.arrays.items():
-        if role is Role.LABELS and plan.fit.indexed:
+        if role is Role.LABELS and plan.fit.labels_are_indices:
             values = values.astype(np.intp, copy=False)
         elif not _kernel_takes_as_stored(plan, role, values, order):
             values = np.asarray(values, np.float64, order)
@@ -141,7 +145,7 @@ def _converted_for_the_kernel(block: Block) -> Block:
 def _memory_order(block: Block) -> Literal["F", "C"]:
     """Chooses to store a block by column ("F") where its rows are short, or where it came so."""
     plan = block.plan
-    if plan.loss.shape.row_is_a_sample or not plan.fit.axes:
+    if plan.loss.shape.row_is_a_sample or plan.fit.is_elementwise:
         return "C"
     row_stride, column_stride = map(abs, block.pred.strides)
     return "F" if plan.fit.width <= FEW_COLUMNS or row_stride < column_stride else "C"

@@ -120,7 +120,7 @@ class Gathered:
             from lossctl.engine.groups import GroupTotals
 
             kinds.append(GroupTotals)
-        self._open[plan] = _OpenPart(plan, kinds, self._arrays.for_part(plan))
+        self._open[plan] = _OpenPart(plan, kinds, self._arrays.allocate_part(plan))
         return plan
 
     def _set_up_for_first_part(self, plan: Plan) -> None:
@@ -163,11 +163,11 @@ class Gathered:
         if self.passthrough and passed_on_columns:
             self.passthrough.write(block.metadata[passed_on_columns])
         if self._run.progress:
-            self._run.progress(self._rows_before + block.first + block.size, _share_done(block))
+            self._run.progress(self._rows_before + block.first_row + block.tile_rows, _share_done(block))
 
     def _is_out_of_time(self, block: Block) -> bool:
         """Says whether the deadline has passed. The first block is exempt, so a small input is always finished."""
-        is_first = block.first == 0 and not self._shapes
+        is_first = block.first_row == 0 and not self._shapes
         return self._run.deadline is not None and not is_first and time.monotonic() > self._run.deadline
 
     def _oldest_part(self) -> _OpenPart:
@@ -179,7 +179,7 @@ class Gathered:
         plan = self._finish(part.plan, part.tally)
         if not self._shapes:
             self.plan = plan
-        self._shapes.append({role.key: shape for role, shape in plan.fit.read_as.items() if role.is_given})
+        self._shapes.append({role.key: shape for role, shape in plan.fit.operand_shapes.items() if role.is_given})
         self._rows_before += math.prod(plan.rows_shape)
         self._arrays.add(plan, part.arrays)
         if self._groups:
@@ -267,7 +267,7 @@ def _share_done(block: Block) -> float | None:
     """Estimates the share of the input that lies before the end of this block, if the length is known."""
     plan = block.plan
     if plan.open_ended:
-        return plan.part_number / plan.parts if plan.part else None
-    share_of_last_row = (block.offset + 1) / plan.fit.width
-    rows_done = block.first + block.size - 1 + share_of_last_row
-    return (plan.part_number + rows_done / math.prod(plan.rows_shape)) / plan.parts
+        return plan.part_number / plan.part_count if plan.part_name else None
+    share_of_last_row = (block.first_column + 1) / plan.fit.width
+    rows_done = block.first_row + block.tile_rows - 1 + share_of_last_row
+    return (plan.part_number + rows_done / math.prod(plan.rows_shape)) / plan.part_count

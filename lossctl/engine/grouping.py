@@ -35,7 +35,7 @@ def confidence_and_outcome(block: Block) -> tuple[Array, Array]:
     else:
         top_log_p, _ = log_p.at(top)
         confidence = np.exp(top_log_p)
-    outcome = 1.0 * (top == y) if plan.fit.indexed else pick(y, top)
+    outcome = 1.0 * (top == y) if plan.fit.labels_are_indices else pick(y, top)
     return confidence, outcome
 
 
@@ -48,12 +48,12 @@ def group_codes(block: Block) -> Array:
     """Numbers the group of each row, as (rows,), or of each term, in a shape that broadcasts to (rows, width)."""
     plan, by = block.plan, block.plan.options.by
     if column := plan.binding.metadata.group:
-        return block.by_row(column).astype(np.intp)
+        return block.metadata_by_row(column).astype(np.intp)
     if by == By.CLASS:
         return _class_codes(block)
-    if by == By.POSITION and not plan.fit.axes:  # the position is the index on axis 1, within a flattened row
-        return _column_numbers(block) // math.prod(plan.fit.shape[2:])
-    index = unravel(block.first + block.places(), plan.rows_shape)
+    if by == By.POSITION and plan.fit.is_elementwise:  # the position is the index on axis 1, within a flattened row
+        return _column_numbers(block) // math.prod(plan.fit.pred_shape[2:])
+    index = unravel(block.first_row + block.indices_in_tile(), plan.rows_shape)
     if by == By.SEQUENCE:
         return index[0]
     return index[-1] + plan.options.shift  # the label's position, which --shift puts one ahead
@@ -62,7 +62,7 @@ def group_codes(block: Block) -> Array:
 def _class_codes(block: Block) -> Array:
     """Gives the class for --by class: each row's label, each term's column, or each yes-or-no label as 0 or 1."""
     plan = block.plan
-    if plan.fit.indexed:
+    if plan.fit.labels_are_indices:
         return block.labels
     if plan.loss.takes_indices:
         return block.labels.argmax(axis=1)
@@ -74,18 +74,22 @@ def _class_codes(block: Block) -> Array:
 def _column_numbers(block: Block) -> Array:
     """Numbers the block's terms within their row, as (1, width)."""
     width = block.plan.shown_width if block.plan.loss.shape.per_class else block.pred.shape[1]
-    return block.offset + np.arange(width)[None]
+    return block.first_column + np.arange(width)[None]
 
 
 def _columns_are_classes(plan: Plan) -> bool:
     """Whether each term of a row is about another class, as in a table of independent labels."""
-    return plan.loss.shape.per_class or (len(plan.fit.shape) == 2 and plan.fit.width > 1 and not plan.fit.axes)
+    return plan.loss.shape.per_class or (
+        len(plan.fit.pred_shape) == 2 and plan.fit.width > 1 and plan.fit.is_elementwise
+    )
 
 
 def group_names(plan: Plan, codes: Iterable[int]) -> list[str]:
     """Names the groups that have these numbers in one part."""
     options, column = plan.options, plan.binding.metadata.group
-    prefix = f"{plan.part}:" if plan.part and options.by == By.SEQUENCE else ""  # each file counts its own from 0
+    prefix = (
+        f"{plan.part_name}:" if plan.part_name and options.by == By.SEQUENCE else ""
+    )  # each file counts its own from 0
     if column and column.vocabulary:
         names = column.vocabulary.names
         return [prefix + names[code] for code in codes]

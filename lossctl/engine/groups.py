@@ -48,7 +48,7 @@ class GroupTotals(Statistic):
         else:
             codes = group_codes(block)
 
-        starts_its_rows = block.offset == 0  # a row that spans several blocks is counted once
+        starts_its_rows = block.first_column == 0  # a row that spans several blocks is counted once
         if codes.ndim > 1:  # each term has a group of its own, and counts as a row there
             codes, loss, starts_its_rows = np.broadcast_to(codes, loss.shape).ravel(), loss.ravel(), True
             weights = None if weights is None else weights.ravel()
@@ -126,7 +126,7 @@ class GroupTable:
         running, self._running = self._running, []
         if plan.grouped_by_file:
             sums, denominators = totals.sums_and_denominators(plan)
-            self._names.append(plan.part or plan.binding.containers[0].name)
+            self._names.append(plan.part_name or plan.binding.containers[0].name)
             self._codes.append(np.array([len(self._codes)]))
             self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
         elif running:
@@ -161,7 +161,7 @@ class GroupTable:
     def _order(self, plan: Plan) -> Array:
         """Gives the order in which the groups are shown. It brings those with the same name together."""
         by_sequence = plan.options.by == By.SEQUENCE
-        if plan.binding.metadata.group and not (by_sequence and plan.part):
+        if plan.binding.metadata.group and not (by_sequence and plan.part_name):
             return natural_order(self._names)
         if by_sequence:
             return np.arange(len(self._names))

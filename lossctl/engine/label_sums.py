@@ -19,7 +19,7 @@ _MOST_COLUMNS = 1024  # a wider row is hardly a list of separate targets
 
 def has_column_constants(plan: Plan) -> bool:
     """Whether each column has a constant of its own, as the outputs of a table do and the pixels of an image do not."""
-    is_a_table = len(plan.fit.shape) == 2 and (plan.part is None or plan.operands[Role.PRED].from_table)
+    is_a_table = len(plan.fit.pred_shape) == 2 and (plan.part_name is None or plan.operands[Role.PRED].from_table)
     row_fits_one_block = plan.fit.width <= min(_MOST_COLUMNS, positions_per_tile(plan))
     return (is_a_table or plan.reduces_by_column) and row_fits_one_block
 
@@ -70,7 +70,7 @@ def _term_weights(block: Block) -> Array | None:
 def _class_weights(block: Block) -> Array:
     """Sums each class's share of the labels, after smoothing and weights, into shape (classes,)."""
     plan, row_weight = block.plan, block.arrays.get(Role.SAMPLE_WEIGHT)
-    if plan.fit.indexed:
+    if plan.fit.labels_are_indices:
         weights = None if row_weight is None else row_weight[:, 0]
         sums = np.bincount(block.labels, weights, minlength=plan.fit.width)
     else:

@@ -13,19 +13,19 @@ from lossctl.losses.record import Rule
 def without_masked_rows(block: Block) -> tuple[Block, LabelCensus]:
     """Leaves out the rows in which nothing counts, and notes any mask value that is negative or missing."""
     plan, census = block.plan, LabelCensus()
-    counted = np.ones(block.size, bool)
+    counted = np.ones(block.tile_rows, bool)
     for role in (Role.MASK, *ROW_MASKS):
         mask = block.arrays.get(role)
         if mask is None:
             continue
         if mask.dtype.kind in "fi":  # only floats and signed integers can be negative or NaN
             census += LabelCensus(wrong_mask=Fault.where(~(mask >= 0), mask, block, role))
-        sees_whole_rows = plan.fit.axes or mask.shape[1] == plan.fit.width
+        sees_whole_rows = plan.fit.reduced_axes or mask.shape[1] == plan.fit.width
         if plan.rules[role] is Rule.MASK and sees_whole_rows:
             counted &= mask.any(axis=1)
     if counted.all():
         return block, census
-    return block.select(np.flatnonzero(counted)), census + LabelCensus(ignored=block.size - int(counted.sum()))
+    return block.select(np.flatnonzero(counted)), census + LabelCensus(ignored=block.tile_rows - int(counted.sum()))
 
 
 def with_masked_values_replaced(block: Block) -> Block:
@@ -33,8 +33,9 @@ def with_masked_values_replaced(block: Block) -> Block:
     counted = block.arrays[Role.MASK] != 0
     if counted.all():
         return block
-    is_elementwise = not block.plan.fit.axes
-    if not is_elementwise:  # the kernel applies the mask, so only a void label such as 255 needs replacing
+    if (
+        not block.plan.fit.is_elementwise
+    ):  # the kernel applies the mask, so only a void label such as 255 needs replacing
         if counted.shape != block.labels.shape:
             return block
         return block.with_array(Role.LABELS, np.where(counted, block.labels, 0))

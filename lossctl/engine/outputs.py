@@ -28,10 +28,10 @@ class _Output:
     """
 
     def __init__(self, plan: Plan, in_memory: bool, npy_file: IO[bytes] | None, like_predictions: bool) -> None:
-        self._keeps_row_axes = like_predictions and bool(plan.fit.axes)
+        self._keeps_row_axes = like_predictions and bool(plan.fit.reduced_axes)
         shape = self._shape(plan)
         self.values: Array | Stored
-        if math.prod(shape) <= _HELD_VALUES or plan.fit.stretched or (in_memory and not plan.open_ended):
+        if math.prod(shape) <= _HELD_VALUES or plan.fit.pred_is_broadcast or (in_memory and not plan.open_ended):
             self.values = np.zeros(shape)
         elif npy_file:
             self.values = Stored(npy_file, shape, np.float64, NPY_HEADER_BYTES)
@@ -39,7 +39,7 @@ class _Output:
             self.values = Stored.temporary(shape)
 
     def _shape(self, plan: Plan) -> Shape:
-        return plan.fit.shape if self._keeps_row_axes else plan.loss_shape
+        return plan.fit.pred_shape if self._keeps_row_axes else plan.loss_shape
 
     def write(self, block: Block, values: Array, for_skipped: float) -> None:
         """Puts a block's values, which have a row for each of its rows, in the place of its tile."""
@@ -47,13 +47,13 @@ class _Output:
         sizes = [span.stop - span.start for span in block.tile]
         if self._keeps_row_axes:
             row_axes_last = values.reshape(*sizes, *plan.fit.row_shape)
-            last_axes = range(-len(plan.fit.axes), 0)
-            self.values[full_index(plan, block.tile)] = np.moveaxis(row_axes_last, last_axes, plan.fit.axes)
+            last_axes = range(-len(plan.fit.reduced_axes), 0)
+            self.values[full_index(plan, block.tile)] = np.moveaxis(row_axes_last, last_axes, plan.fit.reduced_axes)
         else:
             classes = plan.loss_shape[len(sizes) :]  # empty, unless a sample has a loss for each class
             self.values[(*block.tile, *(slice(0, size) for size in classes))] = values.reshape((*sizes, *classes))
 
-    def close(self, plan: Plan, shape: Shape | None = None, summed_to: Shape = ()) -> Array | Stored:
+    def finished_values(self, plan: Plan, shape: Shape | None = None, summed_to: Shape = ()) -> Array | Stored:
         """Returns the finished values in `shape`, which is the plan's by default.
 
         The gradient of broadcast predictions is first summed over the broadcast axes, down to the shape `summed_to`.
@@ -71,7 +71,7 @@ def _with_dropped_rows(block: Block, values: Array, for_skipped: float) -> Array
     """Puts back the tile's rows that the block lacks: 0 for an ignored row, and `for_skipped` for a skipped one."""
     if block.counted_rows is None:
         return values
-    filled = np.zeros((block.size, *values.shape[1:]))
+    filled = np.zeros((block.tile_rows, *values.shape[1:]))
     filled[block.counted_rows] = values
     if block.skipped_rows is not None:
         filled[block.skipped_rows] = for_skipped
@@ -107,24 +107,24 @@ class ArrayResults:
         self.values: Array | Stored | None = None
         self.gradient: Array | Stored | None = None
 
-    def for_part(self, plan: Plan) -> PartArrays:
+    def allocate_part(self, plan: Plan) -> PartArrays:
         """Makes room for one part's arrays."""
         # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
-        if plan.reduction is MEAN and not (plan.open_ended or plan.part):
+        if plan.reduction is MEAN and not (plan.open_ended or plan.part_name):
             self._gradient_factor = 1 / max(math.prod(plan.loss_shape), 1)
-        return PartArrays(plan, self._in_memory, None if plan.part else self._npy_file, self._gradient_factor)
+        return PartArrays(plan, self._in_memory, None if plan.part_name else self._npy_file, self._gradient_factor)
 
     def add(self, plan: Plan, part: PartArrays) -> None:
         """Appends a finished part's arrays. `plan` has its true shapes."""
         if part.values:
-            label_shape = plan.fit.read_as[Role.LABELS] if _is_shaped_as_label(plan) else None
-            values = part.values.close(plan, label_shape)
-            self.values = _append_part(self.values, values, plan) if plan.part else values
+            label_shape = plan.fit.operand_shapes[Role.LABELS] if _is_shaped_as_label(plan) else None
+            values = part.values.finished_values(plan, label_shape)
+            self.values = _append_part(self.values, values, plan) if plan.part_name else values
         if part.gradient:
             pred = plan.operands[Role.PRED]
-            shape = plan.fit.read_as[Role.PRED] if pred.from_table else pred.shape
-            gradient = part.gradient.close(plan, shape, summed_to=plan.fit.aligned[Role.PRED])
-            self.gradient = _append_part(self.gradient, gradient, plan) if plan.part else gradient
+            shape = plan.fit.operand_shapes[Role.PRED] if pred.from_table else pred.shape
+            gradient = part.gradient.finished_values(plan, shape, summed_to=plan.fit.aligned_shapes[Role.PRED])
+            self.gradient = _append_part(self.gradient, gradient, plan) if plan.part_name else gradient
 
     def finish_gradient(self, plan: Plan, derivative: Array) -> None:
         """Rescales the gradient to that of the reduced loss, whose `derivative` is one number or one a column."""
@@ -143,7 +143,11 @@ class ArrayResults:
 
 def _is_shaped_as_label(plan: Plan) -> bool:
     """Says whether the result takes its label's shape, as that of PyTorch's margin losses does for a single row."""
-    return plan.loss.shape.broadcasting is Broadcasting.SCALARS and plan.fit.indexed and plan.positions in ((), (1,))
+    return (
+        plan.loss.shape.broadcasting is Broadcasting.SCALARS
+        and plan.fit.labels_are_indices
+        and plan.positions_shape in ((), (1,))
+    )
 
 
 def _append_part(earlier: Array | Stored | None, later: Array | Stored, plan: Plan) -> Stored:
@@ -152,7 +156,7 @@ def _append_part(earlier: Array | Stored | None, later: Array | Stored, plan: Pl
         later = np.reshape(later[()], 1)
     joined = earlier if isinstance(earlier, Stored) else Stored.temporary((0, *later.shape[1:]))
     if joined.shape[1:] != later.shape[1:]:
-        shapes = f"{plan.part} gives the shape {later.shape}, and the parts before it {joined.shape}"
+        shapes = f"{plan.part_name} gives the shape {later.shape}, and the parts before it {joined.shape}"
         raise failure(Code.SHAPE_MISMATCH, f"{shapes}, so they make no one array; give the files one at a time")
     start = joined.shape[0]
     joined.resize((start + later.shape[0], *later.shape[1:]))

@@ -26,33 +26,35 @@ class Plan:
     def __init__(self, part: Part, binding: Binding, fit: Fit) -> None:
         request = part.request
         self.request, self.binding, self.fit = request, binding, fit
-        self.source = part
-        self.part, self.part_number, self.parts = part.name, part.number, part.among
+        self.input_part = part
+        self.part_name, self.part_number, self.part_count = part.name, part.number, part.among
         self.loss, self.options = request.loss, request.options
         self.scale, self.reduction = request.scale, request.reduction
         self.operands, self.classes = binding.operands, binding.classes
 
-        self.positions = fit.positions
+        self.positions_shape = fit.positions_shape
         self.time_axis: int | None = None  # with --shift, the axis along which the labels run one ahead
         if self.options.shift:  # the last position of each sequence then has no label
-            self.time_axis = max(axis for axis in range(len(fit.shape)) if axis not in fit.axes)
-            self.positions = (*self.positions[:-1], max(self.positions[-1] - 1, 0))
+            self.time_axis = max(axis for axis in range(len(fit.pred_shape)) if axis not in fit.reduced_axes)
+            self.positions_shape = (*self.positions_shape[:-1], max(self.positions_shape[-1] - 1, 0))
 
         rules = {spec.role: spec.rule for spec in (*self.loss.inputs, *self.loss.further_inputs())}
         self.rules = {role: rules[role] for role in self.operands}
-        self.unit = 1 / math.log(2) if self.options.bits else 1.0  # what a loss in nats is multiplied by
+        self.unit_factor = 1 / math.log(2) if self.options.bits else 1.0  # from nats to the loss's unit
         self.parameters = {option.name: self.options.value(option) for option in self.loss.options}  # of the kernel
         # A mask either leaves out whole rows, or single values within them.
-        self.masks_values = Role.MASK in self.operands and (not fit.axes or self.rules[Role.MASK] is Rule.SEGMENTS)
+        self.masks_values = Role.MASK in self.operands and (
+            fit.is_elementwise or self.rules[Role.MASK] is Rule.SEGMENTS
+        )
         self.denominator_per_term = self._denominator_per_term()
 
     def _denominator_per_term(self) -> float:
         """Gives what a term of weight 1 adds to the mean's denominator: 1, or less if that counts samples."""
         if not (self.reduction and self.reduction.divides_by_samples):
             return 1.0
-        batch_axis = self.fit.read_as[Role.PRED][:1]
-        samples = self.fit.aligned.get(Role.MASK, batch_axis)  # with a mask, each of its positions is a sample
-        return math.prod(samples) / max(math.prod(self.fit.shape), 1)
+        batch_axis = self.fit.operand_shapes[Role.PRED][:1]
+        samples = self.fit.aligned_shapes.get(Role.MASK, batch_axis)  # with a mask, each of its positions is a sample
+        return math.prod(samples) / max(math.prod(self.fit.pred_shape), 1)
 
     @property
     def reduces_by_column(self) -> bool:
@@ -64,17 +66,19 @@ class Plan:
         """The columns of a row in the step table."""
         if not self.loss.shape.row_is_a_sample:
             return self.fit.width
-        return self.fit.shape[1] if self.loss.shape.per_class else 1
+        return self.fit.pred_shape[1] if self.loss.shape.per_class else 1
 
     @property
     def loss_shape(self) -> Shape:
         """The shape of the unreduced loss."""
-        return (*self.positions, self.shown_width) if self.loss.shape.per_class else self.positions
+        return (*self.positions_shape, self.shown_width) if self.loss.shape.per_class else self.positions_shape
 
     @property
     def labels_are_segments(self) -> bool:
         """Whether each place of an image has a class index."""
-        return self.rules.get(Role.LABELS) is Rule.SEGMENTS and self.fit.aligned[Role.LABELS] != self.fit.shape
+        return (
+            self.rules.get(Role.LABELS) is Rule.SEGMENTS and self.fit.aligned_shapes[Role.LABELS] != self.fit.pred_shape
+        )
 
     @property
     def grouped_by_file(self) -> bool:
@@ -90,34 +94,34 @@ class Plan:
         options, pred = self.options, self.operands[Role.PRED]
         if not self.reduction or options.by or options.on or options.shift or options.grad or self.request.paired:
             return False
-        rows_are_axis_0 = pred.from_table and pred.shape[0] > 1 and self.fit.shape[:1] == pred.shape[:1]
-        return rows_are_axis_0 and 0 not in self.fit.axes and not self.loss.shape.row_is_a_sample
+        rows_are_axis_0 = pred.from_table and pred.shape[0] > 1 and self.fit.pred_shape[:1] == pred.shape[:1]
+        return rows_are_axis_0 and 0 not in self.fit.reduced_axes and not self.loss.shape.row_is_a_sample
 
     @property
     def open_ended(self) -> bool:
         """Whether the number of rows is still unknown."""
-        return self.positions[:1] == (UNKNOWN,)
+        return self.positions_shape[:1] == (UNKNOWN,)
 
     @property
     def rows_shape(self) -> Shape:
         """The shape in which the rows are laid out: the positions or, for an element-wise loss, just axis 0."""
-        return self.positions if self.fit.axes else self.positions[:1]
+        return self.positions_shape if self.fit.reduced_axes else self.positions_shape[:1]
 
     def own_row_shape(self, role: Role) -> Shape:
         """Gives the shape of one row of an operand, which has size 1 on the axes that it lacks."""
-        return tuple(self.fit.aligned[role][axis] for axis in self.fit.axes)
+        return tuple(self.fit.aligned_shapes[role][axis] for axis in self.fit.reduced_axes)
 
     def shifted_axis(self, role: Role) -> int | None:
         """Gives the axis along which --shift reads this operand one place ahead, if it does."""
         return self.time_axis if role in _WITH_THE_LABELS else None
 
-    def valid(self, spec: Input) -> Range | None:
+    def valid_range(self, spec: Input) -> Range | None:
         """Gives the values that an operand may hold, under this request's options."""
         if self.loss.ranges and spec in self.loss.inputs:
             return self.loss.ranges(spec.role, self.options)
         if spec.role is Role.PRED:
             return self._valid_predictions(spec)
-        if spec.role is Role.LABELS and self.fit.indexed:
+        if spec.role is Role.LABELS and self.fit.labels_are_indices:
             return None  # class indices are checked as each block is built
         if spec.role is Role.LABELS and spec.valid and self.labels_are_segments:
             return spec.valid._replace(text=f"from 0 to {self.shown_width - 1}", high=self.shown_width - 1)
@@ -149,32 +153,34 @@ class Plan:
     def row_place(self, role: Role, row: int) -> Place:
         """Says where a row stands in the operand that it came from."""
         operand = self.operands[role]
-        if operand.line and len(self.rows_shape) == 1 and self.fit.axis != 0:
+        if operand.line and len(self.rows_shape) == 1 and self.fit.class_axis != 0:
             return Place(operand.name, line=operand.line(0 if operand.shape[0] == 1 else row))
-        index = _offset_by(self.row_index(row), without(self.source.start, self.fit.axes))
+        index = _offset_by(self.row_index(row), without(self.input_part.start, self.fit.reduced_axes))
         return self._with_batch_or_file(Place(operand.name, row=index))
 
     def place(self, role: Role, row: int, column: int = 0) -> Place:
         """Says where the value in this row and column of a block stands in the operand that it came from."""
-        operand, start = self.operands[role], self.source.start
+        operand, start = self.operands[role], self.input_part.start
         index = self._full_index(role, row, column)
         if start and len(operand.shape) < len(index):  # `start` has an entry even for the operand's axes of size 1
-            own_index = _offset_by(without(index, self.fit.axes), without(start, self.fit.axes))
+            own_index = _offset_by(without(index, self.fit.reduced_axes), without(start, self.fit.reduced_axes))
         else:
-            own_index = _offset_by(on_own_axes(index, self.fit.aligned[role], operand.shape, for_size_one=0), start)
+            own_index = _offset_by(
+                on_own_axes(index, self.fit.aligned_shapes[role], operand.shape, for_size_one=0), start
+            )
         return self._with_batch_or_file(operand.place(own_index))
 
     def _with_batch_or_file(self, place: Place) -> Place:
         """Adds the batch to a place in this part or, where the part is several files, names the one that has it."""
-        if self.source.origin and place.row and place.name == self.part:
-            file, row = self.source.origin(place.row[0])
+        if self.input_part.origin and place.row and place.name == self.part_name:
+            file, row = self.input_part.origin(place.row[0])
             return place._replace(name=file, row=(row,))
-        return place._replace(batch=self.source.batch)
+        return place._replace(batch=self.input_part.batch)
 
     def _full_index(self, role: Role, row: int, column: int) -> Shape:
         """Turns a row and a column into an index with an entry for each axis of the predictions."""
-        index = unravel(row, self.positions) if self.fit.axes else [row]
-        row_axes = self.fit.axes or range(1, len(self.fit.shape))
+        index = unravel(row, self.positions_shape) if self.fit.reduced_axes else [row]
+        row_axes = self.fit.reduced_axes or range(1, len(self.fit.pred_shape))
         row_shape = self.own_row_shape(role) if self.loss.shape.row_is_a_sample else self.fit.row_shape
         for axis, entry in zip(row_axes, unravel(column, row_shape)):
             index.insert(axis, entry)

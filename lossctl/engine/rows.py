@@ -14,7 +14,7 @@ from lossctl.engine.block import Block
 from lossctl.engine.histogram import Histogram
 from lossctl.engine.plan import Plan, on_own_axes
 from lossctl.engine.totals import sum_by_row
-from lossctl.losses.record import Whole
+from lossctl.losses.record import ReducedAxes
 from lossctl.losses.reductions import SUM
 from lossctl.losses.terms import Step, Terms
 from lossctl.read.cells import texts_of
@@ -30,7 +30,7 @@ _FEW_FLAT_ROWS, _FEW_STACKED_ROWS = 5, 2
 
 def row_is_mean(plan: Plan) -> bool:
     """Whether a row is shown with the mean of its several terms, to be on the scale of the whole loss."""
-    has_several_terms = (plan.loss.shape.per_class or not plan.fit.axes) and plan.shown_width > 1
+    has_several_terms = (plan.loss.shape.per_class or plan.fit.is_elementwise) and plan.shown_width > 1
     is_summed = plan.reduction is SUM or (plan.reduction is not None and plan.reduction.divides_by_samples)
     return has_several_terms and not is_summed
 
@@ -69,10 +69,10 @@ class ShownRows:
 
     def _add_piece(self, piece: Block, losses: Array) -> tuple[Block, Array] | None:
         """Adds up the pieces of a long row. At the last, it gives the first piece and the whole row's loss."""
-        if piece.offset == 0:
+        if piece.first_column == 0:
             self._first_piece, self._loss_so_far = piece, np.zeros(1)
         self._loss_so_far += losses
-        if piece.offset + piece.pred.shape[1] < piece.plan.fit.width:
+        if piece.first_column + piece.pred.shape[1] < piece.plan.fit.width:
             return None
         return self._first_piece or piece, self._loss_so_far
 
@@ -124,8 +124,9 @@ def _steps(block: Block, terms: Terms) -> dict[str, Step]:
     for role in (Role.POS_WEIGHT, Role.WEIGHT, Role.SAMPLE_WEIGHT):
         if role in block.row_arrays:
             steps[role.replace("_", " ")] = Step(block.arrays[role])
-    is_elementwise = not plan.fit.axes
-    loss_is_a_step = is_elementwise or plan.loss.shape.whole is Whole.SEQUENCE  # otherwise it stands beside them
+    loss_is_a_step = (
+        plan.fit.is_elementwise or plan.loss.shape.reduces is ReducedAxes.SEQUENCE
+    )  # otherwise it stands beside them
     ends_with_the_loss = list(steps.values())[-1].values is terms.loss
     if loss_is_a_step and plan.reduction and not ends_with_the_loss:
         steps["loss"] = Step(terms.loss, StepKind.LOSS)
@@ -144,17 +145,17 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
     picked = {name: step.picked[:, 0].tolist() for name, step in steps.items() if step.picked is not None}
 
     id_column = plan.binding.metadata.id
-    ids = texts_of(block.by_row(id_column)) if id_column else [None] * len(losses)
-    labels = block.labels.tolist() if plan.fit.indexed else [None] * len(losses)
-    shown = (block.offset + columns).tolist()
+    ids = texts_of(block.metadata_by_row(id_column)) if id_column else [None] * len(losses)
+    labels = block.labels.tolist() if plan.fit.labels_are_indices else [None] * len(losses)
+    shown = (block.first_column + columns).tolist()
     names = {column: _column_name(plan, column) for column in set().union(*shown)}
     rows = []
     for place, (loss, label) in enumerate(zip(losses.tolist(), labels)):
-        row = block.row(place)
+        row = block.row_number(place)
         rows.append(
             Row(
                 row=rows_before + row,
-                file=plan.part,
+                file=plan.part_name,
                 context=_text_before_label(plan, row),
                 position=plan.row_index(row),
                 id=ids[place],
@@ -174,15 +175,17 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
 def _text_before_label(plan: Plan, row: int) -> str | None:
     """Gives the text before a row's label, where the classes are tokens and the labels can be read again."""
     labels, joiner = plan.operands.get(Role.LABELS), plan.classes.joiner
-    if joiner is None or labels is None or isinstance(labels.values, Stream) or not plan.fit.indexed:
+    if joiner is None or labels is None or isinstance(labels.values, Stream) or not plan.fit.labels_are_indices:
         return None
     *sequence, position = plan.row_index(row)
-    has_one_label_a_position = squeezed(labels.shape) == squeezed(plan.fit.positions)
+    has_one_label_a_position = squeezed(labels.shape) == squeezed(plan.fit.positions_shape)
     if not has_one_label_a_position or len(sequence) > 1:  # text has at most one axis before its positions
         return None
     end = position + plan.options.shift  # the label's own position, which --shift puts one ahead
     index = [*(slice(number, number + 1) for number in sequence), slice(max(end - _CONTEXT_TOKENS, 0), end)]
-    before = labels.read(on_own_axes(index, plan.fit.positions, labels.shape, for_size_one=slice(None))).ravel()[:end]
+    before = labels.read(on_own_axes(index, plan.fit.positions_shape, labels.shape, for_size_one=slice(None))).ravel()[
+        :end
+    ]
     tokens = [plan.class_name(int(label)) for label in before.tolist() if 0 <= label < plan.fit.width]
     text = "".join(token + joiner for token in tokens)
     return "…" + text if end > _CONTEXT_TOKENS else text
@@ -191,8 +194,7 @@ def _text_before_label(plan: Plan, row: int) -> str | None:
 def _column_name(plan: Plan, column: int) -> str:
     """Names a column by its class or, in a row with several axes, by its index there."""
     row_shape = plan.fit.row_shape
-    is_elementwise = not plan.fit.axes
-    if len(row_shape) > 1 and is_elementwise:
+    if len(row_shape) > 1 and plan.fit.is_elementwise:
         return ",".join(map(str, unravel(column, row_shape)))
     return plan.class_name(column)
 
@@ -203,7 +205,7 @@ def _columns_to_show(block: Block, loss: Array) -> Array:
     if plan.loss.by_class:
         importance = block.pred.copy()
         if Role.LABELS in block.arrays:
-            label_columns = block.labels if plan.fit.indexed else block.labels.argmax(axis=1)
+            label_columns = block.labels if plan.fit.labels_are_indices else block.labels.argmax(axis=1)
             importance[np.arange(rows), label_columns] = np.inf
         return _largest_first(importance)
     if plan.options.worst and loss.ndim == 2:

@@ -24,11 +24,11 @@ class Sample(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         block, plan = scored.block._replace(metadata={}), scored.plan
-        if not (plan.fit.axes or has_column_constants(plan)):
+        if not (plan.fit.reduced_axes or has_column_constants(plan)):
             block = _as_one_column(block)
         stride = 1  # where the length is unknown, it grows as the samples are added
         if not plan.open_ended:
-            times_too_many = math.prod(plan.fit.shape) // _most_values(plan)
+            times_too_many = math.prod(plan.fit.pred_shape) // _most_values(plan)
             stride = 2 ** times_too_many.bit_length()  # the next power of two above it
         return cls(blocks=(_thinned(block, stride),), stride=stride)
 
@@ -60,7 +60,7 @@ def _thinned(block: Block, stride: int) -> Block:
     """Keeps one row in every `stride`. The start varies from block to block, since a block may have fewer rows."""
     if stride == 1:
         return block
-    start = hash((block.first, block.offset, block.plan.part_number, stride)) % stride
+    start = hash((block.first_row, block.first_column, block.plan.part_number, stride)) % stride
     return block.with_arrays({role: array[start::stride].copy() for role, array in block.row_arrays.items()})
 
 

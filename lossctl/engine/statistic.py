@@ -144,14 +144,14 @@ class Fault(Statistic):
             return cls()
         row_width = mask.size // len(mask)
         place, column = divmod(int(mask.argmax()), row_width)  # of the first offender
-        offenders, row = values[mask], block.row(place)
+        offenders, row = values[mask], block.row_number(place)
         return cls(
             count=len(offenders),
             role=role,
             value=float(offenders[0]),
             span=Span.of(offenders),
             distinct=frozenset(np.unique(offenders[~np.isnan(offenders)])[: _MOST_DISTINCT + 1].tolist()),
-            first_place=block.plan.place(role, row, block.offset + column),
+            first_place=block.plan.place(role, row, block.first_column + column),
             first_row=block.plan.row_place(role, row),
         )
 

@@ -55,8 +55,8 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
 def _no_terms(block: Block) -> Terms:
     """Stands in for the kernel on a block in which no row counts."""
     plan, loss = block.plan, block.pred
-    if plan.fit.axes and not plan.loss.is_filter:
-        loss = np.empty((0, *plan.loss_shape[len(plan.positions) :]))
+    if plan.fit.reduced_axes and not plan.loss.is_filter:
+        loss = np.empty((0, *plan.loss_shape[len(plan.positions_shape) :]))
     return Terms(loss, grad=lambda: block.pred, steps=lambda: {})
 
 
@@ -66,14 +66,14 @@ def _tasks(plan: Plan) -> Iterator[_Task]:
     tables = [role for role, stream in streams.items() if not stream.splits_rows]
     metadata: dict[Operand, Array] = {}
     metadata_rows = None
-    for tile in tiles(plan.positions, positions_per_tile(plan)):
+    for tile in tiles(plan.positions_shape, positions_per_tile(plan)):
         already_read = {role: read_tile(plan, role, tile) for role in streams}
         if tables:  # a table's length was taken on trust, so it may end before the tile does
             tile_read = _cut_to_rows_read(tile, {len(already_read[role]) for role in tables}, plan.open_ended)
             if tile_read is None:
                 return  # the shapes are checked again after the pass, which reports any mismatch
             tile = tile_read
-        is_cut_along_axis_0 = bool(tile) and plan.fit.axis != 0  # an axis of classes is never cut
+        is_cut_along_axis_0 = bool(tile) and plan.fit.class_axis != 0  # an axis of classes is never cut
         rows = tile[0] if is_cut_along_axis_0 else slice(None)
         if rows != metadata_rows:  # several tiles may lie within one index of axis 0
             metadata = {operand: operand.rows(rows) for operand in plan.binding.metadata.all()}

@@ -32,7 +32,7 @@ class Totals(Statistic):
         totals = cls(
             sum=float(loss.sum()),
             denominator=_total_weight(scored) * scored.plan.denominator_per_term,
-            rows=0 if block.offset else len(block.pred),  # a row that spans several blocks is counted once
+            rows=0 if block.first_column else len(block.pred),  # a row that spans several blocks is counted once
             terms=loss.size,
             values=block.pred.size,
         )
@@ -63,9 +63,9 @@ def _total_weight(scored: ScoredBlock) -> float:
     if weight is None:
         return loss.size
     total = float(weight.sum()) * (loss.size // weight.size)  # a weight may broadcast over several terms
-    if plan.fit.stretched and plan.operands.keys() == {Role.PRED, Role.LABELS, Role.WEIGHT}:
+    if plan.fit.pred_is_broadcast and plan.operands.keys() == {Role.PRED, Role.LABELS, Role.WEIGHT}:
         # PyTorch sums the weights before it broadcasts.
-        total *= math.prod(plan.fit.read_as[Role.PRED]) / math.prod(plan.fit.shape)
+        total *= math.prod(plan.fit.operand_shapes[Role.PRED]) / math.prod(plan.fit.pred_shape)
     return total
 
 
@@ -84,7 +84,7 @@ def sum_by_row(values: Array) -> Array:
 
 def padded_to_row(scored: ScoredBlock, columns: Array) -> Array:
     """Pads values for a block's columns with zeros to the width of the whole row, where the block has only a piece."""
-    before = scored.block.offset
+    before = scored.block.first_column
     padding = [(0, 0)] * (columns.ndim - 1) + [(before, scored.plan.fit.width - before - columns.shape[-1])]
     return np.pad(columns, padding)
 
@@ -114,6 +114,6 @@ class FigureTotals(Statistic):
         finish: dict[Figure, Callable[[float], float]] = {
             Figure.PERPLEXITY: np.exp,
             Figure.RMSE: np.sqrt,
-            Figure.UNIFORM_GUESS: lambda mean: mean * plan.unit,
+            Figure.UNIFORM_GUESS: lambda mean: mean * plan.unit_factor,
         }
         return {figure: float(finish.get(figure, float)(mean)) for figure, mean in means.items()}

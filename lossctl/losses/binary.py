@@ -28,9 +28,9 @@ from lossctl.losses.record import (
     Family,
     Input,
     Loss,
+    ReducedAxes,
     Rule,
     ShapeRule,
-    Whole,
 )
 from lossctl.losses.terms import Figures, Step, Steps, Terms, integer_step
 
@@ -261,7 +261,7 @@ MULTILABEL_SOFT_MARGIN = Loss(
     use="Several right classes per row, with one loss for each row. It applies the sigmoid itself.",
     example="'[[2,-1,0.5]]' '[[1,0,1]]'",
     weights=(_WEIGHT,),
-    shape=ShapeRule(Whole.LAST_AXIS, (1, MOST_AXES), Broadcasting.FREELY),
+    shape=ShapeRule(ReducedAxes.LAST_AXIS, (1, MOST_AXES), Broadcasting.FREELY),
     checks=_LOGIT_CHECKS,
     in_nats=True,
     negates=True,

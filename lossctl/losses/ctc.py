@@ -6,7 +6,7 @@ from lossctl.core.option import NOT_NEGATIVE
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import log_softmax
-from lossctl.losses.record import Family, Input, Loss, Rule, ShapeRule, Whole
+from lossctl.losses.record import Family, Input, Loss, ReducedAxes, Rule, ShapeRule
 from lossctl.losses.terms import Terms, integer_step
 
 PADDING = -100
@@ -126,7 +126,7 @@ CTC = Loss(
     inputs=(Input(Role.PRED, "log-probs"), Input(Role.LABELS, "targets", Rule.TARGETS, integers=True)),
     optional=(Input(Role.INPUT_LENGTHS, "frames", Rule.ROW), Input(Role.TARGET_LENGTHS, "labels", Rule.ROW)),
     scale=Scale.LOG_PROBS,
-    shape=ShapeRule(Whole.SEQUENCE, (2, 3)),
+    shape=ShapeRule(ReducedAxes.SEQUENCE, (2, 3)),
     kernel=ctc,
     steps="sum over all paths → log → negate",
     formula="-log Σ p(path) over the paths that collapse to the target; mean divides each by its target's length",

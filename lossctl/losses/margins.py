@@ -14,9 +14,9 @@ from lossctl.losses.record import (
     Family,
     Input,
     Loss,
+    ReducedAxes,
     Rule,
     ShapeRule,
-    Whole,
 )
 from lossctl.losses.terms import Step, Terms, integer_step
 
@@ -108,7 +108,7 @@ MULTI_MARGIN = Loss(
         option.number("How far the right class should lead.", "M", 1.0, name="margin"),
     ),
     weights=(CLASS_WEIGHT,),
-    shape=ShapeRule(Whole.CLASS_AXIS, (1, 2), Broadcasting.SCALARS),
+    shape=ShapeRule(ReducedAxes.CLASS_AXIS, (1, 2), Broadcasting.SCALARS),
     ignores=(),
     hides_nan=True,
 )
@@ -124,7 +124,7 @@ MULTILABEL_MARGIN = Loss(
     formula="Σ max(0, 1 - x[j] + x[i]) / C, over listed classes j and unlisted classes i",
     use="Several right classes per row, each to rank above the rest. The scores need no activation.",
     example="'[[0.1,0.2,0.4,0.8]]' '[[3,0,-1,-1]]'",
-    shape=ShapeRule(Whole.LAST_AXIS, (1, 2), Broadcasting.SCALARS),
+    shape=ShapeRule(ReducedAxes.LAST_AXIS, (1, 2), Broadcasting.SCALARS),
     checks=(Code.MASK_LABELS,),
     hides_nan=True,
 )

@@ -16,9 +16,9 @@ from lossctl.losses.record import (
     Family,
     Input,
     Loss,
+    ReducedAxes,
     Rule,
     ShapeRule,
-    Whole,
 )
 from lossctl.losses.terms import Steps, Terms, integer_step
 
@@ -159,7 +159,7 @@ COSINE_EMBEDDING = Loss(
     use="Pairs of embeddings that should point the same way (1) or not (-1).",
     example="'[[1,0],[1,1]]' '[[1,1],[0,1]]' 1,-1",
     options=(_margin(0.0, "The cosine that unlike pairs should stay below."),),
-    shape=ShapeRule(Whole.LAST_AXIS, (1, 2), Broadcasting.AT_EQUAL_RANK, "D"),
+    shape=ShapeRule(ReducedAxes.LAST_AXIS, (1, 2), Broadcasting.AT_EQUAL_RANK, "D"),
 )
 
 TRIPLET_MARGIN = Loss(
@@ -179,7 +179,7 @@ TRIPLET_MARGIN = Loss(
         option.number("Added to each difference.", "EPS", 1e-6, name="eps"),
         option.flag("Use the positive's distance to the negative where it is smaller.", name="swap"),
     ),
-    shape=ShapeRule(Whole.LAST_AXIS, (1, MOST_AXES), Broadcasting.AT_EQUAL_RANK, "D"),
+    shape=ShapeRule(ReducedAxes.LAST_AXIS, (1, MOST_AXES), Broadcasting.AT_EQUAL_RANK, "D"),
 )
 
 LOSSES = (HINGE_EMBEDDING, MARGIN_RANKING, COSINE_EMBEDDING, TRIPLET_MARGIN)

@@ -34,10 +34,10 @@ class Family(Enum):
     FILTERS = "Filters"
 
 
-class Whole(Enum):
+class ReducedAxes(Enum):
     """The axes that one row's loss runs over. They always stay within one block."""
 
-    NOTHING = auto()  # each value has a loss of its own
+    NONE = auto()  # each value has a loss of its own
     CLASS_AXIS = auto()
     LAST_AXIS = auto()
     SAMPLE = auto()  # all but axis 0
@@ -57,16 +57,16 @@ class Broadcasting(Enum):
 class ShapeRule(NamedTuple):
     """The shapes that the predictions may have."""
 
-    whole: Whole = Whole.NOTHING
+    reduces: ReducedAxes = ReducedAxes.NONE
     ranks: tuple[int, int] = (0, MOST_AXES)  # the fewest and the most axes
     broadcasting: Broadcasting = Broadcasting.NEVER
-    letter: str = "C"  # the name of the whole axis
+    letter: str = "C"  # the name of the reduced axis
     per_class: bool = False  # a sample has a loss for each index of axis 1
 
     @property
     def row_is_a_sample(self) -> bool:
         """Whether a row is a sample with several axes. Its kernel gets it in that shape, and in the stored dtype."""
-        return self.whole in (Whole.SAMPLE, Whole.SEQUENCE)
+        return self.reduces in (ReducedAxes.SAMPLE, ReducedAxes.SEQUENCE)
 
     def takes_rank(self, shape: Shape) -> bool:
         return self.ranks[0] <= len(shape) <= self.ranks[1]
@@ -74,7 +74,7 @@ class ShapeRule(NamedTuple):
 
 ELEMENT_WISE = ShapeRule()
 BROADCAST = ShapeRule(broadcasting=Broadcasting.FREELY)
-BY_CLASS = ShapeRule(Whole.CLASS_AXIS, (1, MOST_AXES))
+BY_CLASS = ShapeRule(ReducedAxes.CLASS_AXIS, (1, MOST_AXES))
 
 
 class Rule(Enum):
@@ -245,7 +245,7 @@ class Loss(NamedTuple):
 
     @property
     def by_class(self) -> bool:
-        return self.shape.whole is Whole.CLASS_AXIS
+        return self.shape.reduces is ReducedAxes.CLASS_AXIS
 
     @property
     def labels(self) -> Input | None:

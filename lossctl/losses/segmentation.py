@@ -8,7 +8,7 @@ from lossctl.core.codes import Code
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import scaled, sigmoid
-from lossctl.losses.record import BINARY, PROBABILITY, Family, Input, Loss, Restatement, Rule, ShapeRule, Whole
+from lossctl.losses.record import BINARY, PROBABILITY, Family, Input, Loss, ReducedAxes, Restatement, Rule, ShapeRule
 from lossctl.losses.terms import Terms
 
 SMOOTH = 1e-5  # MONAI's default, in the numerator and the denominator
@@ -92,7 +92,7 @@ DICE = Loss(
         Input(Role.LABELS, "masks, or class indices", Rule.SEGMENTS, BINARY),
     ),
     scale=Scale.PROBS,
-    shape=ShapeRule(Whole.SAMPLE, (3, 64), per_class=True),
+    shape=ShapeRule(ReducedAxes.SAMPLE, (3, 64), per_class=True),
     kernel=dice,
     steps="sums → overlap → 1 - overlap",
     formula="1 - (2 Σpy + 1e-5) / (Σp + Σy + 1e-5) for each sample and class, as MONAI's DiceLoss()",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lossctl.core.arrays import Shape
 from lossctl.core.roles import Role
 from lossctl.core.shapes import broadcast, collapsed, padded, without
-from lossctl.losses.record import Broadcasting, Loss, Rule, Whole
+from lossctl.losses.record import Broadcasting, Loss, ReducedAxes, Rule
 
 Shapes = Mapping[Role, Shape]
 NO_AXES = range(0)
@@ -16,49 +16,58 @@ _MOST_SQUEEZED = 6  # axes of one operand; each doubles the ways to try
 
 
 class Fit(NamedTuple):
-    """Shapes that obey a loss's rule."""
+    """How operands whose shapes obey a loss's rule line up. The examples are for logits (8, 5) and labels (8,)."""
 
-    shape: Shape  # of the predictions, after any broadcast
-    axes: range  # the axes that one row's loss runs over, and that no block may split
-    read_as: dict[Role, Shape]  # each operand's shape, after any squeeze
-    aligned: dict[Role, Shape]  # each operand at the full rank, with 1 for the axes that it lacks
-    indexed: bool = False  # the labels are class indices
-
-    @property
-    def axis(self) -> int | None:
-        """The first of `axes`, such as the class axis. An element-wise loss has none."""
-        return self.axes.start if self.axes else None
+    pred_shape: Shape  # after any broadcast: (8, 5)
+    reduced_axes: range  # those that one row's loss runs over, and that no block may split: axis 1
+    operand_shapes: dict[Role, Shape]  # after any squeeze: (8, 5) and (8,)
+    aligned_shapes: dict[Role, Shape]  # at the predictions' rank, with 1 for each axis that one lacks: (8, 1)
+    labels_are_indices: bool = False  # of classes
 
     @property
-    def positions(self) -> Shape:
-        """The shape of the unreduced loss."""
-        return without(self.shape, self.axes)
+    def is_elementwise(self) -> bool:
+        """Whether each value has a loss of its own, as in mse."""
+        return not self.reduced_axes
+
+    @property
+    def class_axis(self) -> int | None:
+        """The axis of the classes or, in a loss without one, the first reduced axis. An element-wise loss has none."""
+        return self.reduced_axes.start if self.reduced_axes else None
+
+    @property
+    def positions_shape(self) -> Shape:
+        """The predictions' shape without the reduced axes, so that each entry has one loss."""
+        return without(self.pred_shape, self.reduced_axes)
 
     @property
     def row_shape(self) -> Shape:
         """The shape of the values in one row. For an element-wise loss, a row is an index of axis 0."""
-        return self.shape[self.axes.start : self.axes.stop : self.axes.step] if self.axes else self.shape[1:]
+        return (
+            self.pred_shape[self.reduced_axes.start : self.reduced_axes.stop : self.reduced_axes.step]
+            if self.reduced_axes
+            else self.pred_shape[1:]
+        )
 
     @property
     def width(self) -> int:
         return math.prod(self.row_shape)
 
     @property
-    def stretched(self) -> bool:
+    def pred_is_broadcast(self) -> bool:
         """Whether a broadcast repeats the predictions."""
-        return self.aligned[Role.PRED] != self.shape
+        return self.aligned_shapes[Role.PRED] != self.pred_shape
 
 
-def whole_axes(loss: Loss, rank: int, class_axis: int | None) -> range:
+def reduced_axes_of(loss: Loss, rank: int, class_axis: int | None) -> range:
     """Gives the axes that a row's loss runs over. There are none if it is element-wise, or the rank lacks them."""
-    whole = loss.shape.whole
-    if whole is Whole.NOTHING or not rank:
+    whole = loss.shape.reduces
+    if whole is ReducedAxes.NONE or not rank:
         return NO_AXES
-    if whole is Whole.SAMPLE:
+    if whole is ReducedAxes.SAMPLE:
         return range(1, rank)
-    if whole is Whole.SEQUENCE:
+    if whole is ReducedAxes.SEQUENCE:
         return _sequence_axes(rank, batch_first=class_axis == 0)  # here the axis that is given is the batch's
-    if whole is Whole.LAST_AXIS:
+    if whole is ReducedAxes.LAST_AXIS:
         return range(rank - 1, rank)
     axis = min(1, rank - 1) if class_axis is None else class_axis
     if not -rank <= axis < rank:
@@ -147,8 +156,8 @@ def _align_segments(shape: Shape, pred: Shape) -> Shape | None:
 def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None:
     """Finds how the shapes obey the loss's rule, or gives None if they do not."""
     pred = shapes[Role.PRED]
-    axes = whole_axes(loss, len(pred), class_axis)
-    is_element_wise = loss.shape.whole is Whole.NOTHING
+    axes = reduced_axes_of(loss, len(pred), class_axis)
+    is_element_wise = loss.shape.reduces is ReducedAxes.NONE
     rows_have_values = bool(axes) and all(pred[axis] > 0 for axis in axes)
     if not loss.shape.takes_rank(pred) or not (is_element_wise or rows_have_values):
         return None
@@ -159,14 +168,14 @@ def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None
             return None
         aligned[spec.role] = lined_up
     has_soft_labels = loss.takes_soft_labels and shapes[Role.LABELS] == pred
-    return Fit(pred, axes, dict(shapes), aligned, indexed=loss.takes_indices and not has_soft_labels)
+    return Fit(pred, axes, dict(shapes), aligned, labels_are_indices=loss.takes_indices and not has_soft_labels)
 
 
 def fit_as_pytorch_does(loss: Loss, shapes: Shapes) -> Fit | None:
     """Finds what PyTorch makes of shapes that break the rule, or gives None if it refuses them too."""
     if loss.shape.broadcasting is Broadcasting.SCALARS:
         as_lists = fit(loss, {role: shape or (1,) for role, shape in shapes.items()})
-        return None if as_lists is None else as_lists._replace(read_as=dict(shapes))
+        return None if as_lists is None else as_lists._replace(operand_shapes=dict(shapes))
     if loss.shape.broadcasting is Broadcasting.NEVER or not loss.shape.takes_rank(shapes[Role.PRED]):
         return None
     return _fit_by_broadcasting(loss, shapes)
@@ -190,10 +199,10 @@ def _fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
         return None
     # A loss over the last axis must not have that axis broadcast: PyTorch would still use its earlier length.
     same_rows = all(shape[-1:] == full[-1:] for role, shape in entering.items() if role is not Role.LABELS)
-    if loss.shape.whole is not Whole.NOTHING and not (same_rows and len(pred) == len(full) and full[-1]):
+    if loss.shape.reduces is not ReducedAxes.NONE and not (same_rows and len(pred) == len(full) and full[-1]):
         return None
     aligned = {role: padded(shape, len(full)) for role, shape in entering.items()}
-    return Fit(full, whole_axes(loss, len(full), class_axis=None), dict(shapes), aligned)
+    return Fit(full, reduced_axes_of(loss, len(full), class_axis=None), dict(shapes), aligned)
 
 
 def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[Shapes, int | None]]:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from lossctl.core.arrays import Shape
 from lossctl.core.shapes import NamedAxis, without
-from lossctl.losses.record import Loss, Rule, Whole
-from lossctl.losses.shape_rules import whole_axes
+from lossctl.losses.record import Loss, ReducedAxes, Rule
+from lossctl.losses.shape_rules import reduced_axes_of
 
 
 class Expected(NamedTuple):
@@ -17,7 +17,7 @@ class Expected(NamedTuple):
 
 def axis_names(loss: Loss, rank: int, axes: range) -> list[str]:
     """Names the predictions' axes as PyTorch's docs do: N, C, d1 and so on."""
-    if loss.shape.whole is Whole.SEQUENCE:
+    if loss.shape.reduces is ReducedAxes.SEQUENCE:
         if rank < 3:
             return ["T", "C"]
         return ["N", "T", "C"] if axes.start else ["T", "N", "C"]
@@ -66,12 +66,12 @@ def rule_text(loss: Loss) -> str:
     """States the shapes that a loss takes, for its help."""
     many_axes = loss.shape.ranks[1] > 2
     pred = {
-        Whole.NOTHING: "any shape",
-        Whole.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if many_axes else "(C) or (N, C)",
-        Whole.LAST_AXIS: "(…, D)" if many_axes else "(D) or (N, D)",
-        Whole.SAMPLE: "(N, C, d1, …)",
-        Whole.SEQUENCE: "(T, N, C) or (T, C)",
-    }[loss.shape.whole]
+        ReducedAxes.NONE: "any shape",
+        ReducedAxes.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if many_axes else "(C) or (N, C)",
+        ReducedAxes.LAST_AXIS: "(…, D)" if many_axes else "(D) or (N, D)",
+        ReducedAxes.SAMPLE: "(N, C, d1, …)",
+        ReducedAxes.SEQUENCE: "(T, N, C) or (T, C)",
+    }[loss.shape.reduces]
     rules = {
         Rule.SAME: "the same shape",
         Rule.INDEX: "that shape without C",
@@ -93,8 +93,8 @@ def rule_text(loss: Loss) -> str:
 
 def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[Shape]:
     """Lists the shapes of labels that suit such predictions. There are none if the loss cannot take those."""
-    axes = whole_axes(loss, len(pred), class_axis)
-    if not loss.shape.takes_rank(pred) or (loss.shape.whole is not Whole.NOTHING and not axes):
+    axes = reduced_axes_of(loss, len(pred), class_axis)
+    if not loss.shape.takes_rank(pred) or (loss.shape.reduces is not ReducedAxes.NONE and not axes):
         return []
     if loss.by_class and pred[axes.start] < 2:
         return []

@@ -82,7 +82,7 @@ class Evaluator:
         """Ends a part: confirms its shapes, judges its keys, and closes its files."""
         plan = confirm(plan, self._findings)
         judge_part(plan, tally, self._findings)
-        if plan.part and plan.part_number:  # the first part's plan is kept, and may be read again
+        if plan.part_name and plan.part_number:  # the first part's plan is kept, and may be read again
             shared = {container.name for container in self.gathered.plan.binding.containers}
             self._input.release({container.name for container in plan.binding.containers} - shared)
         return plan
@@ -185,7 +185,7 @@ class InStep:
             if block is None:
                 del progress[number]
             else:
-                progress[number] = block.plan.part_number, block.first + block.size
+                progress[number] = block.plan.part_number, block.first_row + block.tile_rows
                 yield number, block, block_result
 
     def evaluations(self) -> list[Evaluation]:

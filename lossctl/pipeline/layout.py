@@ -39,7 +39,9 @@ def _table_layout(plan: Plan, shapes: Mapping[str, tuple[int | None, ...]]) -> P
         name=loss.name,
         title=loss.title,
         steps=_headline(plan),
-        operands=[_operand_line(plan, role, shapes.get(role.key, ())) for role in plan.fit.read_as if role.is_given],
+        operands=[
+            _operand_line(plan, role, shapes.get(role.key, ())) for role in plan.fit.operand_shapes if role.is_given
+        ],
         width=plan.shown_width,
         by_class=loss.by_class,
         has_labels=not loss.is_filter,
@@ -75,11 +77,11 @@ def _headline(plan: Plan) -> str:
     steps = loss.steps.split(" → ")
     if loss.scale is Scale.LOGITS and options.from_:
         steps = steps[_STEPS_DONE[options.from_] :]
-    has_soft_targets = loss.takes_soft_labels and (not plan.fit.indexed or options.label_smoothing)
+    has_soft_targets = loss.takes_soft_labels and (not plan.fit.labels_are_indices or options.label_smoothing)
     if has_soft_targets:  # then every class counts, and no single one is picked
         steps = [step.replace("pick", "× target") for step in steps]
     if loss.scale is not Scale.LOGITS and options.from_ is Scale.LOGITS:
-        has_several_classes = bool(plan.fit.axes) and plan.shown_width > 1
+        has_several_classes = bool(plan.fit.reduced_axes) and plan.shown_width > 1
         steps.insert(0, "softmax" if has_several_classes else "sigmoid")
     if options.bits:
         steps.append("÷ ln 2")
@@ -98,8 +100,8 @@ def _reduction_steps(reduction: Reduction | None) -> list[str]:
 def _operand_line(plan: Plan, role: Role, total_shape: tuple[int | None, ...]) -> OperandLine:
     """Describes an operand by its name, shape and meaning. `total_shape` is that of all the parts together."""
     name = plan.operands[role].name
-    if plan.parts > 1:
-        name += f" and {plan.parts - 1:,} more"
+    if plan.part_count > 1:
+        name += f" and {plan.part_count - 1:,} more"
     if name.lower() == role:
         name = ""
     return OperandLine(role, name, _shape_text(plan, role, total_shape), _meaning(plan, role))
@@ -109,12 +111,12 @@ def _shape_text(plan: Plan, role: Role, total_shape: tuple[int | None, ...]) -> 
     """Writes a shape, with names for the axes where they are the predictions' own, as in (N=32, C=10)."""
     fit = plan.fit
     sizes = tuple(NamedAxis("…") if size is None else size for size in total_shape)
-    names = axis_names(plan.loss, len(fit.shape), fit.axes)
+    names = axis_names(plan.loss, len(fit.pred_shape), fit.reduced_axes)
     is_an_input = any(spec.role is role for spec in plan.loss.inputs)
-    if is_an_input and fit.read_as[role] == fit.shape:
+    if is_an_input and fit.operand_shapes[role] == fit.pred_shape:
         return named(sizes, names)
-    if is_an_input and fit.read_as[role] == fit.positions:
-        return named(sizes, [name for axis, name in enumerate(names) if axis not in fit.axes])
+    if is_an_input and fit.operand_shapes[role] == fit.positions_shape:
+        return named(sizes, [name for axis, name in enumerate(names) if axis not in fit.reduced_axes])
     return str(sizes)
 
 
@@ -122,7 +124,7 @@ def _meaning(plan: Plan, role: Role) -> str:
     """Says what an operand's values were taken for."""
     if role is Role.PRED and plan.scale:
         return _SCALE_NAMES[plan.scale]
-    if role is Role.LABELS and plan.loss.takes_indices and not plan.fit.indexed:
+    if role is Role.LABELS and plan.loss.takes_indices and not plan.fit.labels_are_indices:
         return "one-hot or soft labels"
     if role is Role.LABELS and plan.classes.vocabulary:
         return "class names"
@@ -161,8 +163,7 @@ def _stays_a_column(plan: Plan, has_header: bool) -> bool:
     """Whether a filter's input was one column of a text table, and has a name or was filtered value by value."""
     pred = plan.operands[Role.PRED]
     is_text_table = pred.from_table and pred.line is not None  # only text has line numbers
-    is_elementwise = not plan.fit.axes
-    return is_text_table and pred.shape[1:] == (1,) and (has_header or is_elementwise)
+    return is_text_table and pred.shape[1:] == (1,) and (has_header or plan.fit.is_elementwise)
 
 
 def _passthrough_names(plan: Plan) -> list[str]:

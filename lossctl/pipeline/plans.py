@@ -157,7 +157,7 @@ def _require_as_many_models(first_plans: list[Plan], plans: list[Plan], part: Pa
     if len(plans) != len(first_plans):
         first_models = listed([plan.binding.model.name for plan in first_plans])
         later_models = listed([plan.binding.model.name for plan in plans])
-        message = f"the models are {first_models} in {first_plans[0].part}, but {later_models} in {part.name}"
+        message = f"the models are {first_models} in {first_plans[0].part_name}, but {later_models} in {part.name}"
         raise failure(Code.COLUMN_ORDER, message)
 
 

@@ -18,7 +18,7 @@ from lossctl.core.errors import Findings, LossError, failure
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
 from lossctl.core.shapes import UNKNOWN
-from lossctl.core.words import counted, joined_names, listed, plain
+from lossctl.core.words import counted, format_number, joined_names, listed
 from lossctl.engine.plan import Plan
 from lossctl.engine.tiles import streams_suffice
 from lossctl.losses.shape_rules import Fit
@@ -73,7 +73,7 @@ def _needs_true_shapes(plan: Plan) -> bool:
 
 def _plan(part: Part, binding: Binding, fit: Fit) -> Plan:
     """Makes a plan of the operands that have a place in the fit. An unused mask of another shape has none."""
-    fitting = {role: operand for role, operand in binding.operands.items() if role in fit.read_as}
+    fitting = {role: operand for role, operand in binding.operands.items() if role in fit.operand_shapes}
     return Plan(part, binding._replace(operands=fitting), fit)
 
 
@@ -85,7 +85,7 @@ def _with_padded_targets(binding: Binding) -> Binding:
     targets, lengths = targets.materialized(), lengths.materialized()
     labels, counts = (operand.rows(slice(None)).ravel() for operand in (targets, lengths))
     if counts.sum() != len(labels) or counts.min(initial=0) < 0:
-        total = f"the lengths in {lengths.name} add up to {plain(counts.sum())}"
+        total = f"the lengths in {lengths.name} add up to {format_number(counts.sum())}"
         raise failure(
             Code.SHAPE_MISMATCH, f"{targets.name} holds {counted(len(labels), 'label')} in one list, but {total}"
         )
@@ -102,18 +102,17 @@ def require_alike(first: Plan, later: Plan) -> None:
     if _shared_structure(first) != _shared_structure(later):
         first_shape, later_shape = _shape_as_known(first), _shape_as_known(later)
         raise failure(
-            Code.SHAPE_MISMATCH, f"the predictions are {first_shape} in {first.part}, but {later_shape} in {later.part}"
+            Code.SHAPE_MISMATCH,
+            f"the predictions are {first_shape} in {first.part_name}, but {later_shape} in {later.part_name}",
         )
     first_columns, later_columns = first.operands[Role.PRED].columns, later.operands[Role.PRED].columns
     if first.binding.containers[0].named and list(map(normalized_name, first_columns)) != list(
         map(normalized_name, later_columns)
     ):
-        message = (
-            f"the predictions are {listed(first_columns)} in {first.part}, but {listed(later_columns)} in {later.part}"
-        )
+        first_list, later_list = listed(first_columns), listed(later_columns)
         raise failure(
             Code.COLUMN_ORDER,
-            message,
+            f"the predictions are {first_list} in {first.part_name}, but {later_list} in {later.part_name}",
             fix("read the same columns in each file", Options.pred.to(joined_names(first_columns))),
         )
 
@@ -122,7 +121,7 @@ def _shared_structure(plan: Plan) -> tuple[int, int | None, bool]:
     """Returns what all parts must share: the number of axes, the number of classes, and the kind of labels."""
     by_column = plan.reduction is not None and plan.reduction.by_column
     has_classes = plan.loss.by_class or plan.loss.shape.per_class or by_column
-    return len(plan.fit.shape), plan.shown_width if has_classes else None, plan.fit.indexed
+    return len(plan.fit.pred_shape), plan.shown_width if has_classes else None, plan.fit.labels_are_indices
 
 
 def _shape_as_known(plan: Plan) -> str:
@@ -136,11 +135,11 @@ def confirm(plan: Plan, findings: Findings) -> Plan:
     _add_notes(plan.binding, findings)
     findings.add(tables.blank_lines(plan.binding))
     sizes_are_as_planned = all(
-        math.prod(plan.operands[role].shape) == math.prod(shape) for role, shape in plan.fit.read_as.items()
+        math.prod(plan.operands[role].shape) == math.prod(shape) for role, shape in plan.fit.operand_shapes.items()
     )
     if sizes_are_as_planned:
         return plan
-    return Plan(plan.source, plan.binding, _fit_or_raise(plan.request, plan.binding, Findings(force=False)))
+    return Plan(plan.input_part, plan.binding, _fit_or_raise(plan.request, plan.binding, Findings(force=False)))
 
 
 def _add_notes(binding: Binding, findings: Findings) -> None:
@@ -174,8 +173,8 @@ def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
     """Drops the ids, keys and other columns that have no entry for each index of the predictions' axis 0."""
 
     def fits(column: Operand) -> bool:
-        axis_0_has_rows = bool(fit.shape) and fit.axis != 0
-        return axis_0_has_rows and column.shape[:1] in (fit.shape[:1], (UNKNOWN,))
+        axis_0_has_rows = bool(fit.pred_shape) and fit.class_axis != 0
+        return axis_0_has_rows and column.shape[:1] in (fit.pred_shape[:1], (UNKNOWN,))
 
     def if_it_fits(column: Operand | None) -> Operand | None:
         return column if column and fits(column) else None
@@ -184,7 +183,7 @@ def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
         raise failure(Code.USAGE, "--by needs one value for each row of the predictions")
     passthrough = metadata.passthrough
     # A column that is copied beside a vector has an entry for each value, even where those are the classes.
-    is_beside_a_vector = passthrough is not None and passthrough.shape[:1] == fit.shape
+    is_beside_a_vector = passthrough is not None and passthrough.shape[:1] == fit.pred_shape
     return metadata._replace(
         key=if_it_fits(metadata.key),
         id=if_it_fits(metadata.id),

@@ -10,9 +10,9 @@ from lossctl.core.arrays import Shape, np
 from lossctl.core.option import Option
 from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.losses.ctc import BLANK, ZERO_INFINITY
-from lossctl.losses.record import Input, Whole
+from lossctl.losses.record import Input, ReducedAxes
 from lossctl.losses.shape_rules import Fit
 from lossctl.read.cells import label_number, split_names
 from lossctl.read.class_names import class_names
@@ -52,10 +52,10 @@ def line_for(request: Request, original: Request, fit: Fit | None, tensors: Mapp
     if loss.pytorch is None or lacks_a_keyword:
         return None
     has_ragged_rows = Role.POSITION in tensors
-    mask_can_be_ignore_index = fit is not None and fit.indexed and not has_ragged_rows
+    mask_can_be_ignore_index = fit is not None and fit.labels_are_indices and not has_ragged_rows
     if options.has(Options.mask) and not mask_can_be_ignore_index:
         return None
-    if loss.shape.whole is Whole.SEQUENCE:
+    if loss.shape.reduces is ReducedAxes.SEQUENCE:
         return _ctc_line(request)
     if has_ragged_rows or _needs_more_than_a_line(request, shapes_are_known=fit is not None):
         return None
@@ -94,13 +94,13 @@ class _Line:
     def __init__(self, request: Request, original: Request, fit: Fit | None, tensors: Mapping[Role, Tensor]) -> None:
         self.request, self.original, self.fit, self.tensors = request, original, fit, tensors
         self.loss, self.options = request.loss, request.options
-        self.indexed = fit.indexed if fit else self.loss.takes_indices
-        self.class_dim = 0 if fit and len(fit.shape) == 1 else 1
+        self.indexed = fit.labels_are_indices if fit else self.loss.takes_indices
+        self.class_dim = 0 if fit and len(fit.pred_shape) == 1 else 1
 
     def call(self, function: str) -> str | None:
         """Writes the call of this PyTorch function, or returns None if the labels cannot be written in PyTorch."""
         if self.loss.is_filter:
-            axis = self.options.class_axis or (self.fit.axis if self.fit else 1)
+            axis = self.options.class_axis or (self.fit.class_axis if self.fit else 1)
             dim = f", dim={axis}" if self.loss.by_class else ""
             return f"{function}({self._predictions()}{dim})"
         others = []
@@ -142,7 +142,7 @@ class _Line:
         weights, weights_before = self.request.weights(), self.original.weights()
         for role in (spec.role for spec in self.loss.weights if spec.role in weights):
             was_reshaped = weights[role] is not weights_before.get(role)
-            view = f".view{self.fit.read_as[role]}" if self.fit and was_reshaped else ""
+            view = f".view{self.fit.operand_shapes[role]}" if self.fit and was_reshaped else ""
             keywords.append(f"{role}={role}{view}{self._cast(role)}")
         for option in self.loss.options:
             if options.has(option) and option.name not in _NO_KEYWORDS:
@@ -160,7 +160,7 @@ class _Line:
         name, shape = self.loss.variable(role, self.request.scale), self._tensor(role).shape
         if not (self.options.squeeze and self.fit and shape):
             return name
-        wanted, dropped = list(self.fit.read_as[role]), []
+        wanted, dropped = list(self.fit.operand_shapes[role]), []
         for axis, size in enumerate(shape):
             if wanted[:1] == [size]:
                 wanted.pop(0)
@@ -171,16 +171,16 @@ class _Line:
     def _with_classes_on_axis_1(self, role: Role) -> str:
         """Writes an operand's variable, with its class axis moved to where PyTorch expects it."""
         name, fit, axis = self._squeezed(role), self.fit, self.options.class_axis
-        if axis is None or self.loss.is_filter or (fit and fit.axis == self.class_dim):
+        if axis is None or self.loss.is_filter or (fit and fit.class_axis == self.class_dim):
             return name
         # The squeeze may have moved an axis that counts from the front.
-        return f"{name}.movedim({fit.axis if fit and axis >= 0 else axis}, 1)"
+        return f"{name}.movedim({fit.class_axis if fit and axis >= 0 else axis}, 1)"
 
     def _shift_index(self, positions: str) -> str:
         """Writes the index that takes those positions of each sequence, or nothing without --shift."""
         if not (self.options.shift and self.fit):
             return ""
-        return f"[..., {positions}]" if len(self.fit.shape) > 2 else f"[{positions}]"
+        return f"[..., {positions}]" if len(self.fit.pred_shape) > 2 else f"[{positions}]"
 
     def _prediction_cast(self) -> str:
         """Writes the cast that the predictions need, if any, and that every other float then needs as well."""
@@ -237,7 +237,10 @@ class _Line:
         value = label_number(positive)
         if value is None:  # a tensor holds no names
             return None
-        is_positive, cast = f"{self._squeezed(Role.LABELS)} == {plain(value)}", self._cast(Role.LABELS, always=True)
+        is_positive, cast = (
+            f"{self._squeezed(Role.LABELS)} == {format_number(value)}",
+            self._cast(Role.LABELS, always=True),
+        )
         if self.loss.label_pair == (0, 1):
             return f"({is_positive}){cast}"
         return f"torch.where({is_positive}, 1.0, -1.0){cast}"
@@ -251,7 +254,7 @@ class _Line:
             are_sorted_numbers = len(known) == len(numbers) and known == sorted(known)  # as bucketize needs
             if not are_sorted_numbers or is_ignoring:  # it would also turn an ignored label into a class
                 return None
-            return f"torch.bucketize({labels}, torch.tensor([{', '.join(map(plain, known))}]))"
+            return f"torch.bucketize({labels}, torch.tensor([{', '.join(map(format_number, known))}]))"
         if not options.one_based:
             return labels
         if is_ignoring:

@@ -11,7 +11,7 @@ import numpy as np
 from lossctl.core.arrays import Array, Index, Shape
 from lossctl.core.place import Place
 from lossctl.core.stored import Stored
-from lossctl.core.words import listed, plain, quoted
+from lossctl.core.words import format_number, listed, quoted
 from lossctl.read.cells import Vocabulary, as_ids, texts_of
 from lossctl.read.source import reporting_damage
 
@@ -165,7 +165,7 @@ class Operand:
         """Returns a value as the user wrote it."""
         if self.vocabulary and not math.isnan(value):
             return quoted(self.vocabulary.names[int(value)])
-        return plain(value)
+        return format_number(value)
 
 
 def _as_text(raw: Array, form: TextForm) -> Array:

@@ -15,11 +15,11 @@ from lossctl.core.codes import Code
 from lossctl.core.messages import command
 from lossctl.core.roles import Role
 from lossctl.core.shapes import UNKNOWN
-from lossctl.core.words import plain, shortened
+from lossctl.core.words import format_number, shortened
 from lossctl.losses import LOSSES, MAIN
 from lossctl.losses.record import Input, Rule
 from lossctl.losses.reductions import NONE
-from lossctl.losses.shape_rules import align, whole_axes
+from lossctl.losses.shape_rules import align, reduced_axes_of
 from lossctl.losses.shape_words import axis_names, label_shapes
 from lossctl.report.console import Cell, Page, grid, prose, text
 
@@ -77,7 +77,7 @@ def _contents_lines(contents: Contents, width: int) -> list[Text]:
 
 def _format_number(value: float) -> str:
     """Writes an integer in full, and any other to four digits."""
-    return f"{value:.4g}" if value % 1 else plain(value)
+    return f"{value:.4g}" if value % 1 else format_number(value)
 
 
 def _one_loss_lines(loss_check: LossCheck, width: int) -> list[Text]:
@@ -89,7 +89,7 @@ def _one_loss_lines(loss_check: LossCheck, width: int) -> list[Text]:
         return [*lines, text(*_NO) + text(f" {loss.name} cannot take these: {code}")]
     if loss.shape.row_is_a_sample:
         rule = ""
-    elif loss_check.fit.indexed:
+    elif loss_check.fit.labels_are_indices:
         rule = ": the labels are class indices, one for each position"
     elif loss.labels and loss.labels.rule in _SAME_SHAPE:
         rule = ": each prediction has a label of its own"
@@ -126,7 +126,9 @@ def _size_cell(size: int | None) -> Cell:
 def _aligned_shapes(loss_check: LossCheck) -> list[Text]:
     """Lays out the operands' shapes axis by axis, with a mark under each size that is wrong."""
     loss, pred = loss_check.request.loss, _as_shape(loss_check.shapes[Role.PRED])
-    class_axes = loss_check.fit.axes if loss_check.fit else whole_axes(loss, len(pred), loss_check.request.axis)
+    class_axes = (
+        loss_check.fit.reduced_axes if loss_check.fit else reduced_axes_of(loss, len(pred), loss_check.request.axis)
+    )
     rows: list[list[Cell]] = [
         [text("axis", "dim"), *(text(name, "bold") for name in axis_names(loss, len(pred), class_axes))],
         [text("predictions", "dim"), *map(_size_cell, pred)],
@@ -204,7 +206,7 @@ def _describe_fit(loss_check: LossCheck) -> str:
         return f"{loss_check.error.code}: {loss_check.error.message}"
     if loss_check.fit is None:
         return ""
-    reason = "fits, with class indices" if loss_check.fit.indexed else "fits, with the same shape"
+    reason = "fits, with class indices" if loss_check.fit.labels_are_indices else "fits, with the same shape"
     if loss_check.value is not None:
         reason += f", and gives {loss_check.value:.8g}"
     warning = next((diagnostic for diagnostic in loss_check.diagnostics if diagnostic.level == "warning"), None)

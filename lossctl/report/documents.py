@@ -346,7 +346,7 @@ def _loss_check(loss_check: LossCheck) -> Document:
     """Returns how one loss takes the operands, for the document of `check`."""
     rule = None
     if loss_check.fit:
-        rule = "class-index" if loss_check.fit.indexed else "same-shape"
+        rule = "class-index" if loss_check.fit.labels_are_indices else "same-shape"
     return {
         "loss": loss_check.request.loss.own_name,
         "fits": loss_check.error is None,

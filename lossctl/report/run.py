@@ -10,7 +10,7 @@ from lossctl.core.words import counted
 from lossctl.live.judge import Call, Verdict
 from lossctl.live.objectives import Objective
 from lossctl.live.source import Line
-from lossctl.losses.shape_rules import whole_axes
+from lossctl.losses.shape_rules import reduced_axes_of
 from lossctl.losses.shape_words import describe
 from lossctl.report.console import Cell, Page, diagnostic_lines, number, prose, text
 from lossctl.report.objectives import operations_table, terms_table
@@ -99,7 +99,7 @@ def _call(call: Call, steps: bool, width: int) -> Iterator[Cell]:
 def _called_on(call: Call) -> str:
     assert call.loss
     pred, *others = call.shapes
-    shapes = ", ".join([describe(call.loss, pred, whole_axes(call.loss, len(pred), None)), *map(str, others)])
+    shapes = ", ".join([describe(call.loss, pred, reduced_axes_of(call.loss, len(pred), None)), *map(str, others)])
     return f"{call.loss.name} on {shapes}, called {counted(call.times, 'time')}"
 
 

@@ -8,7 +8,7 @@ from lossctl.core.roles import Role
 from lossctl.core.stored import load
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.engine.statistic import Fault, Span, Statistic
-from lossctl.losses.record import Family, Input, Loss, ShapeRule, Whole
+from lossctl.losses.record import Family, Input, Loss, ReducedAxes, ShapeRule
 from lossctl.losses.terms import Terms
 from lossctl.request import Request
 
@@ -28,7 +28,7 @@ OVERLAP = Loss(
     title="overlap",
     family=Family.BINARY,
     inputs=(Input(Role.PRED, "probabilities"), Input(Role.LABELS, "masks")),
-    shape=ShapeRule(Whole.SAMPLE, (2, 64)),
+    shape=ShapeRule(ReducedAxes.SAMPLE, (2, 64)),
     kernel=overlap,
     steps="",
     formula="",

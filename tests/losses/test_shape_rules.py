@@ -28,7 +28,7 @@ def shapes(loss, *given):
 )
 def test_what_fits(loss, given, class_axis, positions, width, indexed):
     found = fit(find(loss), shapes(loss, *given), class_axis)
-    assert (found.positions, found.width, found.indexed) == (positions, width, indexed)
+    assert (found.positions_shape, found.width, found.labels_are_indices) == (positions, width, indexed)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_what_does_not(loss, given):
 
 
 def test_broadcasting_is_only_what_pytorch_would_do():
-    assert fit_as_pytorch_does(find("mse"), shapes("mse", (3, 1), (3,))).shape == (3, 3)
+    assert fit_as_pytorch_does(find("mse"), shapes("mse", (3, 1), (3,))).pred_shape == (3, 3)
     assert fit_as_pytorch_does(find("bce"), shapes("bce", (3, 1), (3,))) is None
     assert fit_as_pytorch_does(find("soft-margin"), shapes("soft-margin", (3, 1), (3,))) is None
 

@@ -26,7 +26,7 @@ def arrange(request: Request, previews: Previews, findings: Findings) -> Fit:
     if lacks_class_axis(request, previews[Role.PRED].readings[0]):
         previews = _with_class_axis(request, previews, findings)
     fit = _choose_fit(Misfits(request, previews), findings)
-    if request.options.shift and not fit.positions:
+    if request.options.shift and not fit.positions_shape:
         raise failure(Code.USAGE, "--shift needs a sequence of predictions")
     for spec in request.loss.further_inputs():
         if spec.role in previews:
@@ -86,7 +86,7 @@ def _choose_fit(misfits: Misfits, findings: Findings) -> Fit:
 
 
 def _rank(fit: Fit) -> int:
-    return len(fit.shape)
+    return len(fit.pred_shape)
 
 
 def _raise_or_force(misfits: Misfits, doubtful: Fit | None, findings: Findings) -> Fit:
@@ -96,19 +96,19 @@ def _raise_or_force(misfits: Misfits, doubtful: Fit | None, findings: Findings) 
     is_broadcast = doubtful is None and loss.shape.broadcasting is not Broadcasting.SCALARS
     doubt = misfits.doubt_about(doubtful) if doubtful else None
     problem = doubt or misfits.misfit(fit if is_broadcast else None)
-    details = misfits.details(fit.read_as if fit else misfits.shapes)
+    details = misfits.details(fit.operand_shapes if fit else misfits.shapes)
     findings.add(problem._replace(details=details, forceable=fit is not None))
     assert fit is not None  # without a fit the problem cannot be forced, so `add` has raised it
-    if is_broadcast and math.prod(fit.shape) > limits.BROADCAST_VALUES:
-        size = f"{math.prod(fit.shape):,} values, and the limit is {limits.BROADCAST_VALUES:,}"
-        raise failure(Code.TOO_LARGE, f"broadcasting to {fit.shape} would make {size}")
+    if is_broadcast and math.prod(fit.pred_shape) > limits.BROADCAST_VALUES:
+        size = f"{math.prod(fit.pred_shape):,} values, and the limit is {limits.BROADCAST_VALUES:,}"
+        raise failure(Code.TOO_LARGE, f"broadcasting to {fit.pred_shape} would make {size}")
     return fit
 
 
 def _require_agreement(request: Request, name: str, fits: list[Fit]) -> None:
     """Raises unless the fits give the same loss. A table with one row or one column fits in two ways."""
-    term_counts = {math.prod(fit.positions) for fit in fits}
-    sample_counts = {math.prod(fit.shape[:1]) for fit in fits}
+    term_counts = {math.prod(fit.positions_shape) for fit in fits}
+    sample_counts = {math.prod(fit.pred_shape[:1]) for fit in fits}
     divides_by_samples = request.reduction is not None and request.reduction.divides_by_samples
     denominators_differ = divides_by_samples and len(sample_counts) > 1
     if len(term_counts) > 1 or denominators_differ:
@@ -119,12 +119,12 @@ def _ambiguous_shape_error(request: Request, name: str, fits: list[Fit]) -> Loss
     """Returns the error for a table that may be a vector or a matrix, with a way to ask for each."""
     are_typed_numbers = all(isinstance(text, str) and text[:1] in set("-.0123456789") for text in request.operands)
     flat, table = min(fits, key=_rank), max(fits, key=_rank)
-    fixes = [fix(f"read it as {flat.shape}", Options.squeeze.to(True))]
+    fixes = [fix(f"read it as {flat.pred_shape}", Options.squeeze.to(True))]
     if fits[0] is not flat:  # --force takes the first fit
-        fixes.append(fix(f"read it as {fits[0].shape}", Options.force.to(True)))
+        fixes.append(fix(f"read it as {fits[0].pred_shape}", Options.force.to(True)))
     elif are_typed_numbers:
-        fixes.append(Fix(f"for {table.shape}, write each input as [[…]]"))
-    message = f"{name} may have the shape {flat.shape} or {table.shape}, and the two give different losses"
+        fixes.append(Fix(f"for {table.pred_shape}, write each input as [[…]]"))
+    message = f"{name} may have the shape {flat.pred_shape} or {table.pred_shape}, and the two give different losses"
     return failure(Code.AMBIGUOUS_SHAPE, f"{message}; brackets, JSON or NPY would make the shape clear", *fixes)
 
 
@@ -134,10 +134,10 @@ def _add_weight(request: Request, fit: Fit, spec: Input, preview: OperandPreview
     It takes the first reading of the operand's shape that suits `spec.rule`, and raises if none does.
     """
     for shape in preview.readings:
-        aligned = rules.align(spec.rule, shape, _shape_to_match(fit, spec), fit.axes)
+        aligned = rules.align(spec.rule, shape, _shape_to_match(fit, spec), fit.reduced_axes)
         if aligned is not None:
-            fit.read_as[spec.role] = shape
-            fit.aligned[spec.role] = padded(aligned, len(fit.shape))
+            fit.operand_shapes[spec.role] = shape
+            fit.aligned_shapes[spec.role] = padded(aligned, len(fit.pred_shape))
             _report_ambiguous_axis(request, fit, spec, preview, findings)
             return
     if spec.role is not Role.UNUSED_MASK:  # the user did not ask for that one, so it need not fit
@@ -146,7 +146,7 @@ def _add_weight(request: Request, fit: Fit, spec: Input, preview: OperandPreview
 
 def _shape_to_match(fit: Fit, spec: Input) -> Shape:
     """Returns the predictions' shape as it was read if the operand must have the same, or else as it is broadcast."""
-    return fit.read_as[Role.PRED] if spec.rule is Rule.SAME else fit.shape
+    return fit.operand_shapes[Role.PRED] if spec.rule is Rule.SAME else fit.pred_shape
 
 
 def _option_for(request: Request, role: Role) -> AnyOption:
@@ -164,8 +164,11 @@ def _report_ambiguous_axis(
 ) -> None:
     """Adds an error if a weight for the channels fits only because the last axis happens to be just as long."""
     pred_shape = _shape_to_match(fit, spec)
-    is_elementwise = not fit.axes
-    if is_elementwise and _is_meant_for_channels(spec, preview, pred_shape) and pred_shape[1] == pred_shape[-1] != 1:
+    if (
+        fit.is_elementwise
+        and _is_meant_for_channels(spec, preview, pred_shape)
+        and pred_shape[1] == pred_shape[-1] != 1
+    ):
         option = _option_for(request, spec.role)
         message = f"{option.flag} fits both axis 1 and the last axis of {pred_shape}, and PyTorch would use the last"
         findings.add(overridable_error(Code.WEIGHT_AXIS, message, *_reshaping_fixes(option, preview, pred_shape)))
@@ -175,8 +178,8 @@ def _weight_shape_error(request: Request, fit: Fit, spec: Input, preview: Operan
     """Returns the error for a weight that does not fit, which lists the shapes that would."""
     option, pred_shape = _option_for(request, spec.role), _shape_to_match(fit, spec)
     name = option.flag if spec.role in request.weights() else preview.name
-    choices = either(expected(spec.rule, pred_shape, fit.axes))
-    needed = f"predictions {describe(request.loss, pred_shape, fit.axes)} need {choices}"
+    choices = either(expected(spec.rule, pred_shape, fit.reduced_axes))
+    needed = f"predictions {describe(request.loss, pred_shape, fit.reduced_axes)} need {choices}"
     fixes = []
     if _is_meant_for_channels(spec, preview, pred_shape):
         along_axis_1, _ = _reshaping_fixes(option, preview, pred_shape)

@@ -17,7 +17,7 @@ from lossctl.losses import shape_rules as rules
 from lossctl.losses.binary import BCE, BCE_LOGITS
 from lossctl.losses.classes import CE
 from lossctl.losses.filters import SIGMOID
-from lossctl.losses.record import Whole
+from lossctl.losses.record import ReducedAxes
 from lossctl.losses.shape_rules import Fit, Shapes
 from lossctl.losses.shape_words import describe, either, expected, rule_text
 from lossctl.read.cells import normalized_name, split_names
@@ -96,7 +96,7 @@ class Misfits:
         self.readings = [dict(zip(roles, shapes)) for shapes in product(*(previews[role].readings for role in roles))]
         self.shapes = self.readings[0]
         self.pred = self.shapes[Role.PRED]
-        self.axes = rules.whole_axes(self.loss, len(self.pred), self.class_axis)
+        self.axes = rules.reduced_axes_of(self.loss, len(self.pred), self.class_axis)
 
     def squeezed(self) -> Fit | None:
         """Returns the fit that drops the fewest axes of size 1, if dropping any helps."""
@@ -111,18 +111,18 @@ class Misfits:
         """Returns an error for shapes that PyTorch takes but reads in a way that is seldom meant, or else None."""
         if not self.loss.by_class:
             return None
-        axis_is_unknown = self.class_axis is None and len(fit.shape) > 2
+        axis_is_unknown = self.class_axis is None and len(fit.pred_shape) > 2
         if not self.loss.takes_indices and axis_is_unknown:  # only class indices would show the axis
-            message = f"the input has {len(fit.shape)} axes; say which one holds the classes with --class-axis"
+            message = f"the input has {len(fit.pred_shape)} axes; say which one holds the classes with --class-axis"
             return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         if fit.width == 1:
             return self._one_class()
         if not self.loss.takes_indices:
             return None
-        is_one_row_with_soft_labels = len(fit.shape) == 1 and not fit.indexed
+        is_one_row_with_soft_labels = len(fit.pred_shape) == 1 and not fit.labels_are_indices
         if is_one_row_with_soft_labels and not self.previews[Role.LABELS].may_be_a_distribution():
-            return flat_scores(self.request, fit.shape[0])
-        last_axis_would_fit_too = fit.indexed and fit.positions == fit.shape[:-1]
+            return flat_scores(self.request, fit.pred_shape[0])
+        last_axis_would_fit_too = fit.labels_are_indices and fit.positions_shape == fit.pred_shape[:-1]
         if axis_is_unknown and last_axis_would_fit_too:
             message = (
                 "the labels fit whether the classes are on axis 1 or on the last axis, as both have size "
@@ -158,7 +158,9 @@ class Misfits:
         """Looks for ctc's frames and batch in each other's place."""
         batch_first = self.request.options.batch_first
         other_batch_axis = None if batch_first else 0
-        if self.loss.shape.whole is not Whole.SEQUENCE or not rules.fit(self.loss, self.shapes, other_batch_axis):
+        if self.loss.shape.reduces is not ReducedAxes.SEQUENCE or not rules.fit(
+            self.loss, self.shapes, other_batch_axis
+        ):
             return None
         expected_layout, actual_layout = "(frames, batch, classes)", "(batch, frames, classes)"
         if batch_first:
@@ -172,7 +174,7 @@ class Misfits:
             return None
         swapped_shapes = {Role.PRED: self.shapes[Role.LABELS], Role.LABELS: self.pred}
         swapped_fit = rules.fit(self.loss, swapped_shapes, self.class_axis)
-        if not swapped_fit or swapped_fit.width == 1 or len(self.pred) >= len(swapped_fit.shape):
+        if not swapped_fit or swapped_fit.width == 1 or len(self.pred) >= len(swapped_fit.pred_shape):
             return None
         message = "the inputs fit only when swapped: predictions come first, as in PyTorch, and labels second"
         return error(Code.SWAPPED, message, swap(self.request, *(self.previews[role].selector for role in self.shapes)))
@@ -219,8 +221,8 @@ class Misfits:
         remedy = fix("drop the size-1 axis", Options.squeeze.to(True))
         if broadcast_fit:
             return self._broadcast(broadcast_fit, remedy)
-        role = next(role for role, shape in self.shapes.items() if shape != squeezed_fit.read_as[role])
-        change = f"{self.shapes[role]} should be {squeezed_fit.read_as[role]}"
+        role = next(role for role, shape in self.shapes.items() if shape != squeezed_fit.operand_shapes[role])
+        change = f"{self.shapes[role]} should be {squeezed_fit.operand_shapes[role]}"
         return error(Code.EXTRA_AXIS, f"{self.previews[role].name} has an extra axis of size 1: {change}", remedy)
 
     def _index_labels(self) -> Diagnostic | None:
@@ -228,7 +230,12 @@ class Misfits:
         if self.loss.takes_indices or set(self.shapes) != {Role.PRED, Role.LABELS}:
             return None
         as_classes, labels, scale = rules.fit(CE, self.shapes), self.previews[Role.LABELS], self.request.scale
-        if not as_classes or not as_classes.indexed or as_classes.width == 1 or len(as_classes.shape) == 1:
+        if (
+            not as_classes
+            or not as_classes.labels_are_indices
+            or as_classes.width == 1
+            or len(as_classes.pred_shape) == 1
+        ):
             return None
         if not labels.may_be_integers() or not labels.may_be_within(_LOWEST_VOID_LABEL, as_classes.width):
             return None
@@ -251,9 +258,9 @@ class Misfits:
     def _broadcast(self, broadcast_fit: Fit, *fixes: Fix) -> Diagnostic:
         """Reports shapes that PyTorch would broadcast against each other."""
         pairs = " against ".join(map(str, self.shapes.values()))
-        harmless = all(math.prod(shape) == math.prod(broadcast_fit.shape) for shape in self.shapes.values())
+        harmless = all(math.prod(shape) == math.prod(broadcast_fit.pred_shape) for shape in self.shapes.values())
         effect = "" if harmless else ", and so use some values more than once"
-        message = f"the shapes differ: PyTorch would broadcast {pairs} to {broadcast_fit.shape}{effect}"
+        message = f"the shapes differ: PyTorch would broadcast {pairs} to {broadcast_fit.pred_shape}{effect}"
         return error(Code.BROADCAST, message, *fixes, fix("broadcast as PyTorch does", Options.force.to(True)))
 
     def _mismatch(self) -> Diagnostic:
@@ -261,7 +268,7 @@ class Misfits:
         loss, pred, axes = self.loss, self.pred, self.axes
         if not loss.shape.takes_rank(pred) or any(pred[axis] == 0 for axis in axes):
             return error(Code.SHAPE_MISMATCH, f"{loss.name} cannot take the shape {pred}. {rule_text(loss)}")
-        lacks_its_class_axis = loss.shape.whole is not Whole.NOTHING and not axes
+        lacks_its_class_axis = loss.shape.reduces is not ReducedAxes.NONE and not axes
         if lacks_its_class_axis:
             has = counted(len(pred), "axis", "axes")
             return error(Code.CLASS_AXIS, f"the predictions have {has}, so there is no axis {self.class_axis}")
@@ -290,15 +297,15 @@ class Misfits:
         fixes = []
         for other in MAIN:
             fit = rules.fit(other, self.shapes)
-            if fit and (not fit.axes or fit.width > 1):
+            if fit and (fit.is_elementwise or fit.width > 1):
                 fixes.append(fix(f"{other.name} takes these shapes", loss=other.name))
         return fixes[:2]
 
     def details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
         """Returns a line for each operand, with its shape and the shape that it should have had."""
         pred = shapes[Role.PRED]
-        axes = rules.whole_axes(self.loss, len(pred), self.class_axis)
-        has_its_axes = bool(axes) or self.loss.shape.whole is Whole.NOTHING
+        axes = rules.reduced_axes_of(self.loss, len(pred), self.class_axis)
+        has_its_axes = bool(axes) or self.loss.shape.reduces is ReducedAxes.NONE
         lines = [(Role.PRED.key, self._name(Role.PRED) + describe(self.loss, pred, axes))]
         for spec in self.loss.inputs[1:]:
             line = f"{self._name(spec.role)}{shapes[spec.role]}"

@@ -52,10 +52,10 @@ def _ways_to_gain_rows(table: Container, options: ReadOptions, extra_rows: int) 
 
 def integer_pairs(binding: Binding, fit: Fit) -> Diagnostic | None:
     """Returns a diagnostic if every operand has only lines such as 1,5, which fit both as two columns and as one."""
-    if fit.axes or not all(guesses_about(container).integer_pairs for container in binding.containers):
+    if fit.reduced_axes or not all(guesses_about(container).integer_pairs for container in binding.containers):
         return None
     names = " and ".join(container.name for container in binding.containers)
-    make_diagnostic = overridable_error if fit.shape[0] > _MOST_EXAMPLE_ROWS else note
+    make_diagnostic = overridable_error if fit.pred_shape[0] > _MOST_EXAMPLE_ROWS else note
     return make_diagnostic(
         Code.AMBIGUOUS_TABLE,
         f"each line of {names} may be two whole numbers, or one with a decimal comma; say which with --delimiter",

@@ -63,7 +63,7 @@ class Changes:
             return
         log_p, log_q = _log_probs(first[rows], plans[0]), _log_probs(other[rows], plans[1])
         terms = np.where(log_p == -np.inf, 0, np.exp(log_p) * (log_p - log_q))
-        self.kl_sum += float(terms.sum()) * plans[0].unit
+        self.kl_sum += float(terms.sum()) * plans[0].unit_factor
         self.kl_rows += len(log_p)
 
     def _moved_most(self, kept: list[Moved], moves: Array, rows: Rows, before: Array, after: Array) -> list[Moved]:

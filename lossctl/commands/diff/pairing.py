@@ -80,7 +80,7 @@ def _skipped_row_mismatch(ours: Side, theirs: Side, row_names: RowNames) -> Diag
     """Returns an error if one model skips a row that the other scores. It needs both to number their rows alike."""
     if Role.MODEL_ROWS in ours.plan.operands:  # each model has rows of its own
         return None
-    are_single_files = ours.plan.parts == theirs.plan.parts == 1
+    are_single_files = ours.plan.part_count == theirs.plan.part_count == 1
     have_same_axes = len(ours.plan.rows_shape) == len(theirs.plan.rows_shape)
     if ours.plan.options.on is not None or not are_single_files or not have_same_axes:
         return None
@@ -99,7 +99,7 @@ def _skipped_row_mismatch(ours: Side, theirs: Side, row_names: RowNames) -> Diag
 def _class_mismatch(ours: Side, theirs: Side) -> Diagnostic | None:
     """Returns an error if two models have different numbers of classes, or name them in different orders."""
     our_width, their_width = ours.plan.fit.width, theirs.plan.fit.width
-    if our_width != their_width and ours.plan.parts == theirs.plan.parts == 1:
+    if our_width != their_width and ours.plan.part_count == theirs.plan.part_count == 1:
         message = f"{ours.name} has {our_width:,} values per row, but {theirs.name} has {their_width:,}"
         return error(Code.SHAPE_MISMATCH, message)
     our_classes, their_classes = ours.plan.classes, theirs.plan.classes

@@ -46,8 +46,8 @@ class RowNames:
         self._shapes: dict[int, Shape] = {}
 
     def add(self, plan: Plan) -> None:
-        self._files[plan.part_number] = plan.part or plan.binding.containers[0].name
-        self._prefixes[plan.part_number] = f"{plan.part}:" if plan.part else ""
+        self._files[plan.part_number] = plan.part_name or plan.binding.containers[0].name
+        self._prefixes[plan.part_number] = f"{plan.part_name}:" if plan.part_name else ""
         self._shapes[plan.part_number] = plan.rows_shape
 
     def of(self, number: int) -> str:
@@ -68,9 +68,9 @@ def rows_of(scored: ScoredBlock, with_predictions: bool = True) -> Rows | None:
     plan, block, metadata = scored.plan, scored.block, scored.plan.binding.metadata
     if not len(block.pred):
         return None
-    number = block.first + block.places()
+    number = block.first_row + block.indices_in_tile()
     index_on_axis_0 = number // math.prod(plan.rows_shape[1:])
-    unit = index_on_axis_0 if metadata.unit is None else block.by_row(metadata.unit).astype(np.int64)
+    unit = index_on_axis_0 if metadata.unit is None else block.metadata_by_row(metadata.unit).astype(np.int64)
 
     ids, keys = _ids_and_keys(scored, index_on_axis_0)
     loss, weight = _losses_and_weights(scored)
@@ -129,7 +129,7 @@ def _label_checksums(scored: ScoredBlock) -> Array:
     labels = block.arrays.get(Role.LABELS, np.zeros(count)).reshape(count, -1)
     if labels.shape[1] == 1:
         return labels[:, 0]
-    return np.asarray(labels @ _checksum_factors(block.offset, labels.shape[1]))
+    return np.asarray(labels @ _checksum_factors(block.first_column, labels.shape[1]))
 
 
 @cache

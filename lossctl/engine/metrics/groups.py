@@ -37,7 +37,7 @@ class TotalsByGroup(Statistic):
         if not len(rows.y):
             return cls()
         if plan.grouped_by_file:
-            return cls(groups={plan.part or plan.binding.containers[0].name: kind.of_rows(plan, rows)})
+            return cls(groups={plan.part_name or plan.binding.containers[0].name: kind.of_rows(plan, rows)})
         codes = _code_of_each_row(block, len(rows.y) if kept is None else block.pred.size)
         if kept is not None:
             codes = codes[kept]

@@ -11,7 +11,7 @@ from lossctl.core.errors import failure
 from lossctl.core.metric_steps import ConfusionTable
 from lossctl.core.options import By, Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic
@@ -50,7 +50,9 @@ class MetricTotals(Statistic):
         """Gives a classifier's rows and, if some of the block's terms do not count, the flat indices of the others."""
         plan, x, y, weight = block.plan, block.pred, block.labels, block.arrays.get(Role.SAMPLE_WEIGHT)
         if plan.loss.by_class:
-            return Rows(x, y if plan.fit.indexed else y.argmax(axis=1), None if weight is None else weight[:, 0]), None
+            return Rows(
+                x, y if plan.fit.labels_are_indices else y.argmax(axis=1), None if weight is None else weight[:, 0]
+            ), None
         rows = Rows(x.ravel(), y.ravel(), None if weight is None else np.broadcast_to(weight, x.shape).ravel())
         is_counted = np.ones(x.shape, bool)
         if plan.masks_values:
@@ -125,7 +127,7 @@ class ResidualTotals(MetricTotals):
     @classmethod
     def rows_of(cls, block: Block) -> tuple[Rows, Array | None]:
         fit, weight = block.plan.fit, block.term_weights()
-        targets = fit.width if len(fit.shape) == 2 else 1
+        targets = fit.width if len(fit.pred_shape) == 2 else 1
         if block.pred.shape[1] < targets:
             raise failure(Code.TOO_LARGE, f"R² is taken for each column, and {targets:,} columns are too many")
         if weight is not None:
@@ -213,7 +215,7 @@ def class_name(plan: Plan, key: ClassKey) -> str:
     if plan.loss.by_class:
         return plan.class_name(int(key))
     if plan.options.positive is None or plan.loss.predicts_classes:
-        return plain(key)
+        return format_number(key)
     return plan.options.positive if key else f"not {plan.options.positive}"
 
 

@@ -22,7 +22,7 @@ from lossctl.live.training import Training
 from lossctl.live.values import Evidence
 from lossctl.losses.binary import BCE
 from lossctl.losses.classes import CE, NLL
-from lossctl.losses.record import Whole
+from lossctl.losses.record import ReducedAxes
 
 _SCALES = {*activations.TWICE, Code.SQUASHED_LOGITS, Code.NOT_LOG_PROBS, Code.SOFTMAX_AXIS, Code.NOT_NORMALIZED}
 _OF_THE_TAPE = {*_SCALES, *SHIFTS, Code.CLASS_AXIS, Code.CLASS_ORDER, Code.SWAPPED}
@@ -116,7 +116,7 @@ def _is_broadcast_on_purpose(evidence: Evidence) -> bool:
         return True
     largest = max(shapes, key=math.prod)
     others = [shape for shape in shapes if shape != largest]
-    if evidence.loss.shape.whole is Whole.LAST_AXIS:  # its labels have one value a row
+    if evidence.loss.shape.reduces is ReducedAxes.LAST_AXIS:  # its labels have one value a row
         others = [shape for shape in others if shape != largest[:-1]]
     return all(math.prod(shape) == 1 or shape == (1, *largest[1:]) for shape in others)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, warning
-from lossctl.core.words import plain
+from lossctl.core.words import format_number
 from lossctl.live.probe.nodes import Node
 from lossctl.live.probe.operations import DISTANCES
 from lossctl.live.rules.finding import Finding
@@ -53,7 +53,7 @@ def _beyond_the_activation(activation: Node, labels: Node) -> Diagnostic | None:
     share = np.mean((values < low - margin) | (values > high + margin))
     if share <= _MANY or not labels.span:
         return None
-    reach = f"{plain(low)} to {plain(high)}" if math.isfinite(low + high) else "no negative value"
+    reach = f"{format_number(low)} to {format_number(high)}" if math.isfinite(low + high) else "no negative value"
     reach = "no positive value" if high == 0 else reach
     message = (
         f"the model ends in a {activation.name}, which gives {reach}, but {share:.0%} of the labels lie outside that: "
@@ -73,7 +73,9 @@ def _outside_the_formula(product: Node, output: Node, labels: Node, tail: list[N
     has_a_complement = any(_is_one_minus(operand, labels) for node in tail for operand in node.operands)
     is_a_mask_of_255 = high == 255 and set(np.ravel(labels.values)) <= {0, 255}
     if is_a_probability and ((has_a_complement and (low < 0 or high > 1)) or is_a_mask_of_255):
-        message = f"this formula is for labels from 0 to 1, and they run from {plain(low)} to {plain(high)}"
+        message = (
+            f"this formula is for labels from 0 to 1, and they run from {format_number(low)} to {format_number(high)}"
+        )
         return warning(Code.UNREACHABLE_LABELS, message, Fix("bring the labels to 0 and 1"))
     margins = [node for node in tail if _is_one_minus(node, product)]
     is_a_hinge = any(node.traits.is_a_hinge and set(node.operands) & set(margins) for node in tail)
