@@ -73,7 +73,9 @@ class Keys(Check):
         start = block.tile[0].start if block.tile else 0
         rows = range(start, sys.maxsize)
         return cls(
-            pairs=Each(compare(pair, block.metadata[pair.ours], block.metadata[pair.theirs], rows) for pair in keys)
+            pairs=Each(
+                compare_keys(pair, block.metadata[pair.ours], block.metadata[pair.theirs], rows) for pair in keys
+            )
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -84,7 +86,7 @@ class Keys(Check):
             # An index that only numbers the rows may differ from real ids, unless those are the same numbers reordered.
             if agreement.same_values or not has_counter(pair):
                 disagreement = _describe_disagreement(pair, agreement.conflict)
-                return mismatch(
+                return key_mismatch_error(
                     disagreement, binding.on, has_row_numbers=has_counter(pair), is_reordered=agreement.same_values
                 )
             message = "one table's index is just the row number, so the rows are paired by position"
@@ -95,9 +97,9 @@ class Keys(Check):
 def first_keys(binding: Binding) -> Diagnostic | None:
     """Returns an error if the shared columns disagree in their first rows, which are known before the pass."""
     for pair in binding.metadata.keys:
-        conflict = compare(pair, pair.ours.sample, pair.theirs.sample, range(sys.maxsize)).conflict
+        conflict = compare_keys(pair, pair.ours.sample, pair.theirs.sample, range(sys.maxsize)).conflict
         if conflict and not has_counter(pair):
-            return mismatch(_describe_disagreement(pair, conflict), binding.on)
+            return key_mismatch_error(_describe_disagreement(pair, conflict), binding.on)
     return None
 
 
@@ -136,7 +138,7 @@ def _could_be_in_any_fold(labels: Array) -> bool:
     return any(np.array_equal(labels[period:], labels[:-period]) for period in range(1, len(labels) // 2))
 
 
-def compare(pair: KeyPair, ours: Array, theirs: Array, rows: Sequence[int] | Array) -> Agreement:
+def compare_keys(pair: KeyPair, ours: Array, theirs: Array, rows: Sequence[int] | Array) -> Agreement:
     """Compares some cells of two key columns. `rows` has the number of each cell's row."""
     ours, theirs = ours.ravel()[: theirs.size], theirs.ravel()[: ours.size]
     agreement = Agreement(
@@ -230,7 +232,7 @@ def _is_counter(ids: Operand) -> bool:
     return counts_from_0_or_1 and meaning_of(ids.columns[0]) is Meaning.INDEX
 
 
-def mismatch(
+def key_mismatch_error(
     disagreement: str, on: str | None, has_row_numbers: bool = False, is_reordered: bool = False
 ) -> Diagnostic:
     """Returns the error for keys that disagree. `on` is the value for --on, if some key tells the rows apart.

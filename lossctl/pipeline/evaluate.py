@@ -157,22 +157,22 @@ def _run_all_models(plans: Plans, run: RunOptions) -> list[Evaluation]:
         return models.evaluations()
 
 
+def first_plans_of(plans: Plans) -> list[Plan]:
+    """Returns each model's plan for the first part of the input."""
+    with _adding_context_to_errors(plans):
+        return plans.first()
+
+
 class InStep:
     """Runs every model of an input side by side. `run_for` says what is wanted of each, by its number and plan."""
 
     def __init__(self, plans: Plans, run_for: Callable[[int, Plan], RunOptions]) -> None:
-        self.first_plans = self.first_plans_of(plans)
+        self.first_plans = first_plans_of(plans)
         self._plans, self._is_alone = plans, len(self.first_plans) == 1
         self._evaluators = [
             Evaluator(plans, run_for(number, plan), number, None if self._is_alone else Findings(plan.options.force))
             for number, plan in enumerate(self.first_plans)
         ]
-
-    @staticmethod
-    def first_plans_of(plans: Plans) -> list[Plan]:
-        """Returns each model's plan for the first part of the input."""
-        with _adding_context_to_errors(plans):
-            return plans.first()
 
     def blocks(self) -> Iterator[tuple[int, Block, object]]:
         """Yields each block with its model's number. The one furthest behind goes next, so no rows pile up."""

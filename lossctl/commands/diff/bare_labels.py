@@ -19,7 +19,7 @@ from lossctl.request import Request
 
 
 def bare_labels(request: Request, sources: Sources) -> Container | None:
-    """Opens the labels, if they are a file of their own with one array or column and no index."""
+    """Opens the labels if they are bare: a file of their own, with one column and no ids. Otherwise it gives None."""
     if len(request.operands) != 2:
         return None
     files = files_of(request.operands[1])
@@ -29,10 +29,11 @@ def bare_labels(request: Request, sources: Sources) -> Container | None:
     return labels if len(labels.fields) == 1 and labels.index is None else None
 
 
-def with_ids_of(first: Request, labels: Container, sources: Sources) -> Arrays:
-    """Returns the labels as a table that has the first model's ids."""
-    model_key, label_key = sides_of(first.options.on or "")
-    ids = np.concatenate([_read_ids(first, file, model_key, sources) for file in files_of(first.operands[0])])
+def with_ids_of(first_model: Request, labels: Container, sources: Sources) -> Arrays:
+    """Returns bare labels as a table with the first model's ids beside them, so that --on can join them by id."""
+    model_key, label_key = sides_of(first_model.options.on or "")  # as in --on id=image_id
+    model_files = files_of(first_model.operands[0])
+    ids = np.concatenate([_read_ids(first_model, file, model_key, sources) for file in model_files])
     is_text = labels.fields[0].kind == "text"
     column = labels.open([FieldSelection((0,), "strings" if is_text else None)])[0].materialized()
     values = column.rows(slice(None)).reshape(column.possible_shapes()[0])
@@ -40,13 +41,13 @@ def with_ids_of(first: Request, labels: Container, sources: Sources) -> Arrays:
         rows = counted(len(ids), "row")
         message = f"{labels.name} has no ids, so it needs a label for each of the first model's {rows}"
         raise failure(Code.SHAPE_MISMATCH, message)
-    keys = [(name, array_in_memory(texts_of(key), "str")) for name, key in zip(split_names(label_key), ids.T)]
-    return Arrays(labels.name, [*keys, (Role.LABELS.value, array_in_memory(values, "str" if is_text else None))])
+    id_columns = [(name, array_in_memory(texts_of(cells), "str")) for name, cells in zip(split_names(label_key), ids.T)]
+    return Arrays(labels.name, [*id_columns, (Role.LABELS.value, array_in_memory(values, "str" if is_text else None))])
 
 
 def _read_ids(request: Request, file: object, names: str, sources: Sources) -> Array:
-    """Reads the key of one file, as (rows, columns)."""
+    """Reads the ids in one file of predictions, as (rows, id columns). `names` lists the columns, as --on does."""
     table = open_operand(file, Role.PRED.value, sources, read_options(request, Role.PRED))
-    add_indexes([table], joining=True)
+    add_indexes([table], joining=True)  # an index that is stored apart, as pandas stores one, can be the id too
     key = key_in(table, names) or select(table, names, "--on")
     return table.open([FieldSelection(key, "ids")])[0].rows(slice(None)).reshape(-1, len(key))

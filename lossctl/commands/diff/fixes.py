@@ -25,7 +25,10 @@ class DiffFixes:
         self._end = time.monotonic() + limits.RERUN_SECONDS
 
     def resolved(self, diagnostic: Diagnostic, model_number: int, original: Request) -> Diagnostic:
-        """Returns a diagnostic about one model with only the fixes that work for all. `original` is its request."""
+        """Tries each fix of one model's diagnostic on all the models, and keeps those that work, as `diff` commands.
+
+        `original` is that model's own request. A note keeps no fixes, since they are not worth a rerun.
+        """
 
         def attempt(changed: Request) -> Outcome:
             request = self._for_all_models(changed, original)
@@ -36,36 +39,39 @@ class DiffFixes:
             trial.run()
             return Outcome.of(trial.evaluations[model_number])
 
-        def write(changed: Request) -> Command:
+        def as_command(changed: Request) -> Command:
             return _as_diff_command(self._for_all_models(changed, original))
 
         if diagnostic.level == "note":
             return diagnostic._replace(fixes=())
-        fixes = resolve(diagnostic, original, attempt, write).fixes
+        fixes = resolve(diagnostic, original, attempt, as_command).fixes
         if diagnostic.code is Code.ID_MISMATCH and all(isinstance(fix.value, float) for fix in fixes):
             fixes = fixes[:1]  # they are shown without values, so offer only the one with the lowest loss
         return diagnostic._replace(fixes=tuple(fix._replace(value=None) for fix in fixes))  # a diff has no one value
 
     def resolved_for_table(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Works out the fixes of an error that came before the table's models were found."""
-
-        def as_diff(changed: Request) -> DiffRequest:
-            return self._request._replace(loss=changed.loss, given=changed.options.given)
+        """Like `resolved`, for an error that came before the models were found among one table's columns."""
 
         def attempt(changed: Request) -> Outcome:
-            PairedPass(as_diff(changed), RunOptions(deadline=time.monotonic() + GLANCE_SECONDS), self._pipes).run()
+            run = RunOptions(deadline=time.monotonic() + GLANCE_SECONDS)
+            PairedPass(self._request.with_settings_of(changed), run, self._pipes).run()  # it raises if the fix fails
             return Outcome()
 
-        table = self._request.request_for(self._request.models[0])
-        return resolve(diagnostic, table, attempt, lambda changed: _as_diff_command(as_diff(changed)))
+        def as_command(changed: Request) -> Command:
+            return _as_diff_command(self._request.with_settings_of(changed))
+
+        return resolve(diagnostic, self._request.first_request(), attempt, as_command)
 
     def _for_all_models(self, changed: Request, original: Request) -> DiffRequest:
-        """Makes the same change to every model. It raises where the change means nothing for the others."""
+        """Returns the diff with the change that a fix made to one model's request, from `original` to `changed`.
+
+        It raises if the fix swaps that model's operands or picks its columns, which means nothing for the other models.
+        """
         is_one_table = self._request.is_one_table
-        same_operands = all(ours is theirs for ours, theirs in zip(changed.operands, original.operands))
+        same_operands = all(after is before for after, before in zip(changed.operands, original.operands))
         if not same_operands or (is_one_table and changed.options.pred != original.options.pred):
             raise failure(Code.USAGE, "this fix applies to only one of the models")
-        request = self._request._replace(loss=changed.loss, given=changed.options.given)
+        request = self._request.with_settings_of(changed)
         if is_one_table:  # the options that pick out one model go back to what the user typed
             for option in (Options.pred, Options.label):
                 if changed.options.given.get(option.name) == original.options.given.get(option.name):
@@ -75,28 +81,26 @@ class DiffFixes:
 
 def _as_diff_command(request: DiffRequest) -> Command:
     """Writes the request as a command line and as a Python call. Arrays in memory have no command line."""
-    single = request.request_for(request.models[0])
-    call = single.call("diff", "*models" if request.labels is None else "*models, labels=labels")
-    in_memory = not all(isinstance(model, str | os.PathLike) for model in request.models)
-    loss_and_flags = single._replace(operands=()).args()
-    if in_memory or loss_and_flags is None or single.args() is None:
+    first_model = request.first_request()
+    call = first_model.call("diff", "*models" if request.labels is None else "*models, labels=labels")
+    models_are_paths = all(isinstance(model, str | os.PathLike) for model in request.models)
+    loss_and_flags = first_model._replace(operands=()).args()
+    if not models_are_paths or loss_and_flags is None or first_model.args() is None:
         return Command(None, call)
+    _, *flags = loss_and_flags
     labels = [] if request.labels is None else ["--labels", str(request.labels)]
-    return Command(["diff", request.loss.name, *map(str, request.models), *labels, *loss_and_flags[1:]], call)
+    return Command(["diff", request.loss.name, *map(str, request.models), *labels, *flags], call)
 
 
 def labels_are_missing(request: DiffRequest, model: str) -> Diagnostic:
     """Returns the error for a model with no labels, with a fix if they seem to be in --label or the last operand."""
-    message = f"{model} has no labels of its own; give them with --labels"
     given = dict(request.given)
-    typed = given.pop(Options.label.name, None)
-    if isinstance(typed, str) and os.path.exists(typed):
-        meant = request._replace(labels=typed, given=given)
-    elif len(request.models) > 2:
+    label_option = given.pop(Options.label.name, None)
+    meant = None
+    if isinstance(label_option, str) and os.path.exists(label_option):  # --label FILE, for --labels FILE
+        meant = request._replace(labels=label_option, given=given)
+    elif len(request.models) > 2:  # diff A B LABELS
         meant = request._replace(models=request.models[:-1], labels=request.models[-1], given=given)
-    else:
-        return error(Code.USAGE, message)
-    args = _as_diff_command(meant).args
-    if args is None:
-        return error(Code.USAGE, message)
-    return error(Code.USAGE, message, Fix(f"the labels are {meant.labels}", args=args))
+    args = _as_diff_command(meant).args if meant else None
+    fixes = [Fix(f"the labels are {meant.labels}", args=args)] if meant and args else []
+    return error(Code.USAGE, f"{model} has no labels of its own; give them with --labels", *fixes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lossctl.commands.diff.rows import PART, RowNames, Rows
+from lossctl.commands.diff.rows import PART_STRIDE, RowNames, Rows, run_starts
 from lossctl.core.arrays import Array
 from lossctl.core.options import By
 from lossctl.core.result import Groups
@@ -22,24 +22,26 @@ class PlaceGroups:
 
     def __init__(self, by_file: bool) -> None:
         self._by_file = by_file
-        self._codes: list[Array] = []
-        self._counts: list[Array] = []
+        self._group_numbers: list[Array] = []
+        self._row_counts: list[Array] = []
         self._sums: list[Array] = []  # each of shape (groups, 1 + models, columns): the weights, and then the losses
 
-    def add(self, step: list[Rows]) -> None:
-        """Takes the same rows of every model."""
-        first = step[0]
-        codes = first.number // PART if self._by_file else first.unit
-        starts = np.flatnonzero(np.diff(codes, prepend=-1))
-        self._codes.append(codes[starts])
-        self._counts.append(np.diff(starts, append=len(codes)))
-        self._sums.append(np.add.reduceat(np.stack([first.weight, *(rows.loss for rows in step)], axis=1), starts))
+    def add(self, rows_by_model: list[Rows]) -> None:
+        """Sums the weights and each model's losses over each file or sequence that these rows belong to."""
+        first = rows_by_model[0]
+        group_of_row = first.number // PART_STRIDE if self._by_file else first.unit
+        starts = run_starts(group_of_row)
+        weights_and_losses = np.stack([first.weight, *(rows.loss for rows in rows_by_model)], axis=1)
+        self._group_numbers.append(group_of_row[starts])
+        self._row_counts.append(np.diff(starts, append=len(group_of_row)))
+        self._sums.append(np.add.reduceat(weights_and_losses, starts))
 
     def by_model(self, reduction: Reduction, row_names: RowNames) -> list[Groups]:
         """Returns for each model the loss of each group, with its rows and its share of the total."""
-        # A group that went on from one step to the next has an entry from each.
-        codes, starts = np.unique(np.concatenate(self._codes), return_index=True)
-        counts, sums = (np.add.reduceat(np.concatenate(pieces), starts) for pieces in (self._counts, self._sums))
-        names = list(map(row_names.of_part if self._by_file else row_names.of_unit, codes.tolist()))
+        # A group that went on from one call of `add` to the next has an entry from each, and those are added up.
+        numbers, starts = np.unique(np.concatenate(self._group_numbers), return_index=True)
+        counts = np.add.reduceat(np.concatenate(self._row_counts), starts)
+        sums = np.add.reduceat(np.concatenate(self._sums), starts)
+        names = list(map(row_names.of_part if self._by_file else row_names.of_unit, numbers.tolist()))
         weights, *losses = sums.swapaxes(0, 1)
         return [Groups(names, reduction.value(loss, weights), counts, loss.sum(axis=1) / loss.sum()) for loss in losses]

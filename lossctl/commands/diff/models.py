@@ -7,7 +7,7 @@ import numpy as np
 
 from lossctl.commands.diff.changes import Moved
 from lossctl.commands.diff.fixes import DiffFixes, labels_are_missing
-from lossctl.commands.diff.interval import Standing, verdict_of
+from lossctl.commands.diff.interval import Standing, interval_around, verdict_of
 from lossctl.commands.diff.passes import PairedPass
 from lossctl.commands.diff.requests import DiffRequest
 from lossctl.core.codes import Code
@@ -62,7 +62,7 @@ def diff(
         try:
             paired.run()
         except LossError as problem:
-            if paired.models:
+            if paired.models:  # the pass had begun, so the error is about one of them
                 problem.diagnostics = _error_with_fixes(problem, request, paired, DiffFixes(request, pipes))
             elif request.is_one_table:
                 problem.diagnostics = list(map(DiffFixes(request, pipes).resolved_for_table, problem.diagnostics))
@@ -71,19 +71,20 @@ def diff(
         results = _results(paired, DiffFixes(request, pipes))
         first = paired.evaluations[0]
         return Difference(
-            results[0].loss,
-            [_compare_with_first(paired, number) for number in range(len(results))],
-            _diagnostics(request, paired, results),
-            paired.sums.units if paired.sums else 0,
-            results,
-            loss.name,
-            figures_of(first.plan, first.tally).get(Figure.CONSTANT),
+            loss=results[0].loss,
+            models=[_compare_with_first(paired, number) for number in range(len(results))],
+            diagnostics=_diagnostics(request, paired, results),
+            units=paired.sums.units if paired.sums else 0,
+            results=results,
+            typed_name=loss.name,
+            constant=figures_of(first.plan, first.tally).get(Figure.CONSTANT),
         )
 
 
 def _error_with_fixes(
     problem: LossError, request: DiffRequest, paired: PairedPass, fixes: DiffFixes
 ) -> list[Diagnostic]:
+    """Returns the diagnostics of an error about one model, with their fixes worked out as `diff` commands."""
     model = paired.models[paired.at_fault]
     if isinstance(problem, NoLabels) and request.labels is None:
         return [labels_are_missing(request, model.name)]
@@ -94,10 +95,9 @@ def _results(paired: PairedPass, fixes: DiffFixes) -> list[Result]:
     """Returns each model's own result, with its fixes worked out and its groups named as the first model's are."""
     results = []
     for number, (model, evaluation) in enumerate(zip(paired.models, paired.evaluations)):
-        diagnostics = [
-            fixes.resolved(diagnostic, number, model.request) for diagnostic in evaluation.result.diagnostics
-        ]
-        results.append(evaluation.result._replace(diagnostics=diagnostics))
+        result = evaluation.result
+        diagnostics = [fixes.resolved(diagnostic, number, model.request) for diagnostic in result.diagnostics]
+        results.append(result._replace(diagnostics=diagnostics))
     reduction = paired.models[0].plan.reduction
     if paired.groups and reduction:
         groups = paired.groups.by_model(reduction, paired.row_names)
@@ -113,6 +113,7 @@ def _diagnostics(request: DiffRequest, paired: PairedPass, results: list[Result]
             if diagnostic.level != "note":
                 diagnostics.append(diagnostic._replace(message=f"{model.name}: {diagnostic.message}"))
                 continue
+            # In one table, each model has a note on which columns it was read from. The first model's is enough.
             only_names_the_model = request.is_one_table and number > 0 and diagnostic.code is Code.COLUMNS
             if diagnostic not in diagnostics and not only_names_the_model:
                 diagnostics.append(diagnostic)
@@ -132,7 +133,7 @@ def _compare_with_first(paired: PairedPass, number: int) -> Model:
         name,
         value,
         difference,
-        interval=None if half_width is None else (difference - half_width, difference + half_width),
+        interval=interval_around(difference, half_width),
         became_right=changes.became_right,
         became_wrong=changes.became_wrong,
         kl=max(changes.kl_sum / changes.kl_rows, 0) if changes.kl_rows else None,

@@ -1,11 +1,9 @@
 """Whether two models' rows are the same ones, and how --on puts them in one order."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from lossctl.bind.join import matching_rows
-from lossctl.commands.diff.rows import RowNames, Rows
+from lossctl.commands.diff.rows import ModelRows, RowNames, Rows, run_starts
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error
@@ -19,94 +17,85 @@ from lossctl.read.cells import normalized_name
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-5, 1e-7
 
 
-class Side(NamedTuple):
-    """One of two models, with some of its rows."""
+def in_order_of(first: Rows, other: Rows, first_name: str, other_name: str) -> Rows:
+    """Returns all of the other model's rows in the order of the first model's ids.
 
-    name: str
-    plan: Plan
-    rows: Rows
-
-
-def in_order_of(ours: Rows, theirs: Rows, our_name: str, their_name: str) -> Rows:
-    """Returns all of a model's rows in the order of the first model's ids. A sequence's rows move together."""
-    if ours.ids is None or theirs.ids is None:
+    An id belongs to a unit, which is a row or a whole sequence. So the units are matched, and their rows move together.
+    """
+    if first.ids is None or other.ids is None:
         raise failure(Code.USAGE, "--on needs one id for each row of the predictions")
-    our_starts, their_starts = _unit_starts(ours), _unit_starts(theirs)
-    their_units = matching_rows(ours.ids[our_starts], theirs.ids[their_starts], our_name, their_name)
-    place_of_unit = np.argsort(their_units)
-    rows_in_unit = np.diff(their_starts, append=len(theirs.unit))
-    return theirs.take(np.argsort(np.repeat(place_of_unit, rows_in_unit), kind="stable"))
+    first_starts, other_starts = run_starts(first.unit), run_starts(other.unit)
+    matching_units = matching_rows(first.ids[first_starts], other.ids[other_starts], first_name, other_name)
+    rank_of_unit = np.argsort(matching_units)  # where each of the other model's units must go
+    rank_of_row = np.repeat(rank_of_unit, np.diff(other_starts, append=len(other.unit)))
+    return other.take(np.argsort(rank_of_row, kind="stable"))
 
 
-def _unit_starts(rows: Rows) -> Array:
-    return np.flatnonzero(np.diff(rows.unit, prepend=-1))
-
-
-def mismatch_between(ours: Side, theirs: Side, row_names: RowNames) -> Diagnostic | None:
+def mismatch_between(first: ModelRows, other: ModelRows, row_names: RowNames) -> Diagnostic | None:
     """Says why equally many rows of two models cannot be the same rows, if anything shows that."""
-    mismatch = _class_mismatch(ours, theirs) or _skipped_row_mismatch(ours, theirs, row_names)
+    mismatch = _class_mismatch(first, other) or _skipped_row_mismatch(first, other, row_names)
     if mismatch:
         return mismatch
     compared = {
-        "labels": (ours.rows.labels, _their_labels_in_our_numbering(ours.plan, theirs)),
-        "weights": (ours.rows.weight, theirs.rows.weight),
+        "labels": (first.rows.labels, _renumbered_labels(other, first.plan)),
+        "weights": (first.rows.weight, other.rows.weight),
     }
-    for what, (our_values, their_values) in compared.items():
-        index = _first_difference(our_values, their_values)
+    for what, (first_values, other_values) in compared.items():
+        index = _first_difference(first_values, other_values)
         if index is not None:
-            row = row_names.of(int(ours.rows.number[index]))
-            return error(Code.ID_MISMATCH, f"{ours.name} and {theirs.name} do not have the same {what} on row {row}")
+            row = row_names.of(int(first.rows.number[index]))
+            return error(Code.ID_MISMATCH, f"{first.name} and {other.name} do not have the same {what} on row {row}")
     return None
 
 
-def _first_difference(ours: Array, theirs: Array) -> int | None:
+def _first_difference(first: Array, other: Array) -> int | None:
     """Returns the first row on which the values differ by more than rounding."""
-    if np.array_equal(ours, theirs):
+    if np.array_equal(first, other):
         return None
-    close = np.isclose(ours, theirs, _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING, equal_nan=True)
-    differ = ~close.reshape(len(ours), -1).all(axis=1)
+    close = np.isclose(first, other, _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING, equal_nan=True)
+    differ = ~close.reshape(len(first), -1).all(axis=1)
     return int(differ.argmax()) if differ.any() else None
 
 
-def _their_labels_in_our_numbering(our_plan: Plan, theirs: Side) -> Array:
-    """Returns their labels. Where those are names, each file has numbered them in its own way."""
-    our_names, their_names = our_plan.classes.vocabulary, theirs.plan.classes.vocabulary
-    if not (our_names and their_names) or our_plan.loss.label_pair:
-        return theirs.rows.labels
-    return our_names.encode(their_names.names)[theirs.rows.labels.astype(np.intp)]
+def _renumbered_labels(other: ModelRows, first_plan: Plan) -> Array:
+    """Returns the other model's labels as the first model numbers them. Each file numbers text labels its own way."""
+    first_vocabulary, other_vocabulary = first_plan.classes.vocabulary, other.plan.classes.vocabulary
+    if not (first_vocabulary and other_vocabulary) or first_plan.loss.label_pair:  # yes-or-no labels are 0 and 1 by now
+        return other.rows.labels
+    return first_vocabulary.encode(other_vocabulary.names)[other.rows.labels.astype(np.intp)]
 
 
-def _skipped_row_mismatch(ours: Side, theirs: Side, row_names: RowNames) -> Diagnostic | None:
+def _skipped_row_mismatch(first: ModelRows, other: ModelRows, row_names: RowNames) -> Diagnostic | None:
     """Returns an error if one model skips a row that the other scores. It needs both to number their rows alike."""
-    if Role.MODEL_ROWS in ours.plan.operands:  # each model has rows of its own
+    if Role.MODEL_ROWS in first.plan.operands:  # the models are stacked in one table, so each has rows of its own
         return None
-    are_single_files = ours.plan.part_count == theirs.plan.part_count == 1
-    have_same_axes = len(ours.plan.rows_shape) == len(theirs.plan.rows_shape)
-    if ours.plan.options.on is not None or not are_single_files or not have_same_axes:
+    are_single_files = first.plan.part_count == other.plan.part_count == 1
+    have_same_axes = len(first.plan.rows_shape) == len(other.plan.rows_shape)
+    if first.plan.options.on is not None or not are_single_files or not have_same_axes:
         return None
-    differ = ours.rows.number != theirs.rows.number
+    differ = first.rows.number != other.rows.number
     if not differ.any():
         return None
     index = int(differ.argmax())
-    scoring, skipping = sorted((ours, theirs), key=lambda side: int(side.rows.number[index]))
+    # The model that has skipped a row is already at a higher row number.
+    scoring, skipping = sorted((first, other), key=lambda model: int(model.rows.number[index]))
     row = row_names.of(int(scoring.rows.number[index]))
-    message = (
-        f"{skipping.name} leaves out row {row} and {scoring.name} does not, so they would be scored on different rows"
-    )
+    seen = f"{skipping.name} leaves out row {row} and {scoring.name} does not"
+    message = f"{seen}, so they would be scored on different rows"
     return error(Code.ID_MISMATCH, message, Fix("leave the same rows out of every model, as --mask does"))
 
 
-def _class_mismatch(ours: Side, theirs: Side) -> Diagnostic | None:
+def _class_mismatch(first: ModelRows, other: ModelRows) -> Diagnostic | None:
     """Returns an error if two models have different numbers of classes, or name them in different orders."""
-    our_width, their_width = ours.plan.fit.width, theirs.plan.fit.width
-    if our_width != their_width and ours.plan.part_count == theirs.plan.part_count == 1:
-        message = f"{ours.name} has {our_width:,} values per row, but {theirs.name} has {their_width:,}"
+    first_width, other_width = first.plan.fit.width, other.plan.fit.width
+    if first_width != other_width and first.plan.part_count == other.plan.part_count == 1:
+        message = f"{first.name} has {first_width:,} values per row, but {other.name} has {other_width:,}"
         return error(Code.SHAPE_MISMATCH, message)
-    our_classes, their_classes = ours.plan.classes, theirs.plan.classes
-    if not (our_classes.matched and their_classes.matched):
+    first_classes, other_classes = first.plan.classes, other.plan.classes
+    if not (first_classes.matched and other_classes.matched):
         return None
-    if list(map(normalized_name, our_classes.names)) == list(map(normalized_name, their_classes.names)):
+    if list(map(normalized_name, first_classes.names)) == list(map(normalized_name, other_classes.names)):
         return None
-    orders = f"{listed(our_classes.names)} in {ours.name}, but {listed(their_classes.names)} in {theirs.name}"
+    orders = f"{listed(first_classes.names)} in {first.name}, but {listed(other_classes.names)} in {other.name}"
     in_order = Fix("read the same columns in the same order, with --pred")
     return error(Code.COLUMN_ORDER, f"the classes are {orders}", in_order)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from lossctl.checks.keys import mismatch
+from lossctl.checks.keys import key_mismatch_error
 from lossctl.commands.diff.bare_labels import bare_labels, with_ids_of
 from lossctl.commands.diff.changes import Changes
 from lossctl.commands.diff.groups import PlaceGroups, groups_by_place
 from lossctl.commands.diff.interval import MOST_COLUMNS, PairedSums
 from lossctl.commands.diff.keys import SharedKeys
-from lossctl.commands.diff.pairing import Side, in_order_of, mismatch_between
+from lossctl.commands.diff.pairing import in_order_of, mismatch_between
 from lossctl.commands.diff.requests import DiffRequest
-from lossctl.commands.diff.rows import RowNames, Rows, in_step, joined, merge_split_rows, rows_of
+from lossctl.commands.diff.rows import ModelRows, RowNames, Rows, in_step, joined, merge_split_rows, rows_of
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, note
 from lossctl.core.errors import Findings, LossError
@@ -57,41 +57,41 @@ class PairedPass:
         self._request, self._run, self._pipes = request, run, pipes
         self.models: list[ModelRun] = []
         self.at_fault = 0  # the number of the model that an error is about
-        self._on: str | None = None  # the keys to join on, once they have shown the rows in another order
-        self._labels_follow_another = False  # they have no ids, and seem not to be in the first model's order
+        self._join_on: str | None = None  # the keys to join on, once they have shown the rows in another order
+        self._labels_fit_another_model = False  # they have no ids, and seem not to be in the first model's order
 
     def run(self) -> None:
         """Makes the pass. If the models hold the same ids in another order, it starts again and pairs them by id."""
-        self._confirm_the_labels_order()
+        self._require_labels_in_first_models_order()
         try:
             self._run_once(self._request)
         except LossError as positional_error:
-            if self._on is None:
+            if self._join_on is None:  # no key has shown the rows in another order
                 raise
-            models, on = self.models, self._on
+            models, on = self.models, self._join_on
             try:
                 self._run_once(self._request.with_option(Options.on, on))
-            except LossError:
+            except LossError:  # the join did not help, so report the first attempt
                 self.models, self.at_fault = models, 0
                 raise positional_error from None
-            self.findings.add(
-                note(Code.COLUMNS, f"the models' rows are in different orders, so they were paired by {on}")
-            )
+            message = f"the models' rows are in different orders, so they were paired by {on}"
+            self.findings.add(note(Code.COLUMNS, message))
 
-    def _confirm_the_labels_order(self) -> None:
-        """Raises if --on would give labels with no ids the first model's order, though they fit another model's.
+    def _require_labels_in_first_models_order(self) -> None:
+        """Raises if labels with no ids seem to be in the order of another model than the first.
 
-        It finds that out from a trial pass without --on, whose other errors do not matter.
+        Under --on such labels get the first model's ids, which would then be wrong. A trial pass without --on shows
+        which model they fit best. Its other errors do not matter.
         """
-        first = self._request.request_for(self._request.models[0])
+        first = self._request.first_request()
         if first.options.on is None or first.options.force or not self._name_of_bare_labels(first):
             return
         try:
             self._run_once(self._request.with_option(Options.on, None))
         except LossError:
-            if self._labels_follow_another:
+            if self._labels_fit_another_model:
                 raise
-        self._on, self.at_fault = None, 0
+        self._join_on, self.at_fault = None, 0  # forget the trial
 
     def _name_of_bare_labels(self, request: Request) -> str | None:
         with Sources(pipes_from=self._pipes) as sources:
@@ -109,14 +109,14 @@ class PairedPass:
             self.changes = [Changes(request.worst) for _ in self.models[1:]]
             streams = [self._stream(number) for number in range(len(self.models))]
             is_joined = self.models[0].request.options.on is not None
-            for step in in_step(self._in_one_order(streams) if is_joined else streams):
-                self._add(step)
+            for rows_by_model in in_step(self._in_one_order(streams) if is_joined else streams):
+                self._check_and_add(rows_by_model)
             # Finish every model even after a mismatch, since its own checks may name the cause.
             for stream in streams:
                 for _ in stream:
                     pass
             self.evaluations = self._judge_models()
-        # A deadline cuts each model short at a row of its own.
+        # A deadline cuts each model short at a row of its own, which would look like a mismatch.
         if all(evaluation.complete for evaluation in self.evaluations):
             self.findings.add(self._key_mismatch())
             self.findings.add(self._mismatch)
@@ -128,20 +128,20 @@ class PairedPass:
         has_one_order = request.is_one_table or requests[0].options.on is not None
         self._keys = [] if has_one_order else self._shared_keys(requests)
         if self._keys:
-            requests = _reading_keys(requests, self._keys)
+            requests = _with_keys_to_read(requests, self._keys)
         self.models = []
         for (name, _), model_request in zip(named_requests, requests):
             detail = Detail.ROWS if model_request.options.by else Detail.NUMBER
             run = self._run._replace(detail=detail, per_block=rows_of)
-            is_first = not self.models
-            if is_first and model_request.loss.constant not in (None, Constant.SEARCHED):
-                run = run._replace(statistics=[LabelSums])  # for the loss of the best constant prediction
+            # The best constant prediction follows from the sums of the labels, so the first model gathers those.
+            if not self.models and model_request.loss.constant not in (None, Constant.SEARCHED):
+                run = run._replace(statistics=[LabelSums])
             sources = closing.enter_context(Sources(pipes_from=self._pipes))
             self.models.append(ModelRun(name, model_request, Evaluator.of(model_request, run, sources)))
 
     def _with_ids_for_the_labels(self, request: DiffRequest) -> DiffRequest:
-        """Under --on, lends the first model's ids to labels that have none."""
-        first = request.request_for(request.models[0])
+        """Returns the request with the first model's ids added to its labels, if --on needs ids and they have none."""
+        first = request.first_request()
         if first.options.on is None or request.is_one_table:
             return request
         with Sources(pipes_from=self._pipes) as sources:
@@ -152,7 +152,7 @@ class PairedPass:
             return request._replace(labels=with_ids_of(first, labels, sources))
 
     def _shared_keys(self, requests: list[Request]) -> list[SharedKeys]:
-        """Looks at the start of each model's file, for the keys that it shares with the first model's."""
+        """Returns for each model after the first the key columns that its file shares with the first model's."""
         with Sources(pipes_from=self._pipes) as sources:
             try:
                 first, *others = (first_bindings(request, sources)[0] for request in requests)
@@ -183,45 +183,48 @@ class PairedPass:
         return merge_split_rows(pieces())
 
     def _in_one_order(self, streams: list[Iterator[Rows]]) -> list[Iterator[Rows]]:
-        """Holds every model's rows, and puts them in the order of the first model's ids."""
+        """Reads every model to its end, and returns streams of the same rows in the order of the first model's ids."""
         held = [_collect_rows(stream) for stream in streams]
-        if not all(held):
+        if not all(held):  # a model with no rows has nothing to order, and is reported later
             return [iter(pieces) for pieces in held]
         first, *others = map(joined, held)
-        our_name, *their_names = (model.name for model in self.models)
+        first_name, *other_names = (model.name for model in self.models)
         try:
-            others = [in_order_of(first, rows, our_name, name) for rows, name in zip(others, their_names)]
+            others = [in_order_of(first, rows, first_name, name) for rows, name in zip(others, other_names)]
         except LossError as problem:
             self._mismatch = problem.cause
             return []
         return [iter([rows]) for rows in (first, *others)]
 
-    def _add(self, step: list[Rows | None]) -> None:
-        """Takes equally many rows of every model. It checks that they are the same rows, and adds them up."""
-        sides = [Side(model.name, model.plan, rows) for model, rows in zip(self.models, step) if rows]
-        if len(sides) < len(step):
-            ended = self.models[step.index(None)].name
-            message = f"{sides[0].name} has more rows to score than {ended}"
+    def _check_and_add(self, rows_by_model: list[Rows | None]) -> None:
+        """Adds equally many rows of every model to the totals or, if they are not the same rows, records the mismatch.
+
+        A model whose rows have ended has None. Only the first mismatch is kept, to be raised after the pass.
+        """
+        models = [ModelRows(run.name, run.plan, rows) for run, rows in zip(self.models, rows_by_model) if rows]
+        if len(models) < len(rows_by_model):
+            ended = self.models[rows_by_model.index(None)].name
+            message = f"{models[0].name} has more rows to score than {ended}"
             self._mismatch = self._mismatch or error(Code.SHAPE_MISMATCH, message)
             return
-        first, *others = sides
+        first, *others = models
         # Only all their rows show whether two keys hold the same values, so these go on after a mismatch.
         for keys, other in zip(self._keys, others):
-            keys.add(first.rows, other.rows, first.plan, other.plan)
+            keys.add(first, other)
         for other in others:
             self._mismatch = self._mismatch or mismatch_between(first, other, self.row_names)
         if not self._mismatch:
-            self._add_to_totals(sides)
+            self._add_to_totals(models)
 
-    def _add_to_totals(self, sides: list[Side]) -> None:
+    def _add_to_totals(self, models: list[ModelRows]) -> None:
         """Adds matching rows to the sums for the intervals, to any groups, and to each model's changes."""
-        first, *others = sides
+        first, *others = models
         if first.rows.loss.shape[1] <= MOST_COLUMNS and first.plan.reduction:
             self.sums = self.sums or PairedSums(first.plan.reduction)
-            self.sums.add(first.rows.unit, first.rows.weight, [side.rows.loss for side in sides])
+            self.sums.add(first.rows.unit, first.rows.weight, [model.rows.loss for model in models])
         if groups_by_place(first.plan):
             self.groups = self.groups or PlaceGroups(first.plan.grouped_by_file)
-            self.groups.add([side.rows for side in sides])
+            self.groups.add([model.rows for model in models])
         for changes, other in zip(self.changes, others):
             changes.add(first.rows, other.rows, (first.plan, other.plan))
 
@@ -238,26 +241,27 @@ class PairedPass:
             return list(passed.values())
         self.at_fault = min(failed)
         first_error = failed[self.at_fault]
+        # If only some models hold probabilities where logits belong, say, then no option mends them all.
         if passed and first_error.cause.code in _ABOUT_THE_SCALE:
             first_error.diagnostics = [_without_rescaling_fixes(first_error.cause, self.models[min(passed)].name)]
         raise first_error
 
     def _key_mismatch(self) -> Diagnostic | None:
-        """Returns the error for the first key that disagrees, and notes whether a join would mend it."""
+        """Returns the error for the first key that disagrees. If a join would mend it, this sets `_join_on`."""
         first, *others = self.models
         for keys, other in zip(self._keys, others):
             conflict = keys.conflict()
             if conflict is None:
                 continue
-            row, ours, theirs = conflict.where
+            row, first_cell, other_cell = conflict.disagreement
             place = f"{quoted(conflict.column)} on row {self.row_names.of(row)}"
-            seen = f"{place} is {quoted(ours)} in {first.name}, but {quoted(theirs)} in {other.name}"
-            diagnostic = mismatch(seen, conflict.on, conflict.has_counter, conflict.is_reordered)
+            seen = f"{place} is {quoted(first_cell)} in {first.name}, but {quoted(other_cell)} in {other.name}"
+            diagnostic = key_mismatch_error(seen, conflict.on, conflict.has_counter, conflict.is_reordered)
             join_on = None if conflict.has_counter else conflict.on  # row numbers are no ids to join on unasked
             labels_name = self._name_of_bare_labels(first.request) if join_on else None
-            if join_on and labels_name:
+            if join_on and labels_name:  # labels with no ids could be in either order, so the user must decide
                 return diagnostic._replace(fixes=(self._join_fix_for_bare_labels(labels_name, join_on),))
-            self._on = join_on
+            self._join_on = join_on
             return diagnostic
         return None
 
@@ -267,23 +271,23 @@ class PairedPass:
         best = self.models[losses.index(min(losses))]
         if best is self.models[0]:
             return fix(f"pair the rows by id, if {labels} is in the order of {best.name}", Options.on.to(on))
-        self._labels_follow_another = True
+        self._labels_fit_another_model = True
         return Fix(f"{labels} seems to be in the order of {best.name}: name that model first, and use --on {on}")
 
 
-def _reading_keys(requests: list[Request], shared: list[SharedKeys]) -> list[Request]:
-    """Has each model's request read the keys that it shares with the first, and the first read all of those."""
-    first_key_names = dict.fromkeys(name for keys in shared for name in keys.our_names)
-    key_names = [first_key_names, *(keys.their_names for keys in shared)]
+def _with_keys_to_read(requests: list[Request], shared: list[SharedKeys]) -> list[Request]:
+    """Returns the requests, each told to read the keys that it shares with the first. The first reads all of those."""
+    first_key_names = dict.fromkeys(name for keys in shared for name in keys.first_names)  # each name once
+    key_names = [first_key_names, *(keys.other_names for keys in shared)]
     return [request._replace(shared_keys=tuple(names)) for request, names in zip(requests, key_names)]
 
 
 def _collect_rows(stream: Iterator[Rows]) -> list[Rows]:
-    """Collects a model's rows, without their class scores if those are too many."""
-    pieces, scores = [], 0
+    """Reads a model's rows into a list. Past a limit it drops their class scores, which would fill the memory."""
+    pieces, score_count = [], 0
     for piece in stream:
-        scores += 0 if piece.scores is None else piece.scores.size
-        pieces.append(piece if scores <= _HELD_SCORES else piece._replace(scores=None))
+        score_count += 0 if piece.scores is None else piece.scores.size
+        pieces.append(piece if score_count <= _HELD_SCORES else piece._replace(scores=None))
     return pieces
 
 

@@ -18,14 +18,6 @@ from lossctl.read.cells import split_names
 from lossctl.read.source import Sources
 from lossctl.request import Request
 
-_NOT_TAKEN: tuple[AnyOption, ...] = (
-    Options.grad,
-    Options.expect,
-    Options.tolerance,
-    Options.rows,
-    Options.min,
-    Options.max,
-)
 _COLUMN_NAME = r"[^\W\d][\w -]*"  # a letter, and then letters, digits, spaces and hyphens
 
 
@@ -39,7 +31,7 @@ class DiffRequest(NamedTuple):
 
     @classmethod
     def of(cls, loss: Loss, models: Sequence[object], labels: object, given: Mapping[str, object]) -> DiffRequest:
-        """Validates what the user typed. `TABLE a b` is taken for `TABLE --pred a,b`."""
+        """Returns the request for what was typed, or raises a usage error. `TABLE a b` means `TABLE --pred a,b`."""
         if loss.is_filter:
             raise failure(Code.USAGE, f"diff needs a loss, and {loss.name} only transforms values")
         if loss.metric:
@@ -47,12 +39,13 @@ class DiffRequest(NamedTuple):
             raise failure(Code.USAGE, f"{message}; `lossctl {loss.name} FILE` gives each model's {loss.name}")
         if len(loss.inputs) > 2 and labels is not None:
             raise failure(Code.USAGE, f"for {loss.name}, each model's file must hold all its inputs")
-        for option in _NOT_TAKEN:
+        for option in (Options.grad, Options.expect, Options.tolerance, Options.rows, Options.min, Options.max):
             if given.get(option.name) is not None:
                 raise failure(Code.USAGE, f"diff does not take {option.flag}")
         if given.get(Options.reduction.name) == Reduce.NONE:
             raise failure(Code.USAGE, "diff does not take --reduction none")
-        if len(models) > 2 and all(map(_is_a_column_name, models[1:])) and Options.pred.name not in given:
+        is_table_and_columns = len(models) > 2 and all(map(_is_a_column_name, models[1:]))
+        if is_table_and_columns and Options.pred.name not in given:
             return cls(loss, models[:1], labels, {**given, Options.pred.name: joined_names(map(str, models[1:]))})
         return cls(loss, models, labels, given)
 
@@ -69,28 +62,33 @@ class DiffRequest(NamedTuple):
     def with_option(self, option: AnyOption, value: object) -> DiffRequest:
         return self._replace(given={**self.given, option.name: value})
 
+    def with_settings_of(self, changed: Request) -> DiffRequest:
+        return self._replace(loss=changed.loss, given=changed.options.given)
+
     def by_model(self, sources: Sources) -> list[tuple[str, Request]]:
-        """Returns each model's name, and the request for its loss alone."""
+        """Returns each model's name, and the request for its loss alone. It raises unless there are two or more."""
         if len(self.models) > 1:
-            return [(_name_of(model, number), self.request_for(model)) for number, model in enumerate(self.models, 1)]
-        has_columns = self.is_one_table and self.given.get(Options.pred.name) is not None
-        if self.is_one_table and not has_columns:
-            detected = _detect_models(self.request_for(self.models[0]), sources)
-            if len(detected) > 1:
-                return detected
-        columns = _named_model_columns(self.request_for(self.models[0]), sources) if has_columns else []
-        if len(columns) < 2:
+            models = [(_name_of(model, number), self.request_for(model)) for number, model in enumerate(self.models, 1)]
+        elif not self.models:
+            models = []
+        elif self.given.get(Options.pred.name) is None:
+            models = _detect_models(self.first_request(), sources)
+        else:
+            columns = _named_model_columns(self.first_request(), sources)
+            models = [(name, self.with_option(Options.pred, joined_names([name])).first_request()) for name in columns]
+        if len(models) < 2:
             message = "diff takes two or more models: files, or the columns of one table, as in --pred a,b"
             raise failure(Code.USAGE, message)
-        return [
-            (column, self.with_option(Options.pred, joined_names([column])).request_for(self.models[0]))
-            for column in columns
-        ]
+        return models
 
     def request_for(self, model: object) -> Request:
+        """Returns the request for one operand's own loss. It has no --worst, since `diff` lists those rows itself."""
         operands = (model,) if self.labels is None else (model, self.labels)
         given = {name: value for name, value in self.given.items() if name != Options.worst.name}
         return Request.of(self.loss, operands, given)._replace(paired=True)
+
+    def first_request(self) -> Request:
+        return self.request_for(self.models[0])
 
 
 def _is_a_column_name(operand: object) -> bool:
@@ -107,14 +105,13 @@ def _detect_models(table: Request, sources: Sources) -> list[tuple[str, Request]
         models = [binding.model for binding in first_bindings(table, preview_sources, several=True)]
     targets = list(dict.fromkeys(model.labels for model in models))
     if len(targets) > 1:
-        raise failure(
-            Code.USAGE, f"diff compares the models of one target; choose among {listed(targets)} with --label"
-        )
+        message = f"diff compares the models of one target; choose among {listed(targets)} with --label"
+        raise failure(Code.USAGE, message)
     return [(model.name, table.as_loss(table.loss, model.settings)) for model in models]
 
 
 def _named_model_columns(request: Request, sources: Sources) -> list[str]:
-    """Lists the models in --pred: each name is one, and so is each column that a lone glob or range stands for."""
+    """Returns the names of the columns that --pred chooses. Each of them is one model."""
     from lossctl.bind.files import files_of
     from lossctl.bind.operands import open_containers
     from lossctl.bind.selectors import select
@@ -122,6 +119,7 @@ def _named_model_columns(request: Request, sources: Sources) -> list[str]:
     names = split_names(request.options.pred or "")
     if len(names) != 1:
         return names
+    # One name may stand for several columns, as model_* does. The first file's header tells which.
     first_part = request._replace(operands=tuple(files_of(spec)[0] for spec in request.operands))
     table = open_containers(first_part, sources)[Role.PRED]
     return [table.names[position] for position in select(table, names[0], Options.pred.flag)]

@@ -16,7 +16,7 @@ from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock
 from lossctl.engine.totals import padded_to_row, sum_by_row, weights_of
 
-PART = 1 << 44  # a row's number counts from its part's number times this
+PART_STRIDE = 1 << 44  # row r of part p has the number p × this + r, so that numbers differ across the parts
 _GOLDEN_RATIO = 0.6180339887498949  # its multiples spread evenly between integers, so no two are close
 
 
@@ -24,17 +24,30 @@ class Rows(NamedTuple):
     """Some of a model's rows that count. Each field has an entry for each row."""
 
     number: Array
-    unit: Array  # its index of axis 0, or its sequence
+    unit: Array  # the independent observation that it belongs to: its index of axis 0, or its sequence
     loss: Array  # with an axis for the columns of a reduction by column
     weight: Array
     labels: Array  # a label, or a number that stands for several
-    right: Array | None = None  # for each of its predictions
+    is_right: Array | None = None  # for each of its predictions
     ids: Array | None = None
     scores: Array | None = None  # of a class loss
     keys: Array | None = None  # with a column for each key that another model shares
 
     def take(self, which: slice | Array) -> "Rows":
         return Rows._make(None if field is None else field[which] for field in self)
+
+
+class ModelRows(NamedTuple):
+    """Some rows, with the name and the plan of the model that scored them."""
+
+    name: str
+    plan: Plan
+    rows: Rows
+
+
+def run_starts(numbers: Array) -> Array:
+    """Returns the index at which each run of equal numbers starts: [0, 2] for [7, 7, 9]. None may be negative."""
+    return np.flatnonzero(np.diff(numbers, prepend=-1))
 
 
 class RowNames:
@@ -52,11 +65,11 @@ class RowNames:
 
     def of(self, number: int) -> str:
         """Names a row, as in 7, or in eval/3.pt:2,15 for a position in a sequence."""
-        part, row = divmod(number, PART)
+        part, row = divmod(number, PART_STRIDE)
         return self._prefixes[part] + ",".join(map(str, unravel(row, self._shapes[part]) or [row]))
 
     def of_unit(self, unit: int) -> str:
-        part, index = divmod(unit, PART)
+        part, index = divmod(unit, PART_STRIDE)
         return f"{self._prefixes[part]}{index}"
 
     def of_part(self, part: int) -> str:
@@ -64,7 +77,10 @@ class RowNames:
 
 
 def rows_of(scored: ScoredBlock, with_predictions: bool = True) -> Rows | None:
-    """Takes from a block what `diff` compares. A row that is too long for one block comes in several pieces."""
+    """Returns what `diff` compares of each row in a block, or None if no row counts.
+
+    Without `with_predictions`, it leaves out the class scores and whether each prediction is right.
+    """
     plan, block, metadata = scored.plan, scored.block, scored.plan.binding.metadata
     if not len(block.pred):
         return None
@@ -74,14 +90,14 @@ def rows_of(scored: ScoredBlock, with_predictions: bool = True) -> Rows | None:
 
     ids, keys = _ids_and_keys(scored, index_on_axis_0)
     loss, weight = _losses_and_weights(scored)
-    part_start = plan.part_number * PART  # keeps the numbers of different parts apart
+    part_start = plan.part_number * PART_STRIDE  # keeps the numbers of different parts apart
     return Rows(
         number=part_start + number,
         unit=part_start + unit,
         loss=loss,
         weight=weight * plan.denominator_per_term,
         labels=_label_checksums(scored),
-        right=_right_answers(scored) if with_predictions else None,
+        is_right=_right_answers(scored) if with_predictions else None,
         ids=ids,
         scores=block.pred if with_predictions and plan.loss.by_class and plan.scale else None,
         keys=keys,
@@ -103,12 +119,12 @@ def _ids_and_keys(scored: ScoredBlock, index_on_axis_0: Array) -> tuple[Array | 
 
 
 def _losses_and_weights(scored: ScoredBlock) -> tuple[Array, Array]:
-    """Returns both in the shape (rows, 1), or (rows, columns) under a reduction by column."""
+    """Returns each row's loss and its weight, both as (rows, 1), or as (rows, columns) under a reduction by column."""
     reduction, terms = scored.plan.reduction, scored.terms
     if reduction and reduction.by_column:
         return padded_to_row(scored, terms.loss), padded_to_row(scored, weights_of(scored))
     loss = sum_by_row(terms.loss)[:, None]
-    if terms.weight is None:
+    if terms.weight is None:  # each term then has the weight 1
         return loss, np.full(loss.shape, terms.loss.size / len(loss))
     return loss, sum_by_row(weights_of(scored))[:, None]
 
@@ -124,7 +140,10 @@ def _right_answers(scored: ScoredBlock) -> Array | None:
 
 
 def _label_checksums(scored: ScoredBlock) -> Array:
-    """Returns each row's label or, where a row has several, a checksum of them that adds over its pieces."""
+    """Returns one number for each row's labels, by which two models' labels can be compared cheaply.
+
+    That is the label itself or, where a row has several, their sum with a different factor for each column.
+    """
     block, count = scored.block, len(scored.block.pred)
     labels = block.arrays.get(Role.LABELS, np.zeros(count)).reshape(count, -1)
     if labels.shape[1] == 1:
@@ -145,18 +164,17 @@ def joined(pieces: list[Rows]) -> Rows:
 
 
 def merge_split_rows(pieces: Iterable[Rows]) -> Iterator[Rows]:
-    """Passes the rows on, with the pieces of a long row added up into one."""
-    waiting: Rows | None = None
-    for rows in pieces:
-        if waiting and waiting.number[-1] == rows.number[0]:
-            rows = rows._replace(
-                loss=rows.loss + waiting.loss, weight=rows.weight + waiting.weight, labels=rows.labels + waiting.labels
-            )
-        elif waiting:
-            yield waiting
-        waiting = rows
-    if waiting:
-        yield waiting
+    """Yields the same rows, but adds up the pieces of a row that was too long for one block, and came in several."""
+    previous: Rows | None = None  # held back, since the next piece may continue its row
+    for piece in pieces:
+        if previous and previous.number[-1] == piece.number[0]:
+            loss, weight = piece.loss + previous.loss, piece.weight + previous.weight
+            piece = piece._replace(loss=loss, weight=weight, labels=piece.labels + previous.labels)
+        elif previous:
+            yield previous
+        previous = piece
+    if previous:
+        yield previous
 
 
 def in_step(streams: list[Iterator[Rows]]) -> Iterator[list[Rows | None]]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from lossctl.bind.binding import Wanted
 from lossctl.bind.values import are_amounts
-from lossctl.commands.diff.interval import verdict_of
+from lossctl.commands.diff.interval import interval_around, verdict_of
 from lossctl.commands.diff.rows import Rows
 from lossctl.commands.scorecard.notes import notes_on, what_the_labels_are
-from lossctl.commands.scorecard.pairing import Rivals, losses_of
+from lossctl.commands.scorecard.pairing import PairedIntervals, losses_of
 from lossctl.commands.scorecard.scores import constant_scores, f1_scope, scores_of
 from lossctl.commands.scorecard.totals import CardTotals, CardTotalsByGroup, task_of
 from lossctl.core.codes import Code
@@ -28,7 +28,7 @@ from lossctl.engine.plan import Plan
 from lossctl.engine.sample import Sample
 from lossctl.engine.statistic import Statistic
 from lossctl.losses.scorecard import SCORECARD
-from lossctl.pipeline.evaluate import Evaluation, InStep, joining_by_id
+from lossctl.pipeline.evaluate import Evaluation, InStep, first_plans_of, joining_by_id
 from lossctl.pipeline.plans import Plans
 from lossctl.read.source import Sources
 from lossctl.request import Request
@@ -36,7 +36,7 @@ from lossctl.request import Request
 Progress = Callable[[int, float | None], None]
 
 
-class _Entry(NamedTuple):
+class _FinishedModel(NamedTuple):
     """One model, once the pass has ended."""
 
     evaluation: Evaluation
@@ -50,16 +50,16 @@ class _Entry(NamedTuple):
 
     @property
     def loss(self) -> float:
-        """Its first score, with the sign that makes lower better."""
+        """The score by which it is ranked, with the sign that makes lower better."""
         value = self.evaluation.result.number or 0.0
         return -value if task_of(self.plan) is TaskKind.CLASSES else value
 
 
-class _Contest(NamedTuple):
+class _Ranking(NamedTuple):
     """The models that have the same labels and the same first score, by their numbers."""
 
     models: list[int]
-    rivals: Rivals | None
+    intervals: PairedIntervals | None  # a lone model has none
 
 
 def scorecard(operands: Sequence[object], given: Mapping[str, object], progress: Progress | None = None) -> Scorecard:
@@ -83,15 +83,11 @@ def scorecard(operands: Sequence[object], given: Mapping[str, object], progress:
         return card._replace(diagnostics=_with_fixes(card.diagnostics, request, sources, time.monotonic() - start))
 
 
-def _with_fixes(
-    diagnostics: list[Diagnostic], request: Request, sources: Sources, run_seconds: float
-) -> list[Diagnostic]:
-    """Works out the fixes of the errors and warnings. The value of a fix is that of the first score."""
-    if not any(diagnostic.fixes and diagnostic.level != "note" for diagnostic in diagnostics):
-        # There is nothing to run, so only fixes that have their command already are kept.
-        return [
-            diagnostic._replace(fixes=tuple(fix for fix in diagnostic.fixes if fix.args)) for diagnostic in diagnostics
-        ]
+def _with_fixes(diagnostics: list[Diagnostic], request: Request, sources: Sources, seconds: float) -> list[Diagnostic]:
+    """Works out the fixes of the errors and warnings, and drops those of notes. `seconds` is what the pass took."""
+    diagnostics = [item._replace(fixes=()) if item.level == "note" else item for item in diagnostics]
+    if not any(diagnostic.fixes for diagnostic in diagnostics):
+        return diagnostics
     from lossctl.pipeline.fixes import Command, as_loss_command, attempt_with, resolve
     from lossctl.pipeline.reruns import Reruns
 
@@ -101,12 +97,8 @@ def _with_fixes(
         call = changed.call("score").replace(f"{SCORECARD.name!r}, ", "", 1)  # lossctl.score takes no loss's name
         return Command(changed.args(), call)
 
-    attempt = attempt_with(Reruns(sources, first_run_seconds=run_seconds, several=True))
-    resolved = []
-    for diagnostic in diagnostics:
-        is_note = diagnostic.level == "note"
-        resolved.append(diagnostic._replace(fixes=()) if is_note else resolve(diagnostic, request, attempt, as_command))
-    return resolved
+    attempt = attempt_with(Reruns(sources, first_run_seconds=seconds, several=True))
+    return [resolve(diagnostic, request, attempt, as_command) for diagnostic in diagnostics]
 
 
 def _score_all_models(plans: Plans, progress: Progress) -> Scorecard:
@@ -114,33 +106,34 @@ def _score_all_models(plans: Plans, progress: Progress) -> Scorecard:
 
     If the pass shows that labels taken for classes are amounts, it starts again and scores them as such.
     """
-    contests = _contests(plans)
-    entries = _run_pass(plans, contests, progress)
-    if new_amounts := _amounts(entries) - plans.wanted.amounts:
+    rankings = _rankings_to_make(plans)
+    finished = _run_pass(plans, rankings, progress)
+    new_amounts = _labels_that_are_amounts(finished) - plans.wanted.amounts
+    if new_amounts:
         wanted = plans.wanted._replace(amounts=plans.wanted.amounts | new_amounts)
         return _score_all_models(Plans(plans.request, plans.sources, wanted), progress)
-    return _card_of(plans.request, contests, entries)
+    return _card_of(plans.request, rankings, finished)
 
 
-def _run_pass(plans: Plans, contests: list[_Contest], progress: Progress) -> list[_Entry]:
-    """Returns each model's entry. On the way, it gives each contest's rivals the rows that their intervals need."""
-    by_model = {model: contest for contest in contests for model in contest.models}
-    runs = InStep(plans, lambda model, plan: _run_for(plan, by_model[model], model, progress))
-    for model, block, rows in runs.blocks():
-        contest = by_model[model]
-        if contest.rivals and isinstance(rows, Rows):
-            contest.rivals.add(contest.models.index(model), block.plan, rows)
+def _run_pass(plans: Plans, rankings: list[_Ranking], progress: Progress) -> list[_FinishedModel]:
+    """Scores all the models in step. On the way, it gives each ranking the rows that its intervals need."""
+    ranking_of = {number: ranking for ranking in rankings for number in ranking.models}
+    runs = InStep(plans, lambda number, plan: _run_options_for(plan, ranking_of[number], number, progress))
+    for number, block, rows in runs.blocks():
+        ranking = ranking_of[number]
+        if ranking.intervals and isinstance(rows, Rows):
+            ranking.intervals.add(ranking.models.index(number), block.plan, rows)
     # Finishing an AUC is a sort, which several threads can do at once.
-    return list(ordered_map(partial(_entry, positive=plans.request.options.positive), runs.evaluations()))
+    return list(ordered_map(partial(_finish_model, positive=plans.request.options.positive), runs.evaluations()))
 
 
-def _card_of(request: Request, contests: list[_Contest], entries: list[_Entry]) -> Scorecard:
+def _card_of(request: Request, rankings: list[_Ranking], finished: list[_FinishedModel]) -> Scorecard:
     """Ranks the models. It adds a constant's scores if they share their labels, and a lone classifier's confusion."""
-    models = [model for contest in contests for model in _ranked(contest, entries)]
-    first = entries[0]
-    has_one_target = len({model.labels for model in models}) == 1
-    is_one_classifier = len(entries) == 1 and task_of(first.plan) is not TaskKind.REGRESSION
-    card = Scorecard(models, _diagnostics_and_notes(request, entries), request.options.by, task_of(first.plan))
+    ranked = [model for ranking in rankings for model in _ranked(ranking, finished)]
+    first = finished[0]
+    has_one_target = len({model.labels for model in ranked}) == 1
+    is_one_classifier = len(finished) == 1 and task_of(first.plan) is not TaskKind.REGRESSION
+    card = Scorecard(ranked, _diagnostics_and_notes(request, finished), request.options.by, task_of(first.plan))
     if has_one_target:
         constant = constant_scores(first.plan, first.totals, first.evaluation.tally[Sample], first.scope)
         card = card._replace(labels_are=what_the_labels_are(first.plan, first.totals), constant=constant)
@@ -149,42 +142,47 @@ def _card_of(request: Request, contests: list[_Contest], entries: list[_Entry]) 
     return card
 
 
-def _diagnostics_and_notes(request: Request, entries: list[_Entry]) -> list[Diagnostic]:
+def _diagnostics_and_notes(request: Request, finished: list[_FinishedModel]) -> list[Diagnostic]:
     """Returns every model's diagnostics, and then the scorecard's own notes, each of those once."""
-    diagnostics = [diagnostic for entry in entries for diagnostic in entry.evaluation.result.diagnostics]
-    for entry in entries:
-        notes = notes_on(request, entry.plan, entry.totals, entry.scope)
+    diagnostics = [diagnostic for model in finished for diagnostic in model.evaluation.result.diagnostics]
+    for model in finished:
+        notes = notes_on(request, model.plan, model.totals, model.scope)
         diagnostics += [note for note in notes if note not in diagnostics]
     return diagnostics
 
 
-def _amounts(entries: list[_Entry]) -> set[tuple[int, ...]]:
-    """Returns the columns of labels that look like classes in their first rows only, as counts that start at 0 do."""
-    found = set()
-    for entry in entries:
-        chosen = entry.plan.binding.chosen
-        if chosen and task_of(entry.plan) is TaskKind.CLASSES and not chosen.classes.vocabulary:
-            rows = {(float(y), float(x)): count for (y, x), count in entry.totals.confusion.confusion.cells.items()}
-            if are_amounts(rows):
-                found.add(chosen.labels)
-    return found
+def _labels_that_are_amounts(finished: list[_FinishedModel]) -> set[tuple[int, ...]]:
+    """Returns the positions of label columns that were taken for classes, but whose rows as a whole are amounts.
+
+    Counts that start with 0, 1, 0, 2 are an example: their first rows look like classes.
+    """
+    label_columns = set()
+    for model in finished:
+        chosen = model.plan.binding.chosen
+        if chosen and task_of(model.plan) is TaskKind.CLASSES and not chosen.classes.vocabulary:
+            cells = model.totals.confusion.confusion.cells
+            if are_amounts({(float(label), float(predicted)): rows for (label, predicted), rows in cells.items()}):
+                label_columns.add(chosen.labels)
+    return label_columns
 
 
-def _contests(plans: Plans) -> list[_Contest]:
+def _rankings_to_make(plans: Plans) -> list[_Ranking]:
     """Groups the models that can be ranked against each other: those with the same labels and the same task."""
-    first_plans = InStep.first_plans_of(plans)
+    first_plans = first_plans_of(plans)
     groups: dict[tuple[str, TaskKind], list[int]] = {}
     for number, plan in enumerate(first_plans):
         groups.setdefault((plan.binding.model.labels, task_of(plan)), []).append(number)
-    contests = []
-    for labels, task in sorted(groups, key=lambda group: group[1] is TaskKind.CLASSES):  # predicted classes come last
-        models = groups[labels, task]
-        rivals = Rivals([first_plans[number] for number in models]) if len(models) > 1 else None
-        contests.append(_Contest(models, rivals))
-    return contests
+    rankings, of_predicted_classes = [], []  # models that predict only a class are listed last
+    for (_, task), models in groups.items():
+        intervals = PairedIntervals([first_plans[number] for number in models]) if len(models) > 1 else None
+        if task is TaskKind.CLASSES:
+            of_predicted_classes.append(_Ranking(models, intervals))
+        else:
+            rankings.append(_Ranking(models, intervals))
+    return rankings + of_predicted_classes
 
 
-def _run_for(plan: Plan, contest: _Contest, model: int, progress: Progress) -> RunOptions:
+def _run_options_for(plan: Plan, ranking: _Ranking, model: int, progress: Progress) -> RunOptions:
     """Returns what the pass must gather for one model. Only the first reports progress, and samples the labels."""
     statistics: list[type[Statistic]] = [CardTotals]
     if plan.options.by:
@@ -195,43 +193,43 @@ def _run_for(plan: Plan, contest: _Contest, model: int, progress: Progress) -> R
         Detail.ROWS if plan.options.by else Detail.NUMBER,
         progress=progress if model == 0 else None,
         statistics=statistics,
-        per_block=losses_of if contest.rivals else None,
+        per_block=losses_of if ranking.intervals else None,
     )
 
 
 @np.errstate(all="ignore")
-def _entry(evaluation: Evaluation, positive: str | None) -> _Entry:
-    """Finishes one model's totals into its scores."""
+def _finish_model(evaluation: Evaluation, positive: str | None) -> _FinishedModel:
+    """Turns one model's totals into its scores. `positive` is the class that --positive names for F1."""
     plan, totals = evaluation.plan, evaluation.tally[CardTotals]
-    if task_of(plan) is TaskKind.CLASSES:
+    if task_of(plan) is TaskKind.CLASSES:  # the run's own score is accuracy, which has gathered the confusion matrix
         totals = CardTotals(confusion=evaluation.tally[ConfusionTotals])
     scope = Scope() if task_of(plan) is TaskKind.REGRESSION else f1_scope(plan, totals.confusion, positive)
-    return _Entry(evaluation, totals, scope, scores_of(plan, evaluation.result.number, totals, scope))
+    return _FinishedModel(evaluation, totals, scope, scores_of(plan, evaluation.result.number, totals, scope))
 
 
-def _ranked(contest: _Contest, entries: list[_Entry]) -> list[ScoredModel]:
-    """Returns the models of one target with the best first, and each other one's difference from that."""
-    rivals = [entries[number] for number in contest.models]
+def _ranked(ranking: _Ranking, finished: list[_FinishedModel]) -> list[ScoredModel]:
+    """Returns the models of one ranking with the best first, and each other one's difference from the best."""
+    rivals = [finished[number] for number in ranking.models]
     best, *others = sorted(range(len(rivals)), key=lambda index: rivals[index].loss)
-    ranking = [_scored_model(rivals[best])]
+    ranked = [_scored_model(rivals[best])]
     for index in others:
-        assert contest.rivals is not None
-        gap, half_width = rivals[index].loss - rivals[best].loss, contest.rivals.half_width(index, best)
-        verdict = verdict_of(None if half_width is None else (gap - half_width, gap + half_width))
+        assert ranking.intervals is not None
+        gap, half_width = rivals[index].loss - rivals[best].loss, ranking.intervals.half_width(index, best)
         # The difference is shown in the score's own direction, and a higher accuracy is better.
         difference = -gap if task_of(rivals[index].plan) is TaskKind.CLASSES else gap
-        interval = None if half_width is None else (difference - half_width, difference + half_width)
+        interval, verdict = interval_around(difference, half_width), verdict_of(interval_around(gap, half_width))
         difference += 0.0  # turns -0.0 into 0.0
-        ranking.append(_scored_model(rivals[index])._replace(difference=difference, interval=interval, verdict=verdict))
-    return ranking
+        ranked.append(_scored_model(rivals[index])._replace(difference=difference, interval=interval, verdict=verdict))
+    return ranked
 
 
-def _scored_model(entry: _Entry) -> ScoredModel:
-    result, by_group = entry.evaluation.result, entry.evaluation.tally[CardTotalsByGroup].groups
+def _scored_model(model: _FinishedModel) -> ScoredModel:
+    """Returns a model's line of the scorecard, with the scores of each group under --by."""
+    result, by_group = model.evaluation.result, model.evaluation.tally[CardTotalsByGroup].groups
     groups = []
-    for group in result.groups[:] if result.groups else ():
+    for group in result.groups[:] if result.groups else ():  # a slice of the groups is a list of them
         totals = by_group.get(group.name, CardTotals())
         assert isinstance(totals, CardTotals)
-        groups.append(GroupScores(group.name, group.rows, scores_of(entry.plan, group.value, totals, entry.scope)))
-    name, labels, _ = entry.plan.binding.model
-    return ScoredModel(name, labels, result.rows_counted, entry.scores, groups=groups)
+        groups.append(GroupScores(group.name, group.rows, scores_of(model.plan, group.value, totals, model.scope)))
+    name, labels, _ = model.plan.binding.model
+    return ScoredModel(name, labels, result.rows_counted, model.scores, groups=groups)

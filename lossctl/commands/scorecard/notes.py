@@ -30,9 +30,8 @@ def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope) -> 
     if task is TaskKind.CLASSES and len(classes) > 2 and not plan.classes.vocabulary:
         texts.append(f"the whole numbers are taken for classes; as amounts, use {_command_with_loss(request, 'rmse')}")
     if task is TaskKind.REGRESSION and all(_holds_integers(plan, role) for role in (Role.PRED, Role.LABELS)):
-        texts.append(
-            f"the whole numbers are taken for amounts; as classes, use {_command_with_loss(request, 'accuracy')}"
-        )
+        as_classes = _command_with_loss(request, "accuracy")
+        texts.append(f"the whole numbers are taken for amounts; as classes, use {as_classes}")
     if plan.scale is Scale.LOGITS and request.options.from_ is None:
         texts.append("the predictions are taken for logits")
     if len(classes) == 2 and (f1_text := _what_f1_is_for(plan, scope)):

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 
 from lossctl.commands.diff.interval import PairedSums
-from lossctl.commands.diff.pairing import Side, mismatch_between
-from lossctl.commands.diff.rows import RowNames, Rows, rows_of
+from lossctl.commands.diff.pairing import mismatch_between
+from lossctl.commands.diff.rows import ModelRows, RowNames, Rows, rows_of
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock
 
@@ -19,13 +19,13 @@ def losses_of(scored: ScoredBlock) -> Rows | None:
     return rows._replace(loss=is_wrong.mean(axis=1, keepdims=True) * rows.weight)
 
 
-class Rivals:
+class PairedIntervals:
     """Holds the sums of the models of one target. A model's rows wait here until all the others have come as far."""
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         assert plans[0].reduction is not None
         self._sums = PairedSums(plans[0].reduction)
-        self._waiting: list[deque[Side]] = [deque() for _ in plans]
+        self._waiting: list[deque[ModelRows]] = [deque() for _ in plans]
         self._row_names = RowNames()
         self._rows_agree = True
 
@@ -34,21 +34,21 @@ class Rivals:
         if not self._rows_agree:
             return
         self._row_names.add(plan)
-        self._waiting[model].append(Side(plan.binding.model.name, plan, rows))
+        self._waiting[model].append(ModelRows(plan.binding.model.name, plan, rows))
         while self._rows_agree and all(self._waiting):
             count = min(len(waiting[0].rows.number) for waiting in self._waiting)
-            first, *others = sides = [_pop_rows(waiting, count) for waiting in self._waiting]
+            first, *others = (_pop_rows(waiting, count) for waiting in self._waiting)
             self._rows_agree = not any(mismatch_between(first, other, self._row_names) for other in others)
-            self._sums.add(first.rows.unit, first.rows.weight, [side.rows.loss for side in sides])
+            self._sums.add(first.rows.unit, first.rows.weight, [scored.rows.loss for scored in (first, *others)])
 
     def half_width(self, model: int, best: int) -> float | None:
         """Returns half the width of the interval, or None if the models were not scored on the same rows."""
         return self._sums.half_width(model, best) if self._rows_agree and not any(self._waiting) else None
 
 
-def _pop_rows(waiting: deque[Side], count: int) -> Side:
-    """Takes that many rows from the front of a model's queue."""
-    side = waiting.popleft()
-    if len(side.rows.number) > count:
-        waiting.appendleft(side._replace(rows=side.rows.take(slice(count, None))))
-    return side._replace(rows=side.rows.take(slice(count)))
+def _pop_rows(waiting: deque[ModelRows], count: int) -> ModelRows:
+    """Takes that many rows from the front of a front's queue."""
+    front = waiting.popleft()
+    if len(front.rows.number) > count:
+        waiting.appendleft(front._replace(rows=front.rows.take(slice(count, None))))
+    return front._replace(rows=front.rows.take(slice(count)))

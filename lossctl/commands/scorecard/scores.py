@@ -11,7 +11,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.scorecard import Scores, TaskKind
 from lossctl.core.words import listed
-from lossctl.engine.metrics.totals import ConfusionTotals, class_name
+from lossctl.engine.metrics.totals import ConfusionTotals, MetricTotals, class_name
 from lossctl.engine.metrics.values import Scope, classes_of, usual_positive, value_or_nan
 from lossctl.engine.plan import Plan
 from lossctl.engine.sample import Sample
@@ -23,7 +23,7 @@ from lossctl.read.cells import normalized_name
 
 def f1_scope(plan: Plan, confusion: ConfusionTotals, positive: str | None) -> Scope:
     """Returns the class that F1 is taken for. Where none is plainly the positive one, it is the mean over all."""
-    if not (plan.loss.by_class or plan.loss.predicts_classes):
+    if not (plan.loss.by_class or plan.loss.predicts_classes):  # one column of scores, which are for label 1
         return Scope(positive=1)
     classes = classes_of(plan, confusion)
     if positive is not None:
@@ -32,6 +32,7 @@ def f1_scope(plan: Plan, confusion: ConfusionTotals, positive: str | None) -> Sc
 
 
 def _class_called(plan: Plan, classes: Sequence[ClassKey], name: str) -> ClassKey:
+    """Returns the class that --positive names, whatever its case and spacing. It raises if there is none."""
     by_name = {normalized_name(class_name(plan, key)): key for key in classes}
     if normalized_name(name) not in by_name:
         known = listed([class_name(plan, key) for key in classes])
@@ -40,24 +41,24 @@ def _class_called(plan: Plan, classes: Sequence[ClassKey], name: str) -> ClassKe
 
 
 def scores_of(plan: Plan, main_score: float | None, totals: CardTotals, scope: Scope) -> Scores:
-    """Returns a task's scores in their order. `first` is the value of the plan's own loss."""
+    """Returns a task's scores by name, in the scorecard's order. `scope` says which class F1 is for.
 
-    def confusion_metric(record: Loss) -> float:
+    `main_score` is the value of the plan's own loss, which comes first.
+    """
+
+    def value_of(record: Loss, summary: MetricTotals, classes: Scope) -> float:
         assert record.metric is not None
-        return value_or_nan(record.metric, plan, totals.confusion, scope)
+        return value_or_nan(record.metric, plan, summary, classes)
 
     task = task_of(plan)
-    mean_second_loss = totals.second_loss / totals.weight if totals.weight else math.nan
+    mae_or_brier = totals.mae_or_brier_sum / totals.weight if totals.weight else math.nan
     scores = {plan.loss.name: math.nan if main_score is None else main_score}
     if task is TaskKind.REGRESSION:
-        assert R2.metric is not None
-        return _nan_as_none(
-            scores | {"mae": mean_second_loss, "r2": value_or_nan(R2.metric, plan, totals.residuals, scope)}
-        )
+        return _nan_as_none(scores | {"mae": mae_or_brier, "r2": value_of(R2, totals.residuals, scope)})
     if task is TaskKind.BINARY:
-        assert AUC.metric is not None
-        scores |= {"brier": mean_second_loss, "auc": value_or_nan(AUC.metric, plan, totals.ranking, Scope(positive=1))}
-    return _nan_as_none(scores | {"accuracy": confusion_metric(ACCURACY), "f1": confusion_metric(F1)})
+        scores |= {"brier": mae_or_brier, "auc": value_of(AUC, totals.ranking, Scope(positive=1))}
+    scores |= {"accuracy": value_of(ACCURACY, totals.confusion, scope), "f1": value_of(F1, totals.confusion, scope)}
+    return _nan_as_none(scores)
 
 
 def constant_scores(plan: Plan, totals: CardTotals, sample: Sample, scope: Scope) -> Scores:
@@ -75,7 +76,10 @@ def _constant_regression_scores(totals: CardTotals, sample: Sample) -> Scores:
 
 
 def _constant_class_scores(plan: Plan, totals: CardTotals, scope: Scope) -> Scores:
-    """Scores each class's frequency. Its log loss is the labels' entropy, and its answer is the commonest class."""
+    """Returns the scores of a model that always predicts each class's frequency.
+
+    Its log loss is the labels' entropy, and its answer is always the commonest class.
+    """
     confusion = totals.confusion.confusion
     classes = confusion.classes
     counts = confusion.counts(classes)
@@ -84,19 +88,19 @@ def _constant_class_scores(plan: Plan, totals: CardTotals, scope: Scope) -> Scor
     always_commonest = Confusion()
     always_commonest.cells.update({(label, commonest): share for label, share in zip(classes, shares) if share})
     entropy = -sum(share * math.log(share) for share in shares.tolist() if share) + 0.0  # + 0.0 avoids -0.0
-    brier = float(1 - shares @ shares) / 2
-    constant = CardTotals(weight=1.0, second_loss=brier, confusion=ConfusionTotals(rows=1, confusion=always_commonest))
-    scores = scores_of(plan, entropy, constant, scope)
+    brier = float(1 - shares @ shares) / 2  # for two classes, this is p(1 - p)
+    answers = ConfusionTotals(rows=1, confusion=always_commonest)
+    scores = scores_of(plan, entropy, CardTotals(weight=1.0, mae_or_brier_sum=brier, confusion=answers), scope)
     if "auc" not in scores:
         return scores
     has_both_classes = brier != 0
-    return {**scores, "auc": 0.5 if has_both_classes else None}
+    return {**scores, "auc": 0.5 if has_both_classes else None}  # a constant ranks no better than chance
 
 
 def _mae_of_the_median(sample: Sample) -> float:
     """Returns the mean distance of the labels from their median, unless they are too many to have been kept."""
     block = sample.as_block()
-    if block is None or sample.stride > 1:
+    if block is None or sample.stride > 1:  # the sample holds only some of the rows
         return math.nan
     weights = block.term_weights()
     weights = np.broadcast_to(1.0 if weights is None else weights, block.labels.shape)

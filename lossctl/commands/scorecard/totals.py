@@ -26,7 +26,7 @@ class CardTotals(MetricTotals):
     """Holds what the further scores of a task need. Only the ranking, for AUC, grows with the input."""
 
     weight: float = 0.0
-    second_loss: float = 0.0  # the sum of the absolute errors, or of the Brier scores
+    mae_or_brier_sum: float = 0.0  # of the absolute errors for regression, and of the Brier scores for two classes
     residuals: ResidualTotals = ResidualTotals()
     confusion: ConfusionTotals = ConfusionTotals()
     ranking: RankingTotals = RankingTotals()
@@ -44,11 +44,12 @@ class CardTotals(MetricTotals):
 
     @classmethod
     def of_rows(cls, plan: Plan, rows: Rows) -> Self:
+        """Sums what the task's scores need from these rows, whose `x` are the predictions and `y` the labels."""
         task = task_of(plan)
         if task is TaskKind.REGRESSION:
             residuals = ResidualTotals.of_rows(plan, rows)
             weight, errors = _summed(l1(rows.x, rows.y).loss, rows.weight)
-            return cls(rows=len(rows.y), weight=weight, second_loss=errors, residuals=residuals)
+            return cls(rows=len(rows.y), weight=weight, mae_or_brier_sum=errors, residuals=residuals)
         confusion = ConfusionTotals.of_rows(plan, rows)
         if task is not TaskKind.BINARY:
             return cls(rows=len(rows.y), confusion=confusion)
@@ -58,10 +59,10 @@ class CardTotals(MetricTotals):
             terms = binary_brier(rows.x, rows.y, from_=plan.scale)
         ranking = RankingTotals.of_rows(plan, rows)
         weight, squares = _summed(terms.loss, rows.weight)
-        return cls(rows=len(rows.y), weight=weight, second_loss=squares, confusion=confusion, ranking=ranking)
+        return cls(rows=len(rows.y), weight=weight, mae_or_brier_sum=squares, confusion=confusion, ranking=ranking)
 
     def update(self, later: Self) -> None:
-        for name in ("weight", "second_loss", "residuals", "confusion", "ranking"):
+        for name in ("weight", "mae_or_brier_sum", "residuals", "confusion", "ranking"):
             vars(self)[name] = getattr(self, name) + getattr(later, name)
 
 
