@@ -123,7 +123,7 @@ def _classes_by_answers(task: Task, pair: Pair) -> list[Setting]:
     """Where no column is named after the labels, a column of predicted classes may show the class of each."""
     first, options = task.first, task.request.options
     has_a_column_for_each_class = len(pair.pred) > 1 and len(pair.labels) == 1 and task.loss.takes_indices
-    if not has_a_column_for_each_class or options.classes or options.one_based:
+    if not (has_a_column_for_each_class and first.predicted_classes) or options.classes or options.one_based:
         return []
     seen = task.second.values(pair.labels)
     if names.matching_names(first.names(pair.pred), seen) and task.second.fields[pair.labels[0]].kind == "text":
@@ -138,8 +138,6 @@ def _classes_by_answers(task: Task, pair: Pair) -> list[Setting]:
 def _class_orders(task: Task, pred: Choice) -> Iterator[list[str]]:
     """Yields the class of each column of scores, from each column of answers that always follows the highest score."""
     first = task.first
-    if not first.predicted_classes:
-        return
     highest = first.sample(pred).argmax(axis=1).tolist()
     each_column_wins = len(set(highest)) == len(pred)
     for answers in (first.fields[at] for at in first.predicted_classes):

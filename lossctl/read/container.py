@@ -55,6 +55,17 @@ def field_of(name: str, first_rows: Array, row_shape: Shape) -> Field:
     return Field(name, "integer" if are_integers else "decimal", row_shape, sample)
 
 
+def fields_of_numbers(names: Sequence[str], first_rows: Array) -> list[Field]:
+    """Describes many columns of numbers at once, from their first values as (rows, columns)."""
+    from array import array
+
+    is_missing = np.isnan(first_rows)
+    are_integers = ((first_rows == np.floor(first_rows)) | is_missing).all(axis=0) & ~is_missing.all(axis=0)
+    kinds = np.where(are_integers, "integer", "decimal").tolist()
+    samples = (array("d", column.tobytes()) for column in first_rows.T.astype(np.float64))  # a third of a list's size
+    return [Field(name, kind, (), sample) for name, kind, sample in zip(names, kinds, samples)]
+
+
 class FieldSelection(NamedTuple):
     """Fields to read side by side: as numbers, as ids, as strings, or as the codes of a vocabulary."""
 
@@ -209,9 +220,9 @@ class Arrays(Container):
     def __init__(self, name: str, members: Iterable[tuple[str, LazyArray]], lacks_brackets: bool = False) -> None:
         self.name, self.lacks_brackets = name, lacks_brackets
         self.fields, self.members = [], []
-        for key, array in members:
-            self.fields.append(self._field(key, array))
-            self.members.append(array)
+        for key, stored in members:
+            self.fields.append(self._field(key, stored))
+            self.members.append(stored)
         self.named = self.names != [""]
 
     def in_batches(self, pieces: Mapping[str, Sequence[LazyArray]]) -> None:

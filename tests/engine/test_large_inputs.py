@@ -63,9 +63,10 @@ def test_shards_that_must_be_copied_into_one_array(monkeypatch):
     assert found == pytest.approx(ce(X[:-1], Y[1:]))
 
 
-@pytest.mark.parametrize("open_bytes", [1 << 30, 700_000])
+@pytest.mark.parametrize(("open_bytes", "copied_when_opened"), [(1 << 30, 1000), (700_000, 1000), (700_000, 10)])
 @pytest.mark.parametrize("dtypes", [["f4"], ["f4", "f8"]])
-def test_a_wide_parquet_file(dtypes, open_bytes, monkeypatch):
+def test_a_wide_parquet_file(dtypes, open_bytes, copied_when_opened, monkeypatch):
+    monkeypatch.setattr(parquet, "_COPIED_WHEN_OPENED", copied_when_opened)
     monkeypatch.setattr(parquet, "_MOST_OPEN_BYTES", open_bytes)
     monkeypatch.setattr(parquet, "_BATCH_VALUES", 10_000)
     x, y = classifier(5000, 30)

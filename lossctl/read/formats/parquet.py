@@ -2,10 +2,10 @@
 
 import io
 import math
-import weakref
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import partial
-from typing import IO, Any
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import groupby, islice
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +16,13 @@ from lossctl.core.stored import Stored
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.columnar import arrays_from, field_from
-from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, PythonRows, RowIndex, field_of
+from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, PythonRows, RowIndex, field_of, fields_of_numbers
 from lossctl.read.names import UNNAMED
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
+
+if TYPE_CHECKING:
+    from lossctl.read.formats.column_copies import ColumnCopies
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _BATCH_VALUES = 1 << 19  # 4 MB of float64
@@ -32,7 +35,8 @@ _MOST_OPEN_BYTES = 64 << 20  # that pyarrow may hold for the open columns of a P
 _OPEN_COLUMN_BYTES = 16 << 10  # what it holds for each of them, whatever its length
 _OPEN_ROW_BYTES = 16  # and for each row, in the column's dictionary and page, both compressed and not
 _FULL_PAGE_ROWS = 300_000  # by about this row, those have stopped growing
-_MOST_IN_A_TURN = 100  # columns, of a table that is too wide to have them all open
+_MOST_IN_A_GROUP = 100  # columns, of a table that is too wide to have them all open
+_COPIED_WHEN_OPENED = 1000  # a table with more columns is one matrix, and will nearly always be read whole
 
 
 class ArrowTable(Table):
@@ -44,29 +48,40 @@ class ArrowTable(Table):
         self.name = name
         schema, self.length = self._schema_and_length()
         self._columns: list[str] = schema.names
+        self._types: list[Any] = schema.types
         self.index = _range_index(schema, self.length)
         del schema  # the schema of a wide table takes megabytes
+        if not self.length:
+            raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
 
-        self.fields = []
         self._list_lengths: dict[str, list[int]] = {}
-        for name, column in zip(self._columns, self._samples()):
-            self.fields.append(_field(name, column))
-            if hasattr(column, "offsets"):
-                self._list_lengths[name] = np.diff(column.offsets.to_pylist()).tolist()
+        fields = self._describe_by_copying() if len(self._columns) > _COPIED_WHEN_OPENED and self._is_too_wide else {}
+        for column, first_rows in self._samples(left_out=fields):
+            name = self._columns[column]
+            fields[column] = _field(name, first_rows)
+            if hasattr(first_rows, "offsets"):
+                self._list_lengths[name] = np.diff(first_rows.offsets.to_pylist()).tolist()
+        self.fields = [fields[column] for column in range(len(self._columns))]
 
-    def _samples(self) -> Iterator[Any]:
-        """Yields the first rows of each column."""
-        width = len(self._columns)
-        rows = SAMPLE_ROWS if width <= _MANY_COLUMNS else _SAMPLE_ROWS_OF_MANY_COLUMNS
-        has_distinct_names = len(set(self._columns)) == width  # only then can pyarrow pick some of them
-        turns: Sequence[Sequence[int] | None] = [None]
-        if has_distinct_names and width > self._most_open_columns:
-            turns = self._in_turns(range(width))
-        for columns in turns:
-            first = next(self._record_batches(columns, rows), None)
-            if not self.length or first is None:
-                raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
-            yield from first.columns
+    def _describe_by_copying(self) -> dict[int, Field]:
+        """Copies every column of floats, and returns their fields. Sampling them would take as long as the copy."""
+        from pyarrow import types
+
+        fields: dict[int, Field] = {}
+        for group in self._groups([column for column, kind in enumerate(self._types) if types.is_floating(kind)]):
+            first_rows = self._copy(group)[:_SAMPLE_ROWS_OF_MANY_COLUMNS, :]
+            fields.update(zip(group, fields_of_numbers([self._columns[column] for column in group], first_rows)))
+        return fields
+
+    def _samples(self, left_out: Collection[int]) -> Iterator[tuple[int, Any]]:
+        """Yields the position of each column with its first rows."""
+        columns = [column for column in range(len(self._columns)) if column not in left_out]
+        rows = SAMPLE_ROWS if len(self._columns) <= _MANY_COLUMNS else _SAMPLE_ROWS_OF_MANY_COLUMNS
+        if not self._is_too_wide:
+            yield from enumerate(next(self._record_batches(None, rows)).columns)
+            return
+        for group in self._groups(columns):
+            yield from zip(group, next(self._record_batches(group, rows)).columns)
 
     def _schema_and_length(self) -> tuple[Any, int]:
         """Returns the table's schema and its number of rows."""
@@ -84,10 +99,26 @@ class ArrowTable(Table):
         """How many columns can be read side by side in little memory."""
         return len(self._columns)
 
-    def _in_turns(self, columns: Sequence[int]) -> list[Sequence[int]]:
-        """Splits the columns into groups that are small enough to be read at once."""
-        step = min(self._most_open_columns, _MOST_IN_A_TURN)
-        return [columns[start : start + step] for start in range(0, len(columns), step)]
+    @cached_property
+    def _is_too_wide(self) -> bool:
+        """Whether the columns must be read in groups. pyarrow can pick some of them only if their names all differ."""
+        return len(self._columns) > self._most_open_columns and len(set(self._columns)) == len(self._columns)
+
+    def _groups(self, columns: Sequence[int]) -> Iterator[list[int]]:
+        """Splits the columns into groups that have one type and are small enough to be read at once."""
+        size = min(self._most_open_columns, _MOST_IN_A_GROUP)
+        for _, of_one_type in groupby(columns, key=self._types.__getitem__):
+            while group := list(islice(of_one_type, size)):
+                yield group
+
+    @cached_property
+    def _copies(self) -> "ColumnCopies":
+        from lossctl.read.formats.column_copies import ColumnCopies
+
+        return ColumnCopies(self.length)
+
+    def _copy(self, group: Sequence[int]) -> Stored:
+        return self._copies.add(group, self._record_batches(group, _BATCH_VALUES // len(group)))
 
     def list_lengths(self) -> dict[str, list[int]]:
         return {name: lengths for name, lengths in self._list_lengths.items() if len(set(lengths)) > 1}
@@ -102,10 +133,14 @@ class ArrowTable(Table):
         columns = self._file_columns(selections)
         self._require_distinct_names(columns)
         row_values = max(sum(_values_per_row(self.fields[column]) for column in columns), _LEAST_ROW_VALUES)
-        copies: dict[int, list[Stored]] = {}  # by the selection's number
+        from_copies: dict[int, Callable[[slice], Array]] = {}  # by the selection's number
         if len(columns) > self._most_open_columns:
-            copies = self._copy_matrices(selections)
-            columns = self._file_columns(one for number, one in enumerate(selections) if number not in copies)
+            from_copies = {
+                number: self._reader_of_copies(selection.fields)
+                for number, selection in enumerate(selections)
+                if self._is_a_matrix(selection)
+            }
+            columns = self._file_columns(one for number, one in enumerate(selections) if number not in from_copies)
         with_names = {position for selection in selections if selection.vocabulary for position in selection.fields}
         self._expect_repeats([column for column in columns if column in with_names])
 
@@ -115,8 +150,8 @@ class ArrowTable(Table):
             rows = slice(first_row, first_row + len(batch))
             arrays = []
             for number, selection in enumerate(selections):
-                if number in copies:
-                    arrays.append(np.hstack([piece[rows, :] for piece in copies[number]]))
+                if number in from_copies:
+                    arrays.append(from_copies[number](rows))
                 else:
                     arrays.append(self._array(batch, selection, first_row))
             yield Batch(arrays)
@@ -127,38 +162,20 @@ class ArrowTable(Table):
         selected = {position for selection in selections for position in selection.fields}
         return sorted(selected - {len(self._columns)})  # the index is a field, and no column of the file
 
-    def _copy_matrices(self, selections: Sequence[FieldSelection]) -> dict[int, list[Stored]]:
-        """Copies each selection that is a matrix to a temporary file, and returns the copies by its number."""
-        return {
-            number: self._copy_to_temporary_file(selection.fields)
-            for number, selection in enumerate(selections)
-            if self._is_a_matrix(selection)
-        }
-
     def _is_a_matrix(self, selection: FieldSelection) -> bool:
-        """Whether a selection is several columns, with one number a row in each."""
-        is_flat = not any(self.fields[position].row_shape for position in selection.fields)
-        return selection.numeric and is_flat and len(selection.fields) > 1
+        """Whether a selection is several columns of the file, each of floats or of integers."""
+        from pyarrow import types
 
-    def _copy_to_temporary_file(self, fields: Sequence[int]) -> list[Stored]:
-        """Copies columns of numbers to a temporary file, a few at a time. Each piece is (rows, its columns)."""
-        import tempfile
+        if not selection.numeric or len(selection.fields) < 2 or len(self._columns) in selection.fields:
+            return False
+        kinds = {self._types[column] for column in selection.fields}
+        return all(types.is_floating(kind) or types.is_integer(kind) for kind in kinds)
 
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        pieces = []
-        for turn in self._in_turns(fields):
-            piece, first_row = None, 0
-            columns = [position for position in turn if position < len(self._columns)]
-            for batch in self._record_batches(columns or [0], _BATCH_VALUES // len(turn)):
-                values = self._array(batch, FieldSelection(tuple(turn)), first_row)
-                if piece is None:
-                    dtype = values.dtype if values.dtype.kind == "f" else np.float64  # a later row may be null
-                    piece = Stored(file, (self.length, len(turn)), dtype, offset=file.seek(0, io.SEEK_END))
-                    pieces.append(piece)
-                piece[first_row : first_row + len(batch), :] = values
-                first_row += len(batch)
-        return pieces
+    def _reader_of_copies(self, columns: Sequence[int]) -> Callable[[slice], Array]:
+        """Copies those of the columns that have no copy yet, and returns a function that reads their rows."""
+        for group in self._groups([column for column in columns if column not in self._copies]):
+            self._copy(group)
+        return self._copies.reader(columns)
 
     def _require_distinct_names(self, columns: Sequence[int]) -> None:
         """Stops if one of these columns shares its name with another, since pyarrow finds them by name."""

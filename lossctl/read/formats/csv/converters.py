@@ -19,6 +19,7 @@ from lossctl.read.lines import Chunk
 from lossctl.read.table import Names
 
 _ARROW_COLUMNS = 2000  # pyarrow spends time and memory on each column of each chunk, so NumPy is quicker beyond this
+_NEWLINE = ord("\n")
 _NUMBER, _TEXT, _UNREAD = "f8", "O", "U1"  # NumPy's dtype for each kind of column
 
 
@@ -54,11 +55,13 @@ def as_one_column(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     """
     if types.texts or b'"' in chunk.data or chunk.data.startswith(BOM_UTF8):
         return None
-    separator, lines = types.delimiter.encode(), chunk.data.splitlines()
-    if any(line.count(separator) != types.width - 1 for line in lines):
+    text = np.frombuffer(chunk.data, np.uint8)
+    is_a_separator = text == ord(types.delimiter)
+    lines = np.split(is_a_separator, np.flatnonzero(text == _NEWLINE)[:-1])
+    if any(np.count_nonzero(line) != types.width - 1 for line in lines):
         return None
-    cells = chunk._replace(data=chunk.data.replace(separator, b"\n"))
-    column = with_arrow(cells, types._replace(width=1, numbers=np.arange(1)))
+    cells = text + is_a_separator * np.uint8((_NEWLINE - ord(types.delimiter)) % 256)  # each separator becomes \n
+    column = with_arrow(chunk._replace(data=cells.tobytes()), types._replace(width=1, numbers=np.arange(1)))
     if column is None or column.numbers.size != len(lines) * types.width:  # an empty cell made a blank line
         return None
     return Converted(column.numbers.reshape(-1, types.width).take(types.numbers, axis=1), {})

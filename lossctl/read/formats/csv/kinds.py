@@ -10,7 +10,7 @@ import numpy as np
 
 from lossctl.read import literal
 from lossctl.read.cells import BOOLEANS, FORMULA_ERROR, MISSING, UncomputedFormula, number
-from lossctl.read.container import Field, field_of
+from lossctl.read.container import Field, field_of, fields_of_numbers
 from lossctl.read.formats.csv.decimal_mark import has_mark, possible_marks
 from lossctl.read.formats.csv.formatted import formatted_number
 from lossctl.read.nested import Malformed, to_array
@@ -80,9 +80,7 @@ def fields_of(titles: list[str], columns: list[tuple[str, ...]], likely_mark: st
     """Describes each column. The likely mark serves only those whose own cells show none."""
     if len(columns) > MANY_COLUMNS:
         with suppress(ValueError):  # tens of thousands of plain numbers take too long one by one
-            values = np.array(columns, np.float64)
-            kinds = np.where((values == np.floor(values)).all(axis=1), "integer", "decimal").tolist()
-            return [Field(title, kind, (), sample) for title, kind, sample in zip(titles, kinds, values.tolist())]
+            return fields_of_numbers(titles, np.array(columns, np.float64).T)
     return [_field(title, cells, likely_mark) for title, cells in zip(titles, columns)]
 
 

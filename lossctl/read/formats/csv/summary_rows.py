@@ -15,6 +15,7 @@ from lossctl.core.words import listed
 from lossctl.read import names
 from lossctl.read.cells import normalized_name, number
 from lossctl.read.container import SAMPLE_ROWS, Field
+from lossctl.read.formats.csv.kinds import MANY_COLUMNS
 from lossctl.read.formats.csv.subtotals import MOST_SUBTOTALS, Subtotals
 from lossctl.read.options import ReadOptions
 
@@ -97,7 +98,7 @@ class SummaryRowDetector:
     def _captions(self, piece: PieceSummary, line: int) -> tuple[str, ...]:
         """Returns a row's empty cells, and those of its text cells that are not ordinary values of their column."""
         captions = []
-        for cell, field in zip(piece.cells_at(line), self._fields):
+        for cell, field in zip(piece.cells_at(line), self._fields[:MANY_COLUMNS]):  # captions stand on the left
             is_text = field.kind == "text" or number(cell) is None  # a word may close a column of row numbers
             is_rare_text = is_text and field.sample.count(cell) < 2
             if not cell or (is_rare_text and not self._is_a_class_name(cell)):
