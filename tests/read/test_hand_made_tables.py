@@ -64,3 +64,19 @@ def test_points_for_thousands_beside_decimal_points_stop_the_run(tmp_path):
 def test_three_decimals_beside_numbers_of_their_size_are_decimals(tmp_path):
     path = save(tmp_path, [("a", f"{y / 1000:.3f}", x / 1000) for y, x in zip(LABELS, PRED)], ";")
     assert value("mse", path) * 1e6 == MSE
+
+
+def with_quoted_line_breaks(late_notes):
+    """The first notes have two lines each, as a writer that quotes its cells saves them."""
+    notes = ['"two\nlines"'] * 5 + ["plain"] * (len(LABELS) - 5 - len(late_notes)) + late_notes
+    return list(zip(notes, LABELS, PRED))
+
+
+def test_a_writer_that_quotes_line_breaks_is_trusted_with_a_cell_that_looks_like_rows(tmp_path, any_size):
+    rows = with_quoted_line_breaks(["plain"]) * 4 + with_quoted_line_breaks(['"pasted,1,2\nfrom a,3,4\ntable"'])
+    assert value("mse", save(tmp_path, rows)) == MSE
+
+
+def test_a_quote_in_the_middle_of_a_cell_is_stray_whoever_wrote_the_table(tmp_path, any_size):
+    rows = with_quoted_line_breaks(["plain"]) * 4 + with_quoted_line_breaks(['"open', "plain", '"5 inch" disk"'])
+    assert "stray quotes" in problem("mse", save(tmp_path, rows), status=2)["message"]

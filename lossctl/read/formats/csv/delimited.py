@@ -51,12 +51,13 @@ class Delimited(Grid[Chunk]):
         if options.quotes is False:
             rest = with_quotes_as_text(rest, options)
         head, lines = _first_lines(rest)
-        dialect = sniff(source.name, lines, head[0].lines.start if head else 1, options, classes)
+        first_line = head[0].lines.start if head else 1
+        dialect = sniff(source.name, lines, first_line, options, classes)
         if options.decimal is None and options.delimiter == ";" and len(dialect.fields) == 1:
             options = _with_decimal_commas(options, lines)
         body = chain((chunk.starting_at(dialect.start) for chunk in head), rest)
         super().__init__(source.name, dialect, options, (chunk for chunk in body if chunk.lines))
-        self._stray_quotes = StrayQuotes(source.name, dialect, options, lines)
+        self._stray_quotes = StrayQuotes(source.name, dialect, options, lines, first_line)
         self._expects_odd_lines = False  # this affects only speed, so a race between threads is harmless
 
     @cached_property

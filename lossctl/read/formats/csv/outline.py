@@ -31,12 +31,19 @@ def outline_of(chunk: Chunk, delimiter: str) -> Outline | None:
     Returns None if a quote is never closed, or stands inside an unquoted cell, as in 5" disk.
     """
     text = np.frombuffer(chunk.data, np.uint8)
-    line_ends, quotes = np.flatnonzero(text == _NEWLINE), np.flatnonzero(text == _QUOTE)
+    marks = np.flatnonzero((text == _NEWLINE) | (text == _QUOTE))
+    is_a_quote = text[marks] == _QUOTE
+    line_ends, quotes = marks.compress(~is_a_quote), marks.compress(is_a_quote)
     before_opening = text[quotes[::2] - 1]  # at offset 0, this wraps round to the chunk's final \n
-    if len(quotes) % 2 or not np.isin(before_opening, (ord(delimiter), _NEWLINE, _QUOTE)).all():
+    if len(quotes) % 2 or not is_one_of(before_opening, delimiter + '\n"').all():
         return None
-    quotes_before_line_end = quotes.searchsorted(line_ends)
-    return Outline(text, line_ends, quotes, ends_a_row=quotes_before_line_end % 2 == 0)
+    is_within_quotes = np.logical_xor.accumulate(is_a_quote)
+    return Outline(text, line_ends, quotes, ends_a_row=~is_within_quotes.compress(~is_a_quote))
+
+
+def is_one_of(text: Array, characters: str) -> Array:
+    """Tells for each byte whether it is one of a few characters. np.isin takes ten times as long."""
+    return np.asarray(np.any([text == ord(character) for character in characters], axis=0))
 
 
 def find_odd_lines(chunk: Chunk, outline: Outline, width: int, header: bytes) -> Array:

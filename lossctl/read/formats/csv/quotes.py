@@ -1,6 +1,8 @@
 """Tells a quoted cell with line breaks from rows that lie between two stray quotes.
 
-A real cell leaves at most one of its lines looking like a row: the one on which the row's other cells stand.
+A real cell leaves at most one of its lines looking like a row: the one on which the row's other cells stand. Where the
+first rows have several such cells, the table's writer has shown that it quotes them. From there on, only a quote in the
+middle of a cell is suspect.
 """
 
 import re
@@ -16,18 +18,23 @@ from lossctl.read.cells import BOOLEANS
 from lossctl.read.container import Field
 from lossctl.read.formats.csv.decimal_mark import possible_marks
 from lossctl.read.formats.csv.dialect import Dialect
-from lossctl.read.formats.csv.outline import Outline
+from lossctl.read.formats.csv.outline import Outline, is_one_of
 from lossctl.read.formats.csv.records import SPACES, Record
 from lossctl.read.lines import Chunk
 from lossctl.read.options import ReadOptions
 
 _SPACE = ord(" ")
+_CELLS_TO_TRUST = 3  # stray quotes are rare, so they hardly make this many sound cells among the first rows
 _QUOTED = re.compile(r'"[^"]*"')
 _AMOUNT_IN_A_SENTENCE = re.compile(r"(?<=[ $€£])\d{1,3},\d{3}(?![\d,]|\.\d)")  # as in: it cost $1,500
 
 
 class StrayQuotes:
-    def __init__(self, name: str, dialect: Dialect, options: ReadOptions, first_lines: Sequence[str]) -> None:
+    """Checks the rows of one table that span several lines. `first_lines` is its start, from line `first_number` on."""
+
+    def __init__(
+        self, name: str, dialect: Dialect, options: ReadOptions, first_lines: Sequence[str], first_number: int
+    ) -> None:
         self._name, self._options = name, options
         self._fields, self._delimiter = dialect.fields, dialect.delimiter
         # Without either, only the number of cells can tell a row from a line of prose.
@@ -38,21 +45,25 @@ class StrayQuotes:
         self._space_means_prose = self._delimiter in ",;" and not is_padded
         self._may_follow_a_quote = self._delimiter + '"\r\n' + (" " if is_padded else "")
 
+        self._trusts_quotes = False  # the first rows are judged strictly
+        long_rows = [first_lines[row.line - first_number :][: row.span] for row in dialect.first_rows if row.span > 1]
+        self._trusts_quotes = len(long_rows) >= _CELLS_TO_TRUST and not any(map(self._may_be_rows, long_rows))
+
     def check_chunk(self, chunk: Chunk, outline: Outline) -> None:
         """Stops the run if a row of several lines in the chunk may be several rows between stray quotes.
 
         A row is suspect if more than one of its lines could be a row, or if a quote closes in the middle of a cell.
         """
+        closing_quotes = outline.quotes[1::2]
+        misplaced = closing_quotes[~is_one_of(outline.text[closing_quotes + 1], self._may_follow_a_quote)]
+        if self._trusts_quotes and not len(misplaced):
+            return
         first_lines = np.flatnonzero(outline.starts_a_row)
         line_counts = np.diff(first_lines, append=len(chunk.lines))
         full_lines_a_row = np.add.reduceat(self._have_enough_separators(outline), first_lines, dtype=np.intp)
         is_suspect = full_lines_a_row > 1  # (rows,)
-
-        closing_quotes = outline.quotes[1::2]
-        is_misplaced = ~np.isin(outline.text[closing_quotes + 1], list(self._may_follow_a_quote.encode()))
         row_ends = outline.line_ends[outline.ends_a_row]
-        is_suspect[row_ends.searchsorted(closing_quotes[is_misplaced])] = True
-
+        is_suspect[row_ends.searchsorted(misplaced)] = True
         is_suspect &= line_counts > 1
         lines = chunk.texts() if is_suspect.any() else []
         for start, count in zip(first_lines[is_suspect].tolist(), line_counts[is_suspect].tolist()):
@@ -81,7 +92,7 @@ class StrayQuotes:
         fixes = (as_text, as_one_cell) if are_likely_rows else (as_one_cell, as_text)
         raise failure(Code.UNREADABLE, message, *fixes)
 
-    def _may_be_rows(self, lines: list[str]) -> bool:
+    def _may_be_rows(self, lines: Sequence[str]) -> bool:
         """Whether the lines of one record would make sense as rows, if its quotes were plain text."""
         if any(field.row_shape for field in self._fields):  # NumPy prints a long array over several lines
             return False
@@ -89,13 +100,13 @@ class StrayQuotes:
         if sum(len(cells) > 1 for cells in rows) > 1 and self._has_misplaced_quote(lines):
             return True
         is_full = [len(cells) >= len(self._fields) for cells in rows]
-        if sum(is_full) < 2:
+        if self._trusts_quotes or sum(is_full) < 2:
             return False
         if not self._has_numbers_or_classes and len(rows) == len(lines) and all(is_full):
             return True
         return self._most_are_rows(rows) or (self._fits_the_columns(rows[0]) and self._fits_the_columns(rows[-1]))
 
-    def _as_rows(self, lines: list[str]) -> list[list[str]]:
+    def _as_rows(self, lines: Sequence[str]) -> list[list[str]]:
         return [self._cells_ignoring_quotes(line) for line in lines if line.strip() and not line.startswith("# ")]
 
     def _most_are_rows(self, rows: list[list[str]]) -> bool:
@@ -112,7 +123,7 @@ class StrayQuotes:
         separator = re.escape(self._delimiter) + ("(?! )" if self._space_means_prose else "")
         return [cell.strip() for cell in re.split(separator, line)]
 
-    def _has_misplaced_quote(self, lines: list[str]) -> bool:
+    def _has_misplaced_quote(self, lines: Sequence[str]) -> bool:
         """Says whether a quote closes in the middle of a cell, as in: 5" disk. No program quotes in that way."""
         text = "\n".join(lines) + "\n"
         return any(text[quoted.end()] not in self._may_follow_a_quote for quoted in _QUOTED.finditer(text))
