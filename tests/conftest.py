@@ -1,4 +1,5 @@
 import gc
+import os
 import tempfile
 from pathlib import Path
 
@@ -25,8 +26,21 @@ def pytest_xdist_auto_num_workers(config):
     return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else None
 
 
+def pytest_configure():
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers fill the cores, so PyTorch's threads would only wait
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts would compile lossctl anew
+    gc.set_threshold(100_000)  # `without_earlier_objects` collects after each test
+
+
 def pytest_collection_finish():
-    """Spares the garbage collector from walking PyTorch's and pandas' million objects again and again."""
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def without_earlier_objects():
+    """Hides the libraries' million objects from the garbage collector, and from the probe's search for models."""
+    yield
+    gc.collect()
     gc.freeze()
 
 
@@ -49,10 +63,11 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def small_blocks(request, monkeypatch):
     """Makes a few hundred rows take the streaming, threaded paths of a large input."""
+    has_long_rows = request.node.get_closest_marker("long_rows")
     monkeypatch.setattr(tiles, "BLOCK_VALUES", 256)
-    monkeypatch.setattr(lines, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 2048 if has_long_rows else 256)
     monkeypatch.setattr(npy, "_LOADED_BYTES", 64)
     monkeypatch.setattr(slabs, "_SLAB_BYTES", 1024)
     monkeypatch.setattr(container, "_HELD_VALUES", 8)

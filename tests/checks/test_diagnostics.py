@@ -189,6 +189,7 @@ def saved(operands, suffix):
 
 @each_mistake
 @pytest.mark.parametrize("form", ["npy", "streamed npy", "streamed csv"])
+@pytest.mark.long_rows
 def test_one_diagnostic_with_true_fixes(code, command, operands, right, form, request):
     if form != "npy":
         request.getfixturevalue("small_blocks")
@@ -202,6 +203,7 @@ def test_one_diagnostic_with_true_fixes(code, command, operands, right, form, re
 
 @each_mistake
 @pytest.mark.parametrize("suffix", ["npy", "csv"])
+@pytest.mark.long_rows
 def test_on_a_pipe_that_cannot_be_read_again(code, command, operands, right, suffix, small_blocks):
     first, *rest = saved(operands, suffix)
     with open(first, "rb") as file:

@@ -1,7 +1,6 @@
 """Each script with a mistake is named at the line that its comment marks, and no healthy one raises an alarm."""
 
 import contextlib
-import gc
 import re
 import runpy
 from pathlib import Path
@@ -17,14 +16,6 @@ GALLERY = Path(__file__).with_name("gallery")
 
 def each(folder):
     return pytest.mark.parametrize("script", sorted((GALLERY / folder).glob("*.py")), ids=lambda path: path.stem)
-
-
-@pytest.fixture(autouse=True)
-def with_few_objects():
-    """The probe looks through every object for models. It need not look through all of pytest's and torch's."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

@@ -231,6 +231,7 @@ def test_float32_probabilities_are_widened_too(options, soft):
 
 
 @each_loss
+@pytest.mark.long_rows
 def test_every_loss_streams_from_tables_and_finds_a_late_nan(loss, small_blocks):
     operands = operands_for(loss, 200)
     names = [f"{position}.csv" for position in range(len(operands))]

@@ -82,6 +82,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.long_rows
 def test_one_file_with_both(name, any_size):
     WRITERS[name](name, X, Y)
     if name.endswith(("parquet", ".feather")) and not arrow.available():
@@ -92,6 +93,7 @@ def test_one_file_with_both(name, any_size):
 
 
 @pytest.mark.parametrize("name", [name for name in WRITERS if not name.endswith((".parquet", ".feather"))])
+@pytest.mark.long_rows
 def test_pyarrow_changes_no_digit(name, small_blocks, monkeypatch):
     WRITERS[name](name, X, Y)
     fast = cli("ce", name, "--reduction", "none")
