@@ -1,5 +1,6 @@
 """The docs' examples run, and show what the program shows today."""
 
+import functools
 import html
 import importlib.util
 import re
@@ -20,6 +21,8 @@ specification = importlib.util.spec_from_file_location("generate", ROOT / "docs"
 generate = importlib.util.module_from_spec(specification)
 specification.loader.exec_module(generate)
 
+output_of = functools.cache(generate.output_of)  # two pages show the same training run
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the examples are for POSIX shells")
 each_page = pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -30,7 +33,8 @@ def rounded(text):
 
 
 @each_page
-def test_the_page_is_current(page):
+def test_the_page_is_current(page, monkeypatch):
+    monkeypatch.setattr(generate, "output_of", output_of)
     assert rounded(page.read_text("utf-8")) == rounded(generate.current(page)), "run python docs/generate.py"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from helpers import LOSSCTL, cli, value
-from scripts import TWICE, codes, run, script
+from scripts import TWICE, codes, run, script, script_with_an_optimizer
 
 import lossctl
 
@@ -21,7 +21,7 @@ pytestmark = [
 
 
 def test_the_weights_and_the_random_state_stay_the_same():
-    script("""
+    script_with_an_optimizer("""
         from torch.utils.checkpoint import checkpoint
         def scripted(x, y): return F.cross_entropy(x, y)
         compiled = torch.compile(lambda x, y: F.cross_entropy(model(x), y), backend="aot_eager", fullgraph=True)
@@ -63,7 +63,7 @@ def test_what_cannot_be_watched_is_left_alone_and_named():
 
 
 def test_a_loss_inside_compiled_code():
-    script("""
+    script_with_an_optimizer("""
         compiled = torch.compile(lambda x, y: F.cross_entropy(model(x).softmax(1), y), backend="aot_eager")
         train(50, lambda step, x, y: compiled(x, y))
     """)

@@ -4,12 +4,13 @@ import os
 import shlex
 import subprocess
 import sys
+import textwrap
 import zipfile
 from pathlib import Path
 
 import pytest
 from helpers import LOSSCTL, write
-from scripts import TWICE, codes, run, script
+from scripts import TWICE, codes, run, script, script_with_an_optimizer
 
 torch = pytest.importorskip("torch")
 pytestmark = [
@@ -21,7 +22,7 @@ GOOD = "a good checkpoint"
 
 def test_a_script_unwinds_and_none_of_its_handlers_replaces_a_file():
     checkpoints = [write(name, GOOD) for name in ("torch.pt", "plain", "renamed", "removed", "model.safetensors")]
-    script("""
+    script_with_an_optimizer("""
         import atexit, signal, tempfile, safetensors.torch
         from multiprocessing.shared_memory import SharedMemory
         def save(*_):
@@ -140,6 +141,12 @@ def test_a_script_that_trains_through_autograd_grad_and_will_not_end_is_killed()
                 try: time.sleep(9)
                 except BaseException: pass
     """)
-    status, document, _ = run("train.py")
+    impatient = """
+        from lossctl import __main__
+        from lossctl.live import stop
+        stop._GRACE, stop._LONGEST_GRACE, stop._LAST_CHANCE = 1, 1, 0.5
+        __main__.main()
+    """
+    status, document, _ = run("train.py", lossctl=[sys.executable, "-c", textwrap.dedent(impatient)])
     assert (status, document["batches"]) == (0, 20)
     assert "killed python" in document["diagnostics"][0]["message"]

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -129,7 +130,7 @@ def capped(command, file_bytes=None):
         ("lossctl softmax deep.txt", "nested"),
         ("lossctl ce deep.jsonl", "not valid JSON"),
         ("yes 1, | tr -d '\\n' | lossctl softmax", "longer than"),
-        ("yes 1, | tr -d '\\n' | gzip -1 | lossctl softmax", "longer than"),
+        ("while cat line.gz; do :; done | lossctl softmax", "longer than"),
         ("lossctl softmax /dev/zero", "longer than"),
         ("lossctl softmax huge.json", "JSON is read whole"),
         ("(echo [; yes '1.0000000000000000000000,') | lossctl softmax", "JSON is read whole"),
@@ -139,6 +140,7 @@ def capped(command, file_bytes=None):
 def test_input_past_a_limit(command, cause):
     write("claims.npy", npy_header((10**9, 10**3)) + bytes(100_000))
     write("claims.safetensors", (10**7).to_bytes(8, "little") + b"{}")
+    write("line.gz", gzip.compress(b"1," * 500_000) * 1000)
     write("deep.json", "[" * 100_000 + "]" * 100_000)
     write("deep.txt", "tensor(" + "[" * 100_000)
     write("deep.jsonl", '{"a":' + "[" * 100_000 + "\n")
@@ -160,22 +162,26 @@ def test_a_full_disk(target):
 
 @on_unix
 @pytest.mark.parametrize("sent", [0, 3 << 20, 6 << 20])
-@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP", "SIGQUIT"])
-def test_a_signal_while_waiting_on_a_pipe(sent, name):
-    with subprocess.Popen(
-        [*LOSSCTL, "softmax", "-o", "out.npy"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as process:
-        process.stdin.write(b"1.5,2.5\n" * (sent // 8))
-        process.stdin.flush()
-        while not os.listdir() and process.poll() is None:
-            time.sleep(0.05)
-        time.sleep(0.5)  # until it waits
-        process.send_signal(number := getattr(signal, name))
-        assert (process.wait(10), process.stderr.read(), os.listdir()) == (128 + number, b"", [])
+def test_a_signal_while_waiting_on_a_pipe(sent):
+    with ExitStack() as stack:
+        processes = {}
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            os.mkdir(folder := number.name)
+            command = [*LOSSCTL, "softmax", "-o", f"{folder}/out.npy"]
+            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE))
+            process.stdin.write(b"1.5,2.5\n" * (sent // 8))
+            process.stdin.flush()
+            while not os.listdir(folder) and process.poll() is None:
+                time.sleep(0.01)
+            processes[number] = process
+        time.sleep(0.5)  # until they wait
+        for number, process in processes.items():
+            process.send_signal(number)
+            assert (process.wait(10), process.stderr.read(), os.listdir(number.name)) == (128 + number, b"", [])
 
 
 @on_unix
-@pytest.mark.parametrize("flags", [(), ("--json",), ("--steps", "--rows", "3000")])
+@pytest.mark.parametrize("flags", [(), ("--json",), ("--steps", "--rows", "1000")])
 def test_a_closed_pipe(flags):
     save("x.npy", np.random.default_rng(0).normal(size=(50_000, 10)))
     with subprocess.Popen(
