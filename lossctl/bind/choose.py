@@ -36,7 +36,7 @@ def choose(task: Task, findings: Findings) -> list[Pair]:
         pairs = _column_by_column(task) or _with_named_labels(search) or _with_guessed_labels(search, findings)
         pairs = _without_other_quantities(task, pairs, findings)
     for pair in pairs:
-        if task.first is task.second and set(pair.pred) & set(pair.labels) and not task.loss.needs_no_labels:
+        if task.pred_table is task.label_table and set(pair.pred) & set(pair.labels) and not task.loss.needs_no_labels:
             raise NoLabels(error(Code.USAGE, "--pred and --label overlap: a column cannot be both"))
         _require_no_stray_column(task, pair)
     return [one for pair in pairs for one in target_by_target(task, pair)] if task.loss.is_scorecard else pairs
@@ -44,10 +44,10 @@ def choose(task: Task, findings: Findings) -> list[Pair]:
 
 def _without_labels(task: Task) -> list[Pair]:
     """A filter's labels only help to find its classes."""
-    named = [task.told_labels] if task.told_labels else label_columns(task.first)
-    labels = named[0] if named and len(task.first.fields) > 1 else ()
-    if len(task.first.free) == 1 and not task.told_pred:
-        return [Pair(tuple(task.first.free), (), Output.CLASS_SCORES)]
+    named = [task.given_labels] if task.given_labels else label_columns(task.pred_table)
+    labels = named[0] if named and len(task.pred_table.fields) > 1 else ()
+    if len(task.pred_table.usable) == 1 and not task.given_pred:
+        return [Pair(tuple(task.pred_table.usable), (), Output.CLASS_SCORES)]
     if pairs := ModelSearch(task, labels).models():
         return pairs
     raise _no_predictions(task, labels)
@@ -56,13 +56,13 @@ def _without_labels(task: Task) -> list[Pair]:
 def _column_by_column(task: Task) -> list[Pair]:
     """Two tables with the same columns pair off by name. Each column is a target, unless they belong together."""
     shared = same_columns(task)
-    pred = task.told_pred or by_number(task.first.container, shared)
-    labels = task.told_labels or by_number(task.second.container, sorted(shared.values()))
+    pred = task.given_pred or by_number(task.pred_table.container, shared)
+    labels = task.given_labels or by_number(task.label_table.container, sorted(shared.values()))
     if not shared:
         return []
-    are_numbered = any(set(pred) == set(family) for family in task.first.numbered.values())
-    are_classes = Output.CLASS_SCORES in task.outputs and values.sum_to_one(task.second, labels)
-    if are_numbered or are_classes or task.pools_targets or task.told_pred or task.told_labels:
+    are_numbered = any(set(pred) == set(family) for family in task.pred_table.numbered.values())
+    are_classes = Output.CLASS_SCORES in task.outputs and values.sum_to_one(task.label_table, labels)
+    if are_numbered or are_classes or task.pools_targets or task.given_pred or task.given_labels:
         return [ModelSearch(task, labels).pair(pred)]
     return [ModelSearch(task, (theirs,)).pair((ours,)) for ours, theirs in shared.items()]
 
@@ -81,28 +81,28 @@ def _with_named_labels(search: LabelSearch) -> list[Pair]:
             raise _open_labels(task, models, "several columns could be the labels")
         return models[proven[0]]
     # Labels that are surely named, or given by the user, are not given up for a guess because they have no model.
-    if sure := [labels for labels in search.named if task.second.clues[labels[0]].strength > Strength.WEAK]:
+    if sure := [labels for labels in search.named if task.label_table.clues[labels[0]].strength > Strength.WEAK]:
         raise _no_predictions(task, sure[0])
-    if task.told_labels or (search.has_own_file and len(search.free) <= 1):
-        raise _no_predictions(task, task.told_labels or tuple(search.free))
+    if task.given_labels or (search.has_own_file and len(search.usable) <= 1):
+        raise _no_predictions(task, task.given_labels or tuple(search.usable))
     return []
 
 
 def _without_other_quantities(task: Task, pairs: list[Pair], findings: Findings) -> list[Pair]:
     """Where only pred_price says that price is the labels, pred_rent is no model of them. A note names it."""
-    if task.told_labels or task.told_pred:
+    if task.given_labels or task.given_pred:
         return pairs
     pointed_to = {
         pair.labels
         for pair in pairs
-        if pair.output is Output.VALUE and not pair.is_guessed and task.second.parts[pair.labels[0]] is None
-        if _shared_words(task, pair) == len(task.first.clues[pair.pred[0]].subject) > 0
+        if pair.output is Output.VALUE and not pair.is_guessed and task.label_table.meanings[pair.labels[0]] is None
+        if _shared_words(task, pair) == len(task.pred_table.clues[pair.pred[0]].subject) > 0
     }
     kept = []
     for pair in pairs:
-        name, at = task.first.fields[pair.pred[0]].name, pair.labels[0]
-        if pair.labels in pointed_to and names_another_quantity(name, task.second.clues[at].subject):
-            labels = quoted(task.second.fields[at].name)
+        name, column = task.pred_table.fields[pair.pred[0]].name, pair.labels[0]
+        if pair.labels in pointed_to and names_another_quantity(name, task.label_table.clues[column].subject):
+            labels = quoted(task.label_table.fields[column].name)
             message = f"left out {quoted(name)}, which is named after something other than {labels}; --pred scores it"
             findings.add(note(Code.COLUMNS, message))
         else:
@@ -117,10 +117,12 @@ def _models_of_each(search: LabelSearch, candidates: list[Choice]) -> dict[Choic
     def usefulness(pairs: list[Pair]) -> tuple[bool, bool, bool]:
         """Ranks named predictions first, then scores over answers, then the spelling that the model itself uses."""
         model = pairs[0]
-        is_text = task.second.fields[model.labels[0]].kind == "text"
+        is_text = task.label_table.fields[model.labels[0]].kind == "text"
         has_scores = model.output in (Output.CLASS_SCORES, Output.PROBABILITY)
-        columns = task.first.names(model.pred)
-        is_matched = len(columns) > 1 and bool(names.matching_names(columns, task.second.values(model.labels)))
+        columns = task.pred_table.names(model.pred)
+        is_matched = len(columns) > 1 and bool(
+            names.matching_names(columns, task.label_table.distinct_values(model.labels))
+        )
         prefers_text = is_matched or not has_scores  # scores that are not named after the classes need indices
         return not model.is_guessed, has_scores, is_text == prefers_text
 
@@ -161,8 +163,8 @@ def _by_subject(task: Task, models: dict[Choice, list[Pair]]) -> list[Pair]:
 
 def _is_named_after_a_target(task: Task, pred: Choice, targets: Iterable[Choice]) -> bool:
     """Says whether a single column's name has the whole subject of one of the targets, as price_pred has price."""
-    subjects = (task.second.clues[labels[0]].subject for labels in targets)
-    return len(pred) == 1 and any(subject and subject <= task.first.clues[pred[0]].subject for subject in subjects)
+    subjects = (task.label_table.clues[labels[0]].subject for labels in targets)
+    return len(pred) == 1 and any(subject and subject <= task.pred_table.clues[pred[0]].subject for subject in subjects)
 
 
 def _likeliest_pairs(task: Task, rivals: list[Pair], must_suit: bool) -> list[Pair]:
@@ -174,19 +176,19 @@ def _likeliest_pairs(task: Task, rivals: list[Pair], must_suit: bool) -> list[Pa
     owners = [pair for pair in rivals if _shared_words(task, pair) == most]
     if len(owners) > 1 or must_suit:
         owners = [pair for pair in owners if _suits(task, pair)]
-    plain = [pair for pair in owners if task.second.clues[pair.labels[0]].subject <= {"y"}]
+    plain = [pair for pair in owners if task.label_table.clues[pair.labels[0]].subject <= {"y"}]
     return plain if len(plain) == 1 else owners
 
 
 def _shared_words(task: Task, pair: Pair) -> int:
     """Returns how many words of the labels' subject the prediction's name has, if it has them all."""
-    subject = task.second.clues[pair.labels[0]].subject
-    return len(subject) if len(pair.pred) == 1 and subject <= task.first.clues[pair.pred[0]].subject else 0
+    subject = task.label_table.clues[pair.labels[0]].subject
+    return len(subject) if len(pair.pred) == 1 and subject <= task.pred_table.clues[pair.pred[0]].subject else 0
 
 
 def _suits(task: Task, pair: Pair) -> bool:
     """Says whether a predicted value lies on its labels' scale. Classes and their scores always suit."""
-    pred, labels = task.first.fields[pair.pred[0]], task.second.fields[pair.labels[0]]
+    pred, labels = task.pred_table.fields[pair.pred[0]], task.label_table.fields[pair.labels[0]]
     return pair.output is not Output.VALUE or values.on_one_scale(pred, labels)
 
 
@@ -194,7 +196,9 @@ def _with_guessed_labels(search: LabelSearch, findings: Findings) -> list[Pair]:
     """No name speaks for any column, so the labels are the only one left that could be."""
     task = search.task
     models = {labels: pairs for labels in search.possible() if (pairs := ModelSearch(task, labels).models())}
-    if any(task.first.clues[at].strength for at in task.first.predictions):  # the labels must be what those predict
+    if any(
+        task.pred_table.clues[column].strength for column in task.pred_table.predictions
+    ):  # the labels must be what those predict
         models = {labels: pairs for labels, pairs in models.items() if not pairs[0].is_guessed}
     if len(models) == 1:
         (pairs,) = models.values()
@@ -202,12 +206,12 @@ def _with_guessed_labels(search: LabelSearch, findings: Findings) -> list[Pair]:
             return pairs
     if len(models) == 2 and _are_mirrored(task, *models.values()):
         pair = max((pairs[0] for pairs in models.values()), key=lambda pair: pair.labels)  # labels last
-        both = " and ".join(map(quoted, task.first.names((*pair.pred, *pair.labels))))
+        both = " and ".join(map(quoted, task.pred_table.names((*pair.pred, *pair.labels))))
         findings.add(
             note(Code.COLUMNS, f"{task.loss.name} is the same whichever of the columns {both} holds the labels")
         )
         return [pair]
-    has_answers = task.first.predicted_classes or Meaning.CONFIDENCE in task.first.parts
+    has_answers = task.pred_table.predicted_classes or Meaning.CONFIDENCE in task.pred_table.meanings
     if not models and has_answers and task.scale:  # the loss takes probabilities or logits, and those are what it lacks
         raise _no_predictions(task, ())
     if is_a_data_set(task, models):
@@ -232,12 +236,12 @@ def _are_mirrored(task: Task, first: list[Pair], second: list[Pair]) -> bool:
         return False
     one, other = first[0], second[0]
     is_a_swap = (one.pred, one.labels) == (other.labels, other.pred) and _suits(task, one)
-    return is_a_swap and task.first is task.second and task.loss.symmetric and not task.request.options.grad
+    return is_a_swap and task.pred_table is task.label_table and task.loss.symmetric and not task.request.options.grad
 
 
 def _strength_of_relation(task: Task, pair: Pair) -> float:
     """Returns how closely a prediction follows its labels on the first rows, where 1 is perfectly."""
-    pred, labels = task.first.fields[pair.pred[0]], task.second.fields[pair.labels[0]]
+    pred, labels = task.pred_table.fields[pair.pred[0]], task.label_table.fields[pair.labels[0]]
     if pair.output is Output.CLASS and len(set(labels.sample)) > 2:
         return values.agreement(pred, labels)
     if pair.output is Output.CLASS and pred.kind == "text":
@@ -249,17 +253,21 @@ def _strength_of_relation(task: Task, pair: Pair) -> float:
 def _require_no_stray_column(task: Task, pair: Pair) -> None:
     """Stops if one of a model's columns may be an id, and offers the reading without it and the one with it."""
     if len(pair.pred) > 1 and (strays := ModelSearch(task, pair.labels).stray_columns(pair.pred)):
-        rest = tuple(at for at in pair.pred if at not in strays)
+        rest = tuple(column for column in pair.pred if column not in strays)
         labels = pair.labels
-        if len(labels) == len(pair.pred) and not task.second.named:
-            labels = tuple(at for at in labels if at not in strays)
-        message = f"{task.first.container.name} has no header, and its column {strays[0] + 1} may be an id"
+        if len(labels) == len(pair.pred) and not task.label_table.named:
+            labels = tuple(column for column in labels if column not in strays)
+        message = f"{task.pred_table.container.name} has no header, and its column {strays[0] + 1} may be an id"
         fixes = (
             offer(task, rest, labels if len(pair.labels) > 1 else ()),
             offer(task, pair.pred, pair.labels if len(labels) > 1 else ()),
         )
-        if len(labels) < len(pair.labels) and task.first is not task.second and task.request.options.on is None:
-            key = task.first.container.selector(strays)
+        if (
+            len(labels) < len(pair.labels)
+            and task.pred_table is not task.label_table
+            and task.request.options.on is None
+        ):
+            key = task.pred_table.container.selector(strays)
             join = fix(f"pair the rows by column {key}", Options.on.to(key))
             by_position = fixes[0]._replace(text=f"{fixes[0].text}, only if the rows are in the same order")
             raise failure(Code.AMBIGUOUS_COLUMNS, f"{message}; pair the rows with --on", join, by_position, fixes[1])
@@ -268,7 +276,7 @@ def _require_no_stray_column(task: Task, pair: Pair) -> None:
 
 def offer(task: Task, pred: Choice, labels: Choice) -> Fix:
     """Returns a fix that names these columns, but for what the user has named already."""
-    sides = [("predictions", Options.pred, task.first, pred), ("labels", Options.label, task.second, labels)]
+    sides = [("predictions", Options.pred, task.pred_table, pred), ("labels", Options.label, task.label_table, labels)]
     named = [(word, option, text) for word, option, side, fields in sides if (text := side.container.selector(fields))]
     text = ", ".join(f"{word} {quoted(text)}" for word, _, text in named)
     return fix(text, *(option.to(text) for _, option, text in named if not task.request.options.has(option)))
@@ -277,30 +285,39 @@ def offer(task: Task, pred: Choice, labels: Choice) -> Fix:
 def _are_unmarked_values(task: Task, pairs: list[Pair]) -> bool:
     """Says whether the scorecard would take these columns for models by their scale alone."""
     are_guessed = bool(pairs) and all(pair.is_guessed and pair.output is Output.VALUE for pair in pairs)
-    return are_guessed and task.loss.is_scorecard and task.first is task.second
+    return are_guessed and task.loss.is_scorecard and task.pred_table is task.label_table
 
 
 def _offer_of_labels(task: Task, labels: Choice, pairs: list[Pair]) -> Fix:
     """Returns the fix for these labels. If they are two names and the model answers 0 or 1, it says which name is 1."""
     if _are_unmarked_values(task, pairs):  # the fix shows which columns it takes for models
-        return offer(task, tuple(at for pair in pairs for at in pair.pred), labels)
-    plain, seen = offer(task, (), labels), task.second.values(labels)
-    answers = [pair.pred for pair in pairs if set(task.first.values(pair.pred)) == {"0", "1"}]
-    field = task.second.fields[labels[0]]
+        return offer(task, tuple(column for pair in pairs for column in pair.pred), labels)
+    plain, seen = offer(task, (), labels), task.label_table.distinct_values(labels)
+    answers = [pair.pred for pair in pairs if set(task.pred_table.distinct_values(pair.pred)) == {"0", "1"}]
+    field = task.label_table.fields[labels[0]]
     if not answers or len(seen) != 2 or field.kind != "text" or not task.loss.is_scorecard:
         return plain
-    rows = list(zip(field.sample, task.first.fields[answers[0][0]].sample))
+    rows = list(zip(field.sample, task.pred_table.fields[answers[0][0]].sample))
     positive = max(seen, key=lambda name: sum((label == name) == (answer == 1) for label, answer in rows))
-    pred, label = task.first.container.selector([at for (at,) in answers]), task.second.container.selector(labels)
+    pred, label = (
+        task.pred_table.container.selector([column for (column,) in answers]),
+        task.label_table.container.selector(labels),
+    )
     settings = (Options.pred.to(pred), Options.label.to(label), Options.positive.to(positive))
     return Fix(f"{plain.text}, where {quoted(positive)} counts as 1", Change(settings=settings, loss="accuracy"))
 
 
 def _evidence(task: Task, pair: Pair) -> float:
     """Returns how much speaks for these labels: the model follows them, has their values, or stands next to them."""
-    at = pair.labels[0]
-    has_their_values = set(task.first.values(pair.pred)) == set(task.second.values(pair.labels))
-    is_well_placed = task.first is task.second and at in (min(pair.pred) - 1, max(pair.pred) + 1, task.first.free[-1])
+    column = pair.labels[0]
+    has_their_values = set(task.pred_table.distinct_values(pair.pred)) == set(
+        task.label_table.distinct_values(pair.labels)
+    )
+    is_well_placed = task.pred_table is task.label_table and column in (
+        min(pair.pred) - 1,
+        max(pair.pred) + 1,
+        task.pred_table.usable[-1],
+    )
     return _strength_of_relation(task, pair) + _HINT * (has_their_values + is_well_placed)
 
 
@@ -308,7 +325,7 @@ def _open_labels_and_predictions(task: Task) -> LossError:
     """Returns the stop whose fixes name both sides, so that no feature is taken for a model."""
     problem = "no column is named as the labels or as a prediction; choose with --label and --pred"
     fixes = [offer(task, pred, labels) for pred, labels in appended_readings(task)[:MOST_OFFERS]]
-    message = f"{task.first.container.name}: {problem}. {_inventory(task)}"
+    message = f"{task.pred_table.container.name}: {problem}. {_inventory(task)}"
     return failure(Code.AMBIGUOUS_COLUMNS, message, *fixes, Fix(_IN_ANOTHER_FILE))
 
 
@@ -321,18 +338,18 @@ def _open_labels(task: Task, models: dict[Choice, list[Pair]], problem: str) -> 
 
     def likelihood(labels: Choice) -> float:
         if _are_unmarked_values(task, models[labels]):
-            return any(names_a_model(task.first.fields[pair.pred[0]].name) for pair in models[labels])
+            return any(names_a_model(task.pred_table.fields[pair.pred[0]].name) for pair in models[labels])
         are_named = not all(pair.is_guessed for pair in models[labels]) or models[labels][0].output is not Output.VALUE
         return max(_evidence(task, pair) for pair in models[labels]) if are_named else 0
 
     offers = sorted(models, key=likelihood, reverse=True)[:MOST_OFFERS]
-    if len(offers) == 1 and task.first is task.second and not task.told_pred:
+    if len(offers) == 1 and task.pred_table is task.label_table and not task.given_pred:
         rivals = [pair.pred for pair in models[offers[0]] if pair.output is Output.VALUE]
         offers += rivals if len(rivals) == 2 else []  # one may be measured against the other
     fixes = [_offer_of_labels(task, labels, models.get(labels, [])) for labels in offers]
-    if task.first is task.second and not label_columns(task.first):
+    if task.pred_table is task.label_table and not label_columns(task.pred_table):
         fixes.append(Fix(_IN_ANOTHER_FILE))
-    message = f"{task.second.container.name}: {problem}; choose with --label. {_inventory(task, of_labels=True)}"
+    message = f"{task.label_table.container.name}: {problem}; choose with --label. {_inventory(task, of_labels=True)}"
     return failure(Code.AMBIGUOUS_COLUMNS, message, *fixes, *_swap(task))
 
 
@@ -343,16 +360,16 @@ def _no_predictions(task: Task, labels: Choice) -> LossError:
 
 def _names_for_numbers(task: Task, labels: Choice) -> LossError | None:
     """Returns the stop for labels that are text, where the loss compares numbers."""
-    if labels and task.second.fields[labels[0]].kind == "text" and not task.takes_classes and task.loss.labels:
-        what = f"{quoted(task.second.fields[labels[0]].name)} in {task.second.container.name}"
+    if labels and task.label_table.fields[labels[0]].kind == "text" and not task.takes_classes and task.loss.labels:
+        what = f"{quoted(task.label_table.fields[labels[0]].name)} in {task.label_table.container.name}"
         return failure(Code.TEXT_LABELS, f"{what} holds names, and {task.loss.name} needs numbers")
     return None
 
 
 def _only_answers(task: Task) -> LossError | None:
     """Returns the stop for a table with predicted classes or confidences, where the loss needs probabilities."""
-    first = task.first
-    confidences = [at for at in first.unnumbered if first.parts[at] is Meaning.CONFIDENCE]
+    first = task.pred_table
+    confidences = [column for column in first.unnumbered if first.meanings[column] is Meaning.CONFIDENCE]
     answers = first.names([*first.predicted_classes, *confidences])
     if answers and task.scale and task.loss.labels and Output.CLASS not in task.outputs:
         wanted = "the probabilities or logits of all classes" if task.loss.by_class else "the probability of label 1"
@@ -366,14 +383,16 @@ def _only_answers(task: Task) -> LossError | None:
 
 def _open_predictions(task: Task, labels: Choice) -> LossError:
     """Returns the stop that asks for --pred. It offers the columns that follow the labels best."""
-    first = task.first
+    first = task.pred_table
     search = ModelSearch(task, labels)
-    columns = sorted(search.remaining[:_MOST_RANKED], key=lambda at: -(values.correlation(task, (at,), labels) or 0))
-    offers = [offer(task, (at,), ()) for at in columns[:MOST_OFFERS] if labels]
+    columns = sorted(
+        search.remaining[:_MOST_RANKED], key=lambda column: -(values.correlation(task, (column,), labels) or 0)
+    )
+    offers = [offer(task, (column,), ()) for column in columns[:MOST_OFFERS] if labels]
     message = f"{first.container.name}: no column holds predictions; choose with --pred. {_inventory(task)}"
-    numbers = [at for at in first.predictions if first.fields[at].kind == "integer"]
-    if numbers and labels and task.second.fields[labels[0]].kind == "text":
-        ours, theirs = first.fields[numbers[0]], task.second.fields[labels[0]]
+    numbers = [column for column in first.predictions if first.fields[column].kind == "integer"]
+    if numbers and labels and task.label_table.fields[labels[0]].kind == "text":
+        ours, theirs = first.fields[numbers[0]], task.label_table.fields[labels[0]]
         message = (
             f"{quoted(ours.name)} holds numbers, but the labels in {quoted(theirs.name)} are names "
             f"({listed(sorted(set(theirs.sample)))}); if the numbers stand for those classes, say so with --pred"
@@ -385,15 +404,15 @@ def _swap(task: Task) -> list[Fix]:
     """Returns the fix for two files in scikit-learn's order, if only the second looks like predictions."""
 
     def has_predictions(columns: Columns) -> bool:
-        return bool(columns.predictions) or any(columns.fields[at].kind == "decimal" for at in columns.free)
+        return bool(columns.predictions) or any(columns.fields[column].kind == "decimal" for column in columns.usable)
 
-    if has_predictions(task.first) or not has_predictions(task.second):
+    if has_predictions(task.pred_table) or not has_predictions(task.label_table):
         return []
     return [Fix("give the predictions first, and then the labels", Change(swap=True))]
 
 
 def _inventory(task: Task, of_labels: bool = False) -> str:
-    container = (task.second if of_labels else task.first).container
+    container = (task.label_table if of_labels else task.pred_table).container
     if container.named:
         return f"It has {listed(container.names, 24)}"
     return f"It has no header, and {len(container.names):,} columns"

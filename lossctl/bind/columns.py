@@ -27,26 +27,26 @@ class Columns:
         shared: dict[int, Clues] = {}
         for stem, family in self.numbered.items():
             shared |= dict.fromkeys(family, clues_of(stem))
-        self.clues = [shared.get(at) or self._clues(field) for at, field in enumerate(self.fields)]
-        self.parts = [clues.meaning for clues in self.clues]  # the part that each field plays, if its name says
-        self.unnumbered = [at for at in range(len(self.fields)) if at not in shared]
+        self.clues = [shared.get(column) or self._clues(field) for column, field in enumerate(self.fields)]
+        self.meanings = [clues.meaning for clues in self.clues]  # the part that each field plays, if its name says
+        self.unnumbered = [column for column in range(len(self.fields)) if column not in shared]
         self.ids = self._ids(key)
-        self.free = self._free(taken)
+        self.usable = self._free(taken)
 
     def _ids(self, key: Choice) -> list[int]:
         """Returns the fields that may say which row this is, the likeliest first. A lone field is no id."""
-        ranks = {at: rank for at in {*self.unnumbered, *key} if (rank := self._rank_as_id(at, key))}
-        return sorted(ranks, key=lambda at: (ranks[at], at)) if len(self.fields) > 1 else []
+        ranks = {column: rank for column in {*self.unnumbered, *key} if (rank := self._rank_as_id(column, key))}
+        return sorted(ranks, key=lambda column: (ranks[column], column)) if len(self.fields) > 1 else []
 
     def _free(self, taken: Collection[int]) -> list[int]:
         """Returns the fields that may be scored. The labels stay free even if taken, since --by may name them."""
         unfree = {
             *self.ids,
             *self.repeated_labels,
-            *(at for at, field in enumerate(self.fields) if field.is_empty),
-            *(at for at in taken if self.parts[at] is not Meaning.LABEL),
+            *(column for column, field in enumerate(self.fields) if field.is_empty),
+            *(column for column in taken if self.meanings[column] is not Meaning.LABEL),
         }
-        return [at for at in range(len(self.fields)) if at not in unfree or len(self.fields) == 1]
+        return [column for column in range(len(self.fields)) if column not in unfree or len(self.fields) == 1]
 
     def _clues(self, field: Field) -> Clues:
         """Returns what the field's name means, as far as its values allow."""
@@ -59,17 +59,17 @@ class Columns:
             return clues._replace(meaning=None)
         return clues._replace(meaning=Meaning.PREDICTION) if clues.meaning is Meaning.PREDICTED_CLASS else clues
 
-    def _rank_as_id(self, at: int, key: Choice) -> int | None:
+    def _rank_as_id(self, column: int, key: Choice) -> int | None:
         """Ranks a field as an id, or returns None if it is none.
 
         From 1 to 5: named by --on, named like an id, text that does not repeat, an index, a counter of flattened lists.
         """
-        field, part = self.fields[at], self.parts[at]
-        if at in key:
+        field, part = self.fields[column], self.meanings[column]
+        if column in key:
             return 1
-        if at in (self.container.counters or ()):
+        if column in (self.container.counters or ()):
             return 5
-        if part is Meaning.INDEX or (self.container.index_added and at == len(self.fields) - 1):
+        if part is Meaning.INDEX or (self.container.index_added and column == len(self.fields) - 1):
             return 4
         if part is Meaning.ID and field.kind != "other":
             return 2
@@ -80,58 +80,62 @@ class Columns:
     @cached_property
     def repeated_labels(self) -> list[int]:
         """The later copies of a column of labels, which some tables have beside each model."""
-        labels = [at for at in self.unnumbered if self.parts[at] is Meaning.LABEL]
+        labels = [column for column in self.unnumbered if self.meanings[column] is Meaning.LABEL]
         firsts: dict[tuple[str, ...], int] = {}
-        for at in labels:
-            firsts.setdefault((self.fields[at].name, *map(as_text, self.fields[at].sample)), at)
-        return [at for at in labels if at not in firsts.values() and len(self.values((at,))) > 1]
+        for column in labels:
+            firsts.setdefault((self.fields[column].name, *map(as_text, self.fields[column].sample)), column)
+        return [
+            column for column in labels if column not in firsts.values() and len(self.distinct_values((column,))) > 1
+        ]
 
     def families(self, among: Iterable[int], stem_of: Callable[[str], str | None]) -> dict[str, Choice]:
         """The columns whose names share a stem, such as p_#."""
         groups = defaultdict(list)
-        for at in among if self.named else ():
-            if not self.fields[at].row_shape and (stem := stem_of(self.fields[at].name)):
-                groups[stem].append(at)
+        for column in among if self.named else ():
+            if not self.fields[column].row_shape and (stem := stem_of(self.fields[column].name)):
+                groups[stem].append(column)
         return {
             stem: by_number(self.container, group)
             for stem, group in groups.items()
-            if len(group) > 1 and any(self.fields[at].numeric for at in group)
+            if len(group) > 1 and any(self.fields[column].numeric for column in group)
         }
 
     @cached_property
     def numbers(self) -> list[int]:
         """The free columns that hold one number a row."""
-        return [at for at in self.free if self.fields[at].numeric and not self.fields[at].row_shape]
+        return [column for column in self.usable if self.fields[column].numeric and not self.fields[column].row_shape]
 
     @cached_property
     def predictions(self) -> list[int]:
         """The free columns that are named as predictions of any kind."""
-        return [at for at in self.free if self.parts[at] in (Meaning.PREDICTION, Meaning.PREDICTED_CLASS)]
+        return [
+            column for column in self.usable if self.meanings[column] in (Meaning.PREDICTION, Meaning.PREDICTED_CLASS)
+        ]
 
     @cached_property
     def predicted_classes(self) -> list[int]:
         """The columns that hold whole numbers or text under a name such as y_pred."""
         return [
-            at
-            for at in self.predictions
-            if self.fields[at].kind in ("integer", "text") and not self.fields[at].row_shape
-            if self.clues[at].strength and not self.clues[at].scale
+            column
+            for column in self.predictions
+            if self.fields[column].kind in ("integer", "text") and not self.fields[column].row_shape
+            if self.clues[column].strength and not self.clues[column].scale
         ]
 
     def names(self, choice: Iterable[int]) -> list[str]:
-        return [self.fields[at].name for at in choice]
+        return [self.fields[column].name for column in choice]
 
     def width(self, choice: Choice) -> int:
         return len(choice) * int(np.prod(self.fields[choice[0]].row_shape))
 
-    def values(self, choice: Choice) -> list[str]:
+    def distinct_values(self, choice: Choice) -> list[str]:
         """The different values in the first rows of one field."""
         sample = self.fields[choice[0]].sample if len(choice) == 1 else ()
         return [text for text in dict.fromkeys(map(as_text, dict.fromkeys(sample))) if text]
 
     def sample(self, choice: Choice) -> Array:
         """The first rows of columns of numbers. Text and lists give no rows."""
-        fields = [self.fields[at] for at in choice]
+        fields = [self.fields[column] for column in choice]
         rows = min(len(field.sample) if field.numeric else 0 for field in fields)
         return np.array([field.sample[:rows] for field in fields], np.float64).T
 

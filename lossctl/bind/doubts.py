@@ -34,7 +34,7 @@ def doubts_about(task: Task, pair: Pair, classes: Classes, findings: Findings) -
     pred, labels = pair.pred, pair.labels
     has_a_column_for_each_class = len(pred) > 1 and len(labels) == 1 and task.loss.by_class
     # An array with no header has only scores, but a table may have other numbers among them.
-    guesses_classes = pair.is_guessed and has_a_column_for_each_class and task.first.named
+    guesses_classes = pair.is_guessed and has_a_column_for_each_class and task.pred_table.named
     if task.loss.labels is None:  # a filter, such as softmax
         findings.add(guessed_for_a_filter(task, pair) if guesses_classes else None)
         return []
@@ -54,16 +54,20 @@ def doubts_about(task: Task, pair: Pair, classes: Classes, findings: Findings) -
 
 def guessed_classes(task: Task, pair: Pair, classes: Classes) -> Doubt:
     """Columns that no name marks as classes must be just the classes that the labels of the whole input have."""
-    columns, pred = task.first, pair.pred
+    columns, pred = task.pred_table, pair.pred
     # The pool has every column that could be a class's scores.
-    pool = tuple(at for at in columns.numbers if at in pred or columns.fields[at].kind == "decimal")
+    pool = tuple(column for column in columns.numbers if column in pred or columns.fields[column].kind == "decimal")
 
     def judge(facts: PassFacts) -> Diagnostic | None:
         """Finds the other sets of columns that would suit the labels, and reports if they differ from `pred`."""
         has_stray_labels = facts.highest_stray >= 0  # some label is a class that has no column
         if classes.vocabulary and classes.matched:  # the labels are names, which pick their columns
             used, own = set(map(normalized_name, classes.vocabulary.used())), dict(zip(pred, classes.names))
-            others = [tuple(at for at in pool if normalized_name(own.get(at, columns.fields[at].name)) in used)]
+            others = [
+                tuple(
+                    column for column in pool if normalized_name(own.get(column, columns.fields[column].name)) in used
+                )
+            ]
         elif has_stray_labels:
             fills_the_pool = facts.lowest_label == 0 and facts.highest_stray + 1 == len(pool)
             others = [pool if fills_the_pool else pred]
@@ -85,7 +89,7 @@ def guessed_classes(task: Task, pair: Pair, classes: Classes) -> Doubt:
 
 def guessed_for_a_filter(task: Task, pair: Pair) -> Diagnostic | None:
     """A filter only passes its labels on, so the first rows must do, where they are many and in no order."""
-    texts, seen = values.texts(task.second.fields[pair.labels[0]]), task.second.values(pair.labels)
+    texts, seen = values.texts(task.label_table.fields[pair.labels[0]]), task.label_table.distinct_values(pair.labels)
     changes = sum(map(str.__ne__, texts, texts[1:]))
     if len(texts) < 2 * _ROWS_FOR_EACH_CLASS * len(pair.pred) or not len(seen) < len(pair.pred) <= changes:
         return None
@@ -94,27 +98,27 @@ def guessed_for_a_filter(task: Task, pair: Pair) -> Diagnostic | None:
 
 def _absent_class(task: Task, pred: Choice, fewer: list[Choice], rows: int) -> Diagnostic:
     """Reports that no label has one of the classes. `fewer` are the smaller sets of columns to offer, best first."""
-    columns = listed(task.first.names(pred))
+    columns = listed(task.pred_table.names(pred))
     if rows < values.FEWEST_ROWS:
         return note(
             Code.COLUMNS, f"all of {columns} are read as classes, though one of them never occurs in the labels"
         )
     message = (
-        f"{task.first.container.name}: at least one class never occurs in the {counted(rows, 'label')}, "
+        f"{task.pred_table.container.name}: at least one class never occurs in the {counted(rows, 'label')}, "
         f"so one of the columns {columns} may not be a class"
     )
     fixes = [_as_classes(task, choice) for choice in fewer if len(choice) > 1]
     best_subset = fewer[0] if fewer and fewer[0] else pred
     # A model's logits rise at each other's cost, so the sum of all varies less than that of some.
-    whole, part = (task.first.sample(choice).sum(axis=1) for choice in (pred, best_subset))
+    whole, part = (task.pred_table.sample(choice).sum(axis=1) for choice in (pred, best_subset))
     all_are_likely = rows < _ROWS_FOR_EACH_CLASS * len(pred) or whole.var() < part.var()
     fixes.insert(0 if all_are_likely else len(fixes), _as_classes(task, pred))
     return overridable_error(Code.AMBIGUOUS_COLUMNS, message, *fixes)
 
 
 def _as_classes(task: Task, pred: Choice) -> Fix:
-    text = f"the classes are {listed(task.first.names(pred))}"
-    return fix(text, Options.pred.to(task.first.container.selector(pred)))
+    text = f"the classes are {listed(task.pred_table.names(pred))}"
+    return fix(text, Options.pred.to(task.pred_table.container.selector(pred)))
 
 
 def _subsets(task: Task, pair: Pair, size: int, may_be_one_based: bool) -> list[Choice]:
@@ -128,7 +132,7 @@ def _subsets(task: Task, pair: Pair, size: int, may_be_one_based: bool) -> list[
     def likelihood(subset: Choice) -> float:
         """Where the first rows all have one label, the classes' columns can only be known by their like sizes."""
         found = values.correlation(task, subset, pair.labels)
-        return -float(np.ptp(np.nan_to_num(task.first.sample(subset)).mean(axis=0))) if found is None else found
+        return -float(np.ptp(np.nan_to_num(task.pred_table.sample(subset)).mean(axis=0))) if found is None else found
 
     return sorted(dict.fromkeys(subsets[:_MOST_SUBSETS]), key=likelihood, reverse=True)[:2]
 
@@ -137,14 +141,14 @@ def predicted_labels(task: Task, pair: Pair) -> Doubt | None:
     """Labels with no sure name may be the model's own answers, until one row shows the model to be wrong."""
     if not _could_be_answers(task, pair):
         return None
-    columns, label = task.second, pair.labels[0]
+    columns, label = task.label_table, pair.labels[0]
     scores, field = _class_scores(task, pair.pred), columns.fields[label]
     if len(scores) < values.FEWEST_ROWS or not values.one_to_one(scores.argmax(axis=1).tolist(), field.sample):
         return None
     if len(set(field.sample)) < 2:  # with one class, the agreement shows nothing
         return None
     truths = _other_truths(task, pair)
-    has_no_telling_name = columns.parts[label] is None
+    has_no_telling_name = columns.meanings[label] is None
     if not (truths or _has_close_calls(scores) or has_no_telling_name):
         return None  # the model may simply be flawless
     fixes = [fix(f"the truth is {quoted(name)}", Options.label.to(name)) for name in columns.names(truths[:3])]
@@ -160,15 +164,15 @@ def predicted_labels(task: Task, pair: Pair) -> Doubt | None:
 
 def _could_be_answers(task: Task, pair: Pair) -> bool:
     """Says whether a classifier's labels are one column of a table that neither its name nor the user vouches for."""
-    columns, labels = task.second, pair.labels
+    columns, labels = task.label_table, pair.labels
     is_a_classifier = pair.output in (Output.PROBABILITY, Output.CLASS_SCORES) and task.request.scale is not None
-    is_sure = columns.clues[labels[0]].strength > Strength.USUAL or task.told_labels or len(columns.free) == 1
+    is_sure = columns.clues[labels[0]].strength > Strength.USUAL or task.given_labels or len(columns.usable) == 1
     return is_a_classifier and not is_sure and len(labels) == 1 and columns.named and len(pair.pred) <= _MOST_CLASSES
 
 
 def _class_scores(task: Task, pred: Choice) -> Array:
     """Returns the first rows' scores as (rows, classes). A lone column is for class 1, so class 0 gets one too."""
-    scores = task.first.sample(pred)
+    scores = task.pred_table.sample(pred)
     if len(pred) != 1:
         return scores
     of_class_zero = 1 - scores if task.request.scale is Scale.PROBS else 0 * scores
@@ -177,12 +181,12 @@ def _class_scores(task: Task, pred: Choice) -> Array:
 
 def _other_truths(task: Task, pair: Pair) -> list[int]:
     """Returns the columns that have as many classes as the labels, follow the scores, and are no copy of the labels."""
-    columns = task.second
+    columns = task.label_table
     labels = columns.fields[pair.labels[0]].sample
-    others = [at for at in columns.free if at not in (*pair.labels, *columns.predictions)]
-    alike = [at for at in others if len(set(columns.fields[at].sample)) == len(set(labels))]
-    related = [at for at in alike if abs(values.correlation(task, pair.pred, (at,)) or 0) > values.RELATED]
-    return [at for at in related if not values.one_to_one(columns.fields[at].sample, labels)]
+    others = [column for column in columns.usable if column not in (*pair.labels, *columns.predictions)]
+    alike = [column for column in others if len(set(columns.fields[column].sample)) == len(set(labels))]
+    related = [column for column in alike if abs(values.correlation(task, pair.pred, (column,)) or 0) > values.RELATED]
+    return [column for column in related if not values.one_to_one(columns.fields[column].sample, labels)]
 
 
 def _has_close_calls(scores: Array) -> bool:
@@ -196,7 +200,7 @@ def _has_close_calls(scores: Array) -> bool:
 
 def confidence(task: Task, pair: Pair) -> Doubt | None:
     """A probability that never falls below 0.5 may be that of the predicted class, whichever that is."""
-    columns, scores = task.first, task.first.sample(pair.pred)
+    columns, scores = task.pred_table, task.pred_table.sample(pair.pred)
     if task.request.scale is None or not len(scores) or not ((scores >= 0.5) & (scores <= 1)).all():
         return None
     if not values.is_a_confidence(columns, pair.pred[0]) and not _fits_better_otherwise(task, pair):
@@ -214,15 +218,19 @@ def confidence(task: Task, pair: Pair) -> Doubt | None:
 
 def _fits_better_otherwise(task: Task, pair: Pair) -> bool:
     """Whether the labels are far likelier under their base rate, or with another column for the predicted class."""
-    columns, scores = task.first, task.first.sample(pair.pred)
+    columns, scores = task.pred_table, task.pred_table.sample(pair.pred)
     y = values.targets(task, pair.pred, pair.labels)[: len(scores)]
     is_ever_sure = scores.max() >= 0.8
-    if len(y) != len(scores) or not is_ever_sure or len(task.second.values(pair.labels)) != 2:
+    if len(y) != len(scores) or not is_ever_sure or len(task.label_table.distinct_values(pair.labels)) != 2:
         return False
     readings = [np.full_like(y, y.mean())]
-    for at in columns.free:
-        sample = columns.fields[at].sample
-        if len(set(sample)) == 2 and len(sample) == len(y) and (at not in pair.labels or columns is not task.second):
+    for column in columns.usable:
+        sample = columns.fields[column].sample
+        if (
+            len(set(sample)) == 2
+            and len(sample) == len(y)
+            and (column not in pair.labels or columns is not task.label_table)
+        ):
             readings += [np.where(np.array(sample)[:, None] == value, scores, 1 - scores) for value in set(sample)]
 
     def log_likelihood(p: Array) -> float:
@@ -233,8 +241,8 @@ def _fits_better_otherwise(task: Task, pair: Pair) -> bool:
 
 def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     """Columns that have the same names on both sides must stand in the same order."""
-    first, second = task.first, task.second
-    if not (first.named and second.named) or task.told_labels or len(labels) < 2:
+    first, second = task.pred_table, task.label_table
+    if not (first.named and second.named) or task.given_labels or len(labels) < 2:
         return None
     ours, theirs = names.class_names(first.names(pred)), names.class_names(second.names(labels))
     places = {normalized_name(name): place for place, name in enumerate(theirs)}
@@ -261,7 +269,7 @@ def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
 def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
     """--classes should not put the columns' own names in another order."""
     told = class_names(task.request.options.classes).names[: len(pred) + 1]
-    own = names.class_names(task.first.names(pred)) if told and task.first.named else []
+    own = names.class_names(task.pred_table.names(pred)) if told and task.pred_table.named else []
     if list(map(normalized_name, own)) == list(map(normalized_name, told)) or sorted(
         map(normalized_name, own)
     ) != sorted(map(normalized_name, told)):
@@ -272,16 +280,18 @@ def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
 
 def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     """A lone p0 or prob_no holds the probability of the label that it is named after."""
-    field, positive = task.first.fields[pred[0]], task.request.options.positive
+    field, positive = task.pred_table.fields[pred[0]], task.request.options.positive
     stem = names.prediction_stem(field.name) or (names.numbered(field.name) or ["#"])[0]
     negatives = [
-        value for value in task.second.values(labels) if normalized_name(value) != normalized_name(positive or "1")
+        value
+        for value in task.label_table.distinct_values(labels)
+        if normalized_name(value) != normalized_name(positive or "1")
     ]
     value = next(
         (value for value in negatives if normalized_name(value) == normalized_name(names.within(field.name, stem))),
         None,
     )
-    if value is None or field.row_shape or not task.first.named:
+    if value is None or field.row_shape or not task.pred_table.named:
         return None
     if label_number(value) is None:  # a class's name is negative only once --positive has named another
         is_doubtful = positive is not None
@@ -304,13 +314,16 @@ def positive_first(task: Task, pred: Choice, labels: Choice) -> Diagnostic | Non
     """Beside labels 0 and 1, two named columns may stand against the labels' order, as p_yes before p_no may."""
     if len(pred) != 2 or len(labels) != 1 or not task.loss.takes_indices or task.request.options.classes is not None:
         return None
-    first, second = names.class_names(task.first.names(pred))
-    if set(task.second.values(labels)) not in ({"0"}, {"1"}, {"0", "1"}) or label_number(first) is not None:
+    first, second = names.class_names(task.pred_table.names(pred))
+    if (
+        set(task.label_table.distinct_values(labels)) not in ({"0"}, {"1"}, {"0", "1"})
+        or label_number(first) is not None
+    ):
         return None
     fit = values.correlation(task, pred, labels) or 0
     if names.are_yes_and_no(first, second) and fit <= values.RELATED:
         problem = f"label 1 usually means {quoted(first)}"
-    elif fit < -values.RELATED and len(task.second.fields[labels[0]].sample) >= _ROWS_TO_CONTRADICT:
+    elif fit < -values.RELATED and len(task.label_table.fields[labels[0]].sample) >= _ROWS_TO_CONTRADICT:
         problem = f"label 1 goes with {quoted(first)}"
     else:
         return None
@@ -324,7 +337,7 @@ def positive_first(task: Task, pred: Choice, labels: Choice) -> Diagnostic | Non
 
 def other_quantile(task: Task, pred: Choice) -> Diagnostic | None:
     """A column q90 is not for the median, which is the default."""
-    name = task.first.fields[pred[0]].name
+    name = task.pred_table.fields[pred[0]].name
     median = QUANTILE.default
     if QUANTILE not in task.loss.options or task.request.options.has(QUANTILE) or len(pred) > 1:
         return None
@@ -340,9 +353,14 @@ def other_quantile(task: Task, pred: Choice) -> Diagnostic | None:
 
 def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
     """Row numbers out of order, beside labels that have none and do not fit, as when folds are stacked."""
-    if task.first is task.second or task.second.ids or not task.first.ids or task.request.options.on is not None:
+    if (
+        task.pred_table is task.label_table
+        or task.label_table.ids
+        or not task.pred_table.ids
+        or task.request.options.on is not None
+    ):
         return None
-    ids = task.first.fields[task.first.ids[0]]
+    ids = task.pred_table.fields[task.pred_table.ids[0]]
     if (
         ids.kind != "integer"
         or len(ids.sample) < _FEWEST_IDS
@@ -354,8 +372,8 @@ def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
         return None
     doubt = warning(
         Code.ID_MISMATCH,
-        f"{quoted(ids.name)} in {task.first.container.name} numbers the rows in another order, and paired by position "
-        f"they are unrelated to {task.second.container.name}",
+        f"{quoted(ids.name)} in {task.pred_table.container.name} numbers the rows in another order, and "
+        f"paired by position they are unrelated to {task.label_table.container.name}",
         Fix(f"sort the predictions by {quoted(ids.name)}, or save it with the labels too and give it to --on"),
     )
     return lambda facts: doubt if max(ids.sample) <= facts.length else None  # larger ids are no row numbers
@@ -375,7 +393,7 @@ def _is_sure_but_unrelated(task: Task, pred: Choice, labels: Choice, rows: int) 
 
 def _claimed_correlation(task: Task, pred: Choice, labels: Choice) -> float:
     """Returns the correlation that the predictions would have with the labels, if they were calibrated."""
-    x, y = task.first.sample(pred), values.targets(task, pred, labels)
+    x, y = task.pred_table.sample(pred), values.targets(task, pred, labels)
     if task.request.scale in (Scale.LOGITS, Scale.LOG_PROBS):
         x = softmax(x) if task.loss.by_class else sigmoid(x)
     return float(np.sqrt(x.var(axis=0).sum() / y.var(axis=0).sum()))

@@ -20,9 +20,13 @@ def families_of(columns: Columns, among: Collection[int], classes: Collection[st
     others = set(columns.unnumbered)
     for stem in _numbered_by_chance(columns, found, among, classes):
         others.update(found.pop(stem))
-    members = {at: columns.fields[at].name for at in sorted(others) if at in among and _may_join(columns, at, classes)}
-    for at, stem in _stems_of(members, classes).items():
-        found.setdefault(stem, []).append(at)
+    members = {
+        column: columns.fields[column].name
+        for column in sorted(others)
+        if column in among and _may_join(columns, column, classes)
+    }
+    for column, stem in _stems_of(members, classes).items():
+        found.setdefault(stem, []).append(column)
     return {stem: by_number(columns.container, sorted(group)) for stem, group in found.items() if len(group) > 1}
 
 
@@ -33,7 +37,7 @@ def _numbered_by_chance(
     if all(label_number(name) is not None for name in classes):
         return []
     numbered = set(among).difference(columns.unnumbered)
-    around_classes = {stem for at in numbered for stem in names.stems(columns.fields[at].name, classes)}
+    around_classes = {stem for column in numbered for stem in names.stems(columns.fields[column].name, classes)}
     return [
         stem
         for stem, family in families.items()
@@ -45,10 +49,10 @@ def _stems_of(members: dict[int, str], classes: Collection[str]) -> dict[int, st
     """Returns the stem of each column that has one: what stands around a class in some name, or a word like logit."""
     found = {}
     around_classes = {stem for name in members.values() for stem in names.stems(name, classes)}
-    for at, name in members.items():
+    for column, name in members.items():
         stem = next((stem for stem in names.stems(name) if stem in around_classes), None)
         if stem := stem or names.prediction_stem(name):
-            found[at] = stem
+            found[column] = stem
     return found
 
 
@@ -56,9 +60,9 @@ def names_a_class(name: str, classes: Collection[str]) -> bool:
     return normalized_name(name) in classes or any(names.stems(name, classes))
 
 
-def _may_join(columns: Columns, at: int, classes: Collection[str]) -> bool:
+def _may_join(columns: Columns, column: int, classes: Collection[str]) -> bool:
     """p_loss may be a class, as in win, draw and loss. pred_error and prob_max are not."""
-    name, clues = columns.fields[at].name, columns.clues[at]
+    name, clues = columns.fields[column].name, columns.clues[column]
     is_a_score = clues.scale is not None and clues.meaning is not Meaning.CONFIDENCE
     may_be_a_class = (is_a_score or clues.meaning in (None, Meaning.PREDICTION)) and not names.is_statistic(name)
     return may_be_a_class or names_a_class(name, classes)

@@ -90,9 +90,9 @@ def key_in(table: Container, names: str) -> Choice:
     key = []
     for name in split_names(names):
         found = (position_of(table, one) for one in (_INDEX_NAMES if name in _INDEX_NAMES else [name]))
-        if (at := next((at for at in found if at is not None), None)) is None:
+        if (column := next((column for column in found if column is not None), None)) is None:
             return ()
-        key.append(at)
+        key.append(column)
     return tuple(key)
 
 
@@ -120,10 +120,10 @@ def shuffled_ids(first: Columns, second: Columns, scored: Sequence[Collection[in
     if first is second or bool(ours) == bool(theirs):
         return None
     columns, ids = (first, ours) if ours else (second, theirs)
-    for at in ids:
-        field = columns.fields[at]
+    for column in ids:
+        field = columns.fields[column]
         if field.distinct and list(field.sample) != sorted(field.sample):
-            return columns.container, at
+            return columns.container, column
     return None
 
 
@@ -133,15 +133,20 @@ def counterparts(first: Columns, second: Columns, scored: Sequence[Collection[in
     They are those with the same name or the same values and, if none of them is an id, each table's likeliest id.
     """
     ours, theirs = _possible_keys(first, scored[0]), _possible_keys(second, scored[1])
-    by_name = {normalized_name(second.fields[at].name): at for at in theirs if first.named and second.named}
-    pairs = [(at, by_name[name]) for at in ours if (name := normalized_name(first.fields[at].name)) in by_name]
+    by_name = {normalized_name(second.fields[column].name): column for column in theirs if first.named and second.named}
+    pairs = [
+        (column, by_name[name]) for column in ours if (name := normalized_name(first.fields[column].name)) in by_name
+    ]
     by_ours = dict(pairs)
-    our_rest, their_rest = [at for at in ours if at not in by_ours], [at for at in theirs if at not in by_ours.values()]
+    our_rest, their_rest = (
+        [column for column in ours if column not in by_ours],
+        [column for column in theirs if column not in by_ours.values()],
+    )
     pairs += _alike_by_value(first, second, our_rest, their_rest)
-    if not any(at in first.ids for at, _ in pairs):
+    if not any(column in first.ids for column, _ in pairs):
         likeliest_ids = list(zip(_ids(first, ours), _ids(second, theirs)))[:1]
         pairs = likeliest_ids + pairs
-    if not any(at in first.ids for at, _ in pairs):
+    if not any(column in first.ids for column, _ in pairs):
         pairs += _copy_of_the_labels(first, second, ours, scored[1])
     return pairs[:_MOST_KEYS]
 
@@ -150,8 +155,12 @@ def _copy_of_the_labels(
     first: Columns, second: Columns, ours: list[int], their_scored: Collection[int]
 ) -> list[tuple[int, int]]:
     """Pairs the labels with their copy beside the predictions, if there is just one. It shows the rows' order too."""
-    copies = [at for at in ours if first.parts[at] is Meaning.LABEL]
-    labels = [at for at in their_scored if second.parts[at] is Meaning.LABEL and not second.fields[at].row_shape]
+    copies = [column for column in ours if first.meanings[column] is Meaning.LABEL]
+    labels = [
+        column
+        for column in their_scored
+        if second.meanings[column] is Meaning.LABEL and not second.fields[column].row_shape
+    ]
     if len(copies) == len(labels) == 1 and first.fields[copies[0]].kind == second.fields[labels[0]].kind:
         return [(copies[0], labels[0])]
     return []
@@ -172,7 +181,11 @@ def _alike_by_value(first: Columns, second: Columns, ours: list[int], theirs: li
 
 def _text_values(columns: Columns, among: list[int]) -> dict[int, set[str]]:
     """Returns the values in the first rows of each column of text."""
-    return {at: set(columns.values((at,))) for at in among[:_MOST_KEYS] if columns.fields[at].kind == "text"}
+    return {
+        column: set(columns.distinct_values((column,)))
+        for column in among[:_MOST_KEYS]
+        if columns.fields[column].kind == "text"
+    }
 
 
 def _are_one_key(ours: set[str], theirs: set[str]) -> bool:
@@ -187,30 +200,35 @@ def _are_one_key(ours: set[str], theirs: set[str]) -> bool:
 def _possible_keys(columns: Columns, scored: Collection[int]) -> list[int]:
     """Ids first, and then the columns with the most different values."""
     found = [
-        at
-        for at, field in enumerate(columns.fields)
-        if at not in scored and not field.row_shape and field.kind != "other" and columns.parts[at] not in _OUTPUTS
+        column
+        for column, field in enumerate(columns.fields)
+        if column not in scored
+        and not field.row_shape
+        and field.kind != "other"
+        and columns.meanings[column] not in _OUTPUTS
     ]
-    others = sorted(set(found).difference(columns.ids), key=lambda at: (-len(set(columns.fields[at].sample)), at))
-    return [at for at in columns.ids if at in found] + others
+    others = sorted(
+        set(found).difference(columns.ids), key=lambda column: (-len(set(columns.fields[column].sample)), column)
+    )
+    return [column for column in columns.ids if column in found] + others
 
 
 def _ids(columns: Columns, among: list[int]) -> list[int]:
     """Returns the ids among these columns, without those that never repeat merely because they are sentences."""
 
-    def is_prose(at: int) -> bool:
-        field = columns.fields[at]
-        return field.kind == "text" and not columns.parts[at] and all(" " in text for text in field.sample)
+    def is_prose(column: int) -> bool:
+        field = columns.fields[column]
+        return field.kind == "text" and not columns.meanings[column] and all(" " in text for text in field.sample)
 
-    return [at for at in columns.ids if at in among and not is_prose(at)]
+    return [column for column in columns.ids if column in among and not is_prose(column)]
 
 
 def join_option(first: Columns, second: Columns, pairs: list[tuple[int, int]]) -> str | None:
     """Returns what --on would say: the first choice among these pairs of keys that tells the first rows apart."""
     position = _position(first.container, second.container)
     for chosen in _key_choices(first, pairs):
-        key = [*(at for at, _ in chosen), *position]
-        rows = list(zip(*(first.fields[at].sample for at in key)))
+        key = [*(column for column, _ in chosen), *position]
+        rows = list(zip(*(first.fields[column].sample for column in key)))
         if chosen and rows and len(set(rows)) == len(rows):
             left = joined_names(first.names(ours for ours, _ in chosen))
             right = joined_names(second.names(theirs for _, theirs in chosen))
@@ -221,7 +239,7 @@ def join_option(first: Columns, second: Columns, pairs: list[tuple[int, int]]) -
 def _key_choices(first: Columns, pairs: list[tuple[int, int]]) -> list[list[tuple[int, int]]]:
     """Returns the sets of keys to try: an id, the keys that are no decimals, the first key, all, and last an index."""
     pairs = [pair for pair in pairs if pair[0] not in (first.container.counters or ())]
-    keys = [pair for pair in pairs if first.parts[pair[0]] not in (Meaning.LABEL, Meaning.INDEX)]
+    keys = [pair for pair in pairs if first.meanings[pair[0]] not in (Meaning.LABEL, Meaning.INDEX)]
     exact = [pair for pair in keys if first.fields[pair[0]].kind != "decimal"]
     ids = [[pair] for pair in keys if pair[0] in first.ids]
     ids_and_indexes = [[pair] for pair in pairs if pair[0] in first.ids]

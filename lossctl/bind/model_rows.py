@@ -169,7 +169,7 @@ def _count_rows(request: Request, columns: list[str], sources: Sources) -> Count
             table, names = open_containers(part.request, own)[Role.PRED], GroupNames()
             fields = tuple(select_one(table, name, Options.pred.flag) for name in columns)
             with reporting_damage(table.name):
-                operands = table.open([FieldSelection((at,), vocabulary=names) for at in fields])
+                operands = table.open([FieldSelection((position,), vocabulary=names) for position in fields])
             for start in count(0, _ROWS_AT_ONCE):
                 codes = [one.rows(slice(start, start + _ROWS_AT_ONCE)).ravel().astype(np.int64) for one in operands]
                 if not len(codes[0]):

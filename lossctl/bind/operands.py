@@ -79,7 +79,7 @@ def _classes_in_header(predictions: Container) -> list[str]:
 def _as_all_inputs(request: Request, only: Container, roles: list[Role]) -> Container:
     """Returns a lone operand with one field as the container of all the inputs, or stops because it lacks some."""
     if len(only.batches) == len(roles):  # a saved (predictions, labels) was read as a list of two batches
-        arrays = [(str(at), open_batch().members[0]) for at, open_batch in enumerate(only.batches)]
+        arrays = [(str(column), open_batch().members[0]) for column, open_batch in enumerate(only.batches)]
         return Arrays(only.name, arrays)
     if log_probs_column(request, only) is None:
         missing = " and ".join(roles[1:])

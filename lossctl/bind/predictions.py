@@ -26,17 +26,23 @@ class ModelSearch:
     """Finds the models of one target. Each rule is a method that returns its columns, one entry a model."""
 
     def __init__(self, task: Task, labels: Choice) -> None:
-        self.task, self.columns, self.labels = task, task.first, labels
-        self.label = task.second.fields[labels[0]] if labels else None
-        self.seen = task.second.values(labels) if labels else []
+        self.task, self.columns, self.labels = task, task.pred_table, labels
+        self.label = task.label_table.fields[labels[0]] if labels else None
+        self.seen = task.label_table.distinct_values(labels) if labels else []
         self.classes = set(map(normalized_name, [*self.seen, *class_names(task.request.options.classes).names[:200]]))
-        taken = {at for choice in label_columns(task.first) for at in choice if not self._scores_a_class(at)}
-        if len(taken) == len(task.first.free):  # a submission often keeps the labels' name
+        taken = {
+            column for choice in label_columns(task.pred_table) for column in choice if not self._scores_a_class(column)
+        }
+        if len(taken) == len(task.pred_table.usable):  # a submission often keeps the labels' name
             taken.clear()
-        if task.first is task.second:
+        if task.pred_table is task.label_table:
             taken.update(labels)
-        self.free = [at for at in task.first.free if at not in taken and task.first.fields[at].kind != "other"]
-        self.numbers = [at for at in task.first.numbers if at not in taken]
+        self.usable = [
+            column
+            for column in task.pred_table.usable
+            if column not in taken and task.pred_table.fields[column].kind != "other"
+        ]
+        self.numbers = [column for column in task.pred_table.numbers if column not in taken]
 
     def models(self) -> list[Pair]:
         """Returns the models of the first rule that finds any. The rules for named predictions stand first."""
@@ -73,18 +79,18 @@ class ModelSearch:
 
     def _told(self) -> list[Pair]:
         """The user names the columns, or their file holds nothing else. Several are one model's classes, or models."""
-        told = self.task.told_pred
-        if not told and len(self.columns.free) == 1 and self.task.first is not self.task.second:
+        told = self.task.given_pred
+        if not told and len(self.columns.usable) == 1 and self.task.pred_table is not self.task.label_table:
             is_a_class = bool(self.columns.predicted_classes) and self.task.scale is not None
-            told = () if is_a_class else tuple(self.columns.free)
+            told = () if is_a_class else tuple(self.columns.usable)
         if len(told) > 1 and len(self.labels) == 1 and not self._are_one_model(told):
-            return [self.pair((at,)) for at in told]
+            return [self.pair((column,)) for column in told]
         return [self.pair(told)] if told else []
 
     def _are_one_model(self, told: Choice) -> bool:
         """Whether the columns that the user named are one model's scores for the classes, and not a model each."""
         options = self.task.request.options
-        if all(self.columns.fields[at].row_shape for at in told):  # each holds a whole list in every row
+        if all(self.columns.fields[column].row_shape for column in told):  # each holds a whole list in every row
             return False
         if (
             self.task.outputs == {Output.CLASS_SCORES}
@@ -118,32 +124,38 @@ class ModelSearch:
     def _are_real_values(self, pred: Choice) -> bool:
         if Output.VALUE not in self.task.outputs or self.label is None:
             return False
-        return self.label.kind == "decimal" and not values.sum_to_one(self.task.second, self.labels)
+        return self.label.kind == "decimal" and not values.sum_to_one(self.task.label_table, self.labels)
 
     def _arrays(self) -> list[Pair]:
         """A field that holds a list in each row is a model on its own."""
-        arrays = [at for at in self.free if self.columns.fields[at].row_shape and self.columns.fields[at].numeric]
-        named = [at for at in arrays if at in self.columns.predictions]
-        named_scores = set(self.free).intersection(self.columns.predictions) - set(self.columns.predicted_classes)
+        arrays = [
+            column
+            for column in self.usable
+            if self.columns.fields[column].row_shape and self.columns.fields[column].numeric
+        ]
+        named = [column for column in arrays if column in self.columns.predictions]
+        named_scores = set(self.usable).intersection(self.columns.predictions) - set(self.columns.predicted_classes)
         if named_scores and not named:
             return []  # plain columns are named as the predictions, so the lists are something else
-        plain = [at for at in arrays if self.columns.parts[at] is None]
-        decimal = [at for at in named or plain if self.columns.fields[at].kind == "decimal"]
+        plain = [column for column in arrays if self.columns.meanings[column] is None]
+        decimal = [column for column in named or plain if self.columns.fields[column].kind == "decimal"]
         found = decimal or named or plain
         needs_one_number_a_row = (
             self.label and not self.label.row_shape and Output.CLASS_SCORES not in self.task.outputs
         )
         if needs_one_number_a_row and not named:
             found = [] if self.numbers else decimal  # such a list is a feature, unless nothing else could be scored
-        return [self.pair(pred) for pred in self._best_form([(at,) for at in found])]
+        return [self.pair(pred) for pred in self._best_form([(column,) for column in found])]
 
     def _for_several_columns(self) -> list[Pair]:
         """Labels in several columns call for as many predictions: a family, the named ones, or all that remain."""
         are_lists = self.label and self.label.row_shape and self.label.row_shape != (1,)
         if len(self.labels) < 2 and not are_lists:
             return []
-        width = self.task.second.width(self.labels)
-        named = by_number(self.columns.container, [at for at in self.numbers if at in self.columns.predictions])
+        width = self.task.label_table.width(self.labels)
+        named = by_number(
+            self.columns.container, [column for column in self.numbers if column in self.columns.predictions]
+        )
         groups = [[family for family in self.families.values() if self._is_named(family)], [named], [self.remaining]]
         for group in groups:
             if found := [pred for pred in group if len(pred) == width]:
@@ -153,7 +165,11 @@ class ModelSearch:
 
     @cached_property
     def families(self) -> dict[str, Choice]:
-        among = {at for at in self.numbers if at not in self.columns.predicted_classes or self._names_a_class(at)}
+        among = {
+            column
+            for column in self.numbers
+            if column not in self.columns.predicted_classes or self._names_a_class(column)
+        }
         return families_of(self.columns, among, self.classes)
 
     def _class_families(self) -> list[Choice]:
@@ -162,7 +178,7 @@ class ModelSearch:
             return []
         found = [family for family in self.families.values() if self._is_named(family) and self._are_classes(family)]
         if not found and self.label and self.label.kind == "text":
-            bare = tuple(at for at in self.numbers if self._is_a_class_column(at))
+            bare = tuple(column for column in self.numbers if self._is_a_class_column(column))
             found = [bare] if len(bare) > 1 and bare == self.remaining else []
         return self._best_form(found)
 
@@ -171,7 +187,7 @@ class ModelSearch:
         first = self.columns.fields[family[0]].name
         if self._are_other_scores(family):
             return False
-        if self.columns.parts[family[0]] in (Meaning.PREDICTION, Meaning.PREDICTED_CLASS, Meaning.LABEL):
+        if self.columns.meanings[family[0]] in (Meaning.PREDICTION, Meaning.PREDICTED_CLASS, Meaning.LABEL):
             return True
         if names.numbered(first) and family[0] not in self.columns.unnumbered:
             return label_number(first) is not None and (first == "0" or family == self.remaining)
@@ -182,12 +198,16 @@ class ModelSearch:
         columns, clues = self.columns, self.columns.clues[family[0]]
         if clues.strength or "score" not in clues.subject or values.sum_to_one(columns, family):
             return False
-        is_outranked = any(columns.clues[at].strength for at in columns.predictions)
-        return is_outranked and not any(values.follow_from(columns, at, family) for at in columns.predicted_classes)
+        is_outranked = any(columns.clues[column].strength for column in columns.predictions)
+        return is_outranked and not any(
+            values.follow_from(columns, column, family) for column in columns.predicted_classes
+        )
 
     def _are_classes(self, family: Choice) -> bool:
         """Whether several columns are one model's classes, and not several models, as pred_a and pred_b may be."""
-        if values.sum_to_one(self.columns, family) and any(self.columns.fields[at].kind == "decimal" for at in family):
+        if values.sum_to_one(self.columns, family) and any(
+            self.columns.fields[column].kind == "decimal" for column in family
+        ):
             return True
         classes = names.class_names(self.columns.names(family))
         clues = self.columns.clues[family[0]]
@@ -210,7 +230,7 @@ class ModelSearch:
         if not self.task.loss.by_class or (self.label and self.label.kind == "decimal"):
             return []
         groups = [*self.families.values(), self.remaining]
-        pool = tuple(at for at in self.numbers if at not in self.columns.predicted_classes)
+        pool = tuple(column for column in self.numbers if column not in self.columns.predicted_classes)
         if self.task.scale is not Scale.LOGITS and len(pool) <= _MOST_RUN:
             for size in range(len(pool), 1, -1):  # every run of neighbours, the longest first
                 groups += [pool[start : start + size] for start in range(len(pool) - size + 1)]
@@ -223,7 +243,7 @@ class ModelSearch:
     @cached_property
     def has_many_classes(self) -> bool:
         """Whether there are over two. In a table that is sorted by its labels, the model's mistakes show that first."""
-        answers = [set(values.texts(self.columns.fields[at])) - {""} for at in self.columns.predicted_classes]
+        answers = [set(values.texts(self.columns.fields[column])) - {""} for column in self.columns.predicted_classes]
         seen = set(map(normalized_name, self.seen))
         # Two answers beside two labels are two classes, even where one is written otherwise, as -1 is for 0.
         others = [own for own in answers if not own.isdisjoint(seen) and not len(own) == len(seen) == 2]
@@ -233,26 +253,26 @@ class ModelSearch:
         """Columns such as prob or oof_lgb, beside two classes. A confidence in the predicted class is none."""
         if self.has_many_classes and Output.CLASS_SCORES in self.task.outputs:
             return []
-        in_families = {at for family in self.families.values() if self._are_classes(family) for at in family}
-        named = [at for at in self.numbers if at in self.columns.predictions and at not in in_families]
+        in_families = {column for family in self.families.values() if self._are_classes(family) for column in family}
+        named = [column for column in self.numbers if column in self.columns.predictions and column not in in_families]
         if not named:
-            named = [at for at in self.numbers if self._is_a_probability_called_confidence(at)]
+            named = [column for column in self.numbers if self._is_a_probability_called_confidence(column)]
         return self._best_form(self._surest(self._usable_as_probabilities(named), self._remaining_probabilities))
 
     def _usable_as_probabilities(self, named: list[int]) -> list[int]:
         """Drops the predicted classes and confidences, unless the score only ranks the rows, as AUC does."""
-        scores = [at for at in named if at not in self.columns.predicted_classes]
+        scores = [column for column in named if column not in self.columns.predicted_classes]
         takes_answers = Output.CLASS in self.task.outputs  # then a later rule takes the predicted classes
         if self.task.request.scale is None and not takes_answers:
             return scores or named
-        scores = [at for at in scores if not self._is_a_confidence(at)]
+        scores = [column for column in scores if not self._is_a_confidence(column)]
         if takes_answers and len(self.task.outputs) > 1:
-            return [at for at in scores if self._is_a_probability(at)]
+            return [column for column in scores if self._is_a_probability(column)]
         return scores
 
-    def _is_a_probability(self, at: int) -> bool:
+    def _is_a_probability(self, column: int) -> bool:
         """Whether a column is a classifier's output for these labels, where it might be a value or a class too."""
-        field, clues = self.columns.fields[at], self.columns.clues[at]
+        field, clues = self.columns.fields[column], self.columns.clues[column]
         if self.has_many_classes or self.label is None or self.label.kind == "decimal" or not field.numeric:
             return False
         are_percentages = clues.scale is Scale.PROBS and not values.in_unit_interval(field)
@@ -264,39 +284,47 @@ class ModelSearch:
         sample = values.numbers(field)
         return field.kind == "decimal" and sample.min() < -1 and not self.columns.predicted_classes
 
-    def _is_a_confidence(self, at: int) -> bool:
+    def _is_a_confidence(self, column: int) -> bool:
         """Where the first rows all have one label and one answer, it may be. The class is then the safer to score."""
-        field, answers = self.columns.fields[at], self.columns.predicted_classes
+        field, answers = self.columns.fields[column], self.columns.predicted_classes
         is_untold = len(self.seen) == 1 and any(len(set(self.columns.fields[one].sample)) == 1 for one in answers)
         if is_untold and Output.CLASS in self.task.outputs and (values.numbers(field) >= 0.5).all():
             return True
-        return values.is_a_confidence(self.columns, at, self.other_labels)
+        return values.is_a_confidence(self.columns, column, self.other_labels)
 
-    def _is_a_probability_called_confidence(self, at: int) -> bool:
+    def _is_a_probability_called_confidence(self, column: int) -> bool:
         """A confidence in the likelier of two classes is never below 0.5, so one that is may be a probability."""
         if (
-            self.columns.parts[at] is not Meaning.CONFIDENCE
-            or not (values.numbers(self.columns.fields[at]) < 0.5).any()
+            self.columns.meanings[column] is not Meaning.CONFIDENCE
+            or not (values.numbers(self.columns.fields[column]) < 0.5).any()
         ):
             return False
         verdicts = [self.columns.fields[one] for one in self.columns.predicted_classes]
-        return not verdicts or any(values.class_above_threshold(one, self.columns.fields[at]) for one in verdicts)
+        return not verdicts or any(values.class_above_threshold(one, self.columns.fields[column]) for one in verdicts)
 
     @cached_property
     def other_labels(self) -> list[int]:
         """Beside labels with a surer name, a column that is called just `label` holds the model's own answer."""
-        is_surer = self.label is not None and self.task.second.clues[self.labels[0]].strength > Strength.USUAL
-        found = self.columns.container.positions.get("label", []) if is_surer or self.task.told_labels else []
-        return [at for at in found if self.label and values.agreement(self.columns.fields[at], self.label) < 1]
+        is_surer = self.label is not None and self.task.label_table.clues[self.labels[0]].strength > Strength.USUAL
+        found = self.columns.container.positions.get("label", []) if is_surer or self.task.given_labels else []
+        return [
+            column for column in found if self.label and values.agreement(self.columns.fields[column], self.label) < 1
+        ]
 
     def _predicted_classes(self) -> list[Choice]:
-        named = [at for at in self.free if at in self.columns.predictions and self.columns.fields[at].kind != "decimal"]
-        return self._surest([at for at in named or self.other_labels if self._has_classes(at)], self._remaining_classes)
+        named = [
+            column
+            for column in self.usable
+            if column in self.columns.predictions and self.columns.fields[column].kind != "decimal"
+        ]
+        return self._surest(
+            [column for column in named or self.other_labels if self._has_classes(column)], self._remaining_classes
+        )
 
-    def _has_classes(self, at: int) -> bool:
+    def _has_classes(self, column: int) -> bool:
         """Whether a column of whole numbers or text holds the labels' classes. Counts and prices are values."""
-        field = self.columns.fields[at]
-        if self.label is None or self.label.kind == "decimal" or self.columns.clues[at].scale:
+        field = self.columns.fields[column]
+        if self.label is None or self.label.kind == "decimal" or self.columns.clues[column].scale:
             return False
         own = set(values.texts(field))
         if "text" in (field.kind, self.label.kind):
@@ -329,16 +357,18 @@ class ModelSearch:
         """Columns such as forecast or price_pred_lgb. For a quantile, a column such as q90."""
         if self.label is None or not self.label.numeric:
             return []
-        named = [at for at in self.numbers if at in self.columns.predictions]
-        quantiles = {at: names.quantile_of(self.columns.fields[at].name) for at in self.numbers[:_MOST_RUN]}
+        named = [column for column in self.numbers if column in self.columns.predictions]
+        quantiles = {column: names.quantile_of(self.columns.fields[column].name) for column in self.numbers[:_MOST_RUN]}
         wanted = self.task.request.options.value(QUANTILE)
-        exact = [at for at, quantile in quantiles.items() if quantile == wanted]
+        exact = [column for column, quantile in quantiles.items() if quantile == wanted]
         if exact and QUANTILE in self.task.loss.options:
-            return [(at,) for at in exact]
-        points = [at for at in named if quantiles.get(at) is None]  # other quantiles are bounds
-        plain = [at for at in points if not self.columns.clues[at].scale]
+            return [(column,) for column in exact]
+        points = [column for column in named if quantiles.get(column) is None]  # other quantiles are bounds
+        plain = [column for column in points if not self.columns.clues[column].scale]
         if len(self.task.outputs) > 1 and not plain:
-            points = [at for at in points if self.label.kind == "decimal" and values.in_unit_interval(self.label)]
+            points = [
+                column for column in points if self.label.kind == "decimal" and values.in_unit_interval(self.label)
+            ]
         found = self._surest(plain or points or exact or named * (len(self.task.outputs) == 1), self._remaining_values)
         if found and self.task.loss.is_scorecard:
             return sorted({*found, *filter(self._is_plainly_a_model, self._remaining_values())})
@@ -349,17 +379,21 @@ class ModelSearch:
         field = self.columns.fields[pred[0]]
         if not names_a_model(field.name) or names_a_component(field.name) or names_the_past(field.name):
             return False
-        return field.kind == "decimal" and self.columns.parts[pred[0]] is None and self._is_related(pred)
+        return field.kind == "decimal" and self.columns.meanings[pred[0]] is None and self._is_related(pred)
 
     def _surest(self, named: list[int], remaining: Callable[[], list[Choice]]) -> list[Choice]:
         """A weak name, such as score, counts only where there is no better one, and then does not shut others out."""
         own = self._subject(self.labels, of_labels=True)
-        sure = [at for at in named if self.columns.clues[at].strength or (own and own == self._subject((at,)))]
+        sure = [
+            column
+            for column in named
+            if self.columns.clues[column].strength or (own and own == self._subject((column,)))
+        ]
         if sure or not named:
-            return [(at,) for at in sure]
-        if all(self._is_related((at,)) for at in named):
-            return [(at,) for at in named]
-        return sorted({*((at,) for at in named), *filter(self._is_related, remaining())})
+            return [(column,) for column in sure]
+        if all(self._is_related((column,)) for column in named):
+            return [(column,) for column in named]
+        return sorted({*((column,) for column in named), *filter(self._is_related, remaining())})
 
     def _is_related(self, pred: Choice) -> bool:
         found = values.correlation(self.task, pred, self.labels)
@@ -382,25 +416,29 @@ class ModelSearch:
 
     def _subject(self, choice: Choice, of_labels: bool = False) -> frozenset[str]:
         """Returns the words that all these columns' names share, beside the marks of a prediction or a label."""
-        columns = self.task.second if of_labels else self.columns
-        subjects = [columns.clues[at].subject for at in choice[:2]]
+        columns = self.task.label_table if of_labels else self.columns
+        subjects = [columns.clues[column].subject for column in choice[:2]]
         return frozenset.intersection(*subjects) if subjects else frozenset()
 
     @cached_property
     def remaining(self) -> Choice:
         """The columns of numbers that nothing else accounts for. Those are taken too, if the labels need them all."""
-        decimals = [at for at in self.numbers if self.columns.fields[at].kind == "decimal"]
-        left = [at for at in self.numbers if self._is_a_class_column(at) or self._remains(at, len(decimals) > 1)]
+        decimals = [column for column in self.numbers if self.columns.fields[column].kind == "decimal"]
+        left = [
+            column
+            for column in self.numbers
+            if self._is_a_class_column(column) or self._remains(column, len(decimals) > 1)
+        ]
         indices = [int(value) for value in self.seen if value.isdecimal()]
         needed = max(indices) + 1 if self.task.outputs == {Output.CLASS_SCORES} and 0 in indices else len(self.labels)
         return by_number(self.columns.container, decimals if len(left) < needed == len(decimals) > 1 else left)
 
-    def _remains(self, at: int, is_beside_decimals: bool) -> bool:
+    def _remains(self, column: int, is_beside_decimals: bool) -> bool:
         """Whether a column of numbers may be a prediction, for all that its name and its kind say."""
-        field, part = self.columns.fields[at], self.columns.parts[at]
+        field, part = self.columns.fields[column], self.columns.meanings[column]
         if not self.columns.named:
             return True
-        if at in self.columns.predicted_classes and self.task.request.scale is not None:
+        if column in self.columns.predicted_classes and self.task.request.scale is not None:
             return False
         if self.task.outputs == {Output.CLASS_SCORES} and self.task.loss.by_class:
             if field.kind == "integer" and is_beside_decimals:
@@ -411,16 +449,16 @@ class ModelSearch:
 
     def _one_by_one(self, among: Iterable[int]) -> list[Choice]:
         """In a file of predictions with no header, the columns are one array and no models."""
-        if not self.columns.named and self.task.first is not self.task.second and len(self.remaining) > 1:
+        if not self.columns.named and self.task.pred_table is not self.task.label_table and len(self.remaining) > 1:
             return []
         found = list(among)
-        return [(at,) for at in found if len(found) == 1 or not is_evenly_spaced(self.columns.fields[at])]
+        return [(column,) for column in found if len(found) == 1 or not is_evenly_spaced(self.columns.fields[column])]
 
     def _remaining_probabilities(self) -> list[Choice]:
         """Takes each column of decimals that no name accounts for as a model's probability, beside two classes."""
         if self.has_many_classes and Output.CLASS_SCORES in self.task.outputs:
             return []
-        decimals = [at for at in self.remaining if self.columns.fields[at].kind == "decimal"]
+        decimals = [column for column in self.remaining if self.columns.fields[column].kind == "decimal"]
         if len(self.task.outputs) > 1 and len(decimals) > 1 and self.task.scale is Scale.LOGITS:
             return []  # they are the logits of the classes
         decimals = self._with_the_values_of_probabilities(decimals)
@@ -433,19 +471,25 @@ class ModelSearch:
         """Keeps the columns whose values suit. A lone one may lie outside [0, 1], which a later check explains."""
         needs_unit_interval = self.task.request.scale is Scale.PROBS or len(self.task.outputs) > 1
         if needs_unit_interval and len(decimals) > 1:
-            decimals = [at for at in decimals if values.in_unit_interval(self.columns.fields[at])]
+            decimals = [column for column in decimals if values.in_unit_interval(self.columns.fields[column])]
         if Output.CLASS in self.task.outputs:
-            decimals = [at for at in decimals if self._is_a_probability(at) and not self._is_a_confidence(at)]
+            decimals = [
+                column for column in decimals if self._is_a_probability(column) and not self._is_a_confidence(column)
+            ]
         return decimals
 
     def _remaining_classes(self) -> list[Choice]:
         """Another column of the labels' classes is a model if it agrees with them more often than chance would."""
         assert self.label is not None
-        plain = [at for at in self.free if self.columns.parts[at] is None and self.columns.fields[at].kind != "decimal"]
-        found = [at for at in plain if self._has_classes(at)]
-        within = [at for at in found if self.classes.issuperset(values.texts(self.columns.fields[at]))]
+        plain = [
+            column
+            for column in self.usable
+            if self.columns.meanings[column] is None and self.columns.fields[column].kind != "decimal"
+        ]
+        found = [column for column in plain if self._has_classes(column)]
+        within = [column for column in found if self.classes.issuperset(values.texts(self.columns.fields[column]))]
         is_alone = len(plain if self.columns.named else found) == 1
-        return self._one_by_one(found if is_alone else [at for at in within if self._is_related((at,))])
+        return self._one_by_one(found if is_alone else [column for column in within if self._is_related((column,))])
 
     def _remaining_values(self) -> list[Choice]:
         label = self.label
@@ -455,30 +499,36 @@ class ModelSearch:
             return [self.remaining]
         if len(self.task.outputs) > 1 and label.kind == "integer" and len(self.seen) == len(self.remaining) > 1:
             return []  # there is a column for each class
-        found = {at for at in self.remaining if values.on_one_scale(self.columns.fields[at], label)}
+        found = {column for column in self.remaining if values.on_one_scale(self.columns.fields[column], label)}
         for family in self.columns.numbered.values():
             if len(found.intersection(family)) > len(family) / 2:  # the rest are poor models, such as constant ones
                 found.update(family)
-        return self._one_by_one(at for at in self.remaining if at in found)
+        return self._one_by_one(column for column in self.remaining if column in found)
 
     def _remaining_as_classes(self) -> list[Choice]:
         if self.label and self.label.kind == "decimal" and Output.VALUE in self.task.outputs:
             return []
         unsure = [family for family in self.families.values() if self._is_named(family)]
         found = unsure or [self.remaining]
-        if Output.CLASS in self.task.outputs and all(self.columns.fields[at].kind == "integer" for at in self.numbers):
+        if Output.CLASS in self.task.outputs and all(
+            self.columns.fields[column].kind == "integer" for column in self.numbers
+        ):
             found = unsure  # whole numbers are answers, and no scores
         return [pred for pred in found if len(pred) > 1 or (pred and not self.task.loss.by_class)]
 
     def _misfits(self) -> list[Pair]:
         """Returns predictions of another width than the loss takes, so that its shape rule can say what is wrong."""
-        if unusable := [at for at in self.columns.predictions if self.columns.fields[at].kind == "other"]:
+        if unusable := [column for column in self.columns.predictions if self.columns.fields[column].kind == "other"]:
             return [self.pair((unusable[0],))]  # reading it will say what is wrong with it
         if Output.CLASS in self.task.outputs:
             return []
         families = [family for family in self.families.values() if self._is_named(family)]
-        is_an_array = not self.columns.named and self.task.first is not self.task.second
-        singles = [(at,) for at in self.remaining if at in self.columns.predictions and not self._is_a_confidence(at)]
+        is_an_array = not self.columns.named and self.task.pred_table is not self.task.label_table
+        singles = [
+            (column,)
+            for column in self.remaining
+            if column in self.columns.predictions and not self._is_a_confidence(column)
+        ]
         found = families or singles
         if not found and (is_an_array or len(self.remaining) == 1):
             found = [self.remaining]
@@ -487,18 +537,20 @@ class ModelSearch:
     def stray_columns(self, pred: Choice) -> Choice:
         """In a table with no header, returns the columns that are unlike the rest of a model's, as an id is."""
         fields = self.columns.fields
-        if self.columns.named or self.task.told_pred or self.task.loss.shape.per_class:  # an image has no key columns
+        if self.columns.named or self.task.given_pred or self.task.loss.shape.per_class:  # an image has no key columns
             return ()
         if keys := self._alike_in_the_labels(pred):
             return keys
-        if not any(fields[at].kind == "decimal" for at in pred):
+        if not any(fields[column].kind == "decimal" for column in pred):
             return ()
         if self.task.loss.by_class:
             # Among the classes' scores, whole numbers that take more values than 0 and 1 are out of place.
-            whole = [at for at in pred if fields[at].kind == "integer"]
-            return tuple(at for at in whole if len(fields[at].sample) >= 4 and len(set(fields[at].sample)) > 2)
+            whole = [column for column in pred if fields[column].kind == "integer"]
+            return tuple(
+                column for column in whole if len(fields[column].sample) >= 4 and len(set(fields[column].sample)) > 2
+            )
         # The first rows of two long tables in different orders share few of their ids.
-        firsts = (fields[0], self.task.second.fields[0])
+        firsts = (fields[0], self.task.label_table.fields[0])
         are_ids = all(
             one.kind == "integer" and one.distinct and len(one.sample) >= values.FEWEST_ROWS for one in firsts
         )
@@ -509,27 +561,27 @@ class ModelSearch:
         if len(pred) != len(self.labels) or self.task.loss.takes_indices:
             return ()
         found = []
-        for at, other in zip(pred, self.labels):
-            ours, theirs = self.columns.fields[at], self.task.second.fields[other]
+        for column, other in zip(pred, self.labels):
+            ours, theirs = self.columns.fields[column], self.task.label_table.fields[other]
             if len(set(ours.sample)) > 1 and sorted(ours.sample) == sorted(theirs.sample):
-                found.append(at)
+                found.append(column)
         return tuple(found) if len(found) < len(pred) else ()
 
     def _all_decimal(self, choice: Choice) -> bool:
         """A class that a model never predicts has a column of zeros, which counts as decimal here."""
-        fields = [self.columns.fields[at] for at in choice]
+        fields = [self.columns.fields[column] for column in choice]
         has_decimals = any(field.kind == "decimal" for field in fields)
         return has_decimals and all(field.kind == "decimal" or not any(field.sample) for field in fields)
 
-    def _names_a_class(self, at: int) -> bool:
-        return names_a_class(self.columns.fields[at].name, self.classes)
+    def _names_a_class(self, column: int) -> bool:
+        return names_a_class(self.columns.fields[column].name, self.classes)
 
-    def _scores_a_class(self, at: int) -> bool:
+    def _scores_a_class(self, column: int) -> bool:
         """Whether a column with a weak name for labels, as class_cat has, holds the scores of a class."""
-        is_weak = not self.columns.clues[at].strength and self.columns.fields[at].kind == "decimal"
-        return self._is_a_class_column(at) or (is_weak and self._names_a_class(at))
+        is_weak = not self.columns.clues[column].strength and self.columns.fields[column].kind == "decimal"
+        return self._is_a_class_column(column) or (is_weak and self._names_a_class(column))
 
-    def _is_a_class_column(self, at: int) -> bool:
+    def _is_a_class_column(self, column: int) -> bool:
         """Whether a column of numbers has a class for its whole name, which may be any word, even `loss` or `real`."""
-        field = self.columns.fields[at]
+        field = self.columns.fields[column]
         return self.columns.named and field.numeric and normalized_name(field.name) in self.classes

@@ -29,17 +29,21 @@ _FIRST_SCORES = {
 
 def with_output_told(task: Task, pair: Pair) -> Pair:
     """Returns the pair with the output that its values show, where the labels are an array or several columns."""
-    if len(pair.labels) == 1 and not task.second.fields[pair.labels[0]].row_shape:
+    if len(pair.labels) == 1 and not task.label_table.fields[pair.labels[0]].row_shape:
         return pair
     return pair._replace(output=_output_by_values(task, pair))
 
 
 def _output_by_values(task: Task, pair: Pair) -> Output:
     """Tells from their first values whether predictions are class scores, classes, probabilities or real values."""
-    pred, labels = _glimpse(task.first, pair.pred), _glimpse(task.second, pair.labels)
-    is_typed = task.first.container.lacks_brackets  # numbers that were typed have no shape to tell a row from a column
-    is_one_column = is_typed and has_one_column({Role.PRED: task.first.container, Role.LABELS: task.second.container})
-    has_one_for_each_label = is_one_column or task.first.width(pair.pred) == task.second.width(pair.labels)
+    pred, labels = _glimpse(task.pred_table, pair.pred), _glimpse(task.label_table, pair.labels)
+    is_typed = (
+        task.pred_table.container.lacks_brackets
+    )  # numbers that were typed have no shape to tell a row from a column
+    is_one_column = is_typed and has_one_column(
+        {Role.PRED: task.pred_table.container, Role.LABELS: task.label_table.container}
+    )
+    has_one_for_each_label = is_one_column or task.pred_table.width(pair.pred) == task.label_table.width(pair.labels)
     y = labels.values
     are_distributions = y.ndim > 1 and y.shape[1] > 1 and y.min() >= 0 and np.allclose(y.sum(axis=1), 1)
     if not has_one_for_each_label or (are_distributions and not is_one_column):
@@ -73,11 +77,11 @@ def first_score(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     settings = []
     if pair.output is not Output.PROBABILITY:
         settings.append(Options.positive.to(None))  # only F1 needs it, once the classes are counted
-    elif options.positive is None and set(task.second.values(pair.labels)) == {"-1", "1"}:
+    elif options.positive is None and set(task.label_table.distinct_values(pair.labels)) == {"-1", "1"}:
         settings.append(Options.positive.to("1"))
     if loss.scale is None:
         settings.append(Options.from_.to(None))
-    elif options.from_ is None and task.first.clues[pair.pred[0]].scale in (Scale.LOGITS, Scale.LOG_PROBS):
+    elif options.from_ is None and task.pred_table.clues[pair.pred[0]].scale in (Scale.LOGITS, Scale.LOG_PROBS):
         settings.append(Options.from_.to(Scale.LOGITS))
     return loss, settings
 

@@ -40,7 +40,7 @@ class Selected:
 
 
 def fields_of(container: Container, selected: Iterable[Selected]) -> set[int]:
-    return {at for one in selected if one.container is container for at in one.selection.fields}
+    return {column for one in selected if one.container is container for column in one.selection.fields}
 
 
 def as_ids(container: Container, *fields: int) -> Selected:
@@ -72,8 +72,8 @@ def _share_streams(selected: list[Selected]) -> None:
 
 def _column(name: object, containers: dict[Role, Container]) -> tuple[Container, int] | None:
     for container in containers.values():
-        if isinstance(name, str) and container.named and (at := position_of(container, name)) is not None:
-            return container, at
+        if isinstance(name, str) and container.named and (column := position_of(container, name)) is not None:
+            return container, column
     return None
 
 
@@ -105,7 +105,7 @@ def other_operands(
 
 def _required_columns(container: Container, role: Role) -> Selected:
     """Selects the columns that are named after an input, and stops if there are none."""
-    fields = tuple(at for at, name in enumerate(container.names) if names.has_role(name, role))
+    fields = tuple(column for column, name in enumerate(container.names) if names.has_role(name, role))
     if not fields:
         message = f"{container.name} has no column or key '{role}', so give each input as a file of its own"
         raise failure(Code.USAGE, message)
@@ -117,7 +117,7 @@ def _optional_columns(request: Request, container: Container) -> dict[Role, Sele
     selected = {}
     for spec in request.loss.optional:
         singular = spec.role.removesuffix("s")
-        if fields := tuple(at for at, name in enumerate(container.names) if names.has_role(name, singular)):
+        if fields := tuple(column for column, name in enumerate(container.names) if names.has_role(name, singular)):
             selected[spec.role] = Selected(container, FieldSelection(fields[:1]))
     return selected
 
@@ -127,8 +127,8 @@ def _weight_column(request: Request, role: Role, spec: object, containers: dict[
     if not isinstance(spec, str) or spec.isdecimal():  # here 2 is a weight, and no column's position
         return None
     if found := _column(spec, containers):
-        container, at = found
-        return Selected(container, FieldSelection((at,)))
+        container, column = found
+        return Selected(container, FieldSelection((column,)))
     first = containers[Role.PRED]
     if first.named and spec.isidentifier() and not os.path.exists(spec):  # a bare word was meant as a column
         raise unknown_column(first, spec, request.options.declared[role].flag)
@@ -165,12 +165,14 @@ def select_files(
 def _fields_for(role: Role, columns: Columns, classes: Classes) -> Choice:
     """Returns a file's fields that are named after the role, or else its numbers, in the classes' order if it can."""
     container = columns.container
-    own = [at for at, name in enumerate(container.names) if names.has_role(name, role)]
+    own = [column for column, name in enumerate(container.names) if names.has_role(name, role)]
     if not own and role is Role.MASK:
-        own = [at for at, name in enumerate(container.names) if name.lower().endswith("mask")]
-    if not own and not container.is_table and len(columns.free) > 1:  # unlike columns, its arrays make no one operand
+        own = [column for column, name in enumerate(container.names) if name.lower().endswith("mask")]
+    if not own and not container.is_table and len(columns.usable) > 1:  # unlike columns, its arrays make no one operand
         raise failure(Code.USAGE, f"{container.name} has no key '{role}'; it has {listed(container.names)}")
-    fields = by_number(container, own or [at for at in columns.free if columns.fields[at].numeric] or columns.free)
+    fields = by_number(
+        container, own or [column for column in columns.usable if columns.fields[column].numeric] or columns.usable
+    )
     if not fields:
         raise failure(Code.USAGE, f"{container.name} has no column of numbers; it has {listed(container.names)}")
     if container.named and (order := places_of(classes.names, names.class_names(columns.names(fields)))):
@@ -196,32 +198,32 @@ def group_column(request: Request, containers: dict[Role, Container]) -> Selecte
         found = Arrays(first.name, [(by, array_in_memory(np.broadcast_to(group, first.length), "str"))]), 0
     if not found and by in list(By):
         return None
-    container, at = found or (first, select_one(first, by, Options.by.flag))
-    return Selected(container, FieldSelection((at,), vocabulary=GroupNames()))
+    container, column = found or (first, select_one(first, by, Options.by.flag))
+    return Selected(container, FieldSelection((column,), vocabulary=GroupNames()))
 
 
 def masks_found(task: Task, labels: Choice, given: Collection[Role]) -> dict[Role, Selected]:
     """Selects the masks that the user did not ask for."""
-    container, found = task.second.container, {}
+    container, found = task.label_table.container, {}
     if container.counters and task.request.options.shift:
         found[Role.POSITION] = container.counters[1]
     may_be_padded = Code.PADDING in task.loss.checks and Role.MASK not in given and Role.SAMPLE_WEIGHT not in given
-    if may_be_padded and (mask := sequences.unused_mask(task.second, labels)) is not None:
+    if may_be_padded and (mask := sequences.unused_mask(task.label_table, labels)) is not None:
         found[Role.UNUSED_MASK] = mask
-    return {role: Selected(container, FieldSelection((at,))) for role, at in found.items()}
+    return {role: Selected(container, FieldSelection((column,))) for role, column in found.items()}
 
 
 def input_ids(task: Task, labels: Choice) -> Selected | None:
     """Selects the model's input, which the labels may copy. A decoder's labels may repeat an encoder's input too."""
-    tables = dict.fromkeys((task.second.container, task.first.container))
+    tables = dict.fromkeys((task.label_table.container, task.pred_table.container))
     if Code.UNSHIFTED not in task.loss.checks or any("decoder" in name for table in tables for name in table.names):
         return None
-    label = task.second.fields[labels[0]]
+    label = task.label_table.fields[labels[0]]
     for table in tables:
-        for at, field in enumerate(table.fields):
+        for column, field in enumerate(table.fields):
             is_like_the_labels = field is not label and field.numeric and field.row_shape == label.row_shape
             if is_like_the_labels and re.fullmatch(names.INPUT_IDS, field.name):
-                return Selected(table, FieldSelection((at,)))
+                return Selected(table, FieldSelection((column,)))
     return None
 
 
@@ -232,8 +234,11 @@ def passthrough(columns: Columns, pred: Choice, labels: Choice) -> Choice:
     outputs = (Meaning.PREDICTION, Meaning.PREDICTED_CLASS, Meaning.CONFIDENCE)
     left_out = set(pred)
     return tuple(
-        at
-        for at, field in enumerate(columns.fields)
-        if at not in left_out and not field.row_shape and field.kind != "other" and columns.parts[at] not in outputs
-        if columns.named or at in columns.ids or at in labels
+        column
+        for column, field in enumerate(columns.fields)
+        if column not in left_out
+        and not field.row_shape
+        and field.kind != "other"
+        and columns.meanings[column] not in outputs
+        if columns.named or column in columns.ids or column in labels
     )

@@ -35,7 +35,7 @@ class SequenceColumns(NamedTuple):
 
     def selections(self) -> list[FieldSelection]:
         """Returns what to read of them, with the position last."""
-        ids = [FieldSelection((at,), "ids") for at in self.sequence]
+        ids = [FieldSelection((column,), "ids") for column in self.sequence]
         return ids if self.position is None else [*ids, FieldSelection((self.position,))]
 
 
@@ -43,13 +43,13 @@ def sequence_columns(tables: Iterable[tuple[Container, Collection[int]]]) -> Seq
     """Finds such columns by their names. Each table comes with its scored fields, which cannot be among them."""
     for container, scored in tables:
         sequence, positions = [], []
-        for at, field in enumerate(container.fields):
-            if at in scored or field.row_shape or len(field.sample) < 2:
+        for column, field in enumerate(container.fields):
+            if column in scored or field.row_shape or len(field.sample) < 2:
                 continue
             if _names_sequences(field):
-                sequence.append(at)
+                sequence.append(column)
             elif _counts_positions(field):
-                positions.append(at)
+                positions.append(column)
         if sequence or positions:
             return SequenceColumns(container, tuple(sequence), positions[0] if positions else None)
     return None

@@ -45,9 +45,12 @@ def _form_of_the_loss(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
 
 
 def _form_of_metric(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
-    pred, labels = Glimpse.of(task.first.container, pair.pred[0]), Glimpse.of(task.second.container, pair.labels[0])
-    has_one_column = pair.output is not Output.CLASS_SCORES and task.first.width(pair.pred) == 1
-    is_named_as_logits = task.first.clues[pair.pred[0]].scale is Scale.LOGITS
+    pred, labels = (
+        Glimpse.of(task.pred_table.container, pair.pred[0]),
+        Glimpse.of(task.label_table.container, pair.labels[0]),
+    )
+    has_one_column = pair.output is not Output.CLASS_SCORES and task.pred_table.width(pair.pred) == 1
+    is_named_as_logits = task.pred_table.clues[pair.pred[0]].scale is Scale.LOGITS
     if not (is_named_as_logits and task.loss.of_one_column) or task.request.options.from_:
         return form_for(task.request, pred, labels, has_one_column)
     as_logits = Options.from_.to(Scale.LOGITS)
@@ -57,14 +60,14 @@ def _form_of_metric(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
 
 def _other_threshold(task: Task, pair: Pair) -> Diagnostic | None:
     """Says so where a model's probability is scored at 0.5, though its own predicted classes do not follow that."""
-    first = task.first
-    if Output.CLASS not in task.outputs or pair.output is not Output.PROBABILITY or task.told_pred:
+    first = task.pred_table
+    if Output.CLASS not in task.outputs or pair.output is not Output.PROBABILITY or task.given_pred:
         return None
     scores = first.fields[pair.pred[0]]
     if not values.in_unit_interval(scores):
         return None
     is_above = [score > 0.5 for score in scores.sample]
-    answers = [first.fields[at] for at in first.predicted_classes if len(set(first.fields[at].sample)) == 2]
+    answers = [first.fields[column] for column in first.predicted_classes if len(set(first.fields[column].sample)) == 2]
     own = [field for field in answers if values.class_above_threshold(field, scores)]
     if not own or any(values.one_to_one(is_above, field.sample) for field in own):
         return None
@@ -75,13 +78,13 @@ def _positive_class(task: Task, pair: Pair, findings: Findings) -> list[Setting]
     """Finds the label whose probability a lone column holds, where the table shows that it is not simply 1."""
     if pair.output is not Output.PROBABILITY or len(pair.pred) > 1 or task.request.options.positive is not None:
         return []
-    seen, column = task.second.values(pair.labels), task.first.fields[pair.pred[0]]
-    kind = task.second.fields[pair.labels[0]].kind
+    seen, column = task.label_table.distinct_values(pair.labels), task.pred_table.fields[pair.pred[0]]
+    kind = task.label_table.fields[pair.labels[0]].kind
     if kind == "decimal" or len(seen) > 2:
         return []
     positive = _named_by(column.name, seen) if kind == "text" else None
     positive = positive or _predicted_above_threshold(task, pair, seen) or _yes(task, pair, seen)
-    is_told_as_it_is = bool(task.told_pred) and {"0", "1"}.issuperset(seen)
+    is_told_as_it_is = bool(task.given_pred) and {"0", "1"}.issuperset(seen)
     is_the_default = positive == "1" and "2" not in seen  # of the labels 1 and 2, either may be positive
     if positive is None or is_told_as_it_is or is_the_default:
         return []
@@ -103,8 +106,11 @@ def _named_by(column: str, classes: list[str]) -> str | None:
 
 
 def _predicted_above_threshold(task: Task, pair: Pair, classes: list[str]) -> str | None:
-    fields = task.first.fields
-    found = {values.class_above_threshold(fields[at], fields[pair.pred[0]]) for at in task.first.predicted_classes}
+    fields = task.pred_table.fields
+    found = {
+        values.class_above_threshold(fields[column], fields[pair.pred[0]])
+        for column in task.pred_table.predicted_classes
+    }
     named = [name for name in classes if name in found]
     return named[0] if len(named) == 1 else None
 
@@ -121,12 +127,12 @@ def _yes(task: Task, pair: Pair, classes: list[str]) -> str | None:
 
 def _classes_by_answers(task: Task, pair: Pair) -> list[Setting]:
     """Where no column is named after the labels, a column of predicted classes may show the class of each."""
-    first, options = task.first, task.request.options
+    first, options = task.pred_table, task.request.options
     has_a_column_for_each_class = len(pair.pred) > 1 and len(pair.labels) == 1 and task.loss.takes_indices
     if not (has_a_column_for_each_class and first.predicted_classes) or options.classes or options.one_based:
         return []
-    seen = task.second.values(pair.labels)
-    if names.matching_names(first.names(pair.pred), seen) and task.second.fields[pair.labels[0]].kind == "text":
+    seen = task.label_table.distinct_values(pair.labels)
+    if names.matching_names(first.names(pair.pred), seen) and task.label_table.fields[pair.labels[0]].kind == "text":
         return []
     for classes in _class_orders(task, pair.pred):
         are_plain_indices = classes == list(map(str, range(len(classes))))  # which need no --classes
@@ -137,10 +143,10 @@ def _classes_by_answers(task: Task, pair: Pair) -> list[Setting]:
 
 def _class_orders(task: Task, pred: Choice) -> Iterator[list[str]]:
     """Yields the class of each column of scores, from each column of answers that always follows the highest score."""
-    first = task.first
+    first = task.pred_table
     highest = first.sample(pred).argmax(axis=1).tolist()
     each_column_wins = len(set(highest)) == len(pred)
-    for answers in (first.fields[at] for at in first.predicted_classes):
+    for answers in (first.fields[position] for position in first.predicted_classes):
         if each_column_wins and values.one_to_one(highest, answers.sample):
             by_column = dict(zip(highest, map(as_text, answers.sample)))
             yield [by_column[column] for column in range(len(pred))]
@@ -157,15 +163,17 @@ def _require_distinct_names(columns: Columns, chosen: Choice) -> None:
 def _classes(task: Task, pred: Choice, labels: Choice) -> Classes:
     """Returns how the labels' values map to the predictions' columns, or just those columns' names for showing."""
     options = task.request.options
-    columns = task.first.names(pred) if task.first.named else []
-    if not task.told_pred:
-        _require_distinct_names(task.first, pred)
-    if not task.told_labels:
-        _require_distinct_names(task.second, labels)
-    if task.loss.predicts_classes and task.first.fields[pred[0]].kind == "text":
+    columns = task.pred_table.names(pred) if task.pred_table.named else []
+    if not task.given_pred:
+        _require_distinct_names(task.pred_table, pred)
+    if not task.given_labels:
+        _require_distinct_names(task.label_table, labels)
+    if task.loss.predicts_classes and task.pred_table.fields[pred[0]].kind == "text":
         return Classes(vocabulary=Vocabulary())  # labels that are numbers are then read as names too
     shown = names.class_names(columns) if len(columns) > 1 else ()
     if task.loss.labels is None or (len(labels) > 1 and options.positive is None and options.classes is None):
         return Classes(shown)  # there is no column of class labels to match
-    found = find_classes(task.request, columns, task.second.fields[labels[0]], task.second.values(labels))
+    found = find_classes(
+        task.request, columns, task.label_table.fields[labels[0]], task.label_table.distinct_values(labels)
+    )
     return found if found.names or found.vocabulary else found._replace(names=shown)

@@ -71,7 +71,7 @@ class Tables:
         """The columns that two tables share and that would be scored, had --pred or --label not chosen others."""
         task = self.task
         untold = task.request.as_loss(task.loss, [Options.pred.to(None), Options.label.to(None)])
-        return list(same_columns(task.for_request(untold))) if task.told_pred or task.told_labels else []
+        return list(same_columns(task.for_request(untold))) if task.given_pred or task.given_labels else []
 
     def chosen(self, earlier: Sequence[Chosen], findings: Findings) -> list[tuple[Chosen, list[Doubt]]]:
         """Returns how each model's columns are read. `earlier` is what was chosen in the first part of the input."""
@@ -154,9 +154,11 @@ class _ModelSelection:
         further = {one.container for one in self._operands.values()} - tables.columns.keys()
         self._columns = tables.columns | {one: Columns(one) for one in tables.files.values() if one in further}
         self._scored = self._scored_fields(every)
-        self._passed_on = passthrough(tables.task.first, chosen.pred, chosen.labels) if chosen.loss.is_filter else ()
+        self._passed_on = (
+            passthrough(tables.task.pred_table, chosen.pred, chosen.labels) if chosen.loss.is_filter else ()
+        )
         self._beside = self._select_beside()
-        self._shared = [as_ids(tables.first, at) for at in tables.shared_keys]
+        self._shared = [as_ids(tables.first, column) for column in tables.shared_keys]
         self._joins = self._select_join_keys()
         self._counterparts = self._keys_to_compare()
         self._compared = [
@@ -192,7 +194,7 @@ class _ModelSelection:
         """For each table that is paired by position, returns the columns that must agree with the predictions'."""
         tables = self._tables
         return {
-            other: keys.counterparts(tables.task.first, columns, (self._scored[tables.first], self._scored[other]))
+            other: keys.counterparts(tables.task.pred_table, columns, (self._scored[tables.first], self._scored[other]))
             for other, columns in self._columns.items()
             if other is not tables.first and other not in tables.joined_on
         }
@@ -211,10 +213,17 @@ class _ModelSelection:
     def _select_beside(self) -> dict[str, Selected]:
         """Selects what is read for each row and not scored, by its name in `RowMetadata`."""
         tables, first, wanted, scored = self._tables, self._tables.first, self._tables.wanted, self._scored
-        ids = [(one, at) for one, columns in self._columns.items() for at in columns.ids if at not in scored[one]]
-        own_ids = [at for one, at in ids if one is first and at not in (first.counters or ())]
+        ids = [
+            (one, column)
+            for one, columns in self._columns.items()
+            for column in columns.ids
+            if column not in scored[one]
+        ]
+        own_ids = [column for one, column in ids if one is first and column not in (first.counters or ())]
         key = tables.joined_on.get(first) or own_ids[:1]
-        shuffled = keys.shuffled_ids(tables.task.first, tables.task.second, (scored[first], scored[tables.second]))
+        shuffled = keys.shuffled_ids(
+            tables.task.pred_table, tables.task.label_table, (scored[first], scored[tables.second])
+        )
         found = {
             "id": as_ids(*ids[0]) if wanted.ids and ids else None,
             "group": group_column(self._request, tables.containers),
@@ -272,13 +281,13 @@ class _ModelSelection:
             list(self._columns),
             self._doubts,
             on=self._join_option(),
-            before=sum(at < min(self._chosen.pred) for at in self._passed_on),
+            before=sum(column < min(self._chosen.pred) for column in self._passed_on),
             chosen=self._chosen,
         )
 
     def _join_option(self) -> str | None:
         """Returns what --on would say, if the same words join every table that shares a key with the predictions."""
-        first = self._tables.task.first
+        first = self._tables.task.pred_table
         shared = [(self._columns[other], found) for other, found in self._counterparts.items() if found]
         options = {keys.join_option(first, columns, found) for columns, found in shared}
         return options.pop() if len(options) == 1 and len(self._request.operands) <= 2 else None
@@ -320,9 +329,9 @@ def _note_unused_weights(bindings: list[Binding], second: Container, findings: F
     first = bindings[0]
     used = {name for binding in bindings for operand in binding.operands.values() for name in operand.columns}
     is_unweighted = Role.SAMPLE_WEIGHT not in first.operands and Role.LABELS in first.operands
-    for at in second.positions.get("sample_weight", []) + second.positions.get("weight", []):
-        if is_unweighted and second.names[at] not in used:
-            message = f"the rows are not weighted; --sample-weight {second.names[at]} would do that"
+    for column in second.positions.get("sample_weight", []) + second.positions.get("weight", []):
+        if is_unweighted and second.names[column] not in used:
+            message = f"the rows are not weighted; --sample-weight {second.names[column]} would do that"
             findings.add(note(Code.COLUMNS, message))
 
 

@@ -38,16 +38,16 @@ class Task:
 
     def __init__(self, request: Request, first: Columns, second: Columns, amounts: Collection[Choice] = ()) -> None:
         self.amounts = amounts  # the labels that a whole pass has shown to be no classes
-        self.request, self.loss, self.first, self.second = request, request.loss, first, second
+        self.request, self.loss, self.pred_table, self.label_table = request, request.loss, first, second
         pred, label = request.options.pred, request.options.label
-        self.told_pred = select(first.container, pred, Options.pred.flag) if pred is not None else ()
-        self.told_labels = select(second.container, label, Options.label.flag) if label is not None else ()
+        self.given_pred = select(first.container, pred, Options.pred.flag) if pred is not None else ()
+        self.given_labels = select(second.container, label, Options.label.flag) if label is not None else ()
         self.outputs = _outputs(request)
         self.takes_classes = bool(self.loss.takes_indices or self.loss.label_pair or self.loss.predicts_classes)
 
     def for_request(self, request: Request) -> "Task":
         """Returns the task of the same tables under another form of the loss."""
-        return self if request is self.request else Task(request, self.first, self.second, self.amounts)
+        return self if request is self.request else Task(request, self.pred_table, self.label_table, self.amounts)
 
     @property
     def scale(self) -> Scale | None:
@@ -66,12 +66,12 @@ class Task:
     @cached_property
     def shared_keys(self) -> set[str]:
         """The names of the columns that two tables have with the same values."""
-        if self.first is self.second or not (self.first.named and self.second.named):
+        if self.pred_table is self.label_table or not (self.pred_table.named and self.label_table.named):
             return set()
-        theirs = {field.name: field for field in self.second.fields}
+        theirs = {field.name: field for field in self.label_table.fields}
         return {
             ours.name
-            for ours in self.first.fields
+            for ours in self.pred_table.fields
             if (other := theirs.get(ours.name)) and ours.kind == other.kind and len(ours.sample) > 1
             if sorted(ours.sample) == sorted(other.sample) or (is_evenly_spaced(ours) and is_evenly_spaced(other))
         }
@@ -79,11 +79,11 @@ class Task:
     @cached_property
     def rows_agree(self) -> bool:
         """Whether the first rows of the two tables seem to belong together, so that their values can be compared."""
-        theirs = {field.name: field for field in self.second.fields}
+        theirs = {field.name: field for field in self.label_table.fields}
         keys = [
             field
-            for at, field in enumerate(self.first.fields)
-            if field.name in theirs and (at in self.first.ids or field.name in self.shared_keys)
+            for column, field in enumerate(self.pred_table.fields)
+            if field.name in theirs and (column in self.pred_table.ids or field.name in self.shared_keys)
         ]
         pairs = (zip(field.sample, theirs[field.name].sample) for field in keys)
         return self.request.options.on is None and all(as_text(a) == as_text(b) for pair in pairs for a, b in pair)

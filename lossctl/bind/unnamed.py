@@ -12,17 +12,17 @@ _FEW_COLUMNS = 7  # a narrower table has no room for many features beside a mode
 
 def is_a_data_set(task: Task, models: dict[Choice, list[Pair]]) -> bool:
     """Says whether a wide table is mostly features, which a guess at the labels alone would rank as models."""
-    table = task.first
-    if table is not task.second or task.told_pred or not table.named or len(table.free) <= _FEW_COLUMNS:
+    table = task.pred_table
+    if table is not task.label_table or task.given_pred or not table.named or len(table.usable) <= _FEW_COLUMNS:
         return False
     pairs = [pair for own in models.values() for pair in own]
-    has_names = any(table.clues[at].strength for at in table.free) or any(
+    has_names = any(table.clues[column].strength for column in table.usable) or any(
         not pair.is_guessed or names_a_model(table.fields[pair.pred[0]].name) for pair in pairs
     )
     if has_names:
         return False
     followers = ([pair for pair in own if _follows(task, pair)] for own in models.values())
-    return all(sum(len(pair.pred) for pair in own) < len(table.free) / 2 for own in followers)
+    return all(sum(len(pair.pred) for pair in own) < len(table.usable) / 2 for own in followers)
 
 
 def _follows(task: Task, pair: Pair) -> bool:
@@ -33,19 +33,19 @@ def _follows(task: Task, pair: Pair) -> bool:
 
 def appended_readings(task: Task) -> list[tuple[Choice, Choice]]:
     """Returns predictions with their labels. Predictions are appended to a data set, so one of them stands last."""
-    *others, last = task.first.free
-    alike = [at for at in reversed(others) if _go_together(task, last, at)]
+    *others, last = task.pred_table.usable
+    alike = [column for column in reversed(others) if _go_together(task, last, column)]
     neighbours = list(takewhile(alike.__contains__, reversed(others)))
     if not neighbours:
-        return [((last,), (at,)) for at in alike]
+        return [((last,), (column,)) for column in alike]
     run = (*reversed(neighbours), last)
     readings: list[tuple[Choice, Choice]] = [(run[1:], run[:1]), (run[:-1], run[-1:])]
-    return sorted(readings, key=lambda reading: task.first.fields[reading[1][0]].kind == "decimal")
+    return sorted(readings, key=lambda reading: task.pred_table.fields[reading[1][0]].kind == "decimal")
 
 
 def _go_together(task: Task, one: int, other: int) -> bool:
     """Says whether two columns have the same classes or the same scale, and follow each other."""
-    first, second = task.first.fields[one], task.first.fields[other]
+    first, second = task.pred_table.fields[one], task.pred_table.fields[other]
     if not (first.numeric and second.numeric):
         return values.agreement(first, second) > 1 / 2
     is_related = (values.correlation(task, (one,), (other,)) or 0) > values.RELATED

@@ -59,7 +59,7 @@ def correlation(task: Task, pred: Choice, labels: Choice) -> float | None:
     """Returns the columns' mean correlation with the labels, or None where the first rows cannot tell."""
     if not labels or not task.rows_agree:
         return None
-    x, y = task.first.sample(pred), targets(task, pred, labels)
+    x, y = task.pred_table.sample(pred), targets(task, pred, labels)
     x, y = x[: len(y)], y[: len(x)]
     complete = np.isfinite(x).all(axis=1) & np.isfinite(y).all(axis=1)
     x, y = x[complete], y[complete]
@@ -72,9 +72,9 @@ def correlation(task: Task, pred: Choice, labels: Choice) -> float | None:
 
 def targets(task: Task, pred: Choice, labels: Choice) -> Array:
     """Returns the first labels in the predictions' shape, (rows, len(pred)), or no rows where that cannot be told."""
-    field = task.second.fields[labels[0]]
+    field = task.label_table.fields[labels[0]]
     if len(labels) == len(pred) and field.numeric:
-        return task.second.sample(labels)
+        return task.label_table.sample(labels)
     column = np.array(texts(field), str)[:, None]
     if len(labels) > 1 or not len(column):
         return np.empty((0, len(pred)))
@@ -84,7 +84,11 @@ def targets(task: Task, pred: Choice, labels: Choice) -> Array:
             normalized_name(task.request.options.positive or "") or last
         )  # with no --positive, the label that sorts last
         return 1.0 * (column == positive)
-    by_name = names.matching_names(task.first.names(pred), task.second.values(labels)) if task.first.named else None
+    by_name = (
+        names.matching_names(task.pred_table.names(pred), task.label_table.distinct_values(labels))
+        if task.pred_table.named
+        else None
+    )
     seem_one_based = normalized_name("0") not in column and normalized_name(str(len(pred))) in column
     start = int(task.request.options.one_based or seem_one_based)
     classes = by_name or map(str, range(start, start + len(pred)))
@@ -158,9 +162,9 @@ def is_residual(error: Field, pred: Field, labels: Field) -> bool:
     return bool(typical > 0 and any(np.nanmean(np.abs(one - gap)) < rounding * typical for one in (size, size**0.5)))
 
 
-def is_a_confidence(columns: Columns, at: int, answers: Sequence[int] = ()) -> bool:
+def is_a_confidence(columns: Columns, column: int, answers: Sequence[int] = ()) -> bool:
     """A probability that is never below 0.5, whichever of two classes is predicted, is that of the predicted one."""
-    field = columns.fields[at]
+    field = columns.fields[column]
     verdicts = [columns.fields[one] for one in (*columns.predicted_classes, *answers)]
     verdicts = [verdict for verdict in verdicts if len(set(verdict.sample)) == 2]
     if not verdicts or not in_unit_interval(field) or (numbers(field) < 0.5).any():

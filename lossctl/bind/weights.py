@@ -55,7 +55,7 @@ def _keys(columns: Columns) -> _Keys | None:
         return _Keys(texts_of(container.index.values).tolist(), None, numbers)
     if in_a_column := _keys_in_a_column(columns):
         return in_a_column
-    one_row = len(numbers) > 1 and all(len(container.fields[at].sample) == 1 for at in numbers)
+    one_row = len(numbers) > 1 and all(len(container.fields[column].sample) == 1 for column in numbers)
     if columns.named and one_row and not guesses_about(container).numbered_header:  # 0,1,2 may be weights too
         return _Keys(names.class_names(columns.names(numbers)), None, numbers)
     return None
@@ -68,26 +68,30 @@ def _keys_in_a_column(columns: Columns) -> _Keys | None:
     if len(candidates) != 2 or len(fields[candidates[0]].sample) < 2:
         return None
 
-    def looks_like_weights(at: int) -> bool:
-        return columns.parts[at] is Meaning.DERIVED or fields[at].kind == "decimal"  # DERIVED: named weight or the like
+    def looks_like_weights(column: int) -> bool:
+        return (
+            columns.meanings[column] is Meaning.DERIVED or fields[column].kind == "decimal"
+        )  # DERIVED: named weight or the like
 
     key, weight = sorted(candidates, key=looks_like_weights)
-    only_counts_rows = columns.parts[key] is Meaning.INDEX and list(fields[key].sample[:3]) in ([0, 1], [0, 1, 2])
+    only_counts_rows = columns.meanings[key] is Meaning.INDEX and list(fields[key].sample[:3]) in ([0, 1], [0, 1, 2])
     if fields[key].kind == "decimal" or not fields[key].distinct or only_counts_rows:
         return None
-    return _Keys(columns.values((key,)), key, (weight,))
+    return _Keys(columns.distinct_values((key,)), key, (weight,))
 
 
 def _name_and_weight_candidates(columns: Columns) -> list[int]:
     """Returns the columns of single values. Of a table such as class, count, weight, it keeps the two that matter."""
     container = columns.container
-    filled = [at for at, field in enumerate(container.fields) if not field.row_shape and not field.is_empty]
-    weights = [at for at in filled if "weight" in container.names[at].lower()]
+    filled = [column for column, field in enumerate(container.fields) if not field.row_shape and not field.is_empty]
+    weights = [column for column in filled if "weight" in container.names[column].lower()]
     if len(filled) <= 2 or len(weights) != 1:
         return filled
-    others = [at for at in filled if at not in weights]
+    others = [column for column in filled if column not in weights]
     # Text is likeliest to name the classes, and a table's index is least likely.
-    key = min(others, key=lambda at: (container.fields[at].kind != "text", columns.parts[at] is Meaning.INDEX))
+    key = min(
+        others, key=lambda column: (container.fields[column].kind != "text", columns.meanings[column] is Meaning.INDEX)
+    )
     return [key, *weights]
 
 
@@ -100,5 +104,5 @@ def _read(container: Container, key: int | None, fields: tuple[int, ...]) -> tup
     if keys:
         return keys[0].tolist(), values
     if len(fields) > 1:
-        return names.class_names([container.names[at] for at in fields]), values
+        return names.class_names([container.names[column] for column in fields]), values
     return texts_of(container.index.values if container.index else ()).tolist(), values
