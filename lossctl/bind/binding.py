@@ -31,8 +31,8 @@ Doubt = Callable[[PassFacts], Diagnostic | None]
 class KeyPair(NamedTuple):
     """Two columns that should agree row by row."""
 
-    ours: Operand
-    theirs: Operand
+    first: Operand
+    second: Operand
 
 
 class RowMetadata(NamedTuple):

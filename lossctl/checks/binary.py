@@ -45,17 +45,18 @@ class SigmoidTwice(Check):
     """
 
     code: ClassVar[Code] = Code.SIGMOID_TWICE
-    blocks_outside_unit: int = 0
+    leaves_unit_range: bool = False  # some prediction is outside [0, 1]
     span: Span = Span()  # of the predictions, while all are in [0, 1]
     loss_as_logits: float = 0.0
     loss_as_probabilities: float = 0.0
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Scores a block of values in [0, 1] twice: as logits, and as probabilities."""
         plan, x = scored.plan, scored.block.pred
         if not all_hold(x, in_unit):
-            return cls(blocks_outside_unit=1)
-        if plan.loss.is_filter:
+            return cls(leaves_unit_range=True)
+        if plan.loss.is_filter:  # there are no labels to score
             return cls(span=Span.of(x))
         y = one_hot(scored.block.labels, x) if plan.fit.labels_are_indices else scored.block.labels.clip(0, 1)
         return cls(
@@ -65,8 +66,9 @@ class SigmoidTwice(Check):
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports predictions that all lie in [0, 1]: as an error if they seem to be probabilities, else as a note."""
         loss, pred, count = run.plan.loss, run.plan.operands[Role.PRED], run.totals.values
-        if self.blocks_outside_unit or not self.span or count < _FEWEST_VALUES:
+        if self.leaves_unit_range or not self.span or count < _FEWEST_VALUES:
             return None
         low, high = self.span.ends
         seen = f"all {count:,} values of {pred.title()} lie in [0, 1] (from {low:.4g} to {high:.4g})"
@@ -108,7 +110,7 @@ class TwoLogits(Check):
     """Finds a sigmoid on each of two logits, where the labels are one-hot and so call for a softmax."""
 
     code: ClassVar[Code] = Code.SIGMOID_ON_TWO_LOGITS
-    blocks_not_one_hot: int = 0
+    has_other_labels: bool = False  # than [0, 1] and [1, 0]
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -117,12 +119,12 @@ class TwoLogits(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         def is_one_hot(y: Array) -> Array:
-            return zero_or_one(y) & (y[:, :1] != y[:, 1:])
+            return zero_or_one(y) & (y[:, :1] != y[:, 1:])  # the two labels of a row differ
 
-        return cls(blocks_not_one_hot=not all_hold(scored.block.labels, is_one_hot))
+        return cls(has_other_labels=not all_hold(scored.block.labels, is_one_hot))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if self.blocks_not_one_hot or not run.totals.rows:
+        if self.has_other_labels or not run.totals.rows:
             return None
         make_diagnostic = warning if run.totals.rows >= _ROWS_FOR_A_WARNING else note
         message = "each row has one true label of two, but a sigmoid on each logit gives outputs that do not sum to 1"
@@ -142,12 +144,14 @@ class Capped(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        low, high = scored.statistic(Ranges).pred.inside.ends
+        """Finds a block's terms that give the true label probability 0, and sums their loss."""
+        low, high = scored.statistic(Ranges).pred.inside.ends  # known already, and enough to clear most blocks
         smallest_uncapped = math.exp(LOG_FLOOR)
         if low >= smallest_uncapped and high < 1:
             return cls()
         x, y = scored.block.pred, scored.block.labels
-        capped = ((x < smallest_uncapped) & (y > 0)) | ((x == 1) & (y < 1))
+        misses_a_positive, misses_a_negative = (x < smallest_uncapped) & (y > 0), (x == 1) & (y < 1)
+        capped = misses_a_positive | misses_a_negative
         return cls(capped=Fault.where(capped, x, scored.block, Role.PRED), loss=float(scored.terms.loss[capped].sum()))
 
     def diagnose(self, run: Run) -> Diagnostic | None:

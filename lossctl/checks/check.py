@@ -9,10 +9,10 @@ from lossctl.core.diagnostics import Diagnostic, Fix
 from lossctl.engine.block import Block
 from lossctl.engine.labels import LabelCensus
 from lossctl.engine.plan import Plan
-from lossctl.engine.statistic import Statistic
+from lossctl.engine.statistic import Statistic, Tally
 from lossctl.engine.totals import Totals
 
-THIN_EVIDENCE = 4  # fewer rows than this are a typed example, which proves little
+_FEWEST_REAL_ROWS = 4  # fewer rows than this are a typed example, which proves little
 # Logits in [0, 1] or [-1, 1] give a confident softmax once they are divided by less than this, as cosines are.
 LOW_TEMPERATURE = 0.5
 # Probabilities of a trained model cover more of [0, 1] than this. Logits early in training cover less.
@@ -29,24 +29,32 @@ class Run(NamedTuple):
     """What a check may consult once the pass is over."""
 
     plan: Plan
-    totals: Totals
-    labels: LabelCensus
+    tally: Tally  # every statistic, summed over all the blocks
     reported: Sequence[Diagnostic]  # by earlier checks
+
+    @property
+    def totals(self) -> Totals:
+        return self.tally[Totals]
+
+    @property
+    def label_census(self) -> LabelCensus:
+        return self.tally[LabelCensus]
 
     @property
     def is_tiny(self) -> bool:
         """Whether the input is as small as a typed example, so that a suspicion should not stop the run."""
-        count = self.totals.rows if self.plan.fit.reduced_axes else self.totals.terms
-        return count < THIN_EVIDENCE
+        count = self.totals.terms if self.plan.fit.is_elementwise else self.totals.rows
+        return count < _FEWEST_REAL_ROWS
 
 
 class Check(Statistic):
     """Looks for one mistake. `of` gathers its evidence from each block, and `diagnose` judges the sum of that.
 
-    Its fields are the evidence. A statistic that several checks need is a field of each, and is taken only once.
+    Its fields are the evidence. They are added over the blocks, so a flag ends up true if any block has set it.
     """
 
     code: ClassVar[Code | None] = None  # if set, it applies only to the losses that list this code
+    shared: ClassVar[tuple[type[Statistic], ...]] = ()  # evidence that other checks need too; it is in `Run.tally`
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:

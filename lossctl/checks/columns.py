@@ -19,7 +19,7 @@ _FIRST_ROWS = 64  # an ordinary model gets one of these wrong, which saves testi
 class DoubtfulColumns(Check):
     """Finds columns that were guessed wrongly from a table's first rows, by testing each guess on all the rows."""
 
-    misses: int = 0  # 0 only if every prediction is on the side of its label
+    misses: int = 0  # wrong predictions; only whether there are any matters, so a block may stop counting at 1
     predictions: Span = Span()
 
     @classmethod
@@ -28,25 +28,26 @@ class DoubtfulColumns(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Notes whether the model gets any row wrong, since labels that it never misses may be its own answers."""
         x, y = scored.block.pred, scored.block.labels
         if scored.plan.fit.labels_are_indices:
             all_right = is_top(x[:_FIRST_ROWS], y[:_FIRST_ROWS]).all() and is_top(x, y).all()
-            return cls(misses=not all_right)
+            return cls(misses=0 if all_right else 1)
         threshold = 0.5 if scored.plan.scale is Scale.PROBS else 0
         return cls(misses=int(np.count_nonzero((x > threshold) != (y > 0.5))), predictions=Span.of(x))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        labels_of_no_class = run.labels.no_class
+        """Gives the facts of the whole pass to each test that the choice of columns left open, until one objects."""
+        census, fit = run.label_census, run.plan.fit
+        has_stray_labels = census.no_class or census.fractional
         facts = PassFacts(
-            rows=run.totals.rows if run.plan.fit.labels_are_indices else 0,
-            lowest_label=run.labels.valid.low,
-            highest_label=run.labels.valid.high,
-            highest_stray=max(labels_of_no_class.span.high, 0)
-            if labels_of_no_class or run.labels.fractional
-            else -math.inf,
+            rows=run.totals.rows if fit.labels_are_indices else 0,
+            lowest_label=census.valid.low,
+            highest_label=census.valid.high,
+            highest_stray=max(census.no_class.span.high, 0) if has_stray_labels else -math.inf,
             misses=self.misses,
             lowest_prediction=self.predictions.low,
-            length=math.prod(run.plan.fit.pred_shape[:1]),
+            length=fit.pred_shape[0] if fit.pred_shape else 1,
         )
         for test_guess in run.plan.binding.doubts:
             if objection := test_guess(facts):

@@ -12,6 +12,7 @@ from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_er
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import format_number
+from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span
 from lossctl.losses.ctc import BLANK, ZERO_INFINITY, lengths
@@ -35,58 +36,55 @@ class CtcOperands(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Finds a block's lengths, labels and frames that ctc cannot take."""
         block = scored.block
         x, y = block.with_sample_axes(Role.PRED), block.labels  # (samples, frames, classes) and (samples, labels)
-        frames, target_lengths = lengths(
-            x, y, block.arrays.get(Role.INPUT_LENGTHS), block.arrays.get(Role.TARGET_LENGTHS)
-        )
+        given_frames, given_lengths = block.arrays.get(Role.INPUT_LENGTHS), block.arrays.get(Role.TARGET_LENGTHS)
+        frames, target_lengths = lengths(x, y, given_frames, given_lengths)  # as the loss clamps them
         wrong_lengths = Fault()
         for role, clamped in ((Role.INPUT_LENGTHS, frames), (Role.TARGET_LENGTHS, target_lengths)):
             if role in block.arrays:
                 wrong_lengths += Fault.where(block.arrays[role] != clamped, block.arrays[role], block, role)
 
-        in_target = np.arange(y.shape[1]) < target_lengths[:, None]
+        in_target = np.arange(y.shape[1]) < target_lengths[:, None]  # the other labels are padding
         is_a_class = (y >= 0) & (y < x.shape[2]) & (y % 1 == 0)
         is_blank = y == scored.plan.options.value(BLANK)
         repeats = (in_target[:, 1:] & (y[:, 1:] == y[:, :-1])).sum(axis=1)
         needed_frames = target_lengths + repeats  # a blank must stand between two equal labels
-        evidence = cls(
+        wrong_logsumexps = Fault() if scored.plan.scale is Scale.LOGITS else _wrong_logsumexps(x, frames, block)
+        return cls(
             wrong_lengths=wrong_lengths,
             no_class=Fault.where(in_target & ~is_a_class, y, block, Role.LABELS),
             blanks=Fault.where(in_target & is_blank, y, block, Role.LABELS),
             labels=Span.of(y[in_target]),
             too_long=Fault.where(needed_frames > frames, needed_frames, block, Role.LABELS),
+            wrong_logsumexps=wrong_logsumexps,
+            predictions=Span.of(x) if wrong_logsumexps else Span(),
         )
-        if scored.plan.scale is Scale.LOGITS:
-            return evidence
-        logsumexps = _worst_logsumexps(x, frames)
-        if fault := Fault.where(np.abs(logsumexps) > LOGSUMEXP_TOLERANCE, logsumexps, block, Role.PRED):
-            evidence += cls(wrong_logsumexps=fault, predictions=Span.of(x))
-        return evidence
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports the first fault: in --blank, the lengths, the labels or the predictions."""
         frames, classes = run.plan.fit.row_shape
         blank = run.plan.options.value(BLANK)
         if blank >= classes:
             return error(Code.LABEL_RANGE, f"--blank is {blank}, but the {classes} classes run from 0 to {classes - 1}")
         if fault := self.wrong_lengths:
             limit = f"the {frames:,} frames" if fault.role is Role.INPUT_LENGTHS else "the targets' length"
-            length = format_number(fault.value)
-            message = f"each length must be a whole number, and at most {limit}, but {fault.place} is {length}"
+            message = f"each length must be a whole number, and at most {limit}, but {fault.description}"
             advice = Fix("give the lengths after any downsampling, as numbers of frames and labels")
             return error(Code.SHAPE_MISMATCH, message, advice).at(fault.first_place)
         if fault := self.no_class:
-            message = f"{fault.place} is {format_number(fault.value)}, but the classes run from 0 to {classes - 1}"
+            message = f"{fault.description}, but the classes run from 0 to {classes - 1}"
             return error(Code.LABEL_RANGE, message).at(fault.first_place)
         if self.wrong_logsumexps:
             return self._not_log_probabilities()
         if self.blanks:
             return self._blank_in_a_target(classes)
-        if (fault := self.too_long) and not run.plan.options.value(ZERO_INFINITY):
-            needed = format_number(fault.value)
-            message = f"the target of {fault.row} needs {needed} frames and has fewer, so its loss is infinite"
+        if self.too_long and not run.plan.options.value(ZERO_INFINITY):
+            needed = format_number(self.too_long.value)
+            message = f"the target of {self.too_long.row} needs {needed} frames and has fewer, so its loss is infinite"
             remedy = fix("count such targets as 0", ZERO_INFINITY.to(True))
-            return overridable_error(Code.INFINITE_VALUE, message, remedy).at(fault.first_row)
+            return overridable_error(Code.INFINITE_VALUE, message, remedy).at(self.too_long.first_row)
         return None
 
     def _not_log_probabilities(self) -> Diagnostic:
@@ -109,8 +107,9 @@ class CtcOperands(Check):
         return overridable_error(Code.LABEL_RANGE, message, *fixes).at(self.blanks.first_place)
 
 
-def _worst_logsumexps(x: Array, frames: Array) -> Array:
-    """Returns for each sample of (samples, frames, classes) the logsumexp furthest from 0, among its own frames."""
+def _wrong_logsumexps(x: Array, frames: Array, block: Block) -> Fault:
+    """Finds the samples of (samples, frames, classes) with a frame whose logsumexp is not 0. Padding is left out."""
     in_sample = np.arange(x.shape[1]) < frames[:, None]
     logsumexps = np.where(in_sample, np.log(np.exp(x).sum(axis=2)), 0)
-    return logsumexps[np.arange(len(x)), np.abs(logsumexps).argmax(axis=1)]
+    furthest_from_0 = logsumexps[np.arange(len(x)), np.abs(logsumexps).argmax(axis=1)]
+    return Fault.where(np.abs(furthest_from_0) > LOGSUMEXP_TOLERANCE, furthest_from_0, block, Role.PRED)

@@ -11,7 +11,6 @@ from lossctl.core.diagnostics import Change, Diagnostic, Fix, Setting, fix, over
 from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import squeezed
-from lossctl.core.words import format_number
 from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock
@@ -30,30 +29,38 @@ class KlOperands(Check):
 
     code: ClassVar[Code] = Code.NOT_LOG_PROBS
     positive_logs: Fault = Fault()
-    blocks_outside_unit: int = 0
-    unnormalised_blocks: int = 0
+    leaves_unit_range: bool = False  # some prediction is outside [0, 1], so they are no probabilities either
+    is_unnormalised: bool = False
     wrong_labels: Fault = Fault()
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Finds a block's log-probabilities that are above 0, and its labels that are out of range."""
         block, x, y = scored.block, scored.block.pred, scored.block.labels
-        evidence = cls(blocks_outside_unit=bool(x.flat[0] < 0), unnormalised_blocks=_starts_unnormalised(block))
+        positive_logs, wrong_labels = Fault(), Fault()
+        leaves_unit_range = bool(x.flat[0] < 0)  # one value is enough for real logs, and the rest are tested only below
         if scored.plan.scale is Scale.LOG_PROBS and x.max(initial=0) > LOGSUMEXP_TOLERANCE:
-            positive = Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED)
-            evidence += cls(positive_logs=positive, blocks_outside_unit=not all_hold(x, in_unit))
+            positive_logs = Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED)
+            leaves_unit_range = not all_hold(x, in_unit)
         if scored.plan.options.value(LOG_TARGET):
             low, high = -np.inf, LOGSUMEXP_TOLERANCE
         else:
             low, high = 0, _LARGEST_PROBABILITY
         if not low <= y.min(initial=0) <= y.max(initial=0) <= high:
-            evidence += cls(wrong_labels=Fault.where((y < low) | (y > high), y, block, Role.LABELS))
-        return evidence
+            wrong_labels = Fault.where((y < low) | (y > high), y, block, Role.LABELS)
+        return cls(
+            positive_logs=positive_logs,
+            leaves_unit_range=leaves_unit_range,
+            is_unnormalised=_starts_unnormalised(block),
+            wrong_labels=wrong_labels,
+        )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if self.unnormalised_blocks and run.plan.scale is Scale.PROBS:
+        """Reports predictions that are not on the scale that kl was told, or else labels that are not."""
+        if self.is_unnormalised and run.plan.scale is Scale.PROBS:
             message = f"the rows of {run.plan.operands[Role.PRED].title()} do not sum to 1, as probabilities must"
             return overridable_error(Code.NOT_NORMALIZED, message, Fix("divide each row by its sum"))
-        if self.positive_logs or self.unnormalised_blocks:
+        if self.positive_logs or self.is_unnormalised:
             diagnostic = self._not_log_probabilities(run)
             # Without --reduction, KlReduction would stop the run. Stop it here instead, with the more useful error.
             return diagnostic if run.plan.options.has(Options.reduction) else diagnostic._replace(level="error")
@@ -62,7 +69,7 @@ class KlOperands(Check):
     def _wrong_labels(self, plan: Plan) -> Diagnostic:
         """Reports labels that are out of range, with a fix for what they seem to be instead."""
         fault = self.wrong_labels
-        seen = f"{fault.place} is {format_number(fault.value)}"
+        seen = fault.description
         if plan.options.value(LOG_TARGET):
             remedy = fix("they are probabilities", LOG_TARGET.to(None))
             message = f"--log-target says that the labels are log-probabilities, but {seen}"
@@ -73,19 +80,15 @@ class KlOperands(Check):
         return overridable_error(Code.NOT_PROBS, message, remedy).at(fault.first_place)
 
     def _not_log_probabilities(self, run: Run) -> Diagnostic:
-        """Reports predictions that are probabilities or logits, with the line of PyTorch that takes their logs."""
+        """Reports predictions that are logits or probabilities, with the fixes that make log-probabilities of them."""
         plan, fault = run.plan, self.positive_logs
-        seen = f"{fault.place} is {format_number(fault.value)}" if fault else "their exp does not sum to 1 in any row"
-        log_target = ", log_target=True" if plan.options.value(LOG_TARGET) else ""
-        other_arguments = f'labels.float(), reduction="batchmean"{log_target}'
-        if self.blocks_outside_unit:
-            message = f"{plan.loss.name} takes log-probabilities, but {seen}"
-            fixes = [
-                Fix("take their log-softmax first", pytorch=f"F.kl_div(F.log_softmax(logits, -1), {other_arguments})")
-            ]
+        seen = fault.description if fault else "their exp does not sum to 1 in any row"
+        labels_are_probabilities = not (self.wrong_labels or plan.options.value(LOG_TARGET))
+        if self.leaves_unit_range:
+            message, fixes = f"{plan.loss.name} takes log-probabilities, but {seen}", [_log_softmax_first(plan)]
             if self.wrong_labels:  # both operands are logits
                 fixes.insert(0, _as_distillation(plan))
-        elif _are_two_typed_distributions(plan) and not self.wrong_labels and not log_target:
+        elif _are_two_typed_distributions(plan) and labels_are_probabilities:
             message = "these are two distributions, and the KL divergence has a direction: which one is the true one?"
             first_is_true = Fix("the first, for KL(first ‖ second)", Change(_as_probabilities(plan), swap=True))
             fixes = [first_is_true, fix("the second, for KL(second ‖ first), as in PyTorch", *_as_probabilities(plan))]
@@ -94,6 +97,12 @@ class KlOperands(Check):
             fixes = [fix("take their log first", *_as_probabilities(plan))]
         diagnostic = error_unless_tiny(run, self.code, message, *fixes)
         return diagnostic.at(fault.first_place) if fault else diagnostic
+
+
+def _log_softmax_first(plan: Plan) -> Fix:
+    log_target = ", log_target=True" if plan.options.value(LOG_TARGET) else ""
+    line = f'F.kl_div(F.log_softmax(logits, -1), labels.float(), reduction="batchmean"{log_target})'
+    return Fix("take their log-softmax first", pytorch=line)
 
 
 def _is_one_distribution(plan: Plan) -> bool:
@@ -121,7 +130,10 @@ def _as_distillation(plan: Plan) -> Fix:
 
 
 def _starts_unnormalised(block: Block) -> bool:
-    """Tells whether, in the first block, every row of labels sums to 1 and no row of predictions does."""
+    """Tells whether this is the first block, and its rows of labels sum to 1 while no row of predictions does.
+
+    kl takes any shape, so only labels that sum to 1 show that the last axis holds distributions.
+    """
     x, y, shape = block.pred, block.labels, block.plan.fit.pred_shape
     classes = shape[-1] if shape else 1
     is_first = block.first_row == 0 and block.first_column == 0
@@ -153,7 +165,7 @@ class NegativeRate(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not self.negative:
             return None
-        message = f"a rate cannot be negative, but {self.negative.place} is {format_number(self.negative.value)}"
+        message = f"a rate cannot be negative, but {self.negative.description}"
         remedy = fix("they are log-rates", LOG_INPUT.to(None))
         return overridable_error(self.code, message, remedy).at(self.negative.first_place)
 
@@ -162,7 +174,7 @@ class NotLogRates(Check):
     """Finds predictions for poisson that explain the counts far better as rates than as the log-rates that it takes."""
 
     code: ClassVar[Code] = Code.NOT_LOG_RATES
-    blocks_with_negatives: int = 0
+    has_negatives: bool = False
     gain: float = 0.0  # the loss as log-rates, less that as rates
     sum_of_predictions: float = 0.0
     sum_of_counts: float = 0.0
@@ -173,9 +185,10 @@ class NotLogRates(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Scores a block twice, as log-rates and as rates. A negative prediction rules out rates at once."""
         x, y = scored.block.pred, scored.block.labels
         if not all_hold(x, lambda values: values >= 0):
-            return cls(blocks_with_negatives=1)
+            return cls(has_negatives=True)
         log_rates = x.clip(0, _LARGEST_LOG_RATE)
         loss_as_log_rates = np.exp(log_rates) - y * log_rates
         loss_as_rates = x - y * np.log(x + _SMALLEST_RATE)
@@ -183,9 +196,10 @@ class NotLogRates(Check):
         return cls(gain=gain, sum_of_predictions=float(x.sum()), sum_of_counts=float(y.sum()))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports predictions that fit the counts far better as rates, and add up to about as much as those do."""
         predicted, observed = self.sum_of_predictions, self.sum_of_counts
         on_the_scale_of_the_counts = observed / _RATE_FACTOR <= predicted <= _RATE_FACTOR * observed + _SPARE_EVENTS
-        are_rates = not self.blocks_with_negatives and self.gain > _DECISIVE_GAIN and on_the_scale_of_the_counts
+        are_rates = not self.has_negatives and self.gain > _DECISIVE_GAIN and on_the_scale_of_the_counts
         if not are_rates:
             return None
         values, title = run.totals.values, run.plan.operands[Role.PRED].title()

@@ -25,6 +25,7 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _NANOSECONDS = (1, 10**3, 10**6, 10**9)  # in each unit in which a time since 1970 is saved
 _FLOAT32_ERROR = 2e-7  # relative to the value
 _LARGEST_FLOAT32_KEY = 1e5  # above it, that error would hide a difference of a few hundredths, as between two times
+_CELLS_TRIED_FIRST, _CELLS_FOR_DECIMALS = 8, 50  # few enough to cost nothing, and nearly always enough to tell
 
 # Two parts are taken for two models if their first labels are the same, and too many and too disorderly for chance.
 _MOST_LABELS, _FEWEST_LABELS, _FEWEST_DESCENTS = 400, 20, 3
@@ -34,8 +35,8 @@ class Disagreement(NamedTuple):
     """A row on which two key columns differ, with what each of them holds there."""
 
     row: int
-    ours: str
-    theirs: str
+    first_cell: str
+    second_cell: str
 
 
 class Agreement(Statistic):
@@ -43,13 +44,13 @@ class Agreement(Statistic):
 
     disagreement: First[Disagreement] = First()
     hash_difference: int = 0  # the sum of one column's hashes less the other's, so 0 for the same values in any order
-    ours_vary: int = 0
-    theirs_vary: int = 0
+    first_varies: bool = False
+    second_varies: bool = False
 
     @property
     def conflict(self) -> Disagreement | None:
         """The first disagreement, unless a column has only one value and so says nothing of the order."""
-        return self.disagreement.value if self.ours_vary and self.theirs_vary else None
+        return self.disagreement.value if self.first_varies and self.second_varies else None
 
     @property
     def same_values(self) -> bool:
@@ -69,35 +70,31 @@ class Keys(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        block, keys = scored.block, scored.plan.binding.metadata.keys
-        start = block.tile[0].start if block.tile else 0
-        rows = range(start, sys.maxsize)
-        return cls(
-            pairs=Each(
-                compare_keys(pair, block.metadata[pair.ours], block.metadata[pair.theirs], rows) for pair in keys
-            )
-        )
+        """Compares each pair of key columns on the block's rows."""
+        block, pairs = scored.block, scored.plan.binding.metadata.keys
+        row_numbers = range(block.tile[0].start if block.tile else 0, sys.maxsize)
+        cells = block.metadata
+        return cls(pairs=Each(compare_keys(pair, cells[pair.first], cells[pair.second], row_numbers) for pair in pairs))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Returns an error for the first pair of keys that disagree, or a note if one of them only numbers its rows."""
         binding, position_note = run.plan.binding, None
         for pair, agreement in zip(binding.metadata.keys, self.pairs.items):
             if not agreement.conflict:
                 continue
             # An index that only numbers the rows may differ from real ids, unless those are the same numbers reordered.
             if agreement.same_values or not has_counter(pair):
-                disagreement = _describe_disagreement(pair, agreement.conflict)
-                return key_mismatch_error(
-                    disagreement, binding.on, has_row_numbers=has_counter(pair), is_reordered=agreement.same_values
-                )
+                seen = _describe_disagreement(pair, agreement.conflict)
+                return key_mismatch_error(seen, binding.on, has_counter(pair), is_reordered=agreement.same_values)
             message = "one table's index is just the row number, so the rows are paired by position"
             position_note = note(Code.COLUMNS, message)
         return position_note
 
 
-def first_keys(binding: Binding) -> Diagnostic | None:
+def early_key_mismatch(binding: Binding) -> Diagnostic | None:
     """Returns an error if the shared columns disagree in their first rows, which are known before the pass."""
     for pair in binding.metadata.keys:
-        conflict = compare_keys(pair, pair.ours.sample, pair.theirs.sample, range(sys.maxsize)).conflict
+        conflict = compare_keys(pair, pair.first.sample, pair.second.sample, range(sys.maxsize)).conflict
         if conflict and not has_counter(pair):
             return key_mismatch_error(_describe_disagreement(pair, conflict), binding.on)
     return None
@@ -113,8 +110,8 @@ def _look_like_two_models(first: Plan, second: Plan) -> bool:
     return not np.array_equal(first.operands[Role.PRED].sample, second.operands[Role.PRED].sample)
 
 
-def second_model(first: Plan, second: Plan) -> Diagnostic | None:
-    """Returns a diagnostic if two parts of one input seem to be two models' predictions for the same rows."""
+def two_models_as_parts(first: Plan, second: Plan) -> Diagnostic | None:
+    """Returns a diagnostic if two files that are scored as one input seem to be two models' predictions instead."""
     is_scored_by_file = first.options.by == By.FILE  # then each part has its own value anyway
     if is_scored_by_file or not _look_like_two_models(first, second):
         return None
@@ -122,7 +119,7 @@ def second_model(first: Plan, second: Plan) -> Diagnostic | None:
     message = f"{both} have the same labels, so they look like two models, and not parts of one"
     together = fix("score their rows together", Options.force.to(True))
     each = fix("give a line for each file", Options.by.to(By.FILE))
-    if first.part_count > 2:
+    if first.part_count > 2:  # two of many folds may just happen to share their labels
         return warning(Code.AMBIGUOUS_TABLE, message, each, together)
     if first.loss.metric:  # which diff does not take
         return overridable_error(Code.AMBIGUOUS_TABLE, message, each, together)
@@ -135,54 +132,66 @@ def _could_be_in_any_fold(labels: Array) -> bool:
     descents = np.count_nonzero(labels[1:] < labels[:-1])
     if len(labels) < _FEWEST_LABELS or descents < _FEWEST_DESCENTS:
         return True
+    # Labels that repeat with some period, as 0, 1, 2, 0, 1, 2 do, were laid out and not drawn.
     return any(np.array_equal(labels[period:], labels[:-period]) for period in range(1, len(labels) // 2))
 
 
-def compare_keys(pair: KeyPair, ours: Array, theirs: Array, rows: Sequence[int] | Array) -> Agreement:
-    """Compares some cells of two key columns. `rows` has the number of each cell's row."""
-    ours, theirs = ours.ravel()[: theirs.size], theirs.ravel()[: ours.size]
-    agreement = Agreement(
-        ours_vary=_has_several_values(pair.ours, ours), theirs_vary=_has_several_values(pair.theirs, theirs)
+def compare_keys(pair: KeyPair, first: Array, second: Array, row_numbers: Sequence[int] | Array) -> Agreement:
+    """Compares some cells of two key columns, row by row. The cells are bytes, and any beyond the shorter are left."""
+    first, second = first.ravel()[: second.size], second.ravel()[: first.size]
+    first_varies, second_varies = _has_several_values(pair.first, first), _has_several_values(pair.second, second)
+    differing = np.flatnonzero(first != second)
+    index = _first_real_difference(pair, first, second, differing)
+    if index is None:
+        return Agreement(first_varies=first_varies, second_varies=second_varies)
+    return Agreement(
+        disagreement=First(Disagreement(int(row_numbers[index]), as_text(first[index]), as_text(second[index]))),
+        hash_difference=sum(map(hash, first[differing].tolist())) - sum(map(hash, second[differing].tolist())),
+        first_varies=first_varies,
+        second_varies=second_varies,
     )
-    differing = np.flatnonzero(ours != theirs)
-    # Cells such as 1 and 1.0 agree, unless our exact text is on another of their rows: then the rows were reordered.
-    their_differing_cells = set(theirs[differing].tolist())
+
+
+def _first_real_difference(pair: KeyPair, first: Array, second: Array, differing: Array) -> int | None:
+    """Returns the first of the `differing` rows whose two cells are not just one value written in two ways."""
+    # Cells such as 1 and 1.0 agree, unless the same text is on another row of the second column: then it was reordered.
+    second_texts = set(second[differing].tolist())
     for index in map(int, differing):
-        if ours[index] in their_differing_cells or not _mean_the_same(pair, ours[index], theirs[index]):
-            first = Disagreement(int(rows[index]), as_text(ours[index]), as_text(theirs[index]))
-            hash_difference = sum(map(hash, ours[differing].tolist())) - sum(map(hash, theirs[differing].tolist()))
-            return agreement + Agreement(disagreement=First(first), hash_difference=hash_difference)
-    return agreement
+        if first[index] in second_texts or not _mean_the_same(pair, first[index], second[index]):
+            return index
+    return None
 
 
 def _describe_disagreement(pair: KeyPair, disagreement: Disagreement) -> str:
     """Says what each of the two columns holds on the row where they differ."""
     index = [disagreement.row, 0]  # a column has the shape (rows,) or (rows, 1)
-    our_place, their_place = (column.place(index[: len(column.shape)]) for column in pair)
-    return f"{our_place} is {quoted(disagreement.ours)}, but {their_place} is {quoted(disagreement.theirs)}"
+    first_place, second_place = (column.place(index[: len(column.shape)]) for column in pair)
+    return (
+        f"{first_place} is {quoted(disagreement.first_cell)}, but {second_place} is {quoted(disagreement.second_cell)}"
+    )
 
 
 def _has_several_values(column: Operand, cells: Array) -> bool:
     """Whether any of the cells differs from the column's first. A few are tried first, which nearly always tell."""
     first = column.sample.flat[0]
-    return bool((cells[:8] != first).any() or (cells != first).any())
+    return bool((cells[:_CELLS_TRIED_FIRST] != first).any() or (cells != first).any())
 
 
-def _mean_the_same(pair: KeyPair, our_cell: bytes, their_cell: bytes) -> bool:
+def _mean_the_same(pair: KeyPair, first_cell: bytes, second_cell: bytes) -> bool:
     """Whether two cells are one value written in two ways: as missing values, as dates, or as numbers."""
-    ours, theirs = as_text(our_cell), as_text(their_cell)
-    if ours in MISSING and theirs in MISSING:
+    first, second = as_text(first_cell), as_text(second_cell)
+    if first in MISSING and second in MISSING:
         return True
-    for date, other in ((ours, theirs), (theirs, ours)):
+    for date, other in ((first, second), (second, first)):
         if DATE.match(date) and not DATE.match(other):
             return _is_that_date(date, other)
-    if ours.lstrip("-").isdecimal() and theirs.lstrip("-").isdecimal():  # as an id, 007 is not 7
+    if first.lstrip("-").isdecimal() and second.lstrip("-").isdecimal():  # as an id, 007 is not 7
         return False
-    first, second = label_number(ours), label_number(theirs)
-    if first is None or second is None:
+    a, b = label_number(first), label_number(second)
+    if a is None or b is None:
         return False
-    float32_error = _FLOAT32_ERROR * abs(first) if abs(first) < _LARGEST_FLOAT32_KEY else 0
-    return abs(first - second) <= max(_rounding_tolerance(pair), float32_error)
+    float32_error = _FLOAT32_ERROR * abs(a) if abs(a) < _LARGEST_FLOAT32_KEY else 0
+    return abs(a - b) <= max(_rounding_tolerance(pair), float32_error)
 
 
 def _rounding_tolerance(pair: KeyPair) -> float:
@@ -194,7 +203,7 @@ def _rounding_tolerance(pair: KeyPair) -> float:
 
 def _decimals(column: Operand) -> int:
     """Returns the most digits after the point in a column's first cells."""
-    from_the_point = np.strings.lstrip(column.sample.ravel()[:50], b"-0123456789")
+    from_the_point = np.strings.lstrip(column.sample.ravel()[:_CELLS_FOR_DECIMALS], b"-0123456789")  # -3.25 leaves .25
     return int(np.strings.str_len(from_the_point).max()) - 1
 
 
@@ -202,7 +211,7 @@ def _is_that_date(date: str, other: str) -> bool:
     """Whether the other text is the ISO date in another order, as mere digits, or as a time since 1970."""
     if not other.isdecimal():
         return _date_and_time(date) == _date_and_time(other)
-    if re.sub(r"\D", "", date).rstrip("0") == other.rstrip("0"):
+    if re.sub(r"\D", "", date).rstrip("0") == other.rstrip("0"):  # 2024-03-05 00:00 is 20240305
         return True
     try:
         nanoseconds = int(np.datetime64(date, "ns").astype(np.int64))
@@ -223,7 +232,7 @@ def _date_and_time(text: str) -> tuple[list[int], list[int]]:
 
 def has_counter(pair: KeyPair) -> bool:
     """Whether either column is an unnamed index that only counts the rows."""
-    return _is_counter(pair.ours) or _is_counter(pair.theirs)
+    return _is_counter(pair.first) or _is_counter(pair.second)
 
 
 def _is_counter(ids: Operand) -> bool:
@@ -233,18 +242,20 @@ def _is_counter(ids: Operand) -> bool:
 
 
 def key_mismatch_error(
-    disagreement: str, on: str | None, has_row_numbers: bool = False, is_reordered: bool = False
+    seen: str, on: str | None, has_row_numbers: bool = False, is_reordered: bool = False
 ) -> Diagnostic:
-    """Returns the error for keys that disagree. `on` is the value for --on, if some key tells the rows apart.
+    """Returns the error for keys that disagree as `seen` says. `on` is the value for --on, if a key is unique.
 
     `has_row_numbers` says that one of the keys only numbers its rows, and `is_reordered` that the keys hold the same
     values in another order.
     """
-    by_id = fix("pair the rows by id", Options.on.to(on)) if on else Fix("save the tables in the same order")
-    fixes = [by_id]
-    if has_row_numbers and on:
-        fixes.append(fix("pair them by position, since one index is just the row number", Options.force.to(True)))
-    elif not (is_reordered or on):
-        fixes.append(Fix("if the rows do belong together as they stand, --force pairs them by position"))
-    message = f"the tables disagree, so their rows cannot be paired by position: {disagreement}"
+    if on:
+        fixes = [fix("pair the rows by id", Options.on.to(on))]
+        if has_row_numbers:
+            fixes.append(fix("pair them by position, since one index is just the row number", Options.force.to(True)))
+    else:
+        fixes = [Fix("save the tables in the same order")]
+        if not is_reordered:
+            fixes.append(Fix("if the rows do belong together as they stand, --force pairs them by position"))
+    message = f"the tables disagree, so their rows cannot be paired by position: {seen}"
     return overridable_error(Code.ID_MISMATCH, message, *fixes)

@@ -6,11 +6,11 @@ import numpy as np
 
 from lossctl.checks.check import Check, Run, all_hold, error_unless_tiny
 from lossctl.checks.ranges import Ranges
-from lossctl.checks.shapes.misfits import flat_scores, independent_labels, swap
+from lossctl.checks.shapes.misfits import flat_scores_error, swap, yes_or_no_loss_name
 from lossctl.checks.sums import normalized_axis, sum_tolerance, sums_along_other_axes
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error, warning
+from lossctl.core.diagnostics import Diagnostic, Fix, Setting, error, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
 from lossctl.core.words import format_number, listed, quoted
@@ -29,10 +29,10 @@ class Swapped(Check):
     """Finds labels in the place of the predictions: those are all 0 or 1, while the "labels" are continuous."""
 
     code: ClassVar[Code] = Code.SWAPPED
-    blocks_of_scores: int = 0  # with a prediction other than 0 and 1
+    has_scores: bool = False  # predictions other than 0 and 1
     hard_predictions: Span = Span()
     continuous_labels: int = 0
-    impossible_labels: int = 0  # blocks whose labels are out of range, or do not sum to 1
+    has_impossible_labels: bool = False  # they are out of range, or do not sum to 1
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -40,18 +40,19 @@ class Swapped(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Where a block's predictions are all 0 or 1, counts the labels that are fractions, as predictions are."""
         block = scored.block
         if not all_hold(block.pred, zero_or_one):
-            return cls(blocks_of_scores=1)
+            return cls(has_scores=True)
         unnormalised = SoftLabels.applies(scored.plan) and bool(scored.statistic(SoftLabels).wrong_sums)
         return cls(
             hard_predictions=Span.of(block.pred),
             continuous_labels=int(np.count_nonzero(block.labels % 1 > 0)),
-            impossible_labels=unnormalised or bool(scored.statistic(Ranges).labels.outside),
+            has_impossible_labels=unnormalised or bool(scored.statistic(Ranges).labels.outside),
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        are_zeros_and_ones = not self.blocks_of_scores and self.hard_predictions.ends == (0, 1)
+        are_zeros_and_ones = not self.has_scores and self.hard_predictions.ends == (0, 1)
         if not are_zeros_and_ones or not self.continuous_labels:
             return None
         pred, labels = run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
@@ -59,9 +60,13 @@ class Swapped(Check):
             f"the predictions and the labels look swapped: {pred.title()} is all 0 or 1, as labels are, "
             f"while {labels.title()} is continuous"
         )
-        diagnostic = error_unless_tiny(run, self.code, message, swap(run.plan.request, pred.selector, labels.selector))
+        diagnostic = error_unless_tiny(run, self.code, message, swap_fix(run.plan))
         # Values that cannot be labels at all prove the swap, however few the rows are.
-        return diagnostic._replace(level="error") if self.impossible_labels else diagnostic
+        return diagnostic._replace(level="error") if self.has_impossible_labels else diagnostic
+
+
+def swap_fix(plan: Plan) -> Fix:
+    return swap(plan.request, plan.operands[Role.PRED].selector, plan.operands[Role.LABELS].selector)
 
 
 class ClassIndices(Check):
@@ -72,10 +77,11 @@ class ClassIndices(Check):
         return plan.fit.labels_are_indices
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, census = run.plan, run.labels
+        """Reports a label that is a fraction or no class, or a mask of 0 and 255 whose 255 is being ignored."""
+        plan, census = run.plan, run.label_census
         if fault := census.fractional:
             advice = "if this is a mask, load it without dividing by 255, and resize it with 'nearest'"
-            message = f"class indices must be whole, but {fault.place} is {format_number(fault.value)}"
+            message = f"class indices must be whole, but {fault.description}"
             return error(Code.FRACTIONAL_LABELS, message, Fix(advice)).at(fault.first_place)
         if census.no_class:
             diagnostic = _unknown_label(run) if plan.classes.matched else _label_out_of_range(run)
@@ -88,19 +94,19 @@ class ClassIndices(Check):
 
 def _unknown_label(run: Run) -> Diagnostic:
     """Reports a label that is none of the classes, where those were matched by name."""
-    plan, fault, labels = run.plan, run.labels.no_class, run.plan.operands[Role.LABELS]
+    plan, fault, labels = run.plan, run.label_census.no_class, run.plan.operands[Role.LABELS]
     fixes = [] if labels.vocabulary else _fixes_for_void_labels(run)
     if plan.classes.unsure:
-        fixes.append(by_position(plan))
+        fixes.append(labels_as_positions_fix(plan))
     message = f"{fault.place} is {labels.show(fault.value)}, which is none of the classes: {listed(plan.classes.names)}"
     return error(Code.LABEL_RANGE, message, *fixes)
 
 
 def _label_out_of_range(run: Run) -> Diagnostic:
     """Reports class indices that are out of range. Which ones they are often tells how the labels were numbered."""
-    fault, classes = run.labels.no_class, run.plan.fit.width
+    fault, classes = run.label_census.no_class, run.plan.fit.width
     first_class = 1 if run.plan.options.one_based else 0
-    where = f"{fault.place} is {format_number(fault.value)}"
+    where = fault.description
     valid_range = f"the {classes} classes run from {first_class} to {classes - 1 + first_class}"
     if diagnostic := _other_numbering(run, where, valid_range):
         return diagnostic
@@ -114,8 +120,8 @@ def _other_numbering(run: Run, where: str, valid_range: str) -> Diagnostic | Non
 
     `where` and `valid_range` are the clauses that name the first stray label and the range that it should be in.
     """
-    strays, classes = run.labels.no_class.distinct, run.plan.fit.width
-    lowest_valid, highest_valid = run.labels.valid.ends
+    strays, classes = run.label_census.no_class.distinct, run.plan.fit.width
+    lowest_valid, highest_valid = run.label_census.valid.ends
     if run.plan.options.one_based:
         if strays != {0}:
             return None
@@ -133,20 +139,24 @@ def _other_numbering(run: Run, where: str, valid_range: str) -> Diagnostic | Non
     return None
 
 
-def by_position(plan: Plan) -> Fix:
+def labels_as_positions_fix(plan: Plan) -> Fix:
     """Returns the fix that takes each label for the number of a column, whatever the columns are called."""
-    return fix(
-        "take label 0 for the first column, and so on", Options.classes.to(",".join(map(str, range(plan.fit.width))))
-    )
+    column_numbers = ",".join(map(str, range(plan.fit.width)))
+    return fix("take label 0 for the first column, and so on", Options.classes.to(column_numbers))
 
 
 def _fixes_for_void_labels(run: Run) -> list[Fix]:
     """Returns the fix that ignores the labels which are no class, if all of them are usual marks for "no label"."""
-    invalid = run.labels.no_class.distinct
-    if not invalid <= _VOID:
+    strays = run.label_census.no_class.distinct
+    if not strays <= _VOID:
         return []
-    already_ignored = run.plan.options.ignore_index if run.labels.ignored else ()
-    return [fix("leave those positions out", Options.ignore_index.to((*already_ignored, *sorted(map(int, invalid)))))]
+    return [fix("leave those positions out", ignoring_too(run, sorted(map(int, strays))))]
+
+
+def ignoring_too(run: Run, labels: list[int]) -> Setting:
+    """Returns the --ignore-index for these labels. It keeps those that are ignored now, unless none of them occurs."""
+    already_ignored = run.plan.options.ignore_index if run.label_census.ignored else ()
+    return Options.ignore_index.to((*already_ignored, *labels))
 
 
 class SoftLabels(Check):
@@ -155,7 +165,7 @@ class SoftLabels(Check):
     code: ClassVar[Code] = Code.SOFT_LABELS
     negative: Fault = Fault()
     wrong_sums: Fault = Fault()
-    blocks_of_fractions: int = 0
+    has_fractions: bool = False  # in a block with a wrong sum
     along_other_axes: Array | float = 0.0
 
     @classmethod
@@ -164,41 +174,42 @@ class SoftLabels(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Finds a block's negative labels and wrong row sums. For a wrong sum, it also gathers what may explain it."""
         block, y = scored.block, scored.block.labels
-        evidence = cls()
-        if y.min(initial=0) < 0:
-            evidence = cls(negative=Fault.where(y < 0, y, block, Role.LABELS))
+        negative = Fault.where(y < 0, y, block, Role.LABELS) if y.min(initial=0) < 0 else Fault()
         sums = row_sums(y)
-        wrong = np.abs(sums - 1) > sum_tolerance(scored.plan, Role.LABELS, scored.plan.fit.width)
-        if not wrong.any():
-            return evidence
-        return evidence + cls(
-            wrong_sums=Fault.where(wrong, sums, block, Role.LABELS),
-            blocks_of_fractions=not all_hold(y, zero_or_one),
+        is_wrong = np.abs(sums - 1) > sum_tolerance(scored.plan, Role.LABELS, scored.plan.fit.width)
+        if not is_wrong.any():
+            return cls(negative=negative) if negative else cls()
+        return cls(
+            negative=negative,
+            wrong_sums=Fault.where(is_wrong, sums, block, Role.LABELS),
+            has_fractions=not all_hold(y, zero_or_one),
             along_other_axes=sums_along_other_axes(block, y),
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports a negative label, or else rows that do not sum to 1, with the likeliest cause of that."""
         plan = run.plan
         if fault := self.negative:
-            message = f"soft labels cannot be negative, but {fault.place} is {format_number(fault.value)}"
+            message = f"soft labels cannot be negative, but {fault.description}"
             return overridable_error(self.code, message).at(fault.first_place)
-        if not (fault := self.wrong_sums):
+        fault = self.wrong_sums
+        if not fault:
             return None
         if len(plan.fit.pred_shape) == 1:
-            return flat_scores(plan.request, plan.fit.width)
-        if (axis := normalized_axis(plan, Role.LABELS, self.along_other_axes)) is not None:
+            return flat_scores_error(plan.request, plan.fit.width)
+        axis = normalized_axis(plan, Role.LABELS, self.along_other_axes)
+        if axis is not None:
             return _classes_on_another_axis(plan, axis)
         message = (
             f"each row of one-hot or soft labels must sum to 1, but {fault.row} sums to {format_number(fault.value)}"
         )
-        if self.blocks_of_fractions:
+        if self.has_fractions:
             remedy = Fix("divide each row by its sum")
         else:
-            remedy = fix(
-                "if a row can have several true labels or none, use a sigmoid for each",
-                loss=independent_labels(plan.request),
-            )
+            advice = "if a row can have several true labels or none, use a sigmoid for each"
+            remedy = fix(advice, loss=yes_or_no_loss_name(plan.request))
         return overridable_error(self.code, message, remedy).at(fault.first_row)
 
 
@@ -207,12 +218,9 @@ def _classes_on_another_axis(plan: Plan, axis: int) -> Diagnostic:
     name = f"axis {axis}"
     if axis == len(plan.fit.pred_shape) - 1:
         axis, name = -1, "the last axis"
-    message = (
-        f"the labels sum to 1 along {name}, but {plan.loss.name} reads the classes from axis {plan.fit.class_axis}"
-    )
-    return overridable_error(
-        Code.CLASS_AXIS, message, fix(f"read the classes from {name}", Options.class_axis.to(axis))
-    )
+    reading = f"{plan.loss.name} reads the classes from axis {plan.fit.class_axis}"
+    remedy = fix(f"read the classes from {name}", Options.class_axis.to(axis))
+    return overridable_error(Code.CLASS_AXIS, f"the labels sum to 1 along {name}, but {reading}", remedy)
 
 
 class PositiveLabel(Check):
@@ -223,16 +231,17 @@ class PositiveLabel(Check):
         return plan.classes.positive is not None
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports labels with two values besides the positive one, or in which the positive one never occurs."""
         labels, positive = run.plan.operands[Role.LABELS], quoted(run.plan.options.positive or "")
-        low, high = run.labels.negatives.ends  # of the labels that are not the positive one
+        low, high = run.label_census.negatives.ends  # of the labels that are not the positive one
         if low < high:
             others = f"{labels.show(low)} and {labels.show(high)}"
-            if not run.labels.positives:
+            if not run.label_census.positives:
                 return error(Code.LABEL_RANGE, f"no label is {positive}; {labels.title()} holds {others}")
             message = f"--positive is for labels with two values, but these have {others} as well as {positive}"
             return overridable_error(Code.LABEL_RANGE, message)
         are_numeric_zeros = low == 0 and not labels.vocabulary  # a batch with no positive row, which is no mistake
-        if low == high and not run.labels.positives and not are_numeric_zeros:
+        if low == high and not run.label_census.positives and not are_numeric_zeros:
             message = f"no label is {positive}: all are {labels.show(low)}, and count as negative"
             return warning(Code.LABEL_RANGE, message)
         return None
@@ -242,25 +251,22 @@ class IndexLists(Check):
     """Finds labels for multilabel-margin that are no lists of classes, such as a mask of 0 and 1."""
 
     code: ClassVar[Code] = Code.MASK_LABELS
-    blocks_of_lists: int = 0  # with a label other than 0 and 1
+    is_no_mask: bool = False  # some label is neither 0 nor 1
     no_class: Fault = Fault()
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         y = scored.block.labels
-        wrong = (y < -1) | (y >= scored.plan.fit.width) | (y > np.floor(y))
-        return cls(
-            blocks_of_lists=not all_hold(y, zero_or_one), no_class=Fault.where(wrong, y, scored.block, Role.LABELS)
-        )
+        is_wrong = (y < -1) | (y >= scored.plan.fit.width) | (y > np.floor(y))  # -1 ends a list
+        no_class = Fault.where(is_wrong, y, scored.block, Role.LABELS)
+        return cls(is_no_mask=not all_hold(y, zero_or_one), no_class=no_class)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         loss, classes = run.plan.loss, run.plan.fit.width
         if fault := self.no_class:
             valid = f"each list must hold classes from 0 to {classes - 1}, followed by -1"
-            return error(Code.LABEL_RANGE, f"{fault.place} is {format_number(fault.value)}, but {valid}").at(
-                fault.first_place
-            )
-        if self.blocks_of_lists or classes == 1 or not run.totals.rows:
+            return error(Code.LABEL_RANGE, f"{fault.description}, but {valid}").at(fault.first_place)
+        if self.is_no_mask or classes == 1 or not run.totals.rows:
             return None
         lists = f"torch.where(labels == 1, torch.arange({classes}), -1).sort(descending=True).values"
         return overridable_error(

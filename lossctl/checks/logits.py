@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lossctl.checks.check import LOW_TEMPERATURE, Check, Run, block_number, sampled_rows
-from lossctl.checks.offsets import Trial
+from lossctl.checks.offsets import Rescoring
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, warning
 from lossctl.core.options import Options
@@ -63,10 +63,12 @@ class SquashedLogits(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        if not (rows := sampled_rows(scored.block)):
+        """Counts, in a sample of the block, the values at the places where a ReLU, a tanh or a clamp would put them."""
+        rows = sampled_rows(scored.block)
+        if not rows:
             return cls()
         x = scored.block.pred[:rows, :_SAMPLED_COLUMNS]
-        x = x[: max(_SAMPLED_VALUES // x.shape[1], 1)]
+        x = x[: max(_SAMPLED_VALUES // x.shape[1], 1)]  # of wide rows, fewer are enough
         span = Span.of(x)
         is_first_block = scored.block.first_row == 0
         return cls(
@@ -82,6 +84,7 @@ class SquashedLogits(Check):
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Warns of the first activation that has left its sign. Logits that may have been typed are not judged."""
         come_from_a_model = (
             self.values >= _FEWEST_VALUES
             and self.distinct >= _FEWEST_DISTINCT
@@ -136,7 +139,7 @@ class ClassOrder(Check):
 
     code: ClassVar[Code] = Code.CLASS_ORDER
     answers: tuple[tuple[int, int], ...] = ()  # for each sampled row, its label and the column with the highest score
-    against_own_answers: Trial = Trial()  # the rows that the model gets wrong, scored as if it were right
+    against_own_answers: Rescoring = Rescoring()  # the rows that the model gets wrong, scored as if it were right
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -144,6 +147,7 @@ class ClassOrder(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Records the label and the model's answer for a sample of rows, and how sure it is of its wrong answers."""
         block = scored.block
         count = min(sampled_rows(block), _SAMPLED_ROWS)
         if not count or block_number(block) > _LAST_SAMPLED_BLOCK:
@@ -154,31 +158,35 @@ class ClassOrder(Check):
         wrong = np.flatnonzero(labels != answers)
         return cls(
             answers=tuple(zip(labels.tolist(), answers.tolist())),
-            against_own_answers=Trial.with_labels(scored, wrong * step, answers[wrong]),
+            against_own_answers=Rescoring.with_labels(scored, wrong * step, answers[wrong]),
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Warns if matching each label with the column that its rows mostly go to would raise the accuracy a lot."""
         rows = len(self.answers)
         # An untrained model sorts the classes into columns too, but it prefers its answer by less than 1 nat a row.
         is_sure = self.against_own_answers.gain >= self.against_own_answers.rows
         if rows < _FEWEST_ROWS or not is_sure:
             return None
         confusion = Counter(self.answers)
-        columns = _usual_columns(confusion)
-        moved = {label: column for label, column in columns.items() if label != column}
-        gained = [confusion[label, column] for label, column in moved.items()]
-        lost = sum(confusion[label, label] for label in moved)
-        if not _is_beyond_chance(gained, lost, rows):
+        usual_column = _usual_columns(confusion)
+        moved = {label: column for label, column in usual_column.items() if label != column}
+        become_right = [confusion[label, column] for label, column in moved.items()]
+        become_wrong = sum(confusion[label, label] for label in moved)
+        if not _is_beyond_chance(become_right, become_wrong, rows):
             return None
         right = sum(label == column for label, column in self.answers)
-        accuracy = f"from {right / rows:.0%} to {(right - lost + sum(gained)) / rows:.0%}"
+        accuracy = f"from {right / rows:.0%} to {(right - become_wrong + sum(become_right)) / rows:.0%}"
         moves = [f"{run.plan.class_name(label)} in column {column}" for label, column in sorted(moved.items())]
         better = f"the model is far better with the classes in other columns ({listed(moves, 4)})"
-        return warning(self.code, f"{better}: its accuracy rises {accuracy}", _reordering_fix(run.plan, columns))
+        return warning(self.code, f"{better}: its accuracy rises {accuracy}", _reordering_fix(run.plan, usual_column))
 
 
 def _usual_columns(confusion: Counter[tuple[int, int]]) -> dict[int, int]:
-    """Maps each label to the column that most of its rows go to. Of two labels, the one with more rows there wins."""
+    """Maps each label to the column that more than half of its rows go to, if there is one.
+
+    `confusion` counts the rows by (label, column). Of two labels with one column, that with more rows there gets it.
+    """
     rows_of_label: Counter[int] = Counter()
     for (label, _), count in confusion.items():
         rows_of_label[label] += count

@@ -24,20 +24,21 @@ class AllIgnored(Check):
     """Finds an input in which nothing counts, so that a mean would divide by 0."""
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Says why nothing counts: as an error where a mean is taken, and otherwise only if the input is empty."""
         if run.totals.denominator != 0:
             return None
         fixes = []
         if run.totals.rows:
             cause = "the weights sum to 0"
-        elif run.labels.ignored:
+        elif run.label_census.ignored:
             cause, fixes = "every row is ignored", [_KEEP_SOME_LABELS]
-        elif run.labels.skipped:
+        elif run.label_census.skipped:
             cause = "every row has a missing value"
         else:
             cause = "there are no rows"
         if run.plan.reduction and run.plan.reduction.averages:
             return overridable_error(Code.ALL_IGNORED, f"{cause}, so the mean divides by 0", *fixes)
-        if run.totals.rows or run.labels.ignored:  # a sum of 0 is then what was asked for
+        if run.totals.rows or run.label_census.ignored:  # a sum of 0 is then what was asked for
             return None
         return warning(Code.ALL_IGNORED, cause)
 
@@ -48,27 +49,26 @@ class KlReduction(Check):
     code: ClassVar[Code] = Code.KL_REDUCTION
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Unless --reduction is given, returns an error that quotes the value of each choice."""
         plan, total = run.plan, run.totals.sum
         if plan.options.has(Options.reduction) or not run.totals.denominator:
             return None
         batch_size = plan.fit.pred_shape[0] if plan.fit.pred_shape else 1
-        rows = run.totals.rows if plan.part_count > 1 else batch_size
-        by_batch = total / rows
+        by_batch = total / (
+            run.totals.rows if plan.part_count > 1 else batch_size
+        )  # the shape is only the first part's
         fixes = [
             fix("the KL divergence of a batch", Options.reduction.to(Reduce.BATCHMEAN)),
             fix("PyTorch's default", Options.reduction.to(Reduce.MEAN)),
         ]
-        choice = (
-            f"batchmean is the KL divergence ({by_batch:.6g}), while PyTorch's default, "
-            f"mean, divides by every element ({total / run.totals.denominator:.6g})"
-        )
         if len(plan.fit.pred_shape) < 2:
             fixes.insert(0, fix("the KL divergence of one distribution", Options.reduction.to(Reduce.SUM)))
-            choice = (
-                f"for one distribution, sum is the KL divergence ({total:.6g}), "
-                f"while batchmean and mean divide by its length ({by_batch:.6g})"
-            )
-        return overridable_error(self.code, f"choose a --reduction: {choice}", *fixes)
+            right = f"for one distribution, sum is the KL divergence ({total:.6g})"
+            wrong = f"batchmean and mean divide by its length ({by_batch:.6g})"
+        else:
+            right = f"batchmean is the KL divergence ({by_batch:.6g})"
+            wrong = f"PyTorch's default, mean, divides by every element ({total / run.totals.denominator:.6g})"
+        return overridable_error(self.code, f"choose a --reduction: {right}, while {wrong}", *fixes)
 
 
 class RootReduction(Check):
@@ -92,7 +92,7 @@ class WeightedMean(Check):
     """Notes that a mean with --weight divides by the count. PyTorch divides by the weights only for class indices."""
 
     code: ClassVar[Code] = Code.WEIGHTED_MEAN
-    blocks_of_soft_labels: int = 0
+    has_soft_labels: bool = False
     weights: float = 0.0  # their sum
 
     @classmethod
@@ -102,19 +102,23 @@ class WeightedMean(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Sums the weights that --weight gives a block's terms. A one-hot row has the weight of its class."""
         block, weight = scored.block, scored.block.arrays[Role.WEIGHT]
         if not scored.plan.loss.by_class:
             return cls(weights=float((weight * weights_of(scored)).sum()))
         weights = (block.labels * weight).sum(axis=1) * weights_of(scored)
-        return cls(blocks_of_soft_labels=not all_hold(block.labels, zero_or_one), weights=float(weights.sum()))
+        return cls(has_soft_labels=not all_hold(block.labels, zero_or_one), weights=float(weights.sum()))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if self.blocks_of_soft_labels or not self.weights or np.isclose(self.weights, run.totals.denominator):
+        """Quotes the mean under both denominators, the count and the sum of the weights, if they differ."""
+        if self.has_soft_labels or not self.weights or np.isclose(self.weights, run.totals.denominator):
             return None
         by_count, by_weights = np.divide(run.totals.sum, [run.totals.denominator, self.weights])
         if run.plan.loss.by_class:
-            ours = f"with one-hot labels the weighted mean divides by the rows ({by_count:.6g})"
-            return note(self.code, f"{ours}; with class indices it would divide by their weights ({by_weights:.6g})")
-        ours = f"with --weight the mean still divides by the count, as in PyTorch ({by_count:.6g})"
-        theirs = f"scikit-learn divides by the weights' sum ({by_weights:.6g}), as --sample-weight does"
-        return note(self.code, f"{ours}; {theirs}")
+            as_scored = f"with one-hot labels the weighted mean divides by the rows ({by_count:.6g})"
+            return note(
+                self.code, f"{as_scored}; with class indices it would divide by their weights ({by_weights:.6g})"
+            )
+        as_scored = f"with --weight the mean still divides by the count, as in PyTorch ({by_count:.6g})"
+        in_sklearn = f"scikit-learn divides by the weights' sum ({by_weights:.6g}), as --sample-weight does"
+        return note(self.code, f"{as_scored}; {in_sklearn}")

@@ -35,18 +35,20 @@ class LabelsAreClasses(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Finds a block's labels that are fractions and, where there is a label for each class, rows not one-hot."""
         block, y = scored.block, scored.block.labels
-        evidence = cls(fractional=Fault.where(y > np.floor(y), y, block, Role.LABELS))
+        fractional = Fault.where(y > np.floor(y), y, block, Role.LABELS)
         if not scored.plan.loss.by_class:
-            return evidence
+            return cls(fractional=fractional)
         sums = row_sums(y)
-        is_wrong = ((sums != 1) | ~zero_or_one(y).all(axis=1)) & ~np.isnan(sums)
-        return evidence + cls(not_one_hot=Fault.where(is_wrong, sums, block, Role.LABELS))
+        is_one_hot = (sums == 1) & zero_or_one(y).all(axis=1)
+        is_wrong = ~is_one_hot & ~np.isnan(sums)  # another check reports NaN
+        return cls(fractional=fractional, not_one_hot=Fault.where(is_wrong, sums, block, Role.LABELS))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         name = run.plan.loss.name
         if fault := self.fractional:
-            message = f"{name} takes the true classes as labels, but {fault.place} is {format_number(fault.value)}"
+            message = f"{name} takes the true classes as labels, but {fault.description}"
             advice = Fix("give the predictions first; for labels that are real values, use r2 or rmse")
             return error(Code.FRACTIONAL_LABELS, message, advice).at(fault.first_place)
         if fault := self.not_one_hot:
@@ -62,8 +64,6 @@ class PredictedClasses(Check):
 
     fractional: Fault = Fault()
     span: Span = Span()  # of the predictions and the labels together
-    predicted: frozenset[ClassKey] = frozenset()
-    actual: frozenset[ClassKey] = frozenset()
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -71,53 +71,48 @@ class PredictedClasses(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        from lossctl.engine.metrics.totals import ConfusionTotals
-
         block, x = scored.block, scored.block.pred
-        pairs = scored.statistic(ConfusionTotals).confusion.cells
-        return cls(
-            fractional=Fault.where(x > np.floor(x), x, block, Role.PRED),
-            span=Span.of(x) + Span.of(block.labels),
-            actual=frozenset(actual for actual, _ in pairs),
-            predicted=frozenset(predicted for _, predicted in pairs),
-        )
-
-    def __add__(self, later: Self) -> Self:
-        return type(self)(
-            fractional=self.fractional + later.fractional,
-            span=self.span + later.span,
-            predicted=self.predicted | later.predicted,
-            actual=self.actual | later.actual,
-        )
+        fractional = Fault.where(x > np.floor(x), x, block, Role.PRED)
+        return cls(fractional=fractional, span=Span.of(x) + Span.of(block.labels))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if (fault := self.fractional) and not (self.span.low >= 0 and self.span.high <= 1):
-            message = f"the first predictions are classes, but {fault.place} is {format_number(fault.value)}"
+        """Reports a fraction among the predicted classes, unless all may be probabilities, or else unlike classes."""
+        may_be_probabilities = self.span.low >= 0 and self.span.high <= 1
+        if self.fractional and not may_be_probabilities:
+            message = f"the first predictions are classes, but {self.fractional.description}"
             fixes = [fix(f"they are {scale}", Options.from_.to(scale)) for scale in (Scale.PROBS, Scale.LOGITS)]
-            return error(Code.NOT_PROBS, message, *fixes).at(fault.first_place)
-        predicted, actual = self.predicted, self.actual
-        if len(predicted) < 2 or len(actual) < 2:
-            return None
-        message = f"the predictions are {_list_classes(predicted)}, but the labels are {_list_classes(actual)}"
-        advice = Fix("write the classes alike on both sides")
-        if predicted.isdisjoint(actual):
-            return overridable_error(Code.LABEL_RANGE, message, advice)
-        is_renumbered = len(predicted) == len(actual) and predicted != actual
-        if is_renumbered and run.totals.terms >= _ROWS_PER_CLASS * len(actual):
-            # Among more than two classes, a model may never give one, and give another that the labels lack.
-            report = overridable_error if len(actual) == 2 else warning
-            return report(Code.LABEL_RANGE, message, advice)
+            return error(Code.NOT_PROBS, message, *fixes).at(self.fractional.first_place)
+        return _unlike_classes(run)
+
+
+def _unlike_classes(run: Run) -> Diagnostic | None:
+    """Reports predictions and labels that write their classes differently, such as 0 and 1 against 1 and 2."""
+    from lossctl.engine.metrics.totals import ConfusionTotals
+
+    pairs = run.tally[ConfusionTotals].confusion.cells
+    actual, predicted = {label for label, _ in pairs}, {prediction for _, prediction in pairs}
+    if len(predicted) < 2 or len(actual) < 2:
         return None
+    message = f"the predictions are {_list_classes(predicted)}, but the labels are {_list_classes(actual)}"
+    advice = Fix("write the classes alike on both sides")
+    if predicted.isdisjoint(actual):
+        return overridable_error(Code.LABEL_RANGE, message, advice)
+    is_renumbered = len(predicted) == len(actual) and predicted != actual
+    if is_renumbered and run.totals.terms >= _ROWS_PER_CLASS * len(actual):
+        # Among more than two classes, a model may never give one, and give another that the labels lack.
+        make_diagnostic = overridable_error if len(actual) == 2 else warning
+        return make_diagnostic(Code.LABEL_RANGE, message, advice)
+    return None
 
 
-def _list_classes(classes: frozenset[ClassKey]) -> str:
+def _list_classes(classes: set[ClassKey]) -> str:
     return listed([key if isinstance(key, str) else format_number(key) for key in sorted(classes, key=str)])
 
 
 class HardPredictions(Check):
     """Finds 0/1 predictions for a ranking metric, which come from `predict` where `predict_proba` was meant."""
 
-    blocks_of_scores: int = 0
+    has_scores: bool = False  # predictions other than 0 and 1
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -125,10 +120,10 @@ class HardPredictions(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        return cls(blocks_of_scores=not all_hold(scored.block.pred, zero_or_one))
+        return cls(has_scores=not all_hold(scored.block.pred, zero_or_one))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if self.blocks_of_scores or not run.totals.rows:
+        if self.has_scores or not run.totals.rows:
             return None
         message = f"every prediction is 0 or 1, so they are classes, and {run.plan.loss.name} sees just one threshold"
         return warning(Code.NO_PROBABILITIES, message, Fix("save predict_proba's output, not predict's"))

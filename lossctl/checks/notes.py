@@ -19,9 +19,9 @@ class Skipped(Check):
     """Notes how many rows --skip-missing has left out."""
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if not run.labels.skipped:
+        if not run.label_census.skipped:
             return None
-        skipped = counted(run.labels.skipped, "row")
+        skipped = counted(run.label_census.skipped, "row")
         return note(Code.SKIPPED, f"skipped {skipped} with a missing value, and kept {run.totals.rows:,}")
 
 
@@ -29,6 +29,7 @@ class LabelDtype(Check):
     """Notes labels that are stored in a dtype which PyTorch would refuse, such as int32 class indices."""
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Returns a note with the cast that PyTorch needs, if the labels are numbers in a dtype that it refuses."""
         plan, labels = run.plan, run.plan.operands.get(Role.LABELS)
         if labels is None or labels.stored_dtype is None or labels.vocabulary or not plan.loss.pytorch:
             return None
@@ -55,30 +56,28 @@ class Float16Overflow(Check):
         is_too_large = max(abs(run.totals.sum), run.totals.denominator) > _FLOAT16_MAX
         if not (is_reduced_in_pytorch and is_float16 and is_too_large):
             return None
-        message = (
-            "the input is float16, and the sum or count is above its limit of 65,504, so PyTorch may give inf or 0"
-        )
+        seen = "the input is float16, and the sum or count is above its limit of 65,504"
         remedy = Fix("in PyTorch, convert first", pytorch=f"{plan.loss.variable(Role.PRED, plan.scale)}.float()")
-        return note(Code.FLOAT16_OVERFLOW, message, remedy)
+        return note(Code.FLOAT16_OVERFLOW, f"{seen}, so PyTorch may give inf or 0", remedy)
 
 
 class MseOnClasses(Check):
     """Notes mse on probabilities and 0/1 labels, which is a fair score but a poor loss to train with."""
 
     code: ClassVar[Code] = Code.MSE_ON_CLASSES
-    other_blocks: int = 0  # with labels other than 0 and 1, or predictions outside [0, 1]
-    blocks_of_probabilities: int = 0  # with predictions between 0 and 1
+    has_real_values: bool = False  # labels other than 0 and 1, or predictions outside [0, 1]
+    has_probabilities: bool = False  # predictions between 0 and 1
     labels: Span = Span()
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         x, y = scored.block.pred, scored.block.labels
         if not (all_hold(y, zero_or_one) and all_hold(x, in_unit)):
-            return cls(other_blocks=1)
-        return cls(labels=Span.of(y), blocks_of_probabilities=not all_hold(x, zero_or_one))
+            return cls(has_real_values=True)
+        return cls(labels=Span.of(y), has_probabilities=not all_hold(x, zero_or_one))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if self.other_blocks or not self.blocks_of_probabilities or self.labels.ends != (0, 1):
+        if self.has_real_values or not self.has_probabilities or self.labels.ends != (0, 1):
             return None
         message = (
             "on probabilities and 0/1 labels this is the Brier score, which is fine for scoring; "

@@ -1,4 +1,4 @@
-"""Valid labels that fit far better one class lower, or one position earlier or later. Judged on a sample."""
+"""Valid labels that fit far better one class one_lower, or one position earlier or later. Judged on a sample."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lossctl.checks.check import Check, Run, sampled_rows
-from lossctl.checks.labels import COUNT_FROM_ONE, by_position
+from lossctl.checks.labels import COUNT_FROM_ONE, labels_as_positions_fix
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error, warning
@@ -34,8 +34,8 @@ _LOWEST_LOSS = -0.1  # no true loss is negative, so below this the predictions a
 _FEWEST_ROWS, _MANY_CLASSES, _FEWEST_ROWS_OF_MANY_CLASSES = 30, 1000, 8
 
 
-class Trial(Statistic):
-    """Some rows, scored against their own labels and against others."""
+class Rescoring(Statistic):
+    """The loss of some rows against their own labels, and how much lower it is against other labels."""
 
     rows: int = 0
     loss: float = 0.0  # as given
@@ -43,25 +43,24 @@ class Trial(Statistic):
     squared_gain: float = 0.0
 
     @classmethod
-    def with_labels(cls, scored: ScoredBlock, places: Array, labels: Array) -> Self:
-        """Scores the block's rows at `places` against these labels instead of their own.
+    def with_labels(cls, scored: ScoredBlock, rows: Array, labels: Array) -> Self:
+        """Scores the block's rows with the indices `rows` against `labels`, in place of their own.
 
         Two labels' losses differ by their scores alone, so no softmax is taken again.
         """
         plan, x, terms = scored.plan, scored.block.pred, scored.terms
-        given_scores = x[places, scored.block.labels[places]].astype(np.float64)  # (places,), as are all below
-        other_scores = x[places, labels].astype(np.float64)
+        given_scores = x[rows, scored.block.labels[rows]].astype(np.float64)  # (rows,), as are all below
+        other_scores = x[rows, labels].astype(np.float64)
         if plan.scale is Scale.PROBS:
             gains = np.log(other_scores / given_scores)
         else:
             gains = (other_scores - given_scores) / plan.options.temperature
-        weights = 1 if terms.weight is None else np.broadcast_to(terms.weight, terms.loss.shape)[places]
-        losses = terms.loss[places] / weights / plan.unit_factor
+        weights = 1 if terms.weight is None else np.broadcast_to(terms.weight, terms.loss.shape)[rows]
+        losses = terms.loss[rows] / weights / plan.unit_factor  # unweighted and in nats, as the gains are
         is_finite = np.isfinite(gains) & np.isfinite(losses)
         losses, gains = losses[is_finite], gains[is_finite]
-        return cls(
-            rows=len(gains), loss=float(losses.sum()), gain=float(gains.sum()), squared_gain=float(gains @ gains)
-        )
+        squared_gain = float(gains @ gains)
+        return cls(rows=len(gains), loss=float(losses.sum()), gain=float(gains.sum()), squared_gain=squared_gain)
 
     @property
     def mean_loss(self) -> float:
@@ -72,7 +71,10 @@ class Trial(Statistic):
         return self.gain / max(self.rows, 1)
 
     def describe_clear_gain(self, plan: Plan, share: float) -> str | None:
-        """Describes the gain if the other labels cut the loss by `share`, to well below that of a uniform guess."""
+        """Says how far the other labels lower the loss, or returns None unless that is clear evidence for them.
+
+        They must take off `share` of the loss, beyond chance, and leave it well below that of a uniform guess.
+        """
         classes = plan.fit.width
         if self.rows < (_FEWEST_ROWS_OF_MANY_CLASSES if classes >= _MANY_CLASSES else _FEWEST_ROWS):
             return None
@@ -88,7 +90,7 @@ class OneBased(Check):
     """Finds labels that count from 1, where the last class never occurs and so no label is out of range."""
 
     code: ClassVar[Code] = Code.ONE_BASED
-    lower: Trial = Trial()
+    one_lower: Rescoring = Rescoring()
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -96,27 +98,29 @@ class OneBased(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Scores a sample of the block against its labels less 1, unless some label is 0."""
         count = sampled_rows(scored.block)
         if not count or scored.statistic(LabelCensus).valid.low < 1:
             return cls()
-        return cls(lower=Trial.with_labels(scored, np.arange(count), scored.block.labels[:count] - 1))
+        return cls(one_lower=Rescoring.with_labels(scored, np.arange(count), scored.block.labels[:count] - 1))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, classes, (low, high) = run.plan, run.plan.classes, run.labels.valid.ends
+        """Asks whether labels are column numbers or positions, if both fit. Else it warns if they fit better less 1."""
         if not run.totals.rows:
             return None
-        may_be_positions = (
-            classes.unsure and classes.numbers[int(low)] >= 0 and classes.numbers[int(high)] < plan.fit.width
-        )
-        if may_be_positions:
-            return overridable_error(
-                self.code,
-                f"the columns are numbered {listed(classes.names)}, "
-                "so a label may be such a number, or a position from 0",
-                fix("match the labels with the columns' numbers", Options.classes.to(joined_names(classes.names))),
-                by_position(plan),
+        plan, classes = run.plan, run.plan.classes
+        low, high = run.label_census.valid.ends
+        # Columns such as p1, p2, p3 were matched with the labels 1 and 2, which are also valid as positions from 0.
+        if classes.unsure and classes.numbers[int(low)] >= 0 and classes.numbers[int(high)] < plan.fit.width:
+            seen = f"the columns are numbered {listed(classes.names)}"
+            message = f"{seen}, so a label may be such a number, or a position from 0"
+            by_number = fix(
+                "match the labels with the columns' numbers", Options.classes.to(joined_names(classes.names))
             )
-        if not classes.matched and low >= 1 and (gain := self.lower.describe_clear_gain(plan, _GAIN_FROM_ONE)):
+            return overridable_error(self.code, message, by_number, labels_as_positions_fix(plan))
+        if classes.matched or low < 1:
+            return None
+        if gain := self.one_lower.describe_clear_gain(plan, _GAIN_FROM_ONE):
             return warning(self.code, f"no label is 0, and they fit far better counted from 1: {gain}", COUNT_FROM_ONE)
         return None
 
@@ -128,8 +132,8 @@ class Shift(Check):
     """
 
     code: ClassVar[Code] = Code.UNSHIFTED
-    later: Trial = Trial()
-    earlier: Trial = Trial()
+    later: Rescoring = Rescoring()
+    earlier: Rescoring = Rescoring()
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -137,26 +141,32 @@ class Shift(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Takes pairs of neighbouring positions from a sample of the block, and scores each on the other's label."""
         block, count = scored.block, sampled_rows(scored.block)
         if count < 2:
             return cls()
-        rows = block.first_row + (np.arange(count) if block.counted_rows is None else block.counted_rows[:count])
+        row_numbers = block.first_row + (np.arange(count) if block.counted_rows is None else block.counted_rows[:count])
         labels = block.labels[:count]
-        next_is_adjacent = rows[1:] == rows[:-1] + 1
-        next_starts_a_sequence = rows[1:] % scored.plan.positions_shape[-1] == 0
-        places = np.flatnonzero(next_is_adjacent & ~next_starts_a_sequence & (labels[1:] != labels[:-1]))
+        next_is_adjacent = row_numbers[1:] == row_numbers[:-1] + 1  # no ignored row stood between them
+        next_starts_a_sequence = row_numbers[1:] % scored.plan.positions_shape[-1] == 0
+        firsts = np.flatnonzero(next_is_adjacent & ~next_starts_a_sequence & (labels[1:] != labels[:-1]))
         return cls(
-            later=Trial.with_labels(scored, places, labels[places + 1]),
-            earlier=Trial.with_labels(scored, places + 1, labels[places]),
+            later=Rescoring.with_labels(scored, firsts, labels[firsts + 1]),
+            earlier=Rescoring.with_labels(scored, firsts + 1, labels[firsts]),
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan = run.plan
-        if tokens := _name_of_input_tokens(run):
-            message = f"the labels are the model's input, {tokens}, so each position must predict the next of them"
-            as_they_are = Fix("if they were shifted before they were saved, --force scores them as they stand")
-            return None if plan.options.shift else overridable_error(self.code, message, _SHIFT, as_they_are)
-        return self._better_with_neighbouring_labels(plan)
+        """Asks for --shift if the labels are the model's own input. Otherwise it goes by how well the labels fit."""
+        input_name = _input_that_the_labels_copy(run)
+        if input_name is None:
+            return self._better_with_neighbouring_labels(run.plan)
+        if run.plan.options.shift:
+            return None
+        seen = f"the labels are the model's input, {quoted(input_name)}"
+        as_they_are = Fix("if they were shifted before they were saved, --force scores them as they stand")
+        return overridable_error(
+            self.code, f"{seen}, so each position must predict the next of them", _SHIFT, as_they_are
+        )
 
     def _better_with_neighbouring_labels(self, plan: Plan) -> Diagnostic | None:
         """Warns if the positions predict the next label, or the one before, far better than their own."""
@@ -166,65 +176,70 @@ class Shift(Check):
         next_is_certain = self.later.mean_loss - self.later.mean_gain <= _ALL_BUT_CERTAIN * math.log(plan.fit.width)
         if smaller_gain > larger_gain / 2 and not next_is_certain:
             return None
-        if not plan.options.shift and (gain := self.later.describe_clear_gain(plan, _GAIN_FROM_SHIFT)):
-            message = f"each position predicts the next label far better than its own: {gain}"
-            return warning(self.code, message, _SHIFT)
-        if not (gain := self.earlier.describe_clear_gain(plan, _GAIN_FROM_SHIFT)):
+        gain = self.later.describe_clear_gain(plan, _GAIN_FROM_SHIFT)
+        if gain and not plan.options.shift:
+            return warning(self.code, f"each position predicts the next label far better than its own: {gain}", _SHIFT)
+        gain = self.earlier.describe_clear_gain(plan, _GAIN_FROM_SHIFT)
+        if not gain:
             return None
         remedy = Fix("shift the labels only once, unless the model is untrained and merely echoes its input")
         if plan.options.shift:
             remedy = fix("the labels are shifted already", Options.shift.to(None))
-        return warning(
-            Code.SHIFTED_TWICE, f"each position predicts the label before its own far better: {gain}", remedy
-        )
+        message = f"each position predicts the label before its own far better: {gain}"
+        return warning(Code.SHIFTED_TWICE, message, remedy)
 
 
 class TakenAsShifted(Check):
     """Notes that no shift was made, where the model predicts too little for `Shift` to tell whether one is needed."""
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan = run.plan
-        if not may_need_shift(plan):
+        if not may_need_shift(run.plan) or _beats_a_uniform_guess(run, _PREDICTED_AT_ALL):
             return None
-        uniform_guess = math.log(plan.fit.width) * plan.unit_factor * run.totals.denominator
-        if run.totals.sum < _PREDICTED_AT_ALL * uniform_guess:
-            return None
-        message = "took the labels as already shifted; if they are the model's input, add --shift"
-        return note(Code.UNSHIFTED, message)
+        return note(Code.UNSHIFTED, "took the labels as already shifted; if they are the model's input, add --shift")
+
+
+def _beats_a_uniform_guess(run: Run, share: float) -> bool:
+    """Whether the loss is below this share of what equal probabilities for all classes would give."""
+    uniform_guess = math.log(run.plan.fit.width) * run.plan.unit_factor * run.totals.denominator
+    return run.totals.sum < share * uniform_guess
 
 
 def may_need_shift(plan: Plan) -> bool:
     """Whether these may be a language model's (batch, time, vocabulary) from a file, scored with no --shift."""
     loss, fit = plan.loss, plan.fit
     has_a_vocabulary = loss.of_log_probs is not None or fit.width >= _SMALLEST_VOCABULARY
-    is_a_sequence = (
-        fit.labels_are_indices and len(fit.pred_shape) == 3 and fit.class_axis == 2 and fit.pred_shape[1] > 1
-    )
-    could_be_shifted = Code.UNSHIFTED in loss.checks and not plan.options.shift and plan.input_part.batch is None
-    return has_a_vocabulary and is_a_sequence and could_be_shifted
+    is_batch_time_classes = len(fit.pred_shape) == 3 and fit.class_axis == 2 and fit.pred_shape[1] > 1
+    could_be_shifted = Code.UNSHIFTED in loss.checks and not plan.options.shift and not _is_from_a_script(plan)
+    return has_a_vocabulary and fit.labels_are_indices and is_batch_time_classes and could_be_shifted
 
 
-def _name_of_input_tokens(run: Run) -> str | None:
-    """Returns the quoted name of the model's input tokens if the labels are those same tokens, and else None.
+def _is_from_a_script(plan: Plan) -> bool:
+    """Whether `lossctl run` captured these values. It sees for itself what the script feeds its model."""
+    return plan.input_part.batch is not None
 
-    It goes by names and not by the loss, since an untrained model predicts no next token, shifted or not.
+
+def _input_that_the_labels_copy(run: Run) -> str | None:
+    """Returns the name of a language model's input, such as input_ids, if the labels are just those tokens.
+
+    It goes mostly by names, since the loss of an untrained model is the same whether its labels are shifted or not.
     """
     plan, labels = run.plan, run.plan.operands[Role.LABELS]
-    if plan.input_part.batch is not None or labels.vocabulary:  # `run` sees for itself what a script feeds its model
+    labels_are_text = bool(labels.vocabulary)  # and so no token ids
+    if _is_from_a_script(plan) or labels_are_text:
         return None
-    name = labels.columns[0] if labels.columns else os.path.basename(labels.name)
-    if re.fullmatch(INPUT_IDS, name):
-        return quoted(name)
-    if re.fullmatch(_MAYBE_THE_INPUT, name) and not plan.options.shift:  # they may also be what the model generated
-        uniform_guess = math.log(plan.fit.width) * plan.unit_factor * run.totals.denominator
-        return None if run.totals.sum < _WELL_PREDICTED * uniform_guess else quoted(name)
+    labels_name = labels.columns[0] if labels.columns else os.path.basename(labels.name)
+    if re.fullmatch(INPUT_IDS, labels_name):
+        return labels_name
+    if re.fullmatch(_MAYBE_THE_INPUT, labels_name) and not plan.options.shift:
+        # "tokens" may also be what the model has generated. Then it predicts them well as they stand.
+        return None if _beats_a_uniform_guess(run, _WELL_PREDICTED) else labels_name
     return _name_of_equal_input_ids(plan)
 
 
 def _name_of_equal_input_ids(plan: Plan) -> str | None:
-    """Returns the quoted name of the column of input ids, if its first rows equal the labels wherever those count."""
+    """Returns the name of the file's column of input ids, if its first rows equal the labels wherever those count."""
     labels = plan.operands[Role.LABELS]
     input_ids, is_scored = plan.binding.metadata.input_ids, labels.sample >= 0  # padding is negative, such as -100
     if input_ids is None or input_ids.sample.shape != is_scored.shape or not is_scored.any():
         return None
-    return quoted(input_ids.columns[0]) if (input_ids.sample == labels.sample)[is_scored].all() else None
+    return input_ids.columns[0] if (input_ids.sample == labels.sample)[is_scored].all() else None

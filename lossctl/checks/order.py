@@ -22,10 +22,8 @@ from lossctl.checks import (
 from lossctl.checks.check import Check, Run
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import Findings
-from lossctl.engine.labels import LabelCensus
 from lossctl.engine.plan import Plan
-from lossctl.engine.statistic import Tally
-from lossctl.engine.totals import Totals
+from lossctl.engine.statistic import Statistic, Tally
 
 # Within a stage, only the first finding is reported.
 STAGES: list[list[type[Check]]] = [
@@ -89,16 +87,17 @@ STAGES: list[list[type[Check]]] = [
 _NEED_ALL_ROWS = (columns.DoubtfulColumns, means.AllIgnored, labels.PositiveLabel)
 
 
-def checks_for(plan: Plan) -> list[type[Check]]:
-    """Returns the checks that must gather evidence during this pass."""
+def checks_for(plan: Plan) -> list[type[Statistic]]:
+    """Returns what must be gathered during this pass: the checks that apply, and the statistics that they share."""
     all_checks: list[type[Check]] = [keys.Keys, *(check for stage in STAGES for check in stage)]
-    return [check for check in all_checks if check.applies(plan)]
+    checks = [check for check in all_checks if check.applies(plan)]
+    return [*checks, *dict.fromkeys(statistic for check in checks for statistic in check.shared)]
 
 
 def judge_part(plan: Plan, tally: Tally, findings: Findings) -> None:
     """Judges the keys of the part that has just ended. They pair only its own rows, so they cannot wait for the end."""
     key_check = tally.pop(keys.Keys)
-    findings.add(key_check.diagnose(Run(plan, tally[Totals], tally[LabelCensus], findings)))
+    findings.add(key_check.diagnose(Run(plan, tally, findings)))
 
 
 def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool, every: bool = False) -> None:
@@ -106,16 +105,20 @@ def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool, every: b
 
     `complete` says that the whole input was read. With `every`, a stage reports all its findings, and not only one.
     """
-    run = Run(plan, tally[Totals], tally[LabelCensus], findings)
+    run = Run(plan, tally, findings)
     for stage in STAGES:
         stage_checks = [check for check in stage if check.applies(plan) and (complete or check not in _NEED_ALL_ROWS)]
-        diagnostics = list(filter(None, (tally[check].diagnose(run) for check in stage_checks)))
+        verdicts = [tally[check].diagnose(run) for check in stage_checks]
+        diagnostics = [verdict for verdict in verdicts if verdict is not None]
         for diagnostic in diagnostics if every else _most_important(diagnostics):
             findings.add(diagnostic)
 
 
 def _most_important(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """Returns a stage's first error, or else its first warning, and then any error that --force cannot override."""
+    """Returns what to report of one stage: its first error or, with no error, its first finding.
+
+    Later errors that --force cannot override are kept too, since they must stop a run that forces the first.
+    """
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.level == "error"]
     if not errors:
         return diagnostics[:1]

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lossctl.checks.check import Check, Run
+from lossctl.checks.labels import ignoring_too
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, error, fix, overridable_error, warning
@@ -29,12 +30,10 @@ class MaskValues(Check):
     """Finds a value in --mask that is negative or NaN."""
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if not (fault := run.labels.wrong_mask):
+        if not (fault := run.label_census.wrong_mask):
             return None
         rule = "a mask must be 0 where a position is left out, and above 0 elsewhere"
-        return error(Code.NEGATIVE_WEIGHT, f"{rule}, but {fault.place} is {format_number(fault.value)}").at(
-            fault.first_place
-        )
+        return error(Code.NEGATIVE_WEIGHT, f"{rule}, but {fault.description}").at(fault.first_place)
 
 
 class UnusedMask(Check):
@@ -53,9 +52,11 @@ class UnusedMask(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        masked = scored.block.arrays[Role.UNUSED_MASK][:, 0] == 0
-        labels = Span.of(scored.block.labels[masked]) if scored.plan.fit.labels_are_indices else Span(0, 0)
-        return cls(count=int(np.count_nonzero(masked)), labels=labels)
+        """Counts a block's positions where the file's mask is 0, and notes which labels stand there."""
+        is_masked = scored.block.arrays[Role.UNUSED_MASK][:, 0] == 0
+        # Soft labels have no padding id to look for, so they count as all alike.
+        labels = Span.of(scored.block.labels[is_masked]) if scored.plan.fit.labels_are_indices else Span(0, 0)
+        return cls(count=int(np.count_nonzero(is_masked)), labels=labels)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not self.count or self.labels.low != self.labels.high:
@@ -76,11 +77,11 @@ class PaddedEnds(Check):
     code: ClassVar[Code] = Code.PADDING
     needs_rows: ClassVar[bool] = False
     sequences: int = 0
-    # These count by label.
-    padded_sequences: Counter[float] = Counter()  # those that end or start in a run of it
-    in_runs: Counter[float] = Counter()
-    inside: Counter[float] = Counter()  # anywhere but in those runs
-    inner_labels: int = 0  # all the labels outside the runs
+    # A run is one label repeated at the start or the end of a sequence. These three count by the run's label.
+    runs: Counter[float] = Counter()
+    labels_in_runs: Counter[float] = Counter()
+    labels_outside_runs: Counter[float] = Counter()
+    total_outside_runs: int = 0  # of any label
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -92,55 +93,58 @@ class PaddedEnds(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        """Looks at the first sequences only. A block may hold just a piece of one, so they are read again in full."""
-        if scored.block.first_row:
+        """Counts the runs at the ends of the input's first sequences, and how often their labels occur elsewhere."""
+        if scored.block.first_row > 0:  # the sample is taken once, along with the first block
             return cls()
-        operand = scored.plan.operands[Role.LABELS]
-        length = operand.shape[1]
-        sequence_count = min(max(_SAMPLED_LABELS // length, 1), _SAMPLED_SEQUENCES)
-        labels = operand.sample if isinstance(operand.values, Stream) else operand.rows(slice(sequence_count))
-        if labels.shape[1] < length:  # a stream's sample may be cut short
-            return cls()
-        is_scored = ~np.isin(labels, scored.plan.options.ignore_index)
-        return cls._count_end_runs([sequence[kept] for sequence, kept in zip(labels, is_scored) if kept.any()])
-
-    @classmethod
-    def _count_end_runs(cls, sequences: list[Array]) -> Self:
-        """Counts the runs at the ends of these sequences, and how often the runs' labels occur anywhere else."""
-        padded_sequences: Counter[float] = Counter()
-        in_runs: Counter[float] = Counter()
-        inner_parts = [np.empty(0)]
+        sequences = _first_sequences(scored.plan)
+        runs: Counter[float] = Counter()
+        labels_in_runs: Counter[float] = Counter()
+        rests = [np.empty(0)]  # concatenate needs at least one array
         for sequence in sequences:
             run, rest = _split_off_run(sequence)
-            inner_parts.append(rest)
+            rests.append(rest)
             if len(run):
-                padded_sequences[float(run[0])] += 1
-                in_runs[float(run[0])] += len(run)
-        inner = np.concatenate(inner_parts)
+                runs[float(run[0])] += 1
+                labels_in_runs[float(run[0])] += len(run)
+        outside_runs = np.concatenate(rests)
         return cls(
             sequences=len(sequences),
-            padded_sequences=padded_sequences,
-            in_runs=in_runs,
-            inside=Counter({label: int(np.count_nonzero(inner == label)) for label in padded_sequences}),
-            inner_labels=len(inner),
+            runs=runs,
+            labels_in_runs=labels_in_runs,
+            labels_outside_runs=Counter({label: int(np.count_nonzero(outside_runs == label)) for label in runs}),
+            total_outside_runs=len(outside_runs),
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if not self.padded_sequences:
+        """Warns if the label with the most runs behaves as padding does."""
+        if not self.runs:
             return None
-        label, padded = self.padded_sequences.most_common(1)[0]
-        fills_many = padded >= _PADDED_SEQUENCES * self.sequences and padded >= _SAME_ID * self.padded_sequences.total()
-        runs_are_long = self.in_runs[label] >= (_FEWEST_PADS if padded > 1 else _FEWEST_PADS_IN_ONE_SEQUENCE)
-        is_rare_inside = self.inside[label] <= _MOST_INSIDE * self.inner_labels
+        label, runs = self.runs.most_common(1)[0]
+        fills_many = runs >= _PADDED_SEQUENCES * self.sequences and runs >= _SAME_ID * self.runs.total()
+        runs_are_long = self.labels_in_runs[label] >= (_FEWEST_PADS if runs > 1 else _FEWEST_PADS_IN_ONE_SEQUENCE)
+        is_rare_inside = self.labels_outside_runs[label] <= _MOST_INSIDE * self.total_outside_runs
         if not (fills_many and runs_are_long and is_rare_inside):
             return None
-        already_ignored = run.plan.options.ignore_index if run.labels.ignored else ()
-        return warning(
-            self.code,
-            f"the label {format_number(label)} fills one end of {padded:,} of {counted(self.sequences, 'sequence')}, "
-            "as padding does, but it is being scored",
-            fix("leave the padding out", Options.ignore_index.to((*already_ignored, int(label)))),
-        )
+        seen = f"the label {format_number(label)} fills one end of {runs:,} of {counted(self.sequences, 'sequence')}"
+        remedy = fix("leave the padding out", ignoring_too(run, [int(label)]))
+        return warning(self.code, f"{seen}, as padding does, but it is being scored", remedy)
+
+
+def _first_sequences(plan: Plan) -> list[Array]:
+    """Returns the labels of the first sequences, without those that --ignore-index leaves out.
+
+    They are read from the operand, since a block may hold only a piece of a sequence.
+    """
+    operand = plan.operands[Role.LABELS]
+    length = operand.shape[1]
+    if isinstance(operand.values, Stream):  # it cannot be read twice, but it has kept its first values
+        labels = operand.sample
+    else:
+        labels = operand.rows(slice(min(max(_SAMPLED_LABELS // length, 1), _SAMPLED_SEQUENCES)))
+    if labels.shape[1] < length:  # those first values do not reach the end of even one sequence
+        return []
+    is_scored = ~np.isin(labels, plan.options.ignore_index)
+    return [sequence[kept] for sequence, kept in zip(labels, is_scored) if kept.any()]
 
 
 def _split_off_run(sequence: Array) -> tuple[Array, Array]:

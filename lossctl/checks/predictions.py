@@ -34,8 +34,8 @@ _ROWS_TO_SUSPECT_A_SIGMOID = 30  # fewer rows of logits can all lie in [0, 1] by
 class RowSums(Statistic):
     """The evidence on whether the rows of predictions are probabilities, their logs, or neither."""
 
-    blocks_outside_unit: int = 0
-    blocks_of_fractions: int = 0  # in [0, 1], with values other than 0 and 1
+    are_no_probabilities: bool = False  # some value is outside [0, 1], or the user has said that they are none
+    has_fractions: bool = False  # values between 0 and 1
     span: Span = Span()  # of the values, while all are in [0, 1]
     sums: Span = Span()
     wrong_sums: Fault = Fault()
@@ -44,39 +44,41 @@ class RowSums(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Sums a block's rows where they may be probabilities, and their exponentials where they should be logs."""
         plan, block, x = scored.plan, scored.block, scored.block.pred
         if plan.options.from_ is Scale.LOGITS or plan.options.normalize:  # the user has said what the values are
-            return cls(blocks_outside_unit=1)
-        may_be_probabilities = plan.scale is Scale.PROBS or all_hold(x, in_unit)
-        evidence = cls._sum_probabilities(block) if may_be_probabilities else cls(blocks_outside_unit=1)
-        wrong_logsumexps = _wrong_logsumexps(block) if plan.scale is Scale.LOG_PROBS else Fault()
-        if wrong_logsumexps:
-            evidence += cls(wrong_logsumexps=wrong_logsumexps)
-        if may_be_probabilities:
-            return evidence
+            return cls(are_no_probabilities=True)
         takes_logs = plan.scale is Scale.LOG_PROBS
+        wrong_logsumexps = _wrong_logsumexps(block) if takes_logs else Fault()
+        if plan.scale is Scale.PROBS or all_hold(x, in_unit):
+            return cls._of_probabilities(block, wrong_logsumexps)
         may_be_logs_along_another_axis = bool(wrong_logsumexps) if takes_logs else _are_unnormalised_logs(x)
-        if may_be_logs_along_another_axis:
-            evidence += cls(along_other_axes=sums_along_other_axes(block, np.exp(x[:, :PROBED_CLASSES])))
-        return evidence
+        if not may_be_logs_along_another_axis:
+            return cls(are_no_probabilities=True)
+        along_other_axes = sums_along_other_axes(block, np.exp(x[:, :PROBED_CLASSES]))
+        return cls(are_no_probabilities=True, wrong_logsumexps=wrong_logsumexps, along_other_axes=along_other_axes)
 
     @classmethod
-    def _sum_probabilities(cls, block: Block) -> Self:
+    def _of_probabilities(cls, block: Block, wrong_logsumexps: Fault) -> Self:
         """Gathers the sums of a block's rows and, if any of those is not 1, the sums along the other axes too."""
         plan, x = block.plan, block.pred
         sums = row_sums(x)
-        evidence = cls(sums=Span.of(sums))
-        if plan.scale is not Scale.PROBS:
-            evidence += cls(span=Span.of(x), blocks_of_fractions=not all_hold(x, zero_or_one))
-        wrong = np.abs(sums - 1) > sum_tolerance(plan, Role.PRED, plan.fit.width)
-        if fault := Fault.where(wrong, sums, block, Role.PRED):
-            evidence += cls(wrong_sums=fault, along_other_axes=sums_along_other_axes(block, x))
-        return evidence
+        is_wrong = np.abs(sums - 1) > sum_tolerance(plan, Role.PRED, plan.fit.width)
+        wrong_sums = Fault.where(is_wrong, sums, block, Role.PRED)
+        are_unexpected = plan.scale is not Scale.PROBS  # only then do the values themselves need a look
+        return cls(
+            has_fractions=are_unexpected and not all_hold(x, zero_or_one),
+            span=Span.of(x) if are_unexpected else Span(),
+            sums=Span.of(sums),
+            wrong_sums=wrong_sums,
+            wrong_logsumexps=wrong_logsumexps,
+            along_other_axes=sums_along_other_axes(block, x) if wrong_sums else 0.0,
+        )
 
     @property
     def all_in_unit(self) -> bool:
         """Whether there are predictions, and all lie in [0, 1]."""
-        return bool(self.span) and not self.blocks_outside_unit
+        return bool(self.span) and not self.are_no_probabilities
 
     @property
     def sum_closely_to_one(self) -> bool:
@@ -96,6 +98,7 @@ def _wrong_logsumexps(block: Block) -> Fault:
     wrong = np.abs(logsumexp(x)) > LOGSUMEXP_TOLERANCE
     if not wrong.any():
         return Fault()
+    # The quick logsumexp may have overflowed, so the value for the message is taken again in a way that cannot.
     stable_logsumexps = x.max(axis=1) - log_softmax(x).max(axis=1)
     return Fault.where(wrong, stable_logsumexps, block, Role.PRED)
 
@@ -107,65 +110,55 @@ def _are_unnormalised_logs(x: Array) -> bool:
     return bool((np.abs(logsumexp(x[:_ROWS_FOR_A_LOGSUMEXP])) > LOGSUMEXP_TOLERANCE).any())
 
 
-class _OnRowSums(Check):
-    """A check whose evidence is the shared RowSums."""
-
-    rows: RowSums = RowSums()
-
-    @classmethod
-    def of(cls, scored: ScoredBlock) -> Self:
-        return cls(rows=scored.statistic(RowSums))
-
-
-class SoftmaxAxis(_OnRowSums):
+class SoftmaxAxis(Check):
     """Finds predictions that were normalised along another axis than the classes', such as the batch."""
+
+    shared = (RowSums,)
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         return SoftmaxTwice.applies(plan) or NotNormalized.applies(plan)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, rows = run.plan, self.rows
-        axis = normalized_axis(plan, Role.PRED, rows.along_other_axes)
-        are_log_probabilities = plan.scale is Scale.LOG_PROBS and not rows.wrong_logsumexps
-        if axis is None or rows.are_probabilities(run) or are_log_probabilities:
+        """Reports an axis along which the predictions sum to 1, unless they do so along the classes too."""
+        plan, sums, class_axis = run.plan, run.tally[RowSums], run.plan.fit.class_axis
+        axis = normalized_axis(plan, Role.PRED, sums.along_other_axes)
+        are_log_probabilities = plan.scale is Scale.LOG_PROBS and not sums.wrong_logsumexps
+        if axis is None or sums.are_probabilities(run) or are_log_probabilities:
             return None
         across = "the batch" if axis == 0 else f"axis {axis}"
         message = f"{plan.operands[Role.PRED].title()} is normalised across {across}, and not across the classes"
-        function = "log_softmax" if rows.blocks_outside_unit else "softmax"
-        remedy = Fix(
-            f"take the softmax along axis {plan.fit.class_axis}",
-            pytorch=f"F.{function}(logits, dim={plan.fit.class_axis})",
-        )
+        function = "log_softmax" if sums.are_no_probabilities else "softmax"
+        remedy = Fix(f"take the softmax along axis {class_axis}", pytorch=f"F.{function}(logits, dim={class_axis})")
         return error_unless_tiny(run, Code.SOFTMAX_AXIS, message, remedy)
 
 
-class SoftmaxTwice(_OnRowSums):
+class SoftmaxTwice(Check):
     """Finds the output of a softmax, or of a sigmoid, where logits belong."""
 
     code: ClassVar[Code] = Code.SOFTMAX_TWICE
+    shared = (RowSums,)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, rows = run.plan, self.rows
-        if plan.scale is not Scale.LOGITS or not rows.all_in_unit or plan.fit.width == 1:
+        """Reports logits that all lie in [0, 1]: as a softmax's output if the rows sum to 1, or else as a sigmoid's."""
+        plan, sums = run.plan, run.tally[RowSums]
+        if plan.scale is not Scale.LOGITS or not sums.all_in_unit or plan.fit.width == 1:
             return None
-        title = plan.operands[Role.PRED].title()
-        takes_from = plan.options.takes(Options.from_)
-        as_logits = fix(
-            "they really are logits", Options.from_.to(Scale.LOGITS) if takes_from else Options.force.to(True)
-        )
-        if rows.are_probabilities(run):
-            total = "1" if rows.sum_closely_to_one else "about 1"
+        title, takes_from = plan.operands[Role.PRED].title(), plan.options.takes(Options.from_)
+        insisting = Options.from_.to(Scale.LOGITS) if takes_from else Options.force.to(True)
+        as_logits = fix("they really are logits", insisting)
+        if sums.are_probabilities(run):
+            total = "1" if sums.sum_closely_to_one else "about 1"
             seen = f"{title} holds probabilities (each row is in [0, 1] and sums to {total})"
             message = f"{seen}, but {plan.loss.name} takes logits"
-            if rows.blocks_of_fractions:
+            if sums.has_fractions:
                 return overridable_error(self.code, message, _fix_for_probabilities(plan), as_logits)
             # A few rows of only 0 and 1, such as [1, 0], may well be typed logits.
             return error_unless_tiny(run, self.code, message, _fix_for_probabilities(plan), as_logits)
-        look_like_sigmoids = (
-            run.totals.rows >= _ROWS_TO_SUSPECT_A_SIGMOID and rows.span.high - rows.span.low > WIDE_SPREAD
+        are_many_and_spread = (
+            run.totals.rows >= _ROWS_TO_SUSPECT_A_SIGMOID and sums.span.high - sums.span.low > WIDE_SPREAD
         )
-        if takes_from and look_like_sigmoids and plan.options.temperature >= LOW_TEMPERATURE:
+        if takes_from and are_many_and_spread and plan.options.temperature >= LOW_TEMPERATURE:
             message = f"all of {title} lies in [0, 1], as after a sigmoid, but {plan.loss.name} takes logits"
             drop = Fix("drop the model's last sigmoid", pytorch="torch.logit(probs)")
             return warning(Code.SIGMOID_BEFORE_SOFTMAX, message, drop, as_logits)
@@ -192,7 +185,7 @@ def _loss_that_takes_from(plan: Plan) -> str:
 class TeacherProbabilities(Check):
     """Finds a teacher's probabilities where its logits belong, and a teacher that was given before its student."""
 
-    blocks_of_logits: int = 0
+    has_logits: bool = False
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -202,39 +195,41 @@ class TeacherProbabilities(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         y = scored.block.labels
         are_probabilities = all_hold(y, in_unit) and (np.abs(row_sums(y) - 1) <= _TYPED_SUM_TOLERANCE).all()
-        return cls(blocks_of_logits=not are_probabilities)
+        return cls(has_logits=not are_probabilities)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports operands whose names say that the teacher comes first, or else a teacher's probabilities."""
         first, second = run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
-        first_name, second_name = (
-            os.path.basename(operand.selector or operand.name).lower() for operand in (first, second)
-        )
+        first_name = os.path.basename(first.selector or first.name).lower()
+        second_name = os.path.basename(second.selector or second.name).lower()
         if "teacher" in first_name and "student" in second_name:
             message = f"distill takes the student first, but it was given {first.title()} and then {second.title()}"
             return overridable_error(Code.SWAPPED, message, Fix("swap them", Change(swap=True)))
-        if self.blocks_of_logits or not run.totals.rows:
+        if self.has_logits or not run.totals.rows:
             return None
         message = f"{second.title()} holds probabilities, but distill takes the teacher's logits"
-        return overridable_error(
-            Code.SOFTMAX_TWICE, message, Fix("give it the log of those probabilities", pytorch="labels.log()")
-        )
+        remedy = Fix("give it the log of those probabilities", pytorch="labels.log()")
+        return overridable_error(Code.SOFTMAX_TWICE, message, remedy)
 
 
-class NotNormalized(_OnRowSums):
+class NotNormalized(Check):
     """Finds probabilities that do not sum to 1, and log-probabilities whose logsumexp is not 0."""
 
     code: ClassVar[Code] = Code.NOT_NORMALIZED
+    shared = (RowSums,)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        scale, rows = run.plan.scale, self.rows
-        if scale is Scale.PROBS and (fault := rows.wrong_sums):
+        sums = run.tally[RowSums]
+        if run.plan.scale is Scale.PROBS and sums.wrong_sums:
+            fault = sums.wrong_sums
             message = f"probabilities must sum to 1, but {fault.row} sums to {format_number(fault.value)}"
             remedy = fix("rescale each row", Options.normalize.to(True))
             return error_unless_tiny(run, self.code, message, remedy).at(fault.first_row)
-        if scale is not Scale.LOG_PROBS or not (fault := rows.wrong_logsumexps):
+        fault = sums.wrong_logsumexps  # it is gathered only for log-probabilities
+        if not fault:
             return None
         seen = f"the logsumexp of {fault.row} is {format_number(fault.value)}, not 0"
-        if rows.are_probabilities(run):
+        if sums.are_probabilities(run):
             message = f"these are probabilities, not log-probabilities: {seen}"
             remedy = fix("take their log first", Options.from_.to(Scale.PROBS), loss=_loss_that_takes_from(run.plan))
         else:

@@ -16,7 +16,7 @@ class RangeScan(Statistic):
 
     inside: Span = Span()
     outside: Fault = Fault()
-    irregular_blocks: int = 0  # with a value outside, or NaN
+    has_invalid: bool = False  # a value outside, or NaN
 
 
 class Ranges(Statistic):
@@ -33,9 +33,9 @@ class Ranges(Statistic):
         return cls(pred=pred, labels=labels, others=sum(scans.values(), RangeScan()))
 
     @property
-    def regular(self) -> bool:
+    def all_valid(self) -> bool:
         """Whether every value of those operands is in its range, and none is NaN."""
-        return not (self.pred.irregular_blocks or self.labels.irregular_blocks or self.others.irregular_blocks)
+        return not (self.pred.has_invalid or self.labels.has_invalid or self.others.has_invalid)
 
 
 def ranged_inputs(plan: Plan) -> list[tuple[Input, Range]]:
@@ -46,17 +46,17 @@ def ranged_inputs(plan: Plan) -> list[tuple[Input, Range]]:
 
 
 def _scan(block: Block, role: Role, valid: Range) -> RangeScan:
-    """Finds the values of one operand that are out of range.
+    """Returns the span of one operand's values in a block that are in range, and those that are not.
 
     The minimum and maximum are tested first, which is quick. A NaN makes both NaN, and so fails that test.
     """
     values = block.arrays[role]
     low, high = values.min(), values.max()
-    is_regular = valid.low <= low and high <= valid.high
-    if is_regular and valid.ends_only:  # only -1 and 1 are valid
-        is_regular = (np.abs(values) == 1).all()
-    if is_regular:
+    all_valid = valid.low <= low and high <= valid.high
+    if all_valid and valid.ends_only:  # only -1 and 1 are valid
+        all_valid = (np.abs(values) == 1).all()
+    if all_valid:
         return RangeScan(inside=Span(low, high))
     inside = np.abs(values) == 1 if valid.ends_only else (values >= valid.low) & (values <= valid.high)
     outside = Fault.where(~inside & ~np.isnan(values), values, block, role)
-    return RangeScan(inside=Span.of(values[inside]), outside=outside, irregular_blocks=1)
+    return RangeScan(inside=Span.of(values[inside]), outside=outside, has_invalid=True)

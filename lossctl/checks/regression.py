@@ -8,13 +8,13 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lossctl.checks.check import Check, Run, all_hold, sampled_rows
-from lossctl.checks.shapes.misfits import swap
+from lossctl.checks.labels import swap_fix
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
-from lossctl.core.words import counted, format_number
+from lossctl.core.words import counted
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, First, ScoredBlock
 from lossctl.losses.numerics.activations import zero_or_one
@@ -47,6 +47,7 @@ class ScaleMismatch(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Keeps an even sample of the first block's predictions and labels, and nothing of later blocks."""
         block = scored.block
         is_first_block = block.first_row == 0 and block.first_column == 0 and scored.plan.part_number == 0
         if not is_first_block or block.pred.size < _FEWEST_PAIRS:
@@ -57,6 +58,7 @@ class ScaleMismatch(Check):
         return cls(sample=First((x.astype(float), y.astype(float))))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Warns if the predictions of most columns are correlated with the labels, but differ in mean or spread."""
         if self.sample.value is None:
             return None
         x, y = self.sample.value
@@ -65,7 +67,7 @@ class ScaleMismatch(Check):
         mismatched = _follow_closely(x, y) & _differ_in_scale(x, y)
         if mismatched.mean() < _SHARE_OF_COLUMNS:
             return None
-        column = int(mismatched.argmax())
+        column = int(mismatched.argmax())  # the first such column is the example
         pred, labels = (f"{values[:, column].mean():.3g} ± {values[:, column].std():.3g}" for values in (x, y))
         message = f"the predictions ({pred}) follow the labels ({labels}) closely, but on another scale"
         advice = Fix("undo the scaler or the log on one of them, as with inverse_transform")
@@ -114,10 +116,11 @@ class SwappedScores(Check):
         return cls(integer_predictions=int((x % 1 == 0).sum()), fractional_labels=int((y % 1 > 0).sum()), values=x.size)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports a swap if the first operand is named as labels, or if it alone is all whole numbers."""
         plan, pred, labels = run.plan, run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
         if len(plan.request.operands) == 1:  # the columns of one table have no order to mistake
             return None
-        remedy = swap(plan.request, pred.selector, labels.selector)
+        remedy = swap_fix(plan)
         order = f"{plan.loss.name} takes the predictions first, and was given {pred.title()} before {labels.title()}"
         first_meaning, second_meaning = _meaning_of_name(pred), _meaning_of_name(labels)
         if first_meaning is Meaning.LABEL and second_meaning is not Meaning.LABEL and not plan.options.pred:
@@ -138,8 +141,10 @@ def _meaning_of_name(operand: Operand) -> Meaning | None:
     if "submission" in stem.lower():
         return Meaning.PREDICTION
     words = re.split(r"[\W_]+", stem)
-    for name in filter(None, [*operand.columns[:1], stem, *reversed(words)]):
-        if (meaning := meaning_of(name)) in (Meaning.LABEL, Meaning.PREDICTION):
+    column = operand.columns[0] if operand.columns else ""
+    for name in filter(None, [column, stem, *reversed(words)]):  # in test_labels, the last word tells most
+        meaning = meaning_of(name)
+        if meaning in (Meaning.LABEL, Meaning.PREDICTION):
             return meaning
     return None
 
@@ -147,8 +152,8 @@ def _meaning_of_name(operand: Operand) -> Meaning | None:
 class ContinuousLabels(Check):
     """Finds labels between 0 and 1 for a score of classes. They are more likely some model's predictions."""
 
-    fractional: Fault = Fault()
-    blocks_of_scores: int = 0  # whose predictions are not all whole numbers
+    fractional_labels: Fault = Fault()
+    has_fractional_predictions: bool = False
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -157,25 +162,23 @@ class ContinuousLabels(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        y = scored.block.labels
-        evidence = cls(blocks_of_scores=not all_hold(scored.block.pred, lambda x: x % 1 == 0))
-        if zero_or_one(y).all():
-            return evidence
-        return evidence + cls(fractional=Fault.where((y > 0) & (y < 1), y, scored.block, Role.LABELS))
+        """Finds a block's labels between 0 and 1. It also notes fractional predictions, which rule out a swap."""
+        block, labels = scored.block, scored.block.labels
+        predictions_are_whole = all_hold(block.pred, lambda values: values % 1 == 0)
+        fractional_labels = Fault.where((labels > 0) & (labels < 1), labels, block, Role.LABELS)
+        return cls(fractional_labels=fractional_labels, has_fractional_predictions=not predictions_are_whole)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if not (fault := self.fractional):
+        """Reports fractional labels: as swapped operands if the predictions are all whole, or else as soft labels."""
+        if not self.fractional_labels:
             return None
-        if not self.blocks_of_scores:
+        if not self.has_fractional_predictions:
             pred, labels = run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
             seen = f"{pred.title()} is all whole numbers, as classes are, while {labels.title()} is continuous"
             message = f"{run.plan.loss.name} takes the predictions first, unlike scikit-learn, but {seen}"
-            return overridable_error(Code.SWAPPED, message, swap(run.plan.request, pred.selector, labels.selector))
-        as_soft = fix("they are soft labels", Options.force.to(True))
-        message = (
-            f"{run.plan.loss.name} takes the true classes as labels, but {fault.place} is {format_number(fault.value)}"
-        )
-        return overridable_error(Code.FRACTIONAL_LABELS, message, as_soft)
+            return overridable_error(Code.SWAPPED, message, swap_fix(run.plan))
+        message = f"{run.plan.loss.name} takes the true classes as labels, but {self.fractional_labels.description}"
+        return overridable_error(Code.FRACTIONAL_LABELS, message, fix("they are soft labels", Options.force.to(True)))
 
 
 class ZeroLabels(Check):
@@ -190,7 +193,7 @@ class ZeroLabels(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         x, y = scored.block.pred, scored.block.labels
-        if y.all():
+        if y.all():  # no label is 0
             return cls()
         return cls(zero=Fault.where((y == 0) & (x != 0), y, scored.block, Role.LABELS))
 
@@ -207,7 +210,7 @@ class Clipped(Check):
 
     clipped: Fault = Fault()
     loss: float = 0.0  # of the clipped rows
-    blocks_of_probabilities: int = 0  # with a prediction other than 0 and 1
+    has_probabilities: bool = False  # predictions other than 0 and 1
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -215,24 +218,28 @@ class Clipped(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Finds a block's clipped rows by their loss, which is -log(clip) times the row's weight."""
         loss, weight = scored.terms.loss, scored.terms.weight
-        evidence = cls(blocks_of_probabilities=not all_hold(scored.block.pred, zero_or_one))
         clipped_loss: Array | float = -math.log(scored.plan.options.clip) * scored.plan.unit_factor * (1 - _FLOAT_ERROR)
         if weight is not None:
-            clipped_loss = clipped_loss * np.where(weight > 0, weight, 1)
+            clipped_loss = clipped_loss * np.where(weight > 0, weight, 1)  # a row of weight 0 must not count as clipped
         is_clipped = loss >= clipped_loss
-        if fault := Fault.where(is_clipped, loss, scored.block, Role.PRED):
-            evidence += cls(clipped=fault, loss=float(loss[is_clipped].sum()))
-        return evidence
+        clipped = Fault.where(is_clipped, loss, scored.block, Role.PRED)
+        has_probabilities = not all_hold(scored.block.pred, zero_or_one)
+        return cls(
+            clipped=clipped, loss=float(loss[is_clipped].sum()) if clipped else 0, has_probabilities=has_probabilities
+        )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Says how much of the loss the clipped rows make up, or that all the predictions are mere classes."""
         if not self.clipped:
             return None
-        if not self.blocks_of_probabilities:
+        if not self.has_probabilities:
             message = "every prediction is 0 or 1, so they are classes, and the loss depends only on the clipping"
             # On a scorecard, the scores of those classes still stand, as do the other models'.
-            report = warning if run.plan.binding.is_on_scorecard else overridable_error
-            return report(Code.NO_PROBABILITIES, message, Fix("save the output of predict_proba instead of predict"))
+            make_diagnostic = warning if run.plan.binding.is_on_scorecard else overridable_error
+            advice = Fix("save the output of predict_proba instead of predict")
+            return make_diagnostic(Code.NO_PROBABILITIES, message, advice)
         rows = counted(self.clipped.count, "such row makes", "such rows make")
         share = self.loss / run.totals.sum
         effect = f"it is clipped to {run.plan.options.clip:.2g}, and {rows} up {share:.0%} of the loss"

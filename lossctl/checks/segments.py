@@ -5,12 +5,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lossctl.checks.check import Check, Run, all_hold, in_unit
+from lossctl.checks.values import MASK_OUT_255
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error
 from lossctl.core.options import MaskLayout, Options
 from lossctl.core.roles import Role, Scale
-from lossctl.core.words import format_number
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock
 from lossctl.losses.numerics.activations import zero_or_one
@@ -31,45 +31,49 @@ class Segments(Check):
 
     code: ClassVar[Code] = Code.MASK_255
     fractional: Fault = Fault()
-    blocks_not_one_hot: int = 0
-    blocks_not_one_hot_last: int = 0  # along the last axis
-    blocks_with_overlap: int = 0  # where several indices of axis 1 claim one place
-    blocks_with_labels: int = 0
-    blocks_of_scores: int = 0  # whose predictions are no 0/1 mask
+    not_one_hot_on_axis_1: bool = False
+    not_one_hot_on_last_axis: bool = False
+    has_overlap: bool = False  # several indices of axis 1 claim one pixel
+    has_foreground: bool = False
+    has_scores: bool = False  # the predictions are no 0/1 mask
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Notes on which axis a block's labels are one-hot, and whether the masks along axis 1 overlap."""
         plan, block, y = scored.plan, scored.block, scored.block.labels
-        if plan.labels_are_segments:
+        if plan.labels_are_segments:  # each pixel has a class index, which can only be wrong by being a fraction
             return cls(fractional=Fault.where(y % 1 > 0, y, block, Role.LABELS)) if y.dtype.kind == "f" else cls()
-        if plan.shown_width == 1:
+        if plan.shown_width == 1:  # with one class, there is no class axis to mistake
             return cls()
-        labels_at_place = _sums_over_classes(y, plan)
-        is_one_hot = Role.MASK in block.arrays or not (np.abs(labels_at_place - 1) > _SUM_SLACK).any()
+        labels_per_pixel = _sums_over_classes(y, plan)
+        may_leave_pixels_out = Role.MASK in block.arrays  # and those need no label
+        is_one_hot = may_leave_pixels_out or not (np.abs(labels_per_pixel - 1) > _SUM_SLACK).any()
         is_a_mask = all_hold(block.pred, zero_or_one)
         predictions_overlap = is_a_mask and _sums_over_classes(block.pred, plan).max() > 1
         return cls(
-            blocks_not_one_hot=not is_one_hot,
-            blocks_not_one_hot_last=not _is_one_hot_along_the_last_axis(y, plan),
-            blocks_with_overlap=bool(predictions_overlap or labels_at_place.max() > 1 + _SUM_SLACK),
-            blocks_with_labels=bool(labels_at_place.any()),
-            blocks_of_scores=not is_a_mask,
+            not_one_hot_on_axis_1=not is_one_hot,
+            not_one_hot_on_last_axis=not _is_one_hot_along_the_last_axis(y, plan),
+            has_overlap=bool(predictions_overlap or labels_per_pixel.max() > 1 + _SUM_SLACK),
+            has_foreground=bool(labels_per_pixel.any()),
+            has_scores=not is_a_mask,
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports fractional indices, a stray 255, classes on another axis, or labels that do not suit a softmax."""
         plan = run.plan
         if fault := self.fractional:
-            message = f"class indices must be whole, but {fault.place} is {format_number(fault.value)}"
+            message = f"class indices must be whole, but {fault.description}"
             return error(Code.FRACTIONAL_LABELS, message)
         if diagnostic := _mixed_masks(run):
             return diagnostic
         if plan.labels_are_segments:
             return None
         layout_is_given = plan.options.channels_last or plan.options.label_maps
-        if not layout_is_given and (fixes := self._other_layouts(plan.fit.pred_shape)):
+        fixes = [] if layout_is_given else self._other_layouts(plan.fit.pred_shape)
+        if fixes:
             reading = f"{plan.loss.name} reads axis 1 of {plan.fit.pred_shape} as {plan.shown_width:,} classes"
             return overridable_error(Code.CLASS_AXIS, f"{reading}, but it looks like a side of the image", *fixes)
-        if plan.scale is Scale.LOGITS and self.blocks_not_one_hot:
+        if plan.scale is Scale.LOGITS and self.not_one_hot_on_axis_1:
             message = "--from logits takes a softmax, but the labels do not have exactly one class at each position"
             remedy = Fix("take the sigmoid of each: lossctl sigmoid LOGITS | lossctl dice - LABELS")
             return overridable_error(Code.SOFT_LABELS, message, remedy)
@@ -79,17 +83,17 @@ class Segments(Check):
         """Returns a fix for each likelier layout of `shape`, or none if axis 1 does seem to hold the classes."""
         last = Options.channels_last.to(True)
         channels_last = fix("the classes are on the last axis", last)
-        is_one_hot_only_on_last_axis = self.blocks_not_one_hot and not self.blocks_not_one_hot_last
+        is_one_hot_only_on_last_axis = self.not_one_hot_on_axis_1 and not self.not_one_hot_on_last_axis
         if is_one_hot_only_on_last_axis:
             one_image = fix("it is one image, with the classes last", last, Options.layout.to(MaskLayout.SINGLE))
             return [channels_last] if len(shape) > 3 else [one_image, channels_last]
         last_axis_is_short = shape[-1] <= _MOST_CLASSES_LAST and shape[1] > _SIDE_TO_CLASSES * shape[-1]
         if len(shape) > 3 and last_axis_is_short:  # as (batch, height, width, classes)
             return [_as_batch(shape)] if shape[-1] == 1 else [channels_last]
-        classes_exclude_each_other = self.blocks_with_labels and not self.blocks_with_overlap
+        classes_exclude_each_other = self.has_foreground and not self.has_overlap
         if shape[1] == 1 or classes_exclude_each_other:
             return []
-        return _layouts_without_classes(shape, are_masks=not self.blocks_of_scores)
+        return _layouts_without_classes(shape, are_masks=not self.has_scores)
 
 
 def _layouts_without_classes(shape: Shape, are_masks: bool) -> list[Fix]:
@@ -128,14 +132,12 @@ def _is_one_hot_along_the_last_axis(labels: Array, plan: Plan) -> bool:
 
 def _mixed_masks(run: Run) -> Diagnostic | None:
     """Reports an input in which only some blocks hold just 0 and 255, and so were read as masks of 0 and 1."""
-    census, pred, labels = run.labels, run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
+    census, pred, labels = run.label_census, run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
     if census.pred_masks.with_255 and census.pred_masks.with_other_values:
         return error(Code.NOT_PROBS, f"some samples of {pred.title()} hold only 0 and 255, and others do not")
     if census.label_masks.with_255 and census.label_masks.with_other_values:
         message = f"{labels.title()} holds 255 beside other labels, which usually marks a position with no label"
-        return error(
-            Code.VOID_LABEL, message, Fix("leave those positions out with a mask", pytorch="mask = labels != 255")
-        )
+        return error(Code.VOID_LABEL, message, MASK_OUT_255)
     if census.label_masks.with_255 and census.pred_masks.with_other_values:
         message = f"{labels.title()} holds only 0 and 255, so 255 may be the foreground, or a position with no label"
         return overridable_error(Code.MASK_255, message, fix("count 255 as the foreground", Options.positive.to("255")))
@@ -145,7 +147,7 @@ def _mixed_masks(run: Run) -> Diagnostic | None:
 class ActivatedTwice(Check):
     """Finds a segmentation's probabilities that were said to be logits."""
 
-    blocks_of_logits: int = 0
+    has_logits: bool = False
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
@@ -153,11 +155,11 @@ class ActivatedTwice(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        are_probabilities = all_hold(scored.block.pred, in_unit) and scored.block.pred.any()
-        return cls(blocks_of_logits=not are_probabilities)
+        are_probabilities = all_hold(scored.block.pred, in_unit) and scored.block.pred.any()  # logits may start at 0
+        return cls(has_logits=not are_probabilities)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if self.blocks_of_logits or run.totals.rows * run.plan.fit.width < _FEWEST_VALUES:
+        if self.has_logits or run.totals.rows * run.plan.fit.width < _FEWEST_VALUES:
             return None
         code = Code.SIGMOID_TWICE if run.plan.shown_width == 1 else Code.SOFTMAX_TWICE
         message = f"all the values of {run.plan.operands[Role.PRED].title()} lie in [0, 1], as probabilities do"

@@ -39,8 +39,10 @@ class ShuffledIds(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Keeps each row's id, with its predicted and its true class, or else the first value of each operand."""
         block, column = scored.block, scored.plan.binding.metadata.shuffled_ids
-        if column is None or block.first_row > _MOST_ROWS or block.first_column:
+        continues_a_long_row = block.first_column > 0
+        if column is None or block.first_row > _MOST_ROWS or continues_a_long_row:
             return cls()
         if scored.plan.loss.by_class:
             pred = block.pred.argmax(axis=1)
@@ -50,6 +52,7 @@ class ShuffledIds(Check):
         return cls(blocks=(_Rows(block.metadata_by_row(column), pred, labels),))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports an error if predictions and labels agree far better once the one with ids is sorted by them."""
         plan, id_column = run.plan, run.plan.binding.metadata.shuffled_ids
         if id_column is None or not self.blocks or run.totals.rows > _MOST_ROWS:
             return None
@@ -63,9 +66,8 @@ class ShuffledIds(Check):
             when_sorted = z_score(pred[order], labels) if pred_has_ids else z_score(pred, labels[order])
             if when_sorted > max(as_given, 0) + _STANDARD_ERRORS:
                 other = plan.operands[Role.LABELS if pred_has_ids else Role.PRED].name
-                message = (
-                    f"the rows of {id_column.title()} fit {other} far better when sorted by that id than as they stand"
-                )
+                seen = f"the rows of {id_column.title()} fit {other} far better"
+                message = f"{seen} when sorted by that id than as they stand"
                 remedy = Fix(f"sort {id_column.name} by that id, or save the id in {other} too")
                 return overridable_error(Code.ID_MISMATCH, message, remedy)
         return None
@@ -90,7 +92,10 @@ def _centred_ranks(values: Array) -> Array:
 
 
 def _accuracy_z_score(predicted: Array, labels: Array) -> float:
-    """Returns how many standard errors the accuracy lies above that of chance, on the arcsine scale."""
+    """Returns how many standard errors the accuracy lies above that of unrelated predictions and labels.
+
+    Both shares are taken as asin(√share), whose standard error is 1 / (2√rows) whatever the share.
+    """
     classes = int(max(predicted.max(), labels.max())) + 1
     chance = np.bincount(predicted, minlength=classes) @ np.bincount(labels, minlength=classes) / len(labels) ** 2
     accuracy = np.mean(predicted == labels)

@@ -30,24 +30,23 @@ def sum_tolerance(plan: Plan, role: Role, length: int) -> float:
 def sums_along_other_axes(block: Block, probabilities: Array) -> Array | float:
     """Returns this block's share of one sum along each axis but the classes', in the shape (axes, probed classes).
 
-    Each sum runs along its axis with all other indices at 0, and is taken for each of the first classes.
+    For p of shape (batch, time, classes), the sums are p[:, 0, c].sum() and p[0, :, c].sum(), for the first classes c.
     """
-    indices = unravel(
-        block.first_row + block.indices_in_tile(), block.plan.positions_shape
-    )  # for each axis, every row's index on it
+    row_numbers = block.first_row + block.indices_in_tile()
+    indices = unravel(row_numbers, block.plan.positions_shape)  # for each axis, every row's index on it
     if not indices:
         return 0.0
-    nonzero_indices = sum(index != 0 for index in indices)
+    is_nonzero = np.stack(indices) != 0  # (axes, rows)
     sums = []
-    for index in indices:
-        others_are_zero = nonzero_indices - (index != 0) == 0
+    for axis in range(len(indices)):
+        others_are_zero = ~np.delete(is_nonzero, axis, axis=0).any(axis=0)
         sums.append(probabilities[others_are_zero, :PROBED_CLASSES].sum(axis=0))
     return np.stack(sums)
 
 
 def normalized_axis(plan: Plan, role: Role, sums: Array | float) -> int | None:
     """Returns the last axis along which the values sum to 1, if any. `sums` is from `sums_along_other_axes`."""
-    if not isinstance(sums, np.ndarray):
+    if not isinstance(sums, np.ndarray):  # no block has had a reason to gather them
         return None
     for axis, size in reversed(list(enumerate(plan.positions_shape))):
         if size > 1 and (np.abs(sums[axis] - 1) <= sum_tolerance(plan, role, size)).all():

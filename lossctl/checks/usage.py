@@ -18,13 +18,13 @@ _CLASSES_PER_SPARE_TOKEN = 50  # a model often has up to 2% more outputs than it
 
 
 def unmatched_names(request: Request, binding: Binding) -> Diagnostic | None:
-    """Returns the error for labels that are names, where nothing says which class each name is."""
+    """Returns the error for labels that are names, such as cat and dog, where nothing says which class each is."""
     labels, classes = binding.operands.get(Role.LABELS), binding.classes
-    if labels is None or labels.vocabulary is None or classes.matched or classes.positive is not None:
+    if labels is None or labels.vocabulary is None:  # there are no names
         return None
-    if request.loss.predicts_classes:  # its predictions are names too
+    if classes.matched or classes.positive is not None or request.loss.predicts_classes:  # they have their classes
         return None
-    codes = dict.fromkeys(labels.sample[~np.isnan(labels.sample)].tolist())
+    codes = dict.fromkeys(labels.sample[~np.isnan(labels.sample)].tolist())  # each name is read as a number
     names = [labels.vocabulary.names[int(code)] for code in codes]
     seen, pred = f"{labels.title()} holds names ({listed(names)})", binding.operands[Role.PRED].sample
 
@@ -56,7 +56,7 @@ def require_usable_options(request: Request, binding: Binding, fit: Fit) -> None
     if rows_cannot_be_split and fit.width > limit:
         raise failure(Code.TOO_LARGE, f"a row has {fit.width:,} values, and the limit is {limit:,}")
     _require_usable_classes(request, binding, fit)
-    if not binding.metadata.group:
+    if not binding.metadata.group:  # --by names no column, so it may be one of lossctl's own groupings
         _require_usable_groups(request, fit)
     if request.loss.metric:
         _require_usable_for_a_metric(request, fit)

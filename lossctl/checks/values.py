@@ -13,6 +13,7 @@ from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, wa
 from lossctl.core.options import MaskLayout, Options
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import format_number
+from lossctl.engine.block import Block
 from lossctl.engine.plan import ROUNDING, Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Statistic
 from lossctl.engine.totals import Totals
@@ -22,6 +23,7 @@ from lossctl.losses.record import Range, Rule
 
 _KERAS_CLIP = Options.clip.to(1e-7)  # the bound that Keras uses, and so the one that people know
 CLIP_THEM = fix("clip the probabilities", _KERAS_CLIP)
+MASK_OUT_255 = Fix("leave those positions out with a mask", pytorch="mask = labels != 255")
 # Where one of these has been reported, an infinite loss is only its symptom.
 _CAUSES_OF_INFINITY = (
     Code.NOT_PROBS,
@@ -33,41 +35,41 @@ _CAUSES_OF_INFINITY = (
 )
 
 
-class _OnRanges(Check):
-    """A check whose evidence is the shared Ranges."""
+class LabelRanges(Check):
+    """Finds labels, variances and sample weights that are out of their range."""
 
-    ranges: Ranges = Ranges()
+    shared = (Ranges,)
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         return bool(ranged_inputs(plan))
 
-    @classmethod
-    def of(cls, scored: ScoredBlock) -> Self:
-        return cls(ranges=scored.statistic(Ranges))
-
-
-class LabelRanges(_OnRanges):
-    """Finds labels, variances and sample weights that are out of their range."""
-
     def diagnose(self, run: Run) -> Diagnostic | None:
-        return _out_of_range(run.plan, self.ranges.labels) or _out_of_range(run.plan, self.ranges.others)
+        ranges = run.tally[Ranges]
+        return _out_of_range(run.plan, ranges.labels) or _out_of_range(run.plan, ranges.others)
 
 
-class PredictionRange(_OnRanges):
+class PredictionRange(Check):
     """Finds predictions that are out of their range, such as a probability above 1."""
 
+    shared = (Ranges,)
+
+    @classmethod
+    def applies(cls, plan: Plan) -> bool:
+        return bool(ranged_inputs(plan))
+
     def diagnose(self, run: Run) -> Diagnostic | None:
-        return _out_of_range(run.plan, self.ranges.pred)
+        return _out_of_range(run.plan, run.tally[Ranges].pred)
 
 
 def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
     """Reports the values that a scan has found out of range, if any, with fixes for what they seem to be."""
-    if not (fault := scan.outside):
+    fault = scan.outside
+    if not fault:
         return None
     spec, valid = next((spec, valid) for spec, valid in ranged_inputs(plan) if spec.role is fault.role)
     subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid.code, spec.description)
-    message = f"{subject} must be {valid.text}, but {fault.place} is {format_number(fault.value)}"
+    message = f"{subject} must be {valid.text}, but {fault.description}"
     is_only_rounding = fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING
     code = valid.code
     fixes: list[Fix] = []
@@ -86,14 +88,15 @@ def _code_and_fixes_for_labels(plan: Plan, scan: RangeScan, valid: Range) -> tup
 
     A label of 255 is the foreground if the labels have just one other value, and otherwise marks a void position.
     """
-    fixes = _fixes_for_another_label_pair(scan) if valid.high == 1 else []
-    if plan.loss.shape.per_class and not plan.labels_are_segments and scan.outside.distinct != {255}:
+    are_yes_or_no = valid.high == 1
+    fixes = _fixes_for_another_label_pair(scan) if are_yes_or_no else []
+    only_255_is_outside = scan.outside.distinct == {255}
+    if only_255_is_outside and Code.MASK_255 in plan.loss.checks:
+        return (Code.MASK_255, fixes) if fixes else (Code.VOID_LABEL, [MASK_OUT_255])
+    takes_a_mask_for_each_class = plan.loss.shape.per_class and not plan.labels_are_segments
+    if takes_a_mask_for_each_class and not only_255_is_outside:
         fixes += _as_label_maps(plan)
-    if Code.MASK_255 not in plan.loss.checks or scan.outside.distinct != {255}:
-        return Code.LABEL_RANGE, fixes
-    if fixes:
-        return Code.MASK_255, fixes
-    return Code.VOID_LABEL, [Fix("leave those positions out with a mask", pytorch="mask = labels != 255")]
+    return Code.LABEL_RANGE, fixes
 
 
 def _as_label_maps(plan: Plan) -> list[Fix]:
@@ -112,11 +115,11 @@ def _fixes_for_another_label_pair(scan: RangeScan) -> list[Fix]:
     if low < high:  # there are two valid values already
         return []
     values = set(scan.outside.distinct)
-    if low == high:
+    if low == high:  # there is one valid value; with none, low is above high
         values.add(low)
     if len(values) > 2 or not all(value.is_integer() for value in values):
         return []
-    positive = format_number(1 if values == {0} else max(values))
+    positive = format_number(1 if values == {0} else max(values))  # labels that are all 0 are all negative
     return [fix(f"count {positive} as the positive label", Options.positive.to(positive))]
 
 
@@ -128,7 +131,7 @@ def _fixes_for_non_probabilities(plan: Plan, lowest: float) -> list[Fix]:
         return [fix("score them as logits", loss=BCE_LOGITS.name)]
     if plan.loss.shape.per_class and lowest > 0:  # a segmentation's logits are negative somewhere
         return [Fix("divide grey levels by 255, and give each class of a label map a mask of its own on axis 1")]
-    scale = None if plan.loss.scale is Scale.LOGITS else Scale.LOGITS
+    scale = None if plan.loss.scale is Scale.LOGITS else Scale.LOGITS  # None removes a --from that is not needed
     as_logits = fix("score them as logits", Options.from_.to(scale), Options.normalize.to(None))
     if lowest <= 0 or plan.loss.shape.row_is_a_sample:
         return [as_logits]
@@ -147,14 +150,15 @@ class NotFinite(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Looks for NaN in a block's operands and, if there is none and its loss is not finite, for the cause."""
         block = scored.block
         is_finite = math.isfinite(scored.statistic(Totals).sum)
         # A NaN nearly always shows in the block's total or in its ranges, and only then is it looked for.
-        if is_finite and not _can_hide_nan(scored.plan) and scored.statistic(Ranges).regular:
+        if is_finite and not _can_hide_nan(scored.plan) and scored.statistic(Ranges).all_valid:
             return cls()
         missing = Fault()
         for role, values in block.arrays.items():
-            if values.size and math.isnan(values.min()):
+            if values.size and math.isnan(values.min()):  # any NaN makes the minimum NaN
                 missing += Fault.where(np.isnan(values), values, block, role)
         if missing or is_finite:
             return cls(missing=missing)
@@ -162,29 +166,35 @@ class NotFinite(Statistic):
 
     @classmethod
     def _explain_infinite_losses(cls, scored: ScoredBlock) -> Self:
-        """Finds the causes in a block whose total is not finite, although none of its values is NaN."""
+        """Puts each loss that is not finite down to a probability of 0, an infinite value, or else an overflow."""
         plan, block = scored.plan, scored.block
         loss = scored.terms.loss.reshape(len(block.pred), -1)  # (rows, 1), or (rows, width) for a loss on each value
         unexplained = np.isnan(loss) if plan.loss.is_filter else ~np.isfinite(loss)  # log-softmax may rightly give -inf
         if plan.loss.shape.row_is_a_sample:
             unexplained = np.asarray(unexplained.any(axis=1, keepdims=True))  # (rows, 1)
-        causes = cls()
+        zero_probability = Fault()
         if ZeroProbability.applies(plan):
-            row_loss = loss[:, 0]  # (rows,)
+            row_loss = loss[:, 0]
             has_zero_probability = _rules_out_a_class(block.pred, plan.scale) & (row_loss == np.inf)
-            causes = cls(zero_probability=Fault.where(has_zero_probability, row_loss, block, Role.PRED))
+            zero_probability = Fault.where(has_zero_probability, row_loss, block, Role.PRED)
             unexplained &= ~has_zero_probability[:, None]
-        for role, values in block.arrays.items():
-            if values.shape != block.pred.shape:
-                continue
-            is_infinite = np.isinf(values) & unexplained  # (rows, width)
-            if is_infinite.any():
-                # Blame +inf where there is one, since -inf may be a class that was masked on purpose.
-                is_plus_infinity = is_infinite & (values > 0)
-                to_blame = is_plus_infinity if is_plus_infinity.any() else is_infinite
-                return causes + cls(infinite=Fault.where(to_blame, values, block, role))
-        has_overflowed = np.asarray(unexplained.any(axis=1))  # (rows,)
-        return causes + cls(overflow=Fault.where(has_overflowed, loss.sum(axis=1), block, Role.PRED))
+        if infinite := _infinite_values(block, unexplained):
+            return cls(zero_probability=zero_probability, infinite=infinite)
+        overflow = Fault.where(np.asarray(unexplained.any(axis=1)), loss.sum(axis=1), block, Role.PRED)
+        return cls(zero_probability=zero_probability, overflow=overflow)
+
+
+def _infinite_values(block: Block, has_bad_loss: Array) -> Fault:
+    """Finds the infinite values behind these losses, in the first operand of the predictions' shape that has any."""
+    for role, values in block.arrays.items():
+        if values.shape != block.pred.shape:
+            continue
+        is_infinite = np.isinf(values) & has_bad_loss
+        if is_infinite.any():
+            # Blame +inf where there is one, since -inf may be a class that was masked on purpose.
+            is_plus_infinity = is_infinite & (values > 0)
+            return Fault.where(is_plus_infinity if is_plus_infinity.any() else is_infinite, values, block, role)
+    return Fault()
 
 
 def _can_hide_nan(plan: Plan) -> bool:
@@ -199,26 +209,19 @@ def _rules_out_a_class(x: Array, scale: Scale | None) -> Array:
     return (x == zero).any(axis=1) & (x < np.inf).all(axis=1) & (x > -np.inf).any(axis=1)
 
 
-class _OnNotFinite(Check):
-    """A check whose evidence is the shared NotFinite."""
-
-    causes: NotFinite = NotFinite()
-
-    @classmethod
-    def of(cls, scored: ScoredBlock) -> Self:
-        return cls(causes=scored.statistic(NotFinite))
-
-
-class Missing(_OnNotFinite):
+class Missing(Check):
     """Finds NaN or an empty cell in a row that counts."""
 
+    shared = (NotFinite,)
+
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, fault = run.plan, run.labels.missing or self.causes.missing
+        """Reports the first missing class index, or else the first NaN in any operand, and offers --skip-missing."""
+        plan, fault = run.plan, run.label_census.missing or run.tally[NotFinite].missing
         if not fault:
             return None
         # PyTorch refuses NaN as a class index and wherever it insists on [0, 1], so --force has no answer to give.
         in_unit_only = [spec.role for spec, valid in ranged_inputs(plan) if valid.enforced and valid.high == 1]
-        forceable = not run.labels.missing and fault.role not in in_unit_only
+        forceable = not run.label_census.missing and fault.role not in in_unit_only
         fixes: tuple[Fix, ...] = ()
         belongs_to_a_row = plan.rules[fault.role] is not Rule.CLASSES  # a class's weight does not
         if plan.options.takes(Options.skip_missing) and belongs_to_a_row:
@@ -228,11 +231,14 @@ class Missing(_OnNotFinite):
         return Diagnostic(Code.MISSING_VALUE, message, fixes, forceable=forceable, place=fault.first_place)
 
 
-class Infinite(_OnNotFinite):
+class Infinite(Check):
     """Finds a loss that is infinite or NaN for a reason that no earlier check has named."""
 
+    shared = (NotFinite,)
+
     def diagnose(self, run: Run) -> Diagnostic | None:
-        plan, causes = run.plan, self.causes
+        """Reports an infinite value in an operand or, failing that, a loss or a sum that has overflowed."""
+        plan, causes = run.plan, run.tally[NotFinite]
         if fault := causes.infinite:
             message = f"{fault.place} is {fault.value}, so the result is not finite"
             has_soft_labels = plan.loss.takes_indices and not plan.fit.labels_are_indices
@@ -251,17 +257,19 @@ class Infinite(_OnNotFinite):
         return None
 
 
-class ZeroProbability(_OnNotFinite):
+class ZeroProbability(Check):
     """Finds a probability of 0 for the true class, where the loss has no cap and so is infinite."""
 
     code: ClassVar[Code] = Code.ZERO_PROBABILITY
+    shared = (NotFinite,)
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
         return super().applies(plan) and bool(plan.fit.reduced_axes)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        if not (fault := self.causes.zero_probability):
+        fault = run.tally[NotFinite].zero_probability
+        if not fault:
             return None
         which = "a class that label smoothing counts" if run.plan.options.label_smoothing else "the true class"
         message = f"{fault.row} gives {which} probability 0; that alone makes the loss infinite"

@@ -156,7 +156,7 @@ def _checkup_of_shapes(
     weights: dict[Role, OperandPreview],
 ) -> Checkup:
     """Checks the shapes alone, with no pass over any values."""
-    pred = previews[0].readings[0]
+    pred = previews[0].shape
     lacks_labels = len(previews) == 1 and not (loss and loss.is_filter)
     if lacks_labels:  # so there is nothing to fit, and the checkup holds just the predictions' shape
         request = _make_request(loss or CE, operands, given, lenient=loss is None)
@@ -187,7 +187,7 @@ def _check_shapes(
         by_role = dict(zip(roles, reversed(previews) if is_swapped else previews))
         in_use = {role: preview for role, preview in weights.items() if role in changed.weights()}
         fit = arrange(changed, by_role | in_use, Findings(changed.options.force) if findings is None else findings)
-        return Outcome(fit=fit, tensors={role: Tensor(preview.readings[0]) for role, preview in by_role.items()})
+        return Outcome(fit=fit, tensors={role: Tensor(preview.shape) for role, preview in by_role.items()})
 
     findings, fit = Findings(request.options.force), None
     try:
@@ -197,7 +197,7 @@ def _check_shapes(
     diagnostics: Sequence[Diagnostic] = findings
     if with_fixes:
         diagnostics = [resolve(diagnostic, request, attempt, _as_check_command) for diagnostic in findings]
-    as_given = {spec.role: preview.readings[0] for spec, preview in zip(request.loss.inputs, previews)}
+    as_given = {spec.role: preview.shape for spec, preview in zip(request.loss.inputs, previews)}
     return LossCheck(request, fit.operand_shapes if fit else as_given, fit, diagnostics)
 
 

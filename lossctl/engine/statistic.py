@@ -11,6 +11,7 @@ import numpy as np
 from lossctl.core.arrays import Array
 from lossctl.core.place import Place
 from lossctl.core.roles import Role
+from lossctl.core.words import format_number
 from lossctl.engine.block import Block
 from lossctl.losses.terms import Terms
 
@@ -176,6 +177,11 @@ class Fault(Statistic):
     def place(self) -> str:
         """Says where the first offending value is, and how many there are."""
         return str(self.first_place) + (f" (the first of {self.count:,} such values)" if self.count > 1 else "")
+
+    @property
+    def description(self) -> str:
+        """Says where the first offending value is and what it is, as in "labels[3] is 7"."""
+        return f"{self.place} is {format_number(self.value)}"
 
     @property
     def row(self) -> str:

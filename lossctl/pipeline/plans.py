@@ -8,7 +8,7 @@ from lossctl.bind.files import left_out_files
 from lossctl.bind.models import bind
 from lossctl.bind.parts import Part, parts_of
 from lossctl.bind.scores import with_defaults
-from lossctl.checks.keys import second_model
+from lossctl.checks.keys import two_models_as_parts
 from lossctl.core.codes import Code
 from lossctl.core.errors import Findings, failure
 from lossctl.core.options import Options
@@ -82,7 +82,7 @@ class Plans:
             is_second_part = plans[0].part_number == 1 and first_plans[0].part_number == 0
             models_are_stacked = self.wanted.row_choices != ((),)
             if is_second_part and not models_are_stacked:
-                self.findings.add(second_model(first_plans[0], plans[0]))
+                self.findings.add(two_models_as_parts(first_plans[0], plans[0]))
             yield plans
 
     def _with_rows_chosen(self, parts: Iterator[Part]) -> Iterator[Part]:

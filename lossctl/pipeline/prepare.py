@@ -7,7 +7,7 @@ import numpy as np
 
 from lossctl.bind.binding import Binding, RowMetadata
 from lossctl.bind.parts import Part
-from lossctl.checks.keys import first_keys
+from lossctl.checks.keys import early_key_mismatch
 from lossctl.checks.shapes import tables
 from lossctl.checks.shapes.arrange import arrange, fits_cleanly, lacks_class_axis
 from lossctl.checks.shapes.misfits import OperandPreview, Previews
@@ -33,7 +33,7 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
     A table's length is unknown until its end. It is taken on trust here, and `confirm` checks it afterwards.
     """
     request, operands = part.request, binding.operands
-    findings.add(first_keys(binding))
+    findings.add(early_key_mismatch(binding))
     for column in filter(None, (*binding.metadata.shared_keys, binding.metadata.input_ids)):
         _ = column.sample  # it will be wanted after the pass, and a stream can show its first rows only now
     if Role.TARGET_LENGTHS in operands:

@@ -17,13 +17,13 @@ from lossctl.losses.shape_rules import Fit
 from lossctl.losses.shape_words import describe, either, expected
 from lossctl.request import Request
 
-_PER_PLACE = (Role.PRED, Role.LABELS, Role.MASK)
+_WITH_A_VALUE_PER_PIXEL = (Role.PRED, Role.LABELS, Role.MASK)
 _MOST_TYPED_WEIGHTS = 100  # a fix types the weights out in their new shape, and more would fill the screen
 
 
 def arrange(request: Request, previews: Previews, findings: Findings) -> Fit:
     """Returns how the operands fit the loss. If they do not, it raises the mistake behind that."""
-    if lacks_class_axis(request, previews[Role.PRED].readings[0]):
+    if lacks_class_axis(request, previews[Role.PRED].shape):
         previews = _with_class_axis(request, previews, findings)
     fit = _choose_fit(Misfits(request, previews), findings)
     if request.options.shift and not fit.positions_shape:
@@ -51,51 +51,54 @@ def lacks_class_axis(request: Request, pred_shape: Shape) -> bool:
 
 
 def _with_class_axis(request: Request, previews: Previews, findings: Findings) -> Previews:
-    """Reads the predictions, and each operand of their shape, as (samples, 1, places…)."""
-    shape = previews[Role.PRED].readings[0]
-    full = (shape[0], 1, *shape[1:]) if request.options.layout is MaskLayout.BATCH and shape else (1, 1, *shape)
+    """Gives a segmentation with one class the axes that it lacks, so that its shape is (samples, 1, pixels…)."""
+    shape, labels = previews[Role.PRED].shape, previews[Role.LABELS]
+    is_a_batch = request.options.layout is MaskLayout.BATCH and shape != ()
+    full_shape = (shape[0], 1, *shape[1:]) if is_a_batch else (1, 1, *shape)
     if request.options.layout is None:
         findings.add(note(Code.COLUMNS, f"{shape} is read as one image with one class"))
-    if previews[Role.LABELS].readings[0] != shape:
-        labels = previews[Role.LABELS]
-        message = f"{labels.name} has the shape {labels.readings[0]}, but with no class axis it must be {shape} too"
+    if labels.shape != shape:
+        message = f"{labels.name} has the shape {labels.shape}, but with no class axis it must be {shape} too"
         raise failure(Code.SHAPE_MISMATCH, message)
-    return {
-        role: preview._replace(readings=[full]) if preview.readings[0] == shape and role in _PER_PLACE else preview
-        for role, preview in previews.items()
-    }
+    reshaped = dict(previews)
+    for role in _WITH_A_VALUE_PER_PIXEL:
+        if role in previews and previews[role].shape == shape:
+            reshaped[role] = previews[role]._replace(possible_shapes=[full_shape])
+    return reshaped
 
 
 def _choose_fit(misfits: Misfits, findings: Findings) -> Fit:
-    """Takes the likeliest reading of the shapes that fits and raises no doubt."""
+    """Returns the fit of the likeliest shapes that obey the loss's rule and are not doubtful, or else raises."""
     request, options = misfits.request, misfits.request.options
-    attempts = (rules.fit(request.loss, shapes, misfits.class_axis) for shapes in misfits.readings)
+    attempts = (rules.fit(request.loss, shapes, misfits.class_axis) for shapes in misfits.candidates)
     fits = [fit for fit in attempts if fit]
     clean = [fit for fit in fits if not misfits.doubt_about(fit)]
-    # A doubtful first reading is reported even if a later one is clean, unless it has just one class. That comes
-    # from reading a table's single column as (rows, 1).
+    # If the likeliest fit is doubtful, that is reported even if a later one is clean. The exception is a fit with just
+    # one class, which comes from taking a table's single column for (rows, 1).
     if clean and (clean[0] is fits[0] or fits[0].width == 1):
         if options.squeeze:
-            return min(clean, key=_rank)
+            return min(clean, key=_axis_count)
         if not options.force:
             _require_agreement(request, misfits.previews[Role.PRED].name, clean)
         return clean[0]
-    if options.squeeze and (squeezed := misfits.squeezed()):
-        return squeezed
-    return _raise_or_force(misfits, fits[0] if fits else None, findings)
+    squeezed = misfits.squeezed() if options.squeeze else None
+    return squeezed or _raise_or_force(misfits, fits[0] if fits else None, findings)
 
 
-def _rank(fit: Fit) -> int:
+def _axis_count(fit: Fit) -> int:
     return len(fit.pred_shape)
 
 
 def _raise_or_force(misfits: Misfits, doubtful: Fit | None, findings: Findings) -> Fit:
-    """Raises the mistake behind the shapes. Under --force it returns PyTorch's reading instead, if there is one."""
+    """Raises the mistake behind the shapes. Under --force it returns PyTorch's fit instead, if there is one.
+
+    `doubtful` is a fit that obeys the loss's rule but is seldom meant. Without one, the shapes break the rule.
+    """
     loss = misfits.request.loss
     fit = doubtful or rules.fit_as_pytorch_does(loss, misfits.shapes)
     is_broadcast = doubtful is None and loss.shape.broadcasting is not Broadcasting.SCALARS
     doubt = misfits.doubt_about(doubtful) if doubtful else None
-    problem = doubt or misfits.misfit(fit if is_broadcast else None)
+    problem = doubt or misfits.diagnose(broadcast_fit=fit if is_broadcast else None)
     details = misfits.details(fit.operand_shapes if fit else misfits.shapes)
     findings.add(problem._replace(details=details, forceable=fit is not None))
     assert fit is not None  # without a fit the problem cannot be forced, so `add` has raised it
@@ -118,7 +121,7 @@ def _require_agreement(request: Request, name: str, fits: list[Fit]) -> None:
 def _ambiguous_shape_error(request: Request, name: str, fits: list[Fit]) -> LossError:
     """Returns the error for a table that may be a vector or a matrix, with a way to ask for each."""
     are_typed_numbers = all(isinstance(text, str) and text[:1] in set("-.0123456789") for text in request.operands)
-    flat, table = min(fits, key=_rank), max(fits, key=_rank)
+    flat, table = min(fits, key=_axis_count), max(fits, key=_axis_count)
     fixes = [fix(f"read it as {flat.pred_shape}", Options.squeeze.to(True))]
     if fits[0] is not flat:  # --force takes the first fit
         fixes.append(fix(f"read it as {fits[0].pred_shape}", Options.force.to(True)))
@@ -133,7 +136,7 @@ def _add_weight(request: Request, fit: Fit, spec: Input, preview: OperandPreview
 
     It takes the first reading of the operand's shape that suits `spec.rule`, and raises if none does.
     """
-    for shape in preview.readings:
+    for shape in preview.possible_shapes:
         aligned = rules.align(spec.rule, shape, _shape_to_match(fit, spec), fit.reduced_axes)
         if aligned is not None:
             fit.operand_shapes[spec.role] = shape
@@ -156,7 +159,7 @@ def _option_for(request: Request, role: Role) -> AnyOption:
 
 def _is_meant_for_channels(spec: Input, preview: OperandPreview, pred_shape: Shape) -> bool:
     """Whether the weight is a vector as long as axis 1 of an image, though PyTorch lays it along the last axis."""
-    return spec.rule is Rule.TRAILING and len(pred_shape) > 2 and preview.readings[0] == pred_shape[1:2]
+    return spec.rule is Rule.TRAILING and len(pred_shape) > 2 and preview.shape == pred_shape[1:2]
 
 
 def _report_ambiguous_axis(
@@ -184,7 +187,7 @@ def _weight_shape_error(request: Request, fit: Fit, spec: Input, preview: Operan
     if _is_meant_for_channels(spec, preview, pred_shape):
         along_axis_1, _ = _reshaping_fixes(option, preview, pred_shape)
         fixes.append(along_axis_1)
-    return failure(Code.WEIGHT_SHAPE, f"{name} has the shape {preview.readings[0]}, but {needed}", *fixes)
+    return failure(Code.WEIGHT_SHAPE, f"{name} has the shape {preview.shape}, but {needed}", *fixes)
 
 
 def _reshaping_fixes(option: AnyOption, preview: OperandPreview, pred_shape: Shape) -> list[Fix]:

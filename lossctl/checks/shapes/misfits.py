@@ -34,16 +34,21 @@ class OperandPreview(NamedTuple):
     """What is known of an operand before the pass. A bare shape has no sample."""
 
     name: str
-    readings: list[Shape]
+    possible_shapes: list[Shape]  # the likeliest first
     sample: Array | None = None
     selector: str = ""
+
+    @property
+    def shape(self) -> Shape:
+        return self.possible_shapes[0]
 
     def may_be_a_distribution(self) -> bool:
         """Whether all its values together could be one row of probabilities."""
         if self.sample is None or (self.sample < 0).any():
             return False
-        total, sample_is_complete = float(self.sample.sum()), self.sample.size == math.prod(self.readings[0])
-        return not (total > 1 + _SUM_SLACK or (sample_is_complete and total < 1 - _SUM_SLACK))
+        total, sample_is_complete = float(self.sample.sum()), self.sample.size == math.prod(self.shape)
+        is_too_small = sample_is_complete and total < 1 - _SUM_SLACK
+        return not (is_too_small or total > 1 + _SUM_SLACK)
 
     def may_be_integers(self) -> bool:
         return self.sample is None or not (np.nan_to_num(self.sample) % 1).any()
@@ -62,45 +67,45 @@ def swap(request: Request, pred: str, labels: str) -> Fix:
     return fix("swap the columns", Options.pred.to(labels), Options.label.to(pred))
 
 
-def independent_labels(request: Request) -> str:
+def yes_or_no_loss_name(request: Request) -> str:
     """Names the loss that takes these predictions beside yes-or-no labels."""
     return BCE.name if request.scale is Scale.PROBS else BCE_LOGITS.name
 
 
 def _binary_instead(request: Request) -> Fix:
     prediction = "probability" if request.scale is Scale.PROBS else "logit"
-    return fix(f"with one {prediction} per row, use a loss for yes-or-no labels", loss=independent_labels(request))
+    return fix(f"with one {prediction} per row, use a loss for yes-or-no labels", loss=yes_or_no_loss_name(request))
 
 
-def flat_scores(request: Request, size: int) -> Diagnostic:
+def flat_scores_error(request: Request, size: int) -> Diagnostic:
     """Returns the error for a vector of scores beside as many labels, given to a loss on classes."""
     effect = f"which PyTorch reads as one sample with {size} classes"
     if not request.loss.takes_soft_labels:
         effect = f"but {request.loss.name} needs one for each class"
-    return overridable_error(
-        Code.FLAT_SCORES, f"there is one score for each of {size} labels, {effect}", _binary_instead(request)
-    )
+    message = f"there is one score for each of {size} labels, {effect}"
+    return overridable_error(Code.FLAT_SCORES, message, _binary_instead(request))
 
 
 class Misfits:
     """Tries the usual mistakes on some operands' shapes. Each private method looks for one of them.
 
-    `readings` has every way to read the shapes, since a table with one row or column has several. `shapes` is the
-    likeliest.
+    A table with one row or column has several possible shapes. `candidates` has every combination of the operands'
+    possible shapes, and `shapes` is the likeliest.
     """
 
     def __init__(self, request: Request, previews: Previews) -> None:
         self.request, self.loss, self.previews = request, request.loss, previews
         self.class_axis = request.axis
         roles = [spec.role for spec in self.loss.inputs]
-        self.readings = [dict(zip(roles, shapes)) for shapes in product(*(previews[role].readings for role in roles))]
-        self.shapes = self.readings[0]
-        self.pred = self.shapes[Role.PRED]
-        self.axes = rules.reduced_axes_of(self.loss, len(self.pred), self.class_axis)
+        combinations = product(*(previews[role].possible_shapes for role in roles))
+        self.candidates = [dict(zip(roles, shapes)) for shapes in combinations]
+        self.shapes = self.candidates[0]
+        self.pred_shape = self.shapes[Role.PRED]
+        self.reduced_axes = rules.reduced_axes_of(self.loss, len(self.pred_shape), self.class_axis)
 
     def squeezed(self) -> Fit | None:
         """Returns the fit that drops the fewest axes of size 1, if dropping any helps."""
-        for shapes in self.readings:
+        for shapes in self.candidates:
             for fewer, class_axis in rules.squeezings(shapes, self.class_axis):
                 fit = rules.fit(self.loss, fewer, class_axis)
                 if fit and not self.doubt_about(fit):
@@ -121,7 +126,7 @@ class Misfits:
             return None
         is_one_row_with_soft_labels = len(fit.pred_shape) == 1 and not fit.labels_are_indices
         if is_one_row_with_soft_labels and not self.previews[Role.LABELS].may_be_a_distribution():
-            return flat_scores(self.request, fit.pred_shape[0])
+            return flat_scores_error(self.request, fit.pred_shape[0])
         last_axis_would_fit_too = fit.labels_are_indices and fit.positions_shape == fit.pred_shape[:-1]
         if axis_is_unknown and last_axis_would_fit_too:
             message = (
@@ -135,15 +140,14 @@ class Misfits:
         """Reports a class axis of size 1."""
         if self.loss.is_filter:
             remedy = fix("with one logit per row, use a sigmoid", loss=SIGMOID.name)
-            return overridable_error(
-                Code.ONE_CLASS, "there is one class, and the softmax of one value is always 1", remedy
-            )
+            message = "there is one class, and the softmax of one value is always 1"
+            return overridable_error(Code.ONE_CLASS, message, remedy)
         message = "there is one class, so it is always the right one, whatever the model says"
         return overridable_error(Code.ONE_CLASS, message, _binary_instead(self.request))
 
-    def misfit(self, broadcast_fit: Fit | None) -> Diagnostic:
+    def diagnose(self, broadcast_fit: Fit | None) -> Diagnostic:
         """Names the mistake behind shapes that do not fit. `broadcast_fit` is what PyTorch would broadcast them to."""
-        if self.loss.is_filter or not self.loss.shape.takes_rank(self.pred):
+        if self.loss.is_filter or not self.loss.shape.takes_rank(self.pred_shape):
             return self._extra_axis(broadcast_fit) or self._mismatch()
         return (
             self._other_layout()
@@ -155,12 +159,11 @@ class Misfits:
         )
 
     def _other_layout(self) -> Diagnostic | None:
-        """Looks for ctc's frames and batch in each other's place."""
+        """Reports ctc's predictions if they would fit with the axes of the frames and the batch exchanged."""
         batch_first = self.request.options.batch_first
-        other_batch_axis = None if batch_first else 0
-        if self.loss.shape.reduces is not ReducedAxes.SEQUENCE or not rules.fit(
-            self.loss, self.shapes, other_batch_axis
-        ):
+        other_batch_axis = None if batch_first else 0  # None stands for PyTorch's layout, with the batch on axis 1
+        is_ctc = self.loss.shape.reduces is ReducedAxes.SEQUENCE
+        if not (is_ctc and rules.fit(self.loss, self.shapes, other_batch_axis)):
             return None
         expected_layout, actual_layout = "(frames, batch, classes)", "(batch, frames, classes)"
         if batch_first:
@@ -172,9 +175,9 @@ class Misfits:
         """Looks for class indices in the predictions' place."""
         if not self.loss.takes_indices or not self.previews[Role.PRED].may_be_integers():
             return None
-        swapped_shapes = {Role.PRED: self.shapes[Role.LABELS], Role.LABELS: self.pred}
+        swapped_shapes = {Role.PRED: self.shapes[Role.LABELS], Role.LABELS: self.pred_shape}
         swapped_fit = rules.fit(self.loss, swapped_shapes, self.class_axis)
-        if not swapped_fit or swapped_fit.width == 1 or len(self.pred) >= len(swapped_fit.pred_shape):
+        if not swapped_fit or swapped_fit.width == 1 or len(self.pred_shape) >= len(swapped_fit.pred_shape):
             return None
         message = "the inputs fit only when swapped: predictions come first, as in PyTorch, and labels second"
         return error(Code.SWAPPED, message, swap(self.request, *(self.previews[role].selector for role in self.shapes)))
@@ -183,29 +186,29 @@ class Misfits:
         """Looks for predictions that have no classes, or have them elsewhere, and for labels that are no indices."""
         if not self.loss.takes_indices:
             return None
-        pred, labels = self.pred, self.shapes[Role.LABELS]
-        if self.axes and pred[self.axes.start] == 1 and squeezed(pred) == squeezed(labels):
+        pred, labels = self.pred_shape, self.shapes[Role.LABELS]
+        if self.reduced_axes and pred[self.reduced_axes.start] == 1 and squeezed(pred) == squeezed(labels):
             return self._one_class()
         if len(pred) == 1 and pred == labels and not self.previews[Role.LABELS].may_be_a_distribution():
-            return flat_scores(self.request, pred[0])
+            return flat_scores_error(self.request, pred[0])
         return self._other_class_axis() or self._one_hot_labels()
 
     def _other_class_axis(self) -> Diagnostic | None:
         """Looks for another axis without which the predictions have the labels' shape. The last is likeliest."""
-        pred, labels, last = self.pred, self.shapes[Role.LABELS], len(self.pred) - 1
+        pred, labels, last = self.pred_shape, self.shapes[Role.LABELS], len(self.pred_shape) - 1
         candidates = [axis for axis in reversed(range(len(pred))) if pred[axis] > 1]
         fitting = [axis for axis in candidates if pred[:axis] + pred[axis + 1 :] == labels]
-        if not fitting or len(pred) == 1 or not self.axes:
+        if not fitting or len(pred) == 1 or not self.reduced_axes:
             return None
         choices = [-1 if axis == last else axis for axis in fitting]
         where = "the last axis" if choices[0] == -1 else f"axis {choices[0]}"
-        message = f"the classes seem to be on {where}, but {self.loss.name} reads axis {self.axes.start}"
+        message = f"the classes seem to be on {where}, but {self.loss.name} reads axis {self.reduced_axes.start}"
         fixes = (fix(f"read the classes from axis {axis}", Options.class_axis.to(axis)) for axis in choices)
         return error(Code.CLASS_AXIS, message, *fixes)
 
     def _one_hot_labels(self) -> Diagnostic | None:
         """Looks for one-hot rows where the loss takes only class indices."""
-        if self.pred != self.shapes[Role.LABELS] or not self.previews[Role.LABELS].may_be_within(0, 1):
+        if self.pred_shape != self.shapes[Role.LABELS] or not self.previews[Role.LABELS].may_be_within(0, 1):
             return None
         remedy = Fix("save labels.argmax(1) instead")
         if self.request.scale is Scale.LOG_PROBS:
@@ -226,18 +229,13 @@ class Misfits:
         return error(Code.EXTRA_AXIS, f"{self.previews[role].name} has an extra axis of size 1: {change}", remedy)
 
     def _index_labels(self) -> Diagnostic | None:
-        """Looks for class indices where the loss takes a label for each prediction."""
+        """Reports labels that would suit ce as class indices, where the loss takes a label for each prediction."""
         if self.loss.takes_indices or set(self.shapes) != {Role.PRED, Role.LABELS}:
             return None
-        as_classes, labels, scale = rules.fit(CE, self.shapes), self.previews[Role.LABELS], self.request.scale
-        if (
-            not as_classes
-            or not as_classes.labels_are_indices
-            or as_classes.width == 1
-            or len(as_classes.pred_shape) == 1
-        ):
+        ce_fit, labels, scale = rules.fit(CE, self.shapes), self.previews[Role.LABELS], self.request.scale
+        if not ce_fit or not ce_fit.labels_are_indices or ce_fit.width == 1 or len(ce_fit.pred_shape) == 1:
             return None
-        if not labels.may_be_integers() or not labels.may_be_within(_LOWEST_VOID_LABEL, as_classes.width):
+        if not labels.may_be_integers() or not labels.may_be_within(_LOWEST_VOID_LABEL, ce_fit.width):
             return None
         as_ce = fix("ce takes class indices", Options.from_.to(None if scale is Scale.LOGITS else scale), loss=CE.name)
         message = f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
@@ -265,7 +263,7 @@ class Misfits:
 
     def _mismatch(self) -> Diagnostic:
         """Says what the loss expects, where no known mistake explains the shapes."""
-        loss, pred, axes = self.loss, self.pred, self.axes
+        loss, pred, axes = self.loss, self.pred_shape, self.reduced_axes
         if not loss.shape.takes_rank(pred) or any(pred[axis] == 0 for axis in axes):
             return error(Code.SHAPE_MISMATCH, f"{loss.name} cannot take the shape {pred}. {rule_text(loss)}")
         lacks_its_class_axis = loss.shape.reduces is not ReducedAxes.NONE and not axes
@@ -276,7 +274,7 @@ class Misfits:
 
     def _operand_mismatch(self) -> Diagnostic:
         """Reports the first operand that does not line up with the predictions, and the shapes that it could have."""
-        loss, pred, axes = self.loss, self.pred, self.axes
+        loss, pred, axes = self.loss, self.pred_shape, self.reduced_axes
         spec = next(spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axes) is None)
         shape, name, choices = self.shapes[spec.role], self.previews[spec.role].name, expected(spec.rule, pred, axes)
         only_lengths_differ = shape and any(choice.shape and choice.shape[1:] == shape[1:] for choice in choices)
@@ -302,7 +300,7 @@ class Misfits:
         return fixes[:2]
 
     def details(self, shapes: Shapes) -> tuple[tuple[str, str], ...]:
-        """Returns a line for each operand, with its shape and the shape that it should have had."""
+        """Returns each operand's role with a line on its shape, and on the shape that it should have had."""
         pred = shapes[Role.PRED]
         axes = rules.reduced_axes_of(self.loss, len(pred), self.class_axis)
         has_its_axes = bool(axes) or self.loss.shape.reduces is ReducedAxes.NONE

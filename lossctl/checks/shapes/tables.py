@@ -22,10 +22,12 @@ _MOST_EXAMPLE_ROWS = 2  # so few lines were typed by hand, and mean the two colu
 def with_table_hints(request: Request, binding: Binding, diagnostic: Diagnostic) -> Diagnostic:
     """Adds to a shape error the ways in which a misread table would explain it."""
     tables = [(table, read_options(request, role)) for table, role in zip(binding.containers, (Role.PRED, Role.LABELS))]
+    # Lines such as 1,5 may be one column with a decimal comma. That question then replaces the error.
     for table, options in tables:
         if guesses_about(table).integer_pairs and diagnostic.code in _SYMPTOMS_OF_A_DECIMAL_COMMA:
             return one_column_or_two(table.name, options).cause
 
+    # Lengths that differ may come from a header, or from blank lines, that was read the wrong way.
     operands = (binding.operands.get(role) for role in (Role.PRED, Role.LABELS))
     lengths = [operand.shape[0] for operand in operands if operand and operand.shape]
     lengths_differ = len(set(lengths)) > 1
@@ -71,8 +73,9 @@ def blank_lines(binding: Binding) -> Diagnostic | None:
     """
     skipped = {container.name: guesses_about(container).blank_lines for container in binding.containers}
     gaps = {name: lines for name, lines in skipped.items() if lines}
-    places, counts = set(gaps.values()), set(map(len, gaps.values()))
-    if len(places) < 2 or len(counts) > 1:
+    are_in_different_places = len(set(gaps.values())) > 1
+    are_equally_many = len({len(lines) for lines in gaps.values()}) == 1
+    if not (are_in_different_places and are_equally_many):
         return None
     return overridable_error(
         Code.AMBIGUOUS_TABLE,
