@@ -141,7 +141,7 @@ class Options:
     tolerance = option.number("The relative tolerance of --expect.", "REL", None, NOT_NEGATIVE).for_showing()
 
     def __init__(self, declared: Iterable[AnyOption], given: Mapping[str, object]) -> None:
-        """`declared` are the options that the loss takes, and `given` holds raw values for some of them."""
+        """Parses the raw values in `given`, which are for some of the `declared` options. The rest get defaults."""
         self.declared = {option.name: option for option in declared}
         self.given: dict[str, object] = {}
         for name, value in given.items():
@@ -187,3 +187,8 @@ ONE_SIDED_OPTIONS = tuple(_ONE_SIDED.values())
 def one_sided(option: Option[T], side: Side | None) -> Option[T]:
     """Returns the variant of a reading option for one operand, such as --pred-header. With no side, it is unchanged."""
     return _ONE_SIDED[side, option.name] if side else option
+
+
+def from_option(choices: tuple[Scale, ...], default: Scale) -> Option[Scale | None]:
+    """Returns --from for a loss that takes only these scales. `default` is only named in its help."""
+    return Options.from_.but(help=f"What the predictions are. The default is {default}.", choices=choices)

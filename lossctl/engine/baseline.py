@@ -57,7 +57,7 @@ def _has_baseline(plan: Plan, totals: Totals) -> bool:
     """Says whether the run has one finite loss, over several terms, to compare with that of a constant prediction."""
     if plan.reduction is None or plan.loss.constant is None:
         return False
-    if plan.reduces_by_column and not has_column_constants(plan):
+    if plan.reduces_by_column and not has_column_constants(plan):  # too many columns to find a constant for each
         return False
     return totals.terms > 1 and totals.denominator > 0 and math.isfinite(totals.sum)
 
@@ -73,27 +73,28 @@ def _reduce_like_the_run(plan: Plan, totals: Totals, column_sums: Array) -> floa
 def _figures_from_sums(plan: Plan, totals: Totals, labels: LabelSums) -> dict[Figure, float]:
     """Works out the best constant's loss and the commonest class's share from the sums of the labels."""
     figures = {}
-    weights = np.asarray(labels.class_weights)
+    class_weights = np.asarray(labels.class_weights)
     most_classes = max(totals.rows / _ROWS_PER_CLASS, _FEW_CLASSES)
-    if not plan.loss.by_class or np.count_nonzero(weights) <= most_classes:
+    would_overfit = plan.loss.by_class and np.count_nonzero(class_weights) > most_classes
+    if not would_overfit:
         figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, labels.constant_loss(plan) * plan.unit_factor)
-    if plan.loss.constant is Constant.SHARES and not plan.request.weights():
-        figures[Figure.COMMONEST] = float(weights.max(axis=0).sum() / weights.sum())
+    are_plain_counts = not plan.request.weights()
+    if plan.loss.constant is Constant.SHARES and are_plain_counts:
+        figures[Figure.COMMONEST] = float(class_weights.max(axis=0).sum() / class_weights.sum())
     return figures
 
 
 def _figures_from_sample(plan: Plan, totals: Totals, sample: Block) -> dict[Figure, float]:
     """Searches a sample of the rows for the best constant and the best temperature, and scales up their losses."""
     figures: dict[Figure, float] = {}
-    sampled_terms = len(sample.pred) if plan.fit.reduced_axes else sample.pred.size
+    sampled_terms = sample.pred.size if plan.fit.is_elementwise else len(sample.pred)
     if sampled_terms < totals.terms:
         if sampled_terms < _FEWEST_SAMPLED_TERMS:
             return {}
         figures[Figure.SAMPLED] = sampled_terms
     if plan.loss.constant is Constant.SEARCHED:
-        figures[Figure.CONSTANT] = _reduce_like_the_run(
-            plan, totals, _best_constant_loss(sample) * totals.terms / sampled_terms
-        )
+        estimated_sums = _best_constant_loss(sample) * totals.terms / sampled_terms
+        figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, estimated_sums)
     best = _best_temperature(sample) if _has_temperature(plan) else None
     if best:
         divisor, loss_ratio = best
@@ -106,9 +107,10 @@ def _figures_from_sample(plan: Plan, totals: Totals, sample: Block) -> dict[Figu
 def _best_constant_loss(block: Block) -> Array:
     """Searches each column for the constant with the least loss, and gives those summed losses."""
     y = np.asarray(block.labels, np.float64)
+    takes_logs = block.plan.kernel_options.get("log_input")  # as poisson does by default
 
     def loss(constant: Array) -> Array:
-        prediction = np.log(constant) if block.plan.parameters.get("log_input") else constant
+        prediction = np.log(constant) if takes_logs else constant
         return block.with_array(Role.PRED, np.broadcast_to(prediction, y.shape)).score().loss.sum(axis=0)
 
     return loss(_golden_section_search(loss, y.min(axis=0), y.max(axis=0), _CONSTANT_STEPS))
@@ -134,13 +136,13 @@ def _best_temperature(block: Block) -> tuple[float, float] | None:
 def _golden_section_search(function: Callable[[Array], Array], low: Array, high: Array, steps: int) -> Array:
     """Finds where a function with one dip is lowest between `low` and `high`, for each of their entries at once."""
     left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
-    at_left, at_right = function(left), function(right)
+    left_value, right_value = function(left), function(right)
     for _ in range(steps):
         # The interval shrinks towards the lower of its two inner points, which is kept, and one new point is tried.
-        go_left = at_left <= at_right
+        go_left = left_value <= right_value
         low, high = np.where(go_left, low, left), np.where(go_left, right, high)
         new = np.where(go_left, high - _GOLDEN * (high - low), low + _GOLDEN * (high - low))
-        at_new = function(new)
+        new_value = function(new)
         left, right = np.where(go_left, new, right), np.where(go_left, left, new)
-        at_left, at_right = np.where(go_left, at_new, at_right), np.where(go_left, at_left, at_new)
+        left_value, right_value = np.where(go_left, new_value, right_value), np.where(go_left, left_value, new_value)
     return (low + high) / 2

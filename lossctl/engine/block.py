@@ -11,7 +11,7 @@ import numpy as np
 from lossctl.core.arrays import Array, Index
 from lossctl.core.roles import Role
 from lossctl.engine.plan import Plan
-from lossctl.losses.numerics.activations import scaled
+from lossctl.losses.numerics.activations import weighted
 from lossctl.losses.record import Rule
 from lossctl.losses.reductions import MEAN
 from lossctl.losses.terms import Terms
@@ -19,7 +19,7 @@ from lossctl.read.operand import Operand
 
 
 class Block(NamedTuple):
-    """The values of one tile, without the rows that are ignored, masked or skipped."""
+    """The values of one tile, a rectangular piece of the input, without its ignored, masked or skipped rows."""
 
     plan: Plan
     tile: Index
@@ -48,22 +48,24 @@ class Block(NamedTuple):
         """Says where each of the block's rows stands in the tile."""
         return np.arange(self.tile_rows) if self.counted_rows is None else self.counted_rows
 
-    def row_number(self, place: int) -> int:
+    def row_number(self, index: int) -> int:
         """Gives the number, in the whole part, of one of the block's rows."""
-        return self.first_row + int(place if self.counted_rows is None else self.counted_rows[place])
+        return self.first_row + int(index if self.counted_rows is None else self.counted_rows[index])
 
     def metadata_by_row(self, operand: Operand) -> Array:
         """Gives a column of metadata, such as the ids, with an entry for each of the block's rows."""
         entries = self.metadata[operand].ravel()
         if len(self.plan.rows_shape) < 2:
             return entries[self.indices_in_tile()]
-        rows_per_entry = math.prod(self.plan.rows_shape[1:])  # as the tokens of a sequence share its id
-        return entries[(self.first_row + self.indices_in_tile()) // rows_per_entry - self.tile[0].start]
+        rows_per_sequence = math.prod(self.plan.rows_shape[1:])  # the tokens of a sequence share its entry
+        sequences = (self.first_row + self.indices_in_tile()) // rows_per_sequence
+        first_sequence = self.tile[0].start
+        return entries[sequences - first_sequence]
 
-    def select(self, places: Array) -> Block:
+    def select(self, indices: Array) -> Block:
         """Gives the block with only these of its rows."""
-        selected = self.with_arrays({role: take_rows(array, places) for role, array in self.row_arrays.items()})
-        return selected._replace(counted_rows=places if self.counted_rows is None else self.counted_rows[places])
+        selected = self.with_arrays({role: take_rows(array, indices) for role, array in self.row_arrays.items()})
+        return selected._replace(counted_rows=indices if self.counted_rows is None else self.counted_rows[indices])
 
     def with_array(self, role: Role, values: Array) -> Block:
         return self.with_arrays({role: values})
@@ -77,7 +79,7 @@ class Block(NamedTuple):
         factor = plan.unit_factor if weight is None else weight * plan.unit_factor
         if terms.divisor is not None and plan.reduction is MEAN:
             factor = factor / terms.divisor[:, None]  # ctc's mean first divides each row by its target's length
-        if isinstance(factor, float) and factor == 1:
+        if isinstance(factor, float) and factor == 1:  # the usual case, which needs no pass over the terms
             return terms
         return _scaled_terms(terms, np.atleast_2d(factor), weight)
 
@@ -88,34 +90,33 @@ class Block(NamedTuple):
             arrays = {role: self.with_sample_axes(role) for role in arrays}
         inputs = [arrays[spec.role] for spec in loss.inputs]
         by_name = {spec.role.value: arrays.get(spec.role) for spec in (*loss.weights, *loss.optional)}
-        return loss.kernel(*inputs, **by_name, **self.plan.parameters)
+        return loss.kernel(*inputs, **by_name, **self.plan.kernel_options)
 
     def term_weights(self) -> Array | None:
         """Gives the sample weights, times any mask on single values, as (rows, 1) or (rows, width)."""
         weight = self.arrays.get(Role.SAMPLE_WEIGHT)
         if self.plan.masks_values and self.plan.fit.is_elementwise:
-            return scaled(1.0 * (self.arrays[Role.MASK] != 0), weight)
+            return weighted((self.arrays[Role.MASK] != 0).astype(np.float64), weight)
         return weight
 
     def unweighted(self, terms: Terms) -> Terms:
         """Gives the block's terms as they would be with no sample weights, scoring it again only if it has some."""
         if Role.SAMPLE_WEIGHT not in self.arrays:
             return terms
-        without_weights: dict[Role, Array] = {
-            role: array for role, array in self.arrays.items() if role is not Role.SAMPLE_WEIGHT
-        }
-        return self._replace(arrays=without_weights).score()
+        arrays = dict(self.arrays)
+        del arrays[Role.SAMPLE_WEIGHT]
+        return self._replace(arrays=arrays).score()
 
     def with_sample_axes(self, role: Role) -> Array:
         """Reshapes an operand from (samples, values) to its own axes, such as (samples, classes, height, width)."""
         array = self.arrays[role]
-        return array if array.ndim == 1 else array.reshape(len(array), *self.plan.own_row_shape(role))
+        return array if array.ndim == 1 else array.reshape(len(array), *self.plan.operand_row_shape(role))
 
 
 def _scaled_terms(terms: Terms, factor: Array, weight: Array | None) -> Terms:
     """Multiplies the terms and their gradient by `factor`, and counts `weight` in the mean's denominator.
 
-    Both are (rows, 1) or (rows, width). The kernel's figures are unweighted, so weighted terms have none.
+    Both are (rows, 1) or (rows, width). Figures such as the accuracy know no weights, so weighted terms have none.
     """
 
     def shaped_as_terms(values: Array) -> Array:
@@ -128,9 +129,9 @@ def _scaled_terms(terms: Terms, factor: Array, weight: Array | None) -> Terms:
     result = terms._replace(loss=terms.loss * shaped_as_terms(factor), grad=grad)
     if weight is None:
         return result
-    return result._replace(weight=scaled(shaped_as_terms(weight), terms.weight), figures=lambda: {})
+    return result._replace(weight=weighted(shaped_as_terms(weight), terms.weight), figures=lambda: {})
 
 
-def take_rows(array: Array, places: Array) -> Array:
-    """Gives array[places] in the same memory order, on which the kernels' speed depends."""
-    return array.T.take(places, axis=-1).T if array.flags.f_contiguous else array.take(places, axis=0)
+def take_rows(array: Array, indices: Array) -> Array:
+    """Gives array[indices] in the same memory order, on which the kernels' speed depends."""
+    return array.T.take(indices, axis=-1).T if array.flags.f_contiguous else array.take(indices, axis=0)

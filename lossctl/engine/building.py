@@ -11,9 +11,9 @@ from lossctl.core.roles import ROW_MASKS, Role
 from lossctl.core.shapes import collapsed, without
 from lossctl.core.stored import start_of
 from lossctl.engine.block import Block, take_rows
-from lossctl.engine.labels import LabelCensus, class_indices, label_pair, masks_from_images
+from lossctl.engine.labels import LabelCensus, with_255_as_1, with_binary_labels, with_class_indices
 from lossctl.engine.masks import with_masked_values_replaced, without_masked_rows
-from lossctl.engine.plan import Plan, on_own_axes
+from lossctl.engine.plan import Plan, reindexed
 from lossctl.engine.tiles import FEW_COLUMNS, full_index
 from lossctl.losses.record import Rule
 from lossctl.read.operand import Operand
@@ -28,30 +28,29 @@ def read_tile(plan: Plan, role: Role, tile: Index) -> Array:
     if axis is not None:
         index[axis] = slice(index[axis].start + 1, index[axis].stop + 1)
     operand = plan.operands[role]
-    return operand.read(on_own_axes(index, plan.fit.aligned_shapes[role], operand.shape, for_size_one=slice(None)))
+    return operand.read(reindexed(index, plan.fit.aligned_shapes[role], operand.shape, for_size_one=slice(None)))
 
 
 def build_block(
     plan: Plan, tile: Index, already_read: Mapping[Role, Array], metadata: Mapping[Operand, Array]
 ) -> tuple[Block, LabelCensus]:
     """Gives the tile's counted rows, ready for the kernel, and a census of what became of the others."""
+    fit = plan.fit
     tile_shape = tuple(span.stop - span.start for span in full_index(plan, tile))
+    first_position = start_of(tile, plan.positions_shape)
+    # An element-wise loss has a position for each value, so its tile may begin within a row.
+    first_row, first_column = divmod(first_position, fit.width) if fit.is_elementwise else (first_position, 0)
 
     def rows_of(role: Role) -> Array:
         values = already_read[role] if role in already_read else read_tile(plan, role, tile)
         return _as_rows(plan, role, values, tile_shape)
 
-    # Class indices come first: where they leave out every row, the predictions need not be read.
-    arrays = {role: rows_of(role) for role in plan.operands if not (role is Role.PRED and plan.fit.labels_are_indices)}
-    start = start_of(tile, plan.positions_shape)
-    is_elementwise = (
-        plan.fit.is_elementwise
-    )  # then `start` counts values and not rows, and a tile may begin within a row
-    first_row, first_column = divmod(start, plan.fit.width) if is_elementwise else (start, 0)
-    rows = len(arrays[Role.LABELS if plan.fit.labels_are_indices else Role.PRED])
-    block, census = _without_unwanted_rows(Block(plan, tile, first_row, rows, first_column, arrays, metadata))
-    if plan.fit.labels_are_indices:
-        pred = rows_of(Role.PRED) if len(block.labels) else np.empty((0, plan.fit.width))
+    reads_pred_last = fit.labels_are_indices  # if every label is ignored, the predictions need not be read at all
+    arrays = {role: rows_of(role) for role in plan.operands if not (role is Role.PRED and reads_pred_last)}
+    tile_rows = len(arrays[Role.LABELS if reads_pred_last else Role.PRED])
+    block, census = _masked_and_labelled(Block(plan, tile, first_row, tile_rows, first_column, arrays, metadata))
+    if reads_pred_last:
+        pred = rows_of(Role.PRED) if len(block.labels) else np.empty((0, fit.width))
         if block.counted_rows is not None and len(pred):  # leave out the rows that the labels have lost
             pred = take_rows(pred, block.counted_rows)
         block = block.with_array(Role.PRED, pred)
@@ -61,38 +60,41 @@ def build_block(
 
 
 def _as_rows(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Array:
-    """Lays out a tile's values as (rows, width). `tile_shape` has a size for each axis of the predictions."""
-    axes, rule, aligned = plan.fit.reduced_axes, plan.rules[role], plan.fit.aligned_shapes[role]
-    if plan.loss.shape.row_is_a_sample:
-        own_shape = [aligned[axis] if axis in axes else size for axis, size in enumerate(tile_shape)]
-        samples_first = np.moveaxis(values.reshape(own_shape), axes, range(-len(axes), 0))
-        return samples_first.reshape(math.prod(without(tile_shape, axes)), math.prod(plan.own_row_shape(role)))
+    """Lays out one operand's values for a tile as (rows, width). `tile_shape` is that of the tile's predictions."""
+    axes, rule, aligned_shape = plan.fit.reduced_axes, plan.rules[role], plan.fit.aligned_shapes[role]
+    if plan.loss.shape.row_is_a_sample:  # a row keeps the operand's own sizes, and nothing is broadcast
+        values = values.reshape([aligned_shape[axis] if axis in axes else size for axis, size in enumerate(tile_shape)])
+        samples_first = np.moveaxis(values, axes, range(-len(axes), 0))
+        return samples_first.reshape(math.prod(without(tile_shape, axes)), math.prod(plan.operand_row_shape(role)))
 
     # The values get the predictions' rank, with size 1 on each axis that the operand lacks.
-    values = values.reshape([1 if own_size == 1 else size for own_size, size in zip(aligned, tile_shape)])
-    if rule is Rule.CLASSES:
+    values = values.reshape([1 if aligned_size == 1 else size for aligned_size, size in zip(aligned_shape, tile_shape)])
+    if rule is Rule.CLASSES:  # all rows share the class weights
         return values.reshape(1, -1)
-    has_one_value_a_row = rule in (Rule.ROW, Rule.ROWS, Rule.MASK) or (
-        role is Role.LABELS and plan.fit.labels_are_indices
-    )
+    are_class_indices = role is Role.LABELS and plan.fit.labels_are_indices
+    has_one_value_a_row = are_class_indices or rule in (Rule.ROW, Rule.ROWS, Rule.MASK)
     shape = collapsed(tile_shape, axes) if has_one_value_a_row else tile_shape
     if values.shape != shape:
         values = np.broadcast_to(values, shape)
-    return _flattened_to_rows(values, shape, axes)
+    return _flattened_to_rows(values, axes)
 
 
-def _flattened_to_rows(values: Array, shape: Shape, axes: range) -> Array:
-    """Flattens values of this shape to (rows, width), where `axes` are those that the loss reduces within a row."""
-    if not axes:  # an element-wise loss, whose rows are the indices of axis 0
+def _flattened_to_rows(values: Array, reduced_axes: range) -> Array:
+    """Flattens values to (rows, width), so that each row runs over the reduced axes."""
+    shape, class_axis = values.shape, reduced_axes.start
+    if not reduced_axes:  # an element-wise loss, whose rows are the indices of axis 0
         return values.reshape(shape[0] if shape else 1, -1)
-    if axes.stop == len(shape):  # the classes come last
-        return values.reshape(-1, math.prod(shape[axes.start :]))
+    if reduced_axes.stop == len(shape):  # the classes come last
+        return values.reshape(-1, math.prod(shape[class_axis:]))
     # The classes stand before other axes, as in (N, C, H, W). Each then becomes a column, and is stored as one.
-    return np.moveaxis(values, axes.start, 0).reshape(shape[axes.start], -1).T
+    return np.moveaxis(values, class_axis, 0).reshape(shape[class_axis], -1).T
 
 
-def _without_unwanted_rows(block: Block) -> tuple[Block, LabelCensus]:
-    """Applies the masks, and then turns the labels into those that the loss takes, dropping the ignored ones."""
+def _masked_and_labelled(block: Block) -> tuple[Block, LabelCensus]:
+    """Applies the masks, and then turns the labels into those that the loss takes, dropping the ignored ones.
+
+    Each step gives a census of what it met. Adding two of those adds each of their counts.
+    """
     plan, mask_census, label_census = block.plan, LabelCensus(), LabelCensus()
     if Role.MASK in block.arrays or not block.arrays.keys().isdisjoint(ROW_MASKS):
         block, mask_census = without_masked_rows(block)
@@ -100,17 +102,17 @@ def _without_unwanted_rows(block: Block) -> tuple[Block, LabelCensus]:
         block = with_masked_values_replaced(block)
     if plan.fit.labels_are_indices:
         if len(block.labels):
-            block, label_census = class_indices(block)
+            block, label_census = with_class_indices(block)
     elif plan.classes.positive is not None:
-        block, label_census = label_pair(block)
-    if plan.loss.shape.per_class:
-        block, image_census = masks_from_images(block)
+        block, label_census = with_binary_labels(block)
+    if plan.loss.shape.per_class:  # a segmentation
+        block, image_census = with_255_as_1(block)
         label_census += image_census
     return block, mask_census + label_census
 
 
 def _without_missing_rows(block: Block, census: LabelCensus) -> tuple[Block, LabelCensus]:
-    """Leaves out the rows that have a missing value. The block keeps their places, and the census counts them."""
+    """Leaves out the rows that have a missing value. The block notes which they were, and the census counts them."""
     missing = _rows_with_nan(block)
     if not missing.any():
         return block, census
@@ -136,26 +138,29 @@ def _converted_for_the_kernel(block: Block) -> Block:
             values = values.astype(np.intp, copy=False)
         elif not _kernel_takes_as_stored(plan, role, values, order):
             values = np.asarray(values, np.float64, order)
-        arrays[role] = values[:, 0] if plan.rules[role] is Rule.ROW else values
-    if distort := plan.request.distort:
-        arrays[Role.PRED] = distort(arrays[Role.PRED])
+        arrays[role] = values[:, 0] if plan.rules[role] is Rule.ROW else values  # one value a row comes as (rows,)
+    if plan.request.distort:  # --expect is trying what another tool might have done, such as a second softmax
+        arrays[Role.PRED] = plan.request.distort(arrays[Role.PRED])
     return block._replace(arrays=arrays)
 
 
 def _memory_order(block: Block) -> Literal["F", "C"]:
-    """Chooses to store a block by column ("F") where its rows are short, or where it came so."""
+    """Chooses how to store a block: by column ("F") where that makes its rows quicker to reduce, or saves a copy."""
     plan = block.plan
     if plan.loss.shape.row_is_a_sample or plan.fit.is_elementwise:
         return "C"
     row_stride, column_stride = map(abs, block.pred.strides)
-    return "F" if plan.fit.width <= FEW_COLUMNS or row_stride < column_stride else "C"
+    came_by_column = row_stride < column_stride
+    return "F" if plan.fit.width <= FEW_COLUMNS or came_by_column else "C"
 
 
 def _kernel_takes_as_stored(plan: Plan, role: Role, values: Array, order: Literal["F", "C"]) -> bool:
     """Whether the kernel can be given these values as they are, and will turn them into float64 itself."""
-    if plan.request.distort:
+    if plan.request.distort:  # --expect changes the predictions first, which must be done in float64
         return False
-    if plan.loss.shape.row_is_a_sample:
+    if plan.loss.shape.row_is_a_sample:  # a sample may be too large to convert at once
         return True
-    is_in_order = values.flags[order] or (order == "F" and values.strides[0] == values.itemsize)
-    return plan.loss.takes_float32 and role in (Role.PRED, Role.LABELS) and values.dtype == np.float32 and is_in_order
+    if not (plan.loss.takes_float32 and values.dtype == np.float32 and role in (Role.PRED, Role.LABELS)):
+        return False
+    has_unbroken_columns = values.strides[0] == values.itemsize  # though there may be gaps between them
+    return values.flags[order] or (order == "F" and has_unbroken_columns)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from lossctl.engine.rows import ShownRows
 
 _PASSTHROUGH_VALUES = 1 << 16  # a filter's ids are stored in pieces that go with about this many of its values
-Kinds = Sequence[type[Statistic]]
+StatisticKinds = Sequence[type[Statistic]]
 
 
 class Detail(IntEnum):
@@ -45,7 +45,7 @@ class RunOptions(NamedTuple):
     arrays_in_memory: bool = False
     npy_file: IO[bytes] | None = None  # where the array result will end up
     progress: Callable[[int, float | None], None] | None = None  # takes the rows done, and their share if known
-    statistics: Kinds = ()  # further ones to take
+    statistics: StatisticKinds = ()  # further ones to take
     deadline: float | None = None  # by time.monotonic: the pass is then cut short
     per_block: Callable[[ScoredBlock], object] | None = None  # what the caller wants of each block
     every_finding: bool = False  # knock-on findings too, since the caller may rule out their cause
@@ -54,12 +54,12 @@ class RunOptions(NamedTuple):
 class _OpenPart:
     """A part whose blocks are still coming in: the statistics to take of them, and their sum so far."""
 
-    def __init__(self, plan: Plan, kinds: Kinds, arrays: PartArrays) -> None:
+    def __init__(self, plan: Plan, kinds: StatisticKinds, arrays: PartArrays) -> None:
         self.plan, self.kinds, self.arrays = plan, kinds, arrays
         self.tally = Tally()
 
 
-class _Kept(NamedTuple):
+class _BlockSummary(NamedTuple):
     """What a thread hands back of one block. Its values are dropped unless rows are to be shown."""
 
     tally: Tally
@@ -77,42 +77,50 @@ class Gathered:
 
     plan: Plan  # of the first part
 
-    def __init__(self, run: RunOptions, checks: Callable[[Plan], Kinds], finish: Callable[[Plan, Tally], Plan]) -> None:
-        self._run, self._checks, self._finish = run, checks, finish
-        self._open: dict[Plan, _OpenPart] = {}  # the oldest first
-        self._shapes: list[dict[str, Shape]] = []  # of each finished part's operands
+    def __init__(
+        self, run: RunOptions, checks: Callable[[Plan], StatisticKinds], finish: Callable[[Plan, Tally], Plan]
+    ) -> None:
+        self._wanted, self._statistics_for_checks, self._confirm_shapes = run, checks, finish
+        self._open_parts: dict[Plan, _OpenPart] = {}  # the oldest first
+        self._finished_shapes: list[dict[str, Shape]] = []  # of each finished part's operands
         self._rows_before = 0
         self._arrays = ArrayResults(run.arrays_in_memory, run.npy_file)
-        self._shown: ShownRows | None = None
+        self._shown_rows: ShownRows | None = None
         self._groups: GroupTable | None = None
         self.passthrough: StoredCells | None = None
-        self.tally, self.complete = Tally(), True
+        self.tally = Tally()  # the statistics of all finished parts
+        self.complete = True  # unless the deadline cuts the pass short
 
     def draw(self, plans: Iterable[Plan]) -> Iterator[tuple[Block, object]]:
         """Runs the pass, and yields each block once it has been counted, with what `per_block` made of it."""
-        for kept in scored_blocks(map(self._open_part, plans), self._reduce_block):
-            while self._oldest_part().plan is not kept.block.plan:
+        for summary in scored_blocks(map(self._begin_part, plans), self._summarize_block):
+            while self._oldest_part().plan is not summary.block.plan:  # blocks come in order, so that part has ended
                 self._close_oldest_part()
-            self._add_block(kept)
-            yield kept.block, kept.for_caller
-            if self._is_out_of_time(kept.block):
+            self._add_block(summary)
+            yield summary.block, summary.for_caller
+            if self._is_out_of_time(summary.block):
                 self.tally += self._oldest_part().tally
                 self.complete = False
                 return
-        while self._open:
+        while self._open_parts:
             self._close_oldest_part()
 
-    def _open_part(self, plan: Plan) -> Plan:
+    def _begin_part(self, plan: Plan) -> Plan:
         """Settles which statistics to take of a part's blocks, before any of them is read."""
-        is_first_part = not self._open and not self._shapes
+        is_first_part = not self._open_parts and not self._finished_shapes
         if is_first_part:
             self._set_up_for_first_part(plan)
-        kinds: list[type[Statistic]] = [Totals, LabelCensus, *self._checks(plan), *self._run.statistics]
+        kinds: list[type[Statistic]] = [
+            Totals,
+            LabelCensus,
+            *self._statistics_for_checks(plan),
+            *self._wanted.statistics,
+        ]
         if plan.loss.metric:
             from lossctl.engine.metrics import result as metric_result
 
-            kinds += metric_result.statistics_for(plan.loss.metric, plan, self._run.detail > Detail.NUMBER)
-        elif self._run.detail >= Detail.SUMMARY:
+            kinds += metric_result.statistics_for(plan.loss.metric, plan, self._wanted.detail > Detail.NUMBER)
+        elif self._wanted.detail >= Detail.SUMMARY:
             from lossctl.engine.baseline import statistics_for
 
             kinds += [FigureTotals, *statistics_for(plan)]
@@ -120,20 +128,20 @@ class Gathered:
             from lossctl.engine.groups import GroupTotals
 
             kinds.append(GroupTotals)
-        self._open[plan] = _OpenPart(plan, kinds, self._arrays.allocate_part(plan))
+        self._open_parts[plan] = _OpenPart(plan, kinds, self._arrays.allocate_part(plan))
         return plan
 
     def _set_up_for_first_part(self, plan: Plan) -> None:
-        """Sets up what the first part's plan asks for. The bare number needs none of what is imported here."""
-        self.plan, detail = plan, self._run.detail
+        """Prepares to keep rows, groups and passed-on ids, where wanted. A bare number needs none of these imports."""
+        self.plan, detail = plan, self._wanted.detail
         if plan.loss.metric:  # it has no terms to show or to group
             return
         if detail > Detail.NUMBER:
             from lossctl.engine.rows import ShownRows
 
-            breaks_down = bool(plan.options.worst or plan.options.by)
+            wants_breakdown = bool(plan.options.worst or plan.options.by)
             has_summary = detail >= Detail.SUMMARY and plan.reduction is not None
-            self._shown = ShownRows(plan, histogram=has_summary and breaks_down)
+            self._shown_rows = ShownRows(plan, histogram=has_summary and wants_breakdown)
         if detail > Detail.NUMBER and plan.options.by:
             from lossctl.engine.groups import GroupTable
 
@@ -141,45 +149,47 @@ class Gathered:
         if plan.binding.metadata.passthrough:
             self.passthrough = StoredCells(_PASSTHROUGH_VALUES // max(plan.fit.width, 1))
 
-    def _reduce_block(self, scored: ScoredBlock) -> _Kept:
+    def _summarize_block(self, scored: ScoredBlock) -> _BlockSummary:
         """Takes a block's statistics and writes its array results. This runs on the block's own thread."""
-        block, part = scored.block, self._open[scored.plan]
+        block, part = scored.block, self._open_parts[scored.plan]
         tally = Tally(scored.statistic(kind) for kind in part.kinds)
         part.arrays.write(block, scored.terms)
-        for_caller = self._run.per_block(scored) if self._run.per_block else None
-        if self._shown:
-            return _Kept(tally, block, scored.terms.loss, for_caller)
-        return _Kept(tally, block._replace(arrays={}), np.empty(0), for_caller)
+        for_caller = self._wanted.per_block(scored) if self._wanted.per_block else None
+        if self._shown_rows:
+            return _BlockSummary(tally, block, scored.terms.loss, for_caller)
+        return _BlockSummary(tally, block._replace(arrays={}), np.empty(0), for_caller)
 
-    def _add_block(self, kept: _Kept) -> None:
+    def _add_block(self, summary: _BlockSummary) -> None:
         """Adds a block to the totals. This runs on the calling thread, in block order."""
-        block = kept.block
+        block = summary.block
         if self._groups:
-            self._groups.add_block(kept.tally)
-        self._open[block.plan].tally += kept.tally
-        if self._shown and kept.loss.size:
-            self._shown.add(block, kept.loss, self._rows_before)
+            self._groups.add_block(summary.tally)
+        self._open_parts[block.plan].tally += summary.tally  # adds each statistic to the one of its kind
+        if self._shown_rows and summary.loss.size:
+            self._shown_rows.add(block, summary.loss, self._rows_before)
         passed_on_columns = block.plan.binding.metadata.passthrough  # ids and labels, for a filter's output
         if self.passthrough and passed_on_columns:
             self.passthrough.write(block.metadata[passed_on_columns])
-        if self._run.progress:
-            self._run.progress(self._rows_before + block.first_row + block.tile_rows, _share_done(block))
+        if self._wanted.progress:
+            self._wanted.progress(self._rows_before + block.first_row + block.tile_rows, _share_done(block))
 
     def _is_out_of_time(self, block: Block) -> bool:
         """Says whether the deadline has passed. The first block is exempt, so a small input is always finished."""
-        is_first = block.first_row == 0 and not self._shapes
-        return self._run.deadline is not None and not is_first and time.monotonic() > self._run.deadline
+        is_first = block.first_row == 0 and not self._finished_shapes
+        return self._wanted.deadline is not None and not is_first and time.monotonic() > self._wanted.deadline
 
     def _oldest_part(self) -> _OpenPart:
-        return self._open[next(iter(self._open))]
+        return self._open_parts[next(iter(self._open_parts))]
 
     def _close_oldest_part(self) -> None:
         """Confirms a part's shapes, now that it has been read, and adds it to the whole."""
-        part = self._open.pop(self._oldest_part().plan)
-        plan = self._finish(part.plan, part.tally)
-        if not self._shapes:
+        part = self._open_parts.pop(self._oldest_part().plan)
+        plan = self._confirm_shapes(part.plan, part.tally)
+        if not self._finished_shapes:
             self.plan = plan
-        self._shapes.append({role.key: shape for role, shape in plan.fit.operand_shapes.items() if role.is_given})
+        self._finished_shapes.append(
+            {role.key: shape for role, shape in plan.fit.operand_shapes.items() if role.is_given}
+        )
         self._rows_before += math.prod(plan.rows_shape)
         self._arrays.add(plan, part.arrays)
         if self._groups:
@@ -196,25 +206,26 @@ class Gathered:
         result = result._replace(number=None, sum=None, denominator=None, reduction=None)
         if not self.complete:
             return result
-        return with_metric(result, self.plan.loss.metric, self.plan, self.tally, self._run.detail > Detail.NUMBER)
+        return with_metric(result, self.plan.loss.metric, self.plan, self.tally, self._wanted.detail > Detail.NUMBER)
 
     def _result_of_terms(self, diagnostics: list[Diagnostic]) -> Result:
         """Reduces the totals, and scales the gradient to match."""
         plan, totals, reduction = self.plan, self.tally[Totals], self.plan.reduction
         sums, denominators = totals.sums_and_denominators(plan)
-        rows = self._shown.rows(totals.rows) if self._shown else []
+        rows = self._shown_rows.rows(totals.rows) if self._shown_rows else []
         if plan.options.grad and reduction:
             derivative = reduction.derivative(sums, denominators)
             self._arrays.finish_gradient(plan, derivative)
             _scale_gradient_steps(rows, derivative)
-        histogram = self._shown.histogram if self._shown and totals.rows > len(rows) else None
+        some_rows_are_hidden = totals.rows > len(rows)
+        histogram = self._shown_rows.histogram if self._shown_rows and some_rows_are_hidden else None
         return Result(
             loss=plan.loss.own_name,
             reduction=reduction.name if reduction else None,
             number=float(reduction.value(sums, denominators)) if reduction and self.complete else None,
             sum=totals.sum + 0.0 if reduction else None,  # adding 0 turns -0 into 0
             denominator=totals.rounded_denominator if reduction else None,
-            shapes=_shapes_over_all_parts(self._shapes),
+            shapes=_shapes_over_all_parts(self._finished_shapes),
             diagnostics=diagnostics,
             values=self._arrays.values,
             gradient=self._arrays.gradient,
@@ -231,7 +242,7 @@ class Gathered:
     def _figures(self) -> dict[Figure, float]:
         """Returns the figures that give the loss a scale, such as the accuracy and the loss of the best constant."""
         figures = self.tally[FigureTotals].figures(self.plan, self.tally[Totals])
-        if self._run.detail >= Detail.SUMMARY and self.complete and self._arrays.values is None:
+        if self._wanted.detail >= Detail.SUMMARY and self.complete and self._arrays.values is None:
             from lossctl.engine.baseline import figures_of
 
             figures |= figures_of(self.plan, self.tally)
@@ -239,10 +250,10 @@ class Gathered:
 
 
 def _shapes_over_all_parts(parts: list[dict[str, Shape]]) -> dict[str, tuple[int | None, ...]]:
-    """Gives each operand's shape over all the parts."""
+    """Gives each operand's shape over all the parts, from its shape in each."""
     if len(parts) <= 1:
         return dict(parts[0]) if parts else {}
-    return {key: _stacked_shape([part.get(key, ()) for part in parts]) for key in parts[0]}
+    return {operand: _stacked_shape([part.get(operand, ()) for part in parts]) for operand in parts[0]}
 
 
 def _stacked_shape(shapes: list[Shape]) -> tuple[int | None, ...]:
@@ -266,8 +277,9 @@ def _scale_gradient_steps(rows: list[Row], derivative: Array) -> None:
 def _share_done(block: Block) -> float | None:
     """Estimates the share of the input that lies before the end of this block, if the length is known."""
     plan = block.plan
-    if plan.open_ended:
+    if plan.open_ended:  # only the finished parts can be counted
         return plan.part_number / plan.part_count if plan.part_name else None
     share_of_last_row = (block.first_column + 1) / plan.fit.width
     rows_done = block.first_row + block.tile_rows - 1 + share_of_last_row
-    return (plan.part_number + rows_done / math.prod(plan.rows_shape)) / plan.part_count
+    share_of_part = rows_done / math.prod(plan.rows_shape)
+    return (plan.part_number + share_of_part) / plan.part_count

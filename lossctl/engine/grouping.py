@@ -33,9 +33,9 @@ def confidence_and_outcome(block: Block) -> tuple[Array, Array]:
     if plan.scale is Scale.PROBS:
         confidence = pick(log_p.scores, top)
     else:
-        top_log_p, _ = log_p.at(top)
+        top_log_p, _ = log_p.at_labels(top)
         confidence = np.exp(top_log_p)
-    outcome = 1.0 * (top == y) if plan.fit.labels_are_indices else pick(y, top)
+    outcome = (top == y).astype(np.float64) if plan.fit.labels_are_indices else pick(y, top)
     return confidence, outcome
 
 
@@ -56,7 +56,7 @@ def group_codes(block: Block) -> Array:
     index = unravel(block.first_row + block.indices_in_tile(), plan.rows_shape)
     if by == By.SEQUENCE:
         return index[0]
-    return index[-1] + plan.options.shift  # the label's position, which --shift puts one ahead
+    return index[-1] + 1 if plan.options.shift else index[-1]  # the label's position, which --shift puts one ahead
 
 
 def _class_codes(block: Block) -> Array:
@@ -64,7 +64,7 @@ def _class_codes(block: Block) -> Array:
     plan = block.plan
     if plan.fit.labels_are_indices:
         return block.labels
-    if plan.loss.takes_indices:
+    if plan.loss.takes_indices:  # but was given one-hot or soft labels
         return block.labels.argmax(axis=1)
     if _columns_are_classes(plan):
         return _column_numbers(block)
@@ -78,10 +78,9 @@ def _column_numbers(block: Block) -> Array:
 
 
 def _columns_are_classes(plan: Plan) -> bool:
-    """Whether each term of a row is about another class, as in a table of independent labels."""
-    return plan.loss.shape.per_class or (
-        len(plan.fit.pred_shape) == 2 and plan.fit.width > 1 and plan.fit.is_elementwise
-    )
+    """Whether each term of a row is about another class, as in dice, or in a table of independent labels."""
+    has_several_columns = len(plan.fit.pred_shape) == 2 and plan.fit.width > 1
+    return plan.loss.shape.per_class or (plan.fit.is_elementwise and has_several_columns)
 
 
 def group_names(plan: Plan, codes: Iterable[int]) -> list[str]:
@@ -116,4 +115,5 @@ def natural_order(names: Sequence[str]) -> Array:
     texts = np.array(names, np.dtypes.StringDType())
     alphabetical = texts.argsort(kind="stable")
     digit_counts = np.where(np.strings.isdecimal(texts), np.strings.str_len(texts), np.inf)
+    # Numbers of one length are in order already, so a stable sort by length finishes the job.
     return alphabetical[np.argsort(digit_counts[alphabetical], kind="stable")]

@@ -19,7 +19,7 @@ from lossctl.engine.grouping import (
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic, Tally
 from lossctl.engine.totals import Totals, padded_to_row, sum_by_row, weights_of
-from lossctl.losses.numerics.activations import scaled
+from lossctl.losses.numerics.activations import weighted
 from lossctl.losses.reductions import MEAN, NONE
 from lossctl.read.cells import GroupNames
 
@@ -34,7 +34,7 @@ class GroupTotals(Statistic):
     sums: Array = np.zeros((0, 1))
     denominators: Array = np.zeros((0, 1))
     rows: Array = np.zeros(0, np.intp)
-    calibration: Array = np.zeros((0, 3))  # by confidence: the sums of the weights, the confidences and the outcomes
+    calibration: Array | None = None  # by confidence: the sums of the weights, the confidences and the outcomes
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
@@ -48,30 +48,32 @@ class GroupTotals(Statistic):
         else:
             codes = group_codes(block)
 
-        starts_its_rows = block.first_column == 0  # a row that spans several blocks is counted once
-        if codes.ndim > 1:  # each term has a group of its own, and counts as a row there
-            codes, loss, starts_its_rows = np.broadcast_to(codes, loss.shape).ravel(), loss.ravel(), True
+        each_term_has_a_group = codes.ndim > 1
+        if each_term_has_a_group:  # it then counts as a row there
+            codes, loss = np.broadcast_to(codes, loss.shape).ravel(), loss.ravel()
             weights = None if weights is None else weights.ravel()
-        distinct, slots = _codes_and_slots(codes)
+        distinct_codes, slots = _codes_and_slots(codes)
         rows = np.bincount(slots)
-
         if weights is None:
             terms_per_row = loss.size // len(loss)
             denominators = rows[:, None] * float(terms_per_row)
         else:
             denominators = _sum_by_group(scored, slots, weights)
-        calibration = _calibration(block, slots, confidence, outcome) if plan.grouped_by_confidence else cls.calibration
+        row_was_counted = block.first_column > 0 and not each_term_has_a_group  # by the block with its first piece
         return cls(
-            codes=distinct,
+            codes=distinct_codes,
             sums=_sum_by_group(scored, slots, loss),
             denominators=denominators * plan.denominator_per_term,
-            rows=rows * starts_its_rows,
-            calibration=calibration,
+            rows=np.zeros_like(rows) if row_was_counted else rows,
+            calibration=_calibration(block, slots, confidence, outcome) if plan.grouped_by_confidence else None,
         )
 
 
 def _codes_and_slots(codes: Array) -> tuple[Array, Array]:
-    """Gives a sorted array with all of these codes and perhaps some between, and each code's index in it."""
+    """Gives a sorted array that has all of these codes, and each code's slot, which is its index in that array.
+
+    Where the codes lie close together, the array is their whole range, which spares a sort.
+    """
     low, high = int(codes.min()), int(codes.max())
     if high - low > len(codes):  # a few of very many groups
         return np.unique(codes, return_inverse=True)
@@ -79,7 +81,10 @@ def _codes_and_slots(codes: Array) -> tuple[Array, Array]:
 
 
 def _sum_by_group(scored: ScoredBlock, slots: Array, values: Array) -> Array:
-    """Sums a value for each term into (groups, columns) for a reduction by column, and otherwise (groups, 1)."""
+    """Sums the terms' values by group, where `slots` has each row's group.
+
+    The result is (groups, columns) for a reduction by column, and otherwise (groups, 1).
+    """
     if scored.plan.reduces_by_column and values.ndim > 1:
         return padded_to_row(scored, np.stack([np.bincount(slots, column) for column in values.T], axis=1))
     return np.bincount(slots, sum_by_row(values))[:, None]
@@ -89,7 +94,7 @@ def _calibration(block: Block, slots: Array, confidence: Array, outcome: Array) 
     """Sums the weights, the weighted confidences and the weighted outcomes of each bin, as (bins, 3)."""
     rows = len(confidence)
     confidence, outcome = confidence.reshape(rows, -1), outcome.reshape(rows, -1)
-    weight = scaled(np.ones_like(confidence, np.float64), block.term_weights())
+    weight = weighted(np.ones_like(confidence, np.float64), block.term_weights())
     sums = [np.bincount(slots, values.ravel()) for values in (weight, weight * confidence, weight * outcome)]
     return np.stack(sums, axis=1)
 
@@ -102,7 +107,7 @@ class GroupTable:
         # These list the groups of each finished part, one part after another.
         self._names: list[str] = []
         self._codes: list[Array] = []
-        self._totals: list[tuple[Array, Array, Array]] = []
+        self._totals: list[tuple[Array, Array, Array]] = []  # the sums, denominators and rows
         self._calibration = np.zeros((CONFIDENCE_BINS, 3))
 
     def add_block(self, tally: Tally) -> None:
@@ -118,7 +123,7 @@ class GroupTable:
             if len(running) < needed:  # with an eighth to spare, so that it need not grow for every block
                 running.resize((needed + needed // 8, *addition.shape[1:]), refcheck=False)
             running[block_totals.codes] += addition
-        if len(block_totals.calibration):
+        if block_totals.calibration is not None:
             self._calibration[block_totals.codes] += block_totals.calibration
 
     def end_part(self, plan: Plan, totals: Totals) -> None:
@@ -127,14 +132,14 @@ class GroupTable:
         if plan.grouped_by_file:
             sums, denominators = totals.sums_and_denominators(plan)
             self._names.append(plan.part_name or plan.binding.containers[0].name)
-            self._codes.append(np.array([len(self._codes)]))
+            self._codes.append(np.array([len(self._codes)]))  # the files keep their order
             self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
         elif running:
             group_column = plan.binding.metadata.group
             if group_column and isinstance(group_column.vocabulary, GroupNames):
-                group_column.vocabulary.close()
+                group_column.vocabulary.close()  # frees its index of the names, which may be large
             sums, denominators, rows = running
-            codes = np.flatnonzero(rows)
+            codes = np.flatnonzero(rows)  # of the groups that occurred
             self._names += group_names(plan, map(int, codes))
             self._codes.append(codes)
             self._totals.append((sums[codes], denominators[codes], rows[codes]))
@@ -147,10 +152,9 @@ class GroupTable:
         order = self._order(plan)
         names = np.array(self._names, object)[order]
         starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))  # of each run of equal names
-        sums, denominators, rows = (
-            np.add.reduceat(np.concatenate(by_part)[order], starts) for by_part in zip(*self._totals)
-        )
-        reduction = MEAN if plan.reduction is NONE else plan.reduction
+        of_all_parts = (np.concatenate(arrays)[order] for arrays in zip(*self._totals))
+        sums, denominators, rows = (np.add.reduceat(values, starts) for values in of_all_parts)  # sums each run
+        reduction = MEAN if plan.reduction is NONE else plan.reduction  # a group is shown as one number
         calibration = None
         if plan.grouped_by_confidence:
             bins = self._calibration[np.unique(np.concatenate(self._codes))]
@@ -160,9 +164,9 @@ class GroupTable:
 
     def _order(self, plan: Plan) -> Array:
         """Gives the order in which the groups are shown. It brings those with the same name together."""
-        by_sequence = plan.options.by == By.SEQUENCE
-        if plan.binding.metadata.group and not (by_sequence and plan.part_name):
-            return natural_order(self._names)
-        if by_sequence:
+        has_column = plan.binding.metadata.group is not None
+        if plan.options.by == By.SEQUENCE and (plan.part_name or not has_column):  # sequences stay as they came
             return np.arange(len(self._names))
+        if has_column:
+            return natural_order(self._names)
         return np.argsort(np.concatenate(self._codes), kind="stable")

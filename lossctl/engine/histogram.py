@@ -1,5 +1,7 @@
 """How the losses of the rows are spread, on a log scale."""
 
+import math
+
 import numpy as np
 
 from lossctl.core.arrays import Array
@@ -39,11 +41,15 @@ class Histogram:
 
 
 def _upper_edges(counts: Array) -> list[int]:
-    """Chooses the quarters at which the bins end: evenly spaced, and as close as the number of bins allows."""
+    """Chooses where the shown bins end: evenly spaced, and as close as the number of bins allows.
+
+    `counts` has the losses in each quarter of an octave, and the edges are indices of it.
+    """
     cumulative = np.cumsum(counts)
     top = int(np.flatnonzero(counts)[-1]) + 1
     end_of_tail = int(np.searchsorted(cumulative, _TAIL_SHARE * cumulative[-1]))
     bottom = max(end_of_tail, top - _MOST_BINS * _BIN_WIDTHS[-1], 1)
     width = next(width for width in _BIN_WIDTHS if top - bottom <= _MOST_BINS * width)
-    top += -top % min(width, _PER_OCTAVE)  # rounds up to a multiple of the width, or of an octave
-    return sorted(range(top, min(bottom, top - 1), -width))
+    step = min(width, _PER_OCTAVE)
+    top = math.ceil(top / step) * step  # so that powers of two are among the edges
+    return sorted(range(top, min(bottom, top - 1), -width))  # there is always at least one

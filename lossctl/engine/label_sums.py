@@ -10,7 +10,7 @@ from lossctl.engine.block import Block
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic
 from lossctl.engine.tiles import positions_per_tile
-from lossctl.losses.numerics.activations import scaled
+from lossctl.losses.numerics.activations import weighted
 from lossctl.losses.numerics.spread import Spread
 from lossctl.losses.record import Constant
 
@@ -19,6 +19,7 @@ _MOST_COLUMNS = 1024  # a wider row is hardly a list of separate targets
 
 def has_column_constants(plan: Plan) -> bool:
     """Whether each column has a constant of its own, as the outputs of a table do and the pixels of an image do not."""
+    # Parts that are arrays may differ in width, as batches of sequences do.
     is_a_table = len(plan.fit.pred_shape) == 2 and (plan.part_name is None or plan.operands[Role.PRED].from_table)
     row_fits_one_block = plan.fit.width <= min(_MOST_COLUMNS, positions_per_tile(plan))
     return (is_a_table or plan.reduces_by_column) and row_fits_one_block
@@ -32,14 +33,17 @@ class LabelSums(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Sums one block's labels, in the form that this loss's best constant needs."""
         plan, block = scored.plan, scored.block
         if plan.loss.by_class:
             return cls(class_weights=_class_weights(block))
-        y, weight = np.asarray(block.labels, np.float64), _term_weights(block)
+        y, weight = np.asarray(block.labels, np.float64), block.term_weights()
+        if Role.WEIGHT in block.arrays:
+            weight = weighted(block.arrays[Role.WEIGHT], weight)
         axis = 0 if has_column_constants(plan) else None
-        if plan.loss.constant is Constant.SHARES:
-            negatives = scaled(1 - y, weight)
-            positives = scaled(scaled(y, block.arrays.get(Role.POS_WEIGHT)), weight)
+        if plan.loss.constant is Constant.SHARES:  # yes-or-no labels
+            negatives = weighted(1 - y, weight)
+            positives = weighted(weighted(y, block.arrays.get(Role.POS_WEIGHT)), weight)
             return cls(class_weights=np.stack([negatives.sum(axis), positives.sum(axis)]).reshape(2, -1))
         if plan.loss.constant is Constant.MEAN_OF_LOGS:
             y = np.log1p(y)
@@ -57,16 +61,6 @@ class LabelSums(Statistic):
         return np.atleast_1d(self.spread.squares)
 
 
-def _term_weights(block: Block) -> Array | None:
-    """Multiplies the sample weights, the element weights and the mask, as far as there are any."""
-    weight = block.arrays.get(Role.SAMPLE_WEIGHT)
-    if Role.WEIGHT in block.arrays:
-        weight = scaled(block.arrays[Role.WEIGHT], weight)
-    if Role.MASK in block.arrays:
-        weight = scaled(block.arrays[Role.MASK] != 0, weight)
-    return weight
-
-
 def _class_weights(block: Block) -> Array:
     """Sums each class's share of the labels, after smoothing and weights, into shape (classes,)."""
     plan, row_weight = block.plan, block.arrays.get(Role.SAMPLE_WEIGHT)
@@ -74,7 +68,7 @@ def _class_weights(block: Block) -> Array:
         weights = None if row_weight is None else row_weight[:, 0]
         sums = np.bincount(block.labels, weights, minlength=plan.fit.width)
     else:
-        sums = scaled(block.labels, row_weight).sum(axis=0, dtype=np.float64)
+        sums = weighted(block.labels, row_weight).sum(axis=0, dtype=np.float64)
     smoothing = plan.options.label_smoothing
     smoothed = (1 - smoothing) * sums + smoothing * sums.mean()
     return smoothed * block.arrays[Role.WEIGHT][0] if Role.WEIGHT in block.arrays else smoothed

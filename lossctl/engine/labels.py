@@ -34,38 +34,36 @@ class LabelCensus(Statistic):
     label_masks: MaskBlocks = MaskBlocks()
 
 
-def class_indices(block: Block) -> tuple[Block, LabelCensus]:
+def with_class_indices(block: Block) -> tuple[Block, LabelCensus]:
     """Turns the labels into class indices from 0, and leaves out the rows whose label is ignored or no class."""
-    quick_result = _indices_if_all_valid(block)
-    return _indices_with_faults(block) if quick_result is None else quick_result
+    return _indices_if_all_valid(block) or _indices_with_faults(block)
 
 
 def _indices_if_all_valid(block: Block) -> tuple[Block, LabelCensus] | None:
-    """Handles the usual block, in which every label is a class index. It gives None for any other."""
+    """Quickly converts the usual block, in which every label is a class index. It gives None for any other."""
     plan, stored = block.plan, block.labels[:, 0]
-    first_class = int(plan.options.one_based)
+    first_class = 1 if plan.options.one_based else 0
     low, high = float(stored.min()), float(stored.max())
     in_range = first_class <= low and high < plan.fit.width + first_class
     may_be_ignored = any(low <= label <= high for label in plan.options.ignore_index)
-    if not in_range or may_be_ignored or plan.classes.numbers:
+    need_looking_up = bool(plan.classes.numbers)  # as where the classes are 3, 5 and 8
+    if not in_range or may_be_ignored or need_looking_up:
         return None
     integers = stored.astype(np.intp, copy=False)
     if stored.dtype.kind == "f" and (integers != stored).any():
         return None
-    return block.with_array(Role.LABELS, integers - first_class), LabelCensus(
-        valid=Span(low - first_class, high - first_class)
-    )
+    census = LabelCensus(valid=Span(low - first_class, high - first_class))
+    return block.with_array(Role.LABELS, integers - first_class), census
 
 
 def _indices_with_faults(block: Block) -> tuple[Block, LabelCensus]:
-    """Sorts the labels into valid, ignored, missing and wrong. Missing ones stay NaN for --skip-missing."""
-    plan, stored = block.plan, block.labels[:, 0]
-    ignore, first_class, width = plan.options.ignore_index, int(plan.options.one_based), plan.fit.width
-    values = stored.astype(np.float64)
-    missing, ignored = np.isnan(values), np.isin(values, ignore)
+    """Keeps the rows with a valid label, and counts the ignored, missing and wrong ones in the census."""
+    plan, values = block.plan, block.labels[:, 0].astype(np.float64)
+    first_class = 1 if plan.options.one_based else 0
+    missing, ignored = np.isnan(values), np.isin(values, plan.options.ignore_index)
     indices = _indices_in(values, plan.classes.numbers) if plan.classes.numbers else values - first_class
     is_integer = indices == np.floor(indices)
-    valid = is_integer & (indices >= 0) & (indices < width) & ~ignored
+    valid = is_integer & (indices >= 0) & (indices < plan.fit.width) & ~ignored
     wrong = ~(valid | ignored | missing)
     census = LabelCensus(
         valid=Span.of(indices[valid]),
@@ -75,7 +73,7 @@ def _indices_with_faults(block: Block) -> tuple[Block, LabelCensus]:
         no_class=Fault.where(wrong & is_integer, values, block, Role.LABELS),
         missing=Fault() if plan.options.skip_missing else Fault.where(missing, values, block, Role.LABELS),
     )
-    if plan.options.skip_missing:
+    if plan.options.skip_missing:  # these rows stay for now, and go later with all others that have a NaN
         indices, valid = np.where(missing, np.nan, indices), valid | missing
     block = block.with_array(Role.LABELS, indices)
     if not valid.all():
@@ -87,12 +85,12 @@ def _indices_in(values: Array, numbers: Sequence[float]) -> Array:
     """Gives each value's index in `numbers`, or -1 where it is none of them."""
     order = np.argsort(numbers)
     known = np.array(numbers)[order]
-    places = np.searchsorted(known, values).clip(max=len(known) - 1)
-    return np.where(known[places] == values, order[places], -1.0)
+    nearest = np.searchsorted(known, values).clip(max=len(known) - 1)
+    return np.where(known[nearest] == values, order[nearest], -1.0)
 
 
-def masks_from_images(block: Block) -> tuple[Block, LabelCensus]:
-    """Turns masks of 0 and 255, as images store them, into masks of 0 and 1."""
+def with_255_as_1(block: Block) -> tuple[Block, LabelCensus]:
+    """Turns masks of 0 and 255, as images store them, into masks of 0 and 1. Logits and class indices stay."""
     pred_masks, label_masks = MaskBlocks(with_other_values=1), MaskBlocks()
     if block.plan.scale is Scale.PROBS:
         pred, pred_masks = _as_0_and_1(block.pred)
@@ -110,12 +108,13 @@ def _as_0_and_1(values: Array) -> tuple[Array, MaskBlocks]:
     highest = float(values.max(initial=0))
     if highest == 255 and ((values == 0) | (values == 255)).all():
         return (values == 255).astype(np.uint8), MaskBlocks(with_255=1)
-    return values, MaskBlocks(with_other_values=highest != 0)
+    return values, MaskBlocks(with_other_values=0 if highest == 0 else 1)
 
 
-def label_pair(block: Block) -> tuple[Block, LabelCensus]:
+def with_binary_labels(block: Block) -> tuple[Block, LabelCensus]:
     """Turns the label that --positive names into the loss's positive label, and every other into its negative."""
-    stored, (negative_label, positive_label) = block.labels, block.plan.loss.label_pair or (0, 1)
+    stored = block.labels
+    negative_label, positive_label = block.plan.loss.label_pair or (0, 1)
     is_positive = stored == block.plan.classes.positive
     labels = np.select([is_positive, np.isnan(stored)], [positive_label, np.nan], negative_label)
     census = LabelCensus(positives=int(np.count_nonzero(is_positive)), negatives=Span.of(stored[~is_positive]))

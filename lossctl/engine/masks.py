@@ -12,20 +12,22 @@ from lossctl.losses.record import Rule
 
 def without_masked_rows(block: Block) -> tuple[Block, LabelCensus]:
     """Leaves out the rows in which nothing counts, and notes any mask value that is negative or missing."""
-    plan, census = block.plan, LabelCensus()
+    plan, wrong_values = block.plan, Fault()
     counted = np.ones(block.tile_rows, bool)
     for role in (Role.MASK, *ROW_MASKS):
         mask = block.arrays.get(role)
         if mask is None:
             continue
         if mask.dtype.kind in "fi":  # only floats and signed integers can be negative or NaN
-            census += LabelCensus(wrong_mask=Fault.where(~(mask >= 0), mask, block, role))
-        sees_whole_rows = plan.fit.reduced_axes or mask.shape[1] == plan.fit.width
+            wrong_values += Fault.where(~(mask >= 0), mask, block, role)  # adds the counts, and keeps the first
+        # A row that is cut into several blocks stays, since something may count in another piece of it.
+        sees_whole_rows = not plan.fit.is_elementwise or mask.shape[1] == plan.fit.width
         if plan.rules[role] is Rule.MASK and sees_whole_rows:
             counted &= mask.any(axis=1)
-    if counted.all():
-        return block, census
-    return block.select(np.flatnonzero(counted)), census + LabelCensus(ignored=block.tile_rows - int(counted.sum()))
+    census = LabelCensus(wrong_mask=wrong_values, ignored=block.tile_rows - int(np.count_nonzero(counted)))
+    if census.ignored:
+        block = block.select(np.flatnonzero(counted))
+    return block, census
 
 
 def with_masked_values_replaced(block: Block) -> Block:

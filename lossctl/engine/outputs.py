@@ -28,10 +28,12 @@ class _Output:
     """
 
     def __init__(self, plan: Plan, in_memory: bool, npy_file: IO[bytes] | None, like_predictions: bool) -> None:
-        self._keeps_row_axes = like_predictions and bool(plan.fit.reduced_axes)
+        self._keeps_reduced_axes = like_predictions and not plan.fit.is_elementwise
         shape = self._shape(plan)
+        is_small = math.prod(shape) <= _HELD_VALUES
+        is_wanted_in_memory = in_memory and not plan.open_ended  # which takes a known length
         self.values: Array | Stored
-        if math.prod(shape) <= _HELD_VALUES or plan.fit.pred_is_broadcast or (in_memory and not plan.open_ended):
+        if is_small or is_wanted_in_memory or plan.fit.pred_is_broadcast:  # a broadcast gradient is summed in memory
             self.values = np.zeros(shape)
         elif npy_file:
             self.values = Stored(npy_file, shape, np.float64, NPY_HEADER_BYTES)
@@ -39,19 +41,20 @@ class _Output:
             self.values = Stored.temporary(shape)
 
     def _shape(self, plan: Plan) -> Shape:
-        return plan.fit.pred_shape if self._keeps_row_axes else plan.loss_shape
+        return plan.fit.pred_shape if self._keeps_reduced_axes else plan.loss_shape
 
     def write(self, block: Block, values: Array, for_skipped: float) -> None:
         """Puts a block's values, which have a row for each of its rows, in the place of its tile."""
         plan, values = block.plan, _with_dropped_rows(block, values, for_skipped)
-        sizes = [span.stop - span.start for span in block.tile]
-        if self._keeps_row_axes:
-            row_axes_last = values.reshape(*sizes, *plan.fit.row_shape)
+        tile_shape = [span.stop - span.start for span in block.tile]
+        if self._keeps_reduced_axes:  # they come last in a block, and go back to where the predictions have them
+            values = values.reshape(*tile_shape, *plan.fit.row_shape)
             last_axes = range(-len(plan.fit.reduced_axes), 0)
-            self.values[full_index(plan, block.tile)] = np.moveaxis(row_axes_last, last_axes, plan.fit.reduced_axes)
+            self.values[full_index(plan, block.tile)] = np.moveaxis(values, last_axes, plan.fit.reduced_axes)
+        elif plan.loss.shape.per_class:  # a sample has a loss for each class
+            self.values[(*block.tile, slice(0, plan.shown_width))] = values.reshape(*tile_shape, plan.shown_width)
         else:
-            classes = plan.loss_shape[len(sizes) :]  # empty, unless a sample has a loss for each class
-            self.values[(*block.tile, *(slice(0, size) for size in classes))] = values.reshape((*sizes, *classes))
+            self.values[block.tile] = values.reshape(tile_shape)
 
     def finished_values(self, plan: Plan, shape: Shape | None = None, summed_to: Shape = ()) -> Array | Stored:
         """Returns the finished values in `shape`, which is the plan's by default.
@@ -62,8 +65,8 @@ class _Output:
         if isinstance(self.values, Stored):
             self.values.resize(shape)
             return self.values
-        stretched_axes = tuple(axis for axis, size in enumerate(summed_to) if size != self.values.shape[axis])
-        values = self.values.sum(stretched_axes) if stretched_axes else self.values
+        broadcast_axes = tuple(axis for axis, size in enumerate(summed_to) if size != self.values.shape[axis])
+        values = self.values.sum(broadcast_axes) if broadcast_axes else self.values
         return np.asarray(values).reshape(shape)
 
 
@@ -82,6 +85,7 @@ class PartArrays:
     """The unreduced losses and the gradient of one part, where they were asked for."""
 
     def __init__(self, plan: Plan, in_memory: bool, npy_file: IO[bytes] | None, gradient_factor: float) -> None:
+        """Makes room for the arrays. The gradient will be multiplied by `gradient_factor` as it is written."""
         self._gradient_factor = gradient_factor
         self.gradient: _Output | None = None
         self.values: _Output | None = None
@@ -92,6 +96,7 @@ class PartArrays:
             self.values = _Output(plan, in_memory, npy_file, like_predictions=plan.loss.is_filter)
 
     def write(self, block: Block, terms: Terms) -> None:
+        """Stores a block's losses and gradient. A row that --skip-missing left out has a loss of NaN."""
         if self.values:
             self.values.write(block, terms.loss, for_skipped=np.nan)
         if self.gradient:
@@ -108,11 +113,12 @@ class ArrayResults:
         self.gradient: Array | Stored | None = None
 
     def allocate_part(self, plan: Plan) -> PartArrays:
-        """Makes room for one part's arrays."""
+        """Makes room for one part's arrays. Only an input of one part can be written straight to the .npy file."""
+        is_only_part = not plan.part_name
         # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
-        if plan.reduction is MEAN and not (plan.open_ended or plan.part_name):
+        if plan.reduction is MEAN and is_only_part and not plan.open_ended:
             self._gradient_factor = 1 / max(math.prod(plan.loss_shape), 1)
-        return PartArrays(plan, self._in_memory, None if plan.part_name else self._npy_file, self._gradient_factor)
+        return PartArrays(plan, self._in_memory, self._npy_file if is_only_part else None, self._gradient_factor)
 
     def add(self, plan: Plan, part: PartArrays) -> None:
         """Appends a finished part's arrays. `plan` has its true shapes."""
@@ -122,6 +128,7 @@ class ArrayResults:
             self.values = _append_part(self.values, values, plan) if plan.part_name else values
         if part.gradient:
             pred = plan.operands[Role.PRED]
+            # An array's gradient has the array's own shape, before any squeeze. A table has no shape of its own.
             shape = plan.fit.operand_shapes[Role.PRED] if pred.from_table else pred.shape
             gradient = part.gradient.finished_values(plan, shape, summed_to=plan.fit.aligned_shapes[Role.PRED])
             self.gradient = _append_part(self.gradient, gradient, plan) if plan.part_name else gradient
@@ -131,11 +138,11 @@ class ArrayResults:
         gradient, factors = self.gradient, derivative / self._gradient_factor
         if gradient is None or (factors == 1).all():
             return
-        for_a_row = factors.reshape(plan.fit.row_shape) if factors.size > 1 else factors[0]
-        for_each_value = np.broadcast_to(for_a_row, gradient.shape)
+        row_factors = factors.reshape(plan.fit.row_shape) if factors.size > 1 else factors[0]
+        value_factors = np.broadcast_to(row_factors, gradient.shape)
         for tile in tiles(gradient.shape, _COPIED_VALUES):
             values = np.asarray(gradient[tile])
-            rescaled = values * for_each_value[tile]
+            rescaled = values * value_factors[tile]
             if not np.isfinite(factors).all():  # where every row is ignored the mean is 0/0, but the gradient is 0
                 rescaled = np.where(values == 0, 0, rescaled)
             gradient[tile] = rescaled
@@ -143,16 +150,13 @@ class ArrayResults:
 
 def _is_shaped_as_label(plan: Plan) -> bool:
     """Says whether the result takes its label's shape, as that of PyTorch's margin losses does for a single row."""
-    return (
-        plan.loss.shape.broadcasting is Broadcasting.SCALARS
-        and plan.fit.labels_are_indices
-        and plan.positions_shape in ((), (1,))
-    )
+    is_single_row = plan.positions_shape in ((), (1,))
+    return is_single_row and plan.fit.labels_are_indices and plan.loss.shape.broadcasting is Broadcasting.SCALARS
 
 
 def _append_part(earlier: Array | Stored | None, later: Array | Stored, plan: Plan) -> Stored:
     """Appends one part's array to those of the earlier parts, along axis 0, in a temporary file."""
-    if not later.shape:
+    if not later.shape:  # a single number becomes a list of one
         later = np.reshape(later[()], 1)
     joined = earlier if isinstance(earlier, Stored) else Stored.temporary((0, *later.shape[1:]))
     if joined.shape[1:] != later.shape[1:]:
@@ -161,5 +165,6 @@ def _append_part(earlier: Array | Stored | None, later: Array | Stored, plan: Pl
     start = joined.shape[0]
     joined.resize((start + later.shape[0], *later.shape[1:]))
     for tile in tiles(later.shape, _COPIED_VALUES):
-        joined[(slice(start + tile[0].start, start + tile[0].stop), *tile[1:])] = later[tile]
+        rows, *other_axes = tile
+        joined[(slice(start + rows.start, start + rows.stop), *other_axes)] = later[tile]
     return joined

@@ -17,11 +17,11 @@ from lossctl.losses.shape_rules import Fit
 
 T = TypeVar("T")
 ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
-_WITH_THE_LABELS = (Role.LABELS, Role.SAMPLE_WEIGHT, Role.MASK, *ROW_MASKS, Role.UNUSED_MASK)
+_SHIFTED_ROLES = (Role.LABELS, Role.SAMPLE_WEIGHT, Role.MASK, *ROW_MASKS, Role.UNUSED_MASK)  # they go with the labels
 
 
 class Plan:
-    """All that the pass needs to know. It is shared between threads, and never changes."""
+    """What is known of one part of the input before it is read. Threads share it, and it never changes."""
 
     def __init__(self, part: Part, binding: Binding, fit: Fit) -> None:
         request = part.request
@@ -38,18 +38,21 @@ class Plan:
             self.time_axis = max(axis for axis in range(len(fit.pred_shape)) if axis not in fit.reduced_axes)
             self.positions_shape = (*self.positions_shape[:-1], max(self.positions_shape[-1] - 1, 0))
 
+        # How each operand's shape follows from the predictions'.
         rules = {spec.role: spec.rule for spec in (*self.loss.inputs, *self.loss.further_inputs())}
         self.rules = {role: rules[role] for role in self.operands}
         self.unit_factor = 1 / math.log(2) if self.options.bits else 1.0  # from nats to the loss's unit
-        self.parameters = {option.name: self.options.value(option) for option in self.loss.options}  # of the kernel
-        # A mask either leaves out whole rows, or single values within them.
-        self.masks_values = Role.MASK in self.operands and (
-            fit.is_elementwise or self.rules[Role.MASK] is Rule.SEGMENTS
-        )
+        self.kernel_options = {option.name: self.options.value(option) for option in self.loss.options}
+        self.masks_values = False  # whether a mask leaves out single values, and not just whole rows
+        if Role.MASK in self.operands:
+            self.masks_values = fit.is_elementwise or self.rules[Role.MASK] is Rule.SEGMENTS
         self.denominator_per_term = self._denominator_per_term()
 
     def _denominator_per_term(self) -> float:
-        """Gives what a term of weight 1 adds to the mean's denominator: 1, or less if that counts samples."""
+        """Gives what a term of weight 1 adds to the mean's denominator.
+
+        That is 1, except under batchmean, which counts samples: in a batch of shape (8, 5), each term adds 1/5.
+        """
         if not (self.reduction and self.reduction.divides_by_samples):
             return 1.0
         batch_axis = self.fit.operand_shapes[Role.PRED][:1]
@@ -63,7 +66,7 @@ class Plan:
 
     @cached_property
     def shown_width(self) -> int:
-        """The columns of a row in the step table."""
+        """How many columns a row has in the step table: one a value, but for dice one a class, and for ctc one."""
         if not self.loss.shape.row_is_a_sample:
             return self.fit.width
         return self.fit.pred_shape[1] if self.loss.shape.per_class else 1
@@ -75,7 +78,7 @@ class Plan:
 
     @property
     def labels_are_segments(self) -> bool:
-        """Whether each place of an image has a class index."""
+        """Whether a segmentation's labels have a class index for each pixel, and not a mask for each class."""
         return (
             self.rules.get(Role.LABELS) is Rule.SEGMENTS and self.fit.aligned_shapes[Role.LABELS] != self.fit.pred_shape
         )
@@ -91,11 +94,14 @@ class Plan:
     @property
     def may_join_files(self) -> bool:
         """Says whether further files like this one can be read as one long table without changing the result."""
-        options, pred = self.options, self.operands[Role.PRED]
-        if not self.reduction or options.by or options.on or options.shift or options.grad or self.request.paired:
+        options, fit, pred = self.options, self.fit, self.operands[Role.PRED]
+        if self.reduction is None or options.grad:  # a filter's result and a gradient are made file by file
             return False
-        rows_are_axis_0 = pred.from_table and pred.shape[0] > 1 and self.fit.pred_shape[:1] == pred.shape[:1]
-        return rows_are_axis_0 and 0 not in self.fit.reduced_axes and not self.loss.shape.row_is_a_sample
+        if options.by or options.on or options.shift or self.request.paired:  # these depend on where a file ends
+            return False
+        if not pred.from_table or pred.shape[0] <= 1 or self.loss.shape.row_is_a_sample:
+            return False
+        return fit.pred_shape[:1] == pred.shape[:1] and 0 not in fit.reduced_axes  # each of the table's rows is a row
 
     @property
     def open_ended(self) -> bool:
@@ -107,17 +113,17 @@ class Plan:
         """The shape in which the rows are laid out: the positions or, for an element-wise loss, just axis 0."""
         return self.positions_shape if self.fit.reduced_axes else self.positions_shape[:1]
 
-    def own_row_shape(self, role: Role) -> Shape:
+    def operand_row_shape(self, role: Role) -> Shape:
         """Gives the shape of one row of an operand, which has size 1 on the axes that it lacks."""
         return tuple(self.fit.aligned_shapes[role][axis] for axis in self.fit.reduced_axes)
 
     def shifted_axis(self, role: Role) -> int | None:
         """Gives the axis along which --shift reads this operand one place ahead, if it does."""
-        return self.time_axis if role in _WITH_THE_LABELS else None
+        return self.time_axis if role in _SHIFTED_ROLES else None
 
     def valid_range(self, spec: Input) -> Range | None:
         """Gives the values that an operand may hold, under this request's options."""
-        if self.loss.ranges and spec in self.loss.inputs:
+        if self.loss.ranges and spec in self.loss.inputs:  # as tweedie's depend on its power
             return self.loss.ranges(spec.role, self.options)
         if spec.role is Role.PRED:
             return self._valid_predictions(spec)
@@ -130,7 +136,7 @@ class Plan:
     def _valid_predictions(self, spec: Input) -> Range | None:
         """Gives the range of valid predictions. That of probabilities is wider under --normalize and --clip."""
         if self.scale is not Scale.PROBS:
-            return None if self.options.from_ else spec.valid
+            return None if self.options.from_ else spec.valid  # the record's range is for its default scale
         valid = spec.valid or PROBABILITY
         if self.options.normalize:
             return valid._replace(text="0 or more", high=math.inf)
@@ -144,61 +150,68 @@ class Plan:
         are_tokens = self.classes.joiner is not None  # a vocabulary may be a little shorter than the model's output
         if (are_tokens or len(names) == self.shown_width) and index < len(names):
             return names[index]
-        return str(index + self.options.one_based)
+        return str(index + 1 if self.options.one_based else index)
 
     def row_index(self, row: int) -> Shape:
         """Turns a row's number into its index, as row 7 of (2, 5) sequences is (1, 2)."""
         return tuple(unravel(row, self.rows_shape)) or (0,)
 
     def row_place(self, role: Role, row: int) -> Place:
-        """Says where a row stands in the operand that it came from."""
+        """Says where a row stands in the operand that it came from: on a line of text, or else at an index."""
         operand = self.operands[role]
-        if operand.line and len(self.rows_shape) == 1 and self.fit.class_axis != 0:
-            return Place(operand.name, line=operand.line(0 if operand.shape[0] == 1 else row))
-        index = _offset_by(self.row_index(row), without(self.input_part.start, self.fit.reduced_axes))
+        rows_are_lines = len(self.rows_shape) == 1 and self.fit.class_axis != 0
+        if operand.line and rows_are_lines:
+            is_one_line = operand.shape[0] == 1  # which then holds every row
+            return Place(operand.name, line=operand.line(0 if is_one_line else row))
+        index = _index_in_batch(self.row_index(row), without(self.input_part.start, self.fit.reduced_axes))
         return self._with_batch_or_file(Place(operand.name, row=index))
 
     def place(self, role: Role, row: int, column: int = 0) -> Place:
         """Says where the value in this row and column of a block stands in the operand that it came from."""
-        operand, start = self.operands[role], self.input_part.start
+        operand, reduced_axes = self.operands[role], self.fit.reduced_axes
         index = self._full_index(role, row, column)
-        if start and len(operand.shape) < len(index):  # `start` has an entry even for the operand's axes of size 1
-            own_index = _offset_by(without(index, self.fit.reduced_axes), without(start, self.fit.reduced_axes))
+        sample_start = self.input_part.start  # empty, unless this part is a sample of a running script's batch
+        if sample_start and len(operand.shape) < len(index):  # as with class indices, which lack the class axis
+            index, sample_start = without(index, reduced_axes), without(sample_start, reduced_axes)
         else:
-            own_index = _offset_by(
-                on_own_axes(index, self.fit.aligned_shapes[role], operand.shape, for_size_one=0), start
-            )
-        return self._with_batch_or_file(operand.place(own_index))
+            index = reindexed(index, self.fit.aligned_shapes[role], operand.shape, for_size_one=0)
+        return self._with_batch_or_file(operand.place(_index_in_batch(index, sample_start)))
 
     def _with_batch_or_file(self, place: Place) -> Place:
-        """Adds the batch to a place in this part or, where the part is several files, names the one that has it."""
-        if self.input_part.origin and place.row and place.name == self.part_name:
-            file, row = self.input_part.origin(place.row[0])
+        """Adds a script's batch number to a place or, where this part joins several files, names the right one."""
+        find_file_and_row = self.input_part.origin
+        if find_file_and_row and place.row and place.name == self.part_name:
+            file, row = find_file_and_row(place.row[0])
             return place._replace(name=file, row=(row,))
         return place._replace(batch=self.input_part.batch)
 
     def _full_index(self, role: Role, row: int, column: int) -> Shape:
-        """Turns a row and a column into an index with an entry for each axis of the predictions."""
-        index = unravel(row, self.positions_shape) if self.fit.reduced_axes else [row]
-        row_axes = self.fit.reduced_axes or range(1, len(self.fit.pred_shape))
-        row_shape = self.own_row_shape(role) if self.loss.shape.row_is_a_sample else self.fit.row_shape
-        for axis, entry in zip(row_axes, unravel(column, row_shape)):
+        """Turns a row and a column into an index with an entry for each axis of the predictions.
+
+        For logits of shape (N, C, H, W), the row gives n, h and w, and the column gives c.
+        """
+        if self.fit.is_elementwise:
+            index, column_axes = [row], range(1, len(self.fit.pred_shape))
+        else:
+            index, column_axes = unravel(row, self.positions_shape), self.fit.reduced_axes
+        row_shape = self.operand_row_shape(role) if self.loss.shape.row_is_a_sample else self.fit.row_shape
+        for axis, entry in zip(column_axes, unravel(column, row_shape)):
             index.insert(axis, entry)
         time_axis = self.shifted_axis(role)
-        if time_axis is not None:
+        if time_axis is not None:  # the label was read from one place ahead
             index[time_axis] += 1
         return tuple(index)
 
 
-def on_own_axes(index: Sequence[T], shape: Shape, own_shape: Shape, for_size_one: T) -> tuple[T, ...]:
-    """Converts an index into `shape` to one into `own_shape`, which differs from it only by axes of size 1.
+def reindexed(index: Sequence[T], old_shape: Shape, new_shape: Shape, for_size_one: T) -> tuple[T, ...]:
+    """Converts an index into `old_shape` to one into `new_shape`, which differs from it only by axes of size 1.
 
     The entry for each such axis is `for_size_one`. So (4, 0) in the shape (32, 1) becomes (4,) in the shape (32,).
     """
-    entries = iter([entry for entry, size in zip(index, shape) if size != 1])
-    return tuple(for_size_one if size == 1 else next(entries, for_size_one) for size in own_shape)
+    entries = iter([entry for entry, size in zip(index, old_shape) if size != 1])
+    return tuple(for_size_one if size == 1 else next(entries, for_size_one) for size in new_shape)
 
 
-def _offset_by(index: Shape, start: Shape) -> Shape:
-    """Turns an index in a sample of a batch into one in the whole batch."""
-    return tuple(place + offset for place, offset in zip(index, start)) if start else index
+def _index_in_batch(index: Shape, sample_start: Shape) -> Shape:
+    """Turns an index in a sample of a batch into one in the whole batch. With no sample, it stays as it is."""
+    return tuple(entry + start for entry, start in zip(index, sample_start)) if sample_start else index

@@ -1,7 +1,6 @@
 """The rows on show. Their steps are the kernel's own intermediates, so they cannot drift from the number."""
 
 import math
-from typing import cast
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from lossctl.core.shapes import squeezed, unravel
 from lossctl.core.steps import StepKind
 from lossctl.engine.block import Block
 from lossctl.engine.histogram import Histogram
-from lossctl.engine.plan import Plan, on_own_axes
+from lossctl.engine.plan import Plan, reindexed
 from lossctl.engine.totals import sum_by_row
 from lossctl.losses.record import ReducedAxes
-from lossctl.losses.reductions import SUM
+from lossctl.losses.reductions import BATCHMEAN, SUM
 from lossctl.losses.terms import Step, Terms
 from lossctl.read.cells import texts_of
 from lossctl.read.operand import Stream
@@ -30,16 +29,18 @@ _FEW_FLAT_ROWS, _FEW_STACKED_ROWS = 5, 2
 
 def row_is_mean(plan: Plan) -> bool:
     """Whether a row is shown with the mean of its several terms, to be on the scale of the whole loss."""
-    has_several_terms = (plan.loss.shape.per_class or plan.fit.is_elementwise) and plan.shown_width > 1
-    is_summed = plan.reduction is SUM or (plan.reduction is not None and plan.reduction.divides_by_samples)
-    return has_several_terms and not is_summed
+    each_column_is_a_term = plan.loss.shape.per_class or plan.fit.is_elementwise
+    is_summed = plan.reduction is SUM or plan.reduction is BATCHMEAN
+    return each_column_is_a_term and plan.shown_width > 1 and not is_summed
 
 
 class ShownRows:
     """The first rows or the worst ones, and a histogram of all. It takes the blocks in order."""
 
     def __init__(self, plan: Plan, histogram: bool) -> None:
-        self._worst, self._rows_asked_for = plan.options.worst, plan.options.worst or plan.options.rows
+        """Settles how many rows to keep: those asked for, or else as many as a small input could show whole."""
+        self._worst_count = plan.options.worst
+        self._rows_asked_for = plan.options.worst or plan.options.rows
         is_flat = plan.shown_width == 1
         self._rows_of_a_large_input = _FEW_FLAT_ROWS if is_flat else _FEW_STACKED_ROWS
         shown_whole = _FLAT_ROWS_SHOWN_WHOLE if is_flat else _STACKED_ROWS_SHOWN_WHOLE
@@ -52,7 +53,8 @@ class ShownRows:
 
     def add(self, block: Block, loss: Array, rows_before: int) -> None:
         """Keeps those of a block's rows that are to be shown. `rows_before` counts the rows of the earlier parts."""
-        if not self._worst and not self.histogram and len(self._rows) >= self._rows_to_keep:
+        needs_every_row = self._worst_count or self.histogram
+        if not needs_every_row and len(self._rows) >= self._rows_to_keep:
             return
         losses = sum_by_row(loss)
         is_a_piece_of_one_row = block.pred.shape[1] < block.plan.fit.width
@@ -78,24 +80,24 @@ class ShownRows:
 
     def _keep_rows(self, block: Block, losses: Array, rows_before: int) -> None:
         """Keeps the worst rows so far under --worst, and otherwise the first rows until there are enough."""
-        if self._worst:
-            places = self._worst_places(losses)
+        if self._worst_count:
+            indices = self._worst_indices(losses)
         else:
-            places = np.arange(min(self._rows_to_keep - len(self._rows), len(losses)))
-        if not len(places):
+            indices = np.arange(min(self._rows_to_keep - len(self._rows), len(losses)))
+        if not len(indices):
             return
-        self._rows += _rows_with_steps(block.select(places), losses[places], rows_before)
-        if self._worst:
-            self._rows = sorted(self._rows, key=lambda row: -_severity(row.loss))[: self._worst]
+        self._rows += _rows_with_steps(block.select(indices), losses[indices], rows_before)
+        if self._worst_count:
+            self._rows = sorted(self._rows, key=lambda row: -_severity(row.loss))[: self._worst_count]
 
-    def _worst_places(self, losses: Array) -> Array:
+    def _worst_indices(self, losses: Array) -> Array:
         """Finds the rows that may be among the worst, the worst first."""
-        places = np.arange(len(losses))
-        if len(self._rows) == self._worst:
+        indices = np.arange(len(losses))
+        if len(self._rows) == self._worst_count:
             to_beat = _severity(self._rows[-1].loss)
-            places = np.flatnonzero(~(losses <= to_beat))  # unlike >, this lets NaN through
-        severities = np.nan_to_num(losses[places], nan=np.inf, posinf=np.inf)
-        return places[np.argsort(-severities, kind="stable")[: self._worst]]
+            indices = np.flatnonzero(~(losses <= to_beat))  # unlike >, this lets NaN through
+        severities = np.nan_to_num(losses[indices], nan=np.inf, posinf=np.inf)
+        return indices[np.argsort(-severities, kind="stable")[: self._worst_count]]
 
     def rows(self, counted: int) -> list[Row]:
         """Gives the rows to show, of `counted` in all: those asked for, all of a small input, or else a few."""
@@ -124,9 +126,8 @@ def _steps(block: Block, terms: Terms) -> dict[str, Step]:
     for role in (Role.POS_WEIGHT, Role.WEIGHT, Role.SAMPLE_WEIGHT):
         if role in block.row_arrays:
             steps[role.replace("_", " ")] = Step(block.arrays[role])
-    loss_is_a_step = (
-        plan.fit.is_elementwise or plan.loss.shape.reduces is ReducedAxes.SEQUENCE
-    )  # otherwise it stands beside them
+    # Other losses reduce a row's columns to one number, which the table shows beside the steps.
+    loss_is_a_step = plan.fit.is_elementwise or plan.loss.shape.reduces is ReducedAxes.SEQUENCE
     ends_with_the_loss = list(steps.values())[-1].values is terms.loss
     if loss_is_a_step and plan.reduction and not ends_with_the_loss:
         steps["loss"] = Step(terms.loss, StepKind.LOSS)
@@ -147,25 +148,25 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
     id_column = plan.binding.metadata.id
     ids = texts_of(block.metadata_by_row(id_column)) if id_column else [None] * len(losses)
     labels = block.labels.tolist() if plan.fit.labels_are_indices else [None] * len(losses)
-    shown = (block.first_column + columns).tolist()
-    names = {column: _column_name(plan, column) for column in set().union(*shown)}
+    column_numbers = (block.first_column + columns).tolist()
+    names = {column: _column_name(plan, column) for column in set().union(*column_numbers)}
     rows = []
-    for place, (loss, label) in enumerate(zip(losses.tolist(), labels)):
-        row = block.row_number(place)
+    for index, (loss, label) in enumerate(zip(losses.tolist(), labels)):
+        row = block.row_number(index)
         rows.append(
             Row(
                 row=rows_before + row,
                 file=plan.part_name,
                 context=_text_before_label(plan, row),
                 position=plan.row_index(row),
-                id=ids[place],
+                id=ids[index],
                 label=None if label is None else plan.class_name(label),
                 label_column=label,
-                columns=shown[place],
-                column_names=[names[column] for column in shown[place]],
-                steps={name: by_row[place] for name, by_row in values.items()},
+                columns=column_numbers[index],
+                column_names=[names[column] for column in column_numbers[index]],
+                steps={name: by_row[index] for name, by_row in values.items()},
                 kinds=kinds,
-                marked=frozenset(name for name, by_row in picked.items() if by_row[place]),
+                marked=frozenset(name for name, by_row in picked.items() if by_row[index]),
                 loss=loss,
             )
         )
@@ -174,18 +175,20 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
 
 def _text_before_label(plan: Plan, row: int) -> str | None:
     """Gives the text before a row's label, where the classes are tokens and the labels can be read again."""
-    labels, joiner = plan.operands.get(Role.LABELS), plan.classes.joiner
-    if joiner is None or labels is None or isinstance(labels.values, Stream) or not plan.fit.labels_are_indices:
+    joiner = plan.classes.joiner  # what stands between two tokens, if the classes are tokens
+    if joiner is None or not plan.fit.labels_are_indices:
+        return None
+    labels = plan.operands[Role.LABELS]
+    if isinstance(labels.values, Stream):
         return None
     *sequence, position = plan.row_index(row)
     has_one_label_a_position = squeezed(labels.shape) == squeezed(plan.fit.positions_shape)
     if not has_one_label_a_position or len(sequence) > 1:  # text has at most one axis before its positions
         return None
-    end = position + plan.options.shift  # the label's own position, which --shift puts one ahead
+    end = position + 1 if plan.options.shift else position  # the label's own position, which --shift puts one ahead
     index = [*(slice(number, number + 1) for number in sequence), slice(max(end - _CONTEXT_TOKENS, 0), end)]
-    before = labels.read(on_own_axes(index, plan.fit.positions_shape, labels.shape, for_size_one=slice(None))).ravel()[
-        :end
-    ]
+    labels_read = labels.read(reindexed(index, plan.fit.positions_shape, labels.shape, for_size_one=slice(None)))
+    before = labels_read.ravel()[:end]  # an axis of size 1 is read whole, though nothing stands before its label
     tokens = [plan.class_name(int(label)) for label in before.tolist() if 0 <= label < plan.fit.width]
     text = "".join(token + joiner for token in tokens)
     return "…" + text if end > _CONTEXT_TOKENS else text
@@ -224,10 +227,13 @@ def _largest_first(values: Array) -> Array:
 
 
 def _at_columns(values: Array, columns: Array) -> list[list[float] | float]:
-    """Gives a step's values in each row's columns, or its one value a row. One row or column may stand for all."""
+    """Gives a step's values in each row's shown columns or, if the step has one value a row, that value.
+
+    `columns` is (rows, shown columns). As in broadcasting, a single row or column of `values` stands for all.
+    """
     rows = np.arange(len(columns)) if len(values) > 1 else np.zeros(len(columns), np.intp)
     if values.ndim == 1:
-        selected = values[rows].astype(np.float64)
-    else:
-        selected = values[rows[:, None], columns if values.shape[1] > 1 else np.zeros_like(columns)]
-    return cast(list[list[float] | float], selected.tolist())
+        return values[rows].astype(np.float64).tolist()
+    if values.shape[1] == 1:
+        columns = np.zeros_like(columns)
+    return values[rows[:, None], columns].tolist()

@@ -23,8 +23,9 @@ class Sample(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        block, plan = scored.block._replace(metadata={}), scored.plan
-        if not (plan.fit.reduced_axes or has_column_constants(plan)):
+        """Samples one block, at the stride that will leave few enough values of the whole input."""
+        block, plan = scored.block._replace(metadata={}), scored.plan  # the ids would only take memory
+        if plan.fit.is_elementwise and not has_column_constants(plan):
             block = _as_one_column(block)
         stride = 1  # where the length is unknown, it grows as the samples are added
         if not plan.open_ended:
@@ -57,7 +58,10 @@ def _as_one_column(block: Block) -> Block:
 
 
 def _thinned(block: Block, stride: int) -> Block:
-    """Keeps one row in every `stride`. The start varies from block to block, since a block may have fewer rows."""
+    """Keeps one row in every `stride`.
+
+    A block may have fewer rows than that, so the start varies from block to block, by a hash that every run repeats.
+    """
     if stride == 1:
         return block
     start = hash((block.first_row, block.first_column, block.plan.part_number, stride)) % stride
@@ -65,7 +69,6 @@ def _thinned(block: Block, stride: int) -> Block:
 
 
 def _joined(blocks: Sequence[Block]) -> Block:
-    first = blocks[0]
-    return first.with_arrays(
-        {role: np.concatenate([block.arrays[role] for block in blocks]) for role in first.row_arrays}
-    )
+    """Makes one block of the rows of them all."""
+    arrays = {role: np.concatenate([block.arrays[role] for block in blocks]) for role in blocks[0].row_arrays}
+    return blocks[0].with_arrays(arrays)

@@ -22,8 +22,9 @@ _MOST_DISTINCT = 8  # offending values; a check asks for them only to recognise 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Statistic:
-    """A record whose fields all add, and default to their value for no rows.
+    """A record of sums over some rows. Each field defaults to its value for no rows.
 
+    `a + b` adds two records field by field: `Totals(sum=1.5, rows=2) + Totals(rows=3)` is `Totals(sum=1.5, rows=5)`.
     To mypy it is a frozen dataclass. Real ones would cost start-up time, and there are dozens.
     """
 
@@ -38,10 +39,11 @@ class Statistic:
         return cls()
 
     def __add__(self, later: Self) -> Self:
+        """Adds the records field by field. `vars` holds only the fields that were set, so no other is visited."""
         if not vars(later):  # most checks find nothing in most blocks
             return self
-        fields = vars(self) | {name: getattr(self, name) + value for name, value in vars(later).items()}
-        return type(self)(**fields)
+        sums = {name: getattr(self, name) + value for name, value in vars(later).items()}
+        return type(self)(**(vars(self) | sums))
 
 
 class ScoredBlock:
@@ -75,12 +77,12 @@ class Tally:
         return statistic
 
     def __add__(self, later: Tally) -> Tally:
+        """Adds each of the later statistics to the one of its kind."""
         if not self._statistics:
             return later
+        sums = {kind: self[kind] + statistic for kind, statistic in later._statistics.items()}
         total = Tally()
-        total._statistics = self._statistics | {
-            kind: self[kind] + statistic for kind, statistic in later._statistics.items()
-        }
+        total._statistics = self._statistics | sums
         return total
 
 
@@ -122,6 +124,7 @@ class Each(Generic[S]):
         self.items = list(items)
 
     def __add__(self, later: Each[S]) -> Each[S]:
+        """Adds the statistics of each thing. An empty list stands for no rows."""
         if not (self.items and later.items):
             return self if self.items else later
         return Each(first + second for first, second in zip(self.items, later.items))
@@ -144,19 +147,21 @@ class Fault(Statistic):
         if not mask.any():
             return cls()
         row_width = mask.size // len(mask)
-        place, column = divmod(int(mask.argmax()), row_width)  # of the first offender
-        offenders, row = values[mask], block.row_number(place)
+        index, column = divmod(int(mask.argmax()), row_width)  # of the first offender
+        offenders, row = values[mask], block.row_number(index)
+        distinct = np.unique(offenders[~np.isnan(offenders)])
         return cls(
             count=len(offenders),
             role=role,
             value=float(offenders[0]),
             span=Span.of(offenders),
-            distinct=frozenset(np.unique(offenders[~np.isnan(offenders)])[: _MOST_DISTINCT + 1].tolist()),
+            distinct=frozenset(distinct[: _MOST_DISTINCT + 1].tolist()),  # one more shows that there are too many
             first_place=block.plan.place(role, row, block.first_column + column),
             first_row=block.plan.row_place(role, row),
         )
 
     def __add__(self, later: Fault) -> Fault:
+        """Counts the offenders of both, and keeps the first value and place of the earlier."""
         if not (self and later):
             return self or later
         distinct = self.distinct if len(self.distinct) > _MOST_DISTINCT else self.distinct | later.distinct

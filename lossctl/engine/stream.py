@@ -37,26 +37,29 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
     The plans are the parts of one input. The next is drawn while the last blocks of one are still being scored.
     """
 
-    def work(task: _Task) -> T:
+    def build_and_score(task: _Task) -> T:
         with np.errstate(all="ignore"):
             block, census = build_block(task.plan, task.tile, task.already_read, task.metadata)
             terms = block.score() if len(block.pred) else _no_terms(block)
             return keep(ScoredBlock(block, terms, census))
 
     remaining = iter(plans)
-    first = next(remaining)
-    tasks = (task for plan in chain([first], remaining) for task in _tasks(plan))
-    pred = first.operands[Role.PRED]
-    is_parsed = pred.line is not None and isinstance(pred.values, Stream)  # a text parser is using the cores
-    most_threads = 1 if is_parsed or first.fit.width > _LARGE_SAMPLE else None
-    return ordered_map(work, tasks, most_threads, ahead=2 if has_tables(first) else 1)
+    first_plan = next(remaining)
+    tasks = (task for plan in chain([first_plan], remaining) for task in _tasks(plan))
+    pred = first_plan.operands[Role.PRED]
+    is_streamed_text = pred.line is not None and isinstance(pred.values, Stream)  # its parser is using the cores
+    most_threads = 1 if is_streamed_text or first_plan.fit.width > _LARGE_SAMPLE else None
+    ahead = 2 if has_tables(first_plan) else 1  # a table is read on this thread, while the others need work in hand
+    return ordered_map(build_and_score, tasks, most_threads, ahead)
 
 
 def _no_terms(block: Block) -> Terms:
-    """Stands in for the kernel on a block in which no row counts."""
-    plan, loss = block.plan, block.pred
-    if plan.fit.reduced_axes and not plan.loss.is_filter:
-        loss = np.empty((0, *plan.loss_shape[len(plan.positions_shape) :]))
+    """Gives empty terms, of the shape that the kernel would, for a block in which no row counts."""
+    plan = block.plan
+    if plan.fit.is_elementwise or plan.loss.is_filter:
+        loss = block.pred
+    else:
+        loss = np.empty((0, plan.shown_width) if plan.loss.shape.per_class else 0)
     return Terms(loss, grad=lambda: block.pred, steps=lambda: {})
 
 
@@ -81,10 +84,10 @@ def _tasks(plan: Plan) -> Iterator[_Task]:
         yield _Task(plan, tile, already_read, metadata)
 
 
-def _cut_to_rows_read(tile: Index, lengths: set[int], may_end_early: bool) -> Index | None:
+def _cut_to_rows_read(tile: Index, row_counts: set[int], may_end_early: bool) -> Index | None:
     """Shortens a tile to the rows that the tables gave. It is None if they gave none, too few, or unequal numbers."""
-    rows, length = tile[0], min(lengths)
-    ended_too_early = length < rows.stop - rows.start and not may_end_early
-    if len(lengths) > 1 or length == 0 or ended_too_early:
+    rows, rows_read = tile[0], min(row_counts)
+    ended_too_early = rows_read < rows.stop - rows.start and not may_end_early
+    if len(row_counts) > 1 or rows_read == 0 or ended_too_early:
         return None
-    return (slice(rows.start, rows.start + length), *tile[1:])
+    return (slice(rows.start, rows.start + rows_read), *tile[1:])

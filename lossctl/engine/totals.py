@@ -28,19 +28,19 @@ class Totals(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Sums one block's terms and their weights."""
         block, loss = scored.block, scored.terms.loss
-        totals = cls(
+        by_column = {}
+        if scored.plan.reduces_by_column:
+            by_column["column_sums"] = padded_to_row(scored, loss.sum(axis=0))
+            by_column["column_denominators"] = padded_to_row(scored, weights_of(scored).sum(axis=0))
+        return cls(
             sum=float(loss.sum()),
             denominator=_total_weight(scored) * scored.plan.denominator_per_term,
             rows=0 if block.first_column else len(block.pred),  # a row that spans several blocks is counted once
             terms=loss.size,
             values=block.pred.size,
-        )
-        if not scored.plan.reduces_by_column:
-            return totals
-        return totals + cls(
-            column_sums=padded_to_row(scored, loss.sum(axis=0)),
-            column_denominators=padded_to_row(scored, weights_of(scored).sum(axis=0)),
+            **by_column,
         )
 
     @property
@@ -59,13 +59,13 @@ class Totals(Statistic):
 
 def _total_weight(scored: ScoredBlock) -> float:
     """Sums the weights of a block's terms. With no weights, that is their number."""
-    plan, loss, weight = scored.plan, scored.terms.loss, scored.terms.weight
+    fit, loss, weight = scored.plan.fit, scored.terms.loss, scored.terms.weight
     if weight is None:
         return loss.size
     total = float(weight.sum()) * (loss.size // weight.size)  # a weight may broadcast over several terms
-    if plan.fit.pred_is_broadcast and plan.operands.keys() == {Role.PRED, Role.LABELS, Role.WEIGHT}:
-        # PyTorch sums the weights before it broadcasts.
-        total *= math.prod(plan.fit.operand_shapes[Role.PRED]) / math.prod(plan.fit.pred_shape)
+    has_only_pytorchs_weight = scored.plan.operands.keys() == {Role.PRED, Role.LABELS, Role.WEIGHT}
+    if fit.pred_is_broadcast and has_only_pytorchs_weight:  # PyTorch sums that before it broadcasts
+        total *= math.prod(fit.operand_shapes[Role.PRED]) / math.prod(fit.pred_shape)
     return total
 
 
@@ -83,10 +83,11 @@ def sum_by_row(values: Array) -> Array:
 
 
 def padded_to_row(scored: ScoredBlock, columns: Array) -> Array:
-    """Pads values for a block's columns with zeros to the width of the whole row, where the block has only a piece."""
+    """Pads the last axis with zeros to the width of the whole row, where the block has only a piece of that."""
     before = scored.block.first_column
-    padding = [(0, 0)] * (columns.ndim - 1) + [(before, scored.plan.fit.width - before - columns.shape[-1])]
-    return np.pad(columns, padding)
+    after = scored.plan.fit.width - before - columns.shape[-1]
+    other_axes = [(0, 0)] * (columns.ndim - 1)
+    return np.pad(columns, [*other_axes, (before, after)])
 
 
 class FigureTotals(Statistic):
@@ -96,6 +97,7 @@ class FigureTotals(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Sums each figure over one block's terms."""
         sums = {}
         for figure, figure_values in scored.terms.figures().items():
             values = np.asarray(figure_values)

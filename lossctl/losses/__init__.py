@@ -8,10 +8,8 @@ from lossctl.losses.filters import FILTERS
 from lossctl.losses.metrics import records as metrics
 from lossctl.losses.record import Family, Loss
 
-_FAMILIES = (classes, binary, regression, scores, distributions, margins, segmentation, ctc, pairs)
-LOSSES: tuple[Loss, ...] = tuple(
-    sorted((loss for family in _FAMILIES for loss in family.LOSSES), key=lambda loss: list(Family).index(loss.family))
-)
+_MODULES = (classes, binary, regression, scores, distributions, margins, segmentation, ctc, pairs)
+LOSSES = tuple(loss for family in Family for module in _MODULES for loss in module.LOSSES if loss.family is family)
 MAIN = tuple(loss for loss in LOSSES if loss.family is Family.MAIN)
 LISTED = (*LOSSES, *metrics.METRICS, *FILTERS)  # all that help and `explain` list
 
@@ -55,7 +53,7 @@ _BY_KEY = {
 
 def is_known(name: str) -> bool:
     """Says whether `find` has a loss of that name, or a reason why there is none."""
-    if name.startswith("-"):
+    if name.startswith("-"):  # a flag, such as --mse
         return False
     return _lookup_key(name.removeprefix("neg_")) in _BY_KEY or _lookup_key(name) in _NOT_COVERED
 

@@ -12,10 +12,10 @@ from lossctl.core.steps import Figure, StepKind
 from lossctl.losses.numerics.activations import (
     apply_temperature,
     row_sums,
-    scaled,
     sigmoid,
     softplus,
     softplus_tail,
+    weighted,
     zero_or_one,
 )
 from lossctl.losses.record import (
@@ -53,14 +53,17 @@ def bce(p: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
 
     def grad() -> Array:
         gradient = (clipped - y) / np.maximum(clipped * (1 - clipped), EPS)
-        return scaled(gradient * (clipped == p), weight)  # a clipped probability passes no gradient on
+        return weighted(gradient * (clipped == p), weight)  # a clipped probability passes no gradient on
 
     def steps() -> Steps:
-        start: Steps = {"p": p, "clip": clipped} if clip else {"p": p}
-        return start | _log_steps(log_p, log_not_p, y, loss)
+        inputs: Steps = {"p": p, "clip": clipped} if clip else {"p": p}
+        return inputs | _log_steps(log_p, log_not_p, y, loss)
 
     return Terms(
-        scaled(loss, weight), grad, steps, figures=lambda: _figures(clipped > 0.5, y, with_uniform_guess=weight is None)
+        weighted(loss, weight),
+        grad,
+        steps,
+        figures=lambda: _figures(clipped > 0.5, y, with_uniform_guess=weight is None),
     )
 
 
@@ -79,25 +82,25 @@ def bce_logits(
     """
     z = unclipped = apply_temperature(x, temperature)
     if clip:
-        limit = math.log((1 - clip) / clip)
+        limit = math.log((1 - clip) / clip)  # the logit of 1 - clip
         z = np.clip(unclipped, -limit, limit)
     negative_part, tail = np.minimum(z, 0), softplus_tail(z)
     # The first two terms cancel exactly on a confident row, so the tail is added last and keeps all its digits.
     loss = (1 - y) * z - negative_part + tail
-    if pos_weight is not None:
+    if pos_weight is not None:  # the positive term, -y log sigmoid(z), is in the loss once already
         loss = loss + (pos_weight - 1) * y * (tail - negative_part)
 
     def grad() -> Array:
-        gradient = (1 - y) * sigmoid(z) - scaled(y, pos_weight) * sigmoid(-z)
+        gradient = (1 - y) * sigmoid(z) - weighted(y, pos_weight) * sigmoid(-z)
         if clip:
-            gradient = gradient * (z == unclipped)
-        return apply_temperature(scaled(gradient, weight), temperature)
+            gradient = gradient * (z == unclipped)  # a clipped logit passes no gradient on
+        return apply_temperature(weighted(gradient, weight), temperature)
 
     def steps() -> Steps:
         return {"logit": x, "sigmoid": sigmoid(z), **_log_steps(-softplus(-z), -softplus(z), y, loss)}
 
     unweighted = weight is None and pos_weight is None
-    return Terms(scaled(loss, weight), grad, steps, figures=lambda: _figures(z > 0, y, with_uniform_guess=unweighted))
+    return Terms(weighted(loss, weight), grad, steps, figures=lambda: _figures(z > 0, y, with_uniform_guess=unweighted))
 
 
 def _log_steps(log_p: Array, log_not_p: Array, y: Array, loss: Array) -> Steps:
@@ -127,7 +130,7 @@ def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
     p = sigmoid(x)
     p_wrong = p * (1 - y) + (1 - p) * y
     focus = p_wrong**gamma
-    balance = alpha * y + (1 - alpha) * (1 - y) if alpha >= 0 else np.ones((1, 1))
+    balance = alpha * y + (1 - alpha) * (1 - y) if alpha >= 0 else np.ones((1, 1))  # an alpha of -1 turns it off
 
     def grad() -> Array:
         p_wrong_gradient = p * sigmoid(-x) * (1 - 2 * y)
@@ -138,7 +141,7 @@ def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
     return Terms(
         unfocused.loss * focus * balance,
         grad,
-        lambda: {
+        steps=lambda: {
             "logit": x,
             "sigmoid": p,
             "label": integer_step(y),
@@ -153,7 +156,7 @@ def focal(x: Array, y: Array, *, alpha: float, gamma: float) -> Terms:
 def multilabel_soft_margin(x: Array, y: Array, *, weight: Array | None) -> Terms:
     """Averages bce on logits over each row, so that (rows, classes) gives (rows,)."""
     by_class, classes = bce_logits(x, y, weight=weight), x.shape[1]
-    return Terms(row_sums(by_class.loss) / classes, lambda: by_class.grad() / classes, by_class.steps)
+    return Terms(row_sums(by_class.loss) / classes, grad=lambda: by_class.grad() / classes, steps=by_class.steps)
 
 
 def soft_margin(x: Array, y: Array) -> Terms:
@@ -161,8 +164,8 @@ def soft_margin(x: Array, y: Array) -> Terms:
     negative_margin = -y * x
     return Terms(
         softplus(negative_margin),
-        lambda: -y * sigmoid(negative_margin),
-        lambda: {"score": x, "label": integer_step(y), "-y·x": negative_margin},
+        grad=lambda: -y * sigmoid(negative_margin),
+        steps=lambda: {"score": x, "label": integer_step(y), "-y·x": negative_margin},
     )
 
 

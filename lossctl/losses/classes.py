@@ -7,7 +7,7 @@ from lossctl.core.codes import Code
 from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role, Scale
 from lossctl.core.steps import Figure, StepKind
-from lossctl.losses.numerics.activations import is_top, one_hot, pick, row_dots, row_sums, scaled
+from lossctl.losses.numerics.activations import is_top, one_hot, pick, row_dots, row_sums, weighted
 from lossctl.losses.numerics.log_probs import LogProbs
 from lossctl.losses.record import BY_CLASS, ELEMENT_WISE, Constant, Family, Input, Loss, Range, Restatement, Rule
 from lossctl.losses.reductions import EXP, Reduction
@@ -52,9 +52,9 @@ def _soft_label_terms(log_p: LogProbs, labels: Array, weight: Array | None, smoo
 
 def _index_terms(log_p: LogProbs, labels: Array, weight: Array | None) -> Terms:
     """Gives the cross-entropy against (rows,) class indices. That is -log p[label], so no other log is taken."""
-    picked, unweighted_grad = log_p.at(labels)
+    picked, unweighted_grad = log_p.at_labels(labels)
     label_weight = None if weight is None else weight[0, labels]
-    loss = scaled(-picked, label_weight)
+    loss = weighted(-picked, label_weight)
 
     def grad() -> Array:
         return unweighted_grad() if label_weight is None else unweighted_grad() * label_weight[:, None]
@@ -69,13 +69,13 @@ def _index_terms(log_p: LogProbs, labels: Array, weight: Array | None) -> Terms:
         # The mean divides by the labels' weights, so a uniform guess costs log C with weights too.
         return {**_figures(log_p, labels, loss, weight, smoothing=0), Figure.UNIFORM_GUESS: math.log(log_p.classes)}
 
-    return Terms(loss, grad, steps, label_weight, figures)
+    return Terms(loss, grad, steps, weight=label_weight, figures=figures)
 
 
 def _smoothed_index_terms(log_p: LogProbs, labels: Array, weight: Array | None, smoothing: float) -> Terms:
     """Mixes the label's own loss with the mean loss of all classes, which spares building the smoothed target."""
     label_weight = None if weight is None else weight[0, labels]
-    label_loss = -scaled(pick(log_p.values, labels), label_weight)
+    label_loss = -weighted(pick(log_p.values, labels), label_weight)
     summed_logs = row_sums(log_p.values) if weight is None else row_dots(log_p.values, weight)
     loss = (1 - smoothing) * label_loss - smoothing / log_p.classes * summed_logs
 
@@ -96,7 +96,7 @@ def _smoothed_target(labels: Array, smoothing: float, weight: Array | None) -> A
     target = np.asarray(labels, np.float64)
     if smoothing:
         target = target * (1 - smoothing) + smoothing / target.shape[1]
-    return scaled(target, weight)
+    return weighted(target, weight)
 
 
 def _target_steps(log_p: LogProbs, target: Array) -> Steps:
@@ -104,7 +104,7 @@ def _target_steps(log_p: LogProbs, target: Array) -> Steps:
 
 
 def _figures(log_p: LogProbs, labels: Array, loss: Array, weight: Array | None, smoothing: float) -> Figures:
-    """Gives the accuracy, and those other figures that weights and smoothing leave meaningful."""
+    """Gives the accuracy and, where weights and smoothing leave them meaningful, a uniform guess and the perplexity."""
     figures: Figures = {Figure.ACCURACY: is_top(log_p.scores, labels)}
     if weight is None:
         figures[Figure.UNIFORM_GUESS] = math.log(log_p.classes)
@@ -119,9 +119,9 @@ def nll(x: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
     return terms._replace(steps=lambda: {**terms.steps(), "negate": Step(terms.loss, StepKind.NEGATED)})
 
 
-def token_terms(log_p: Array, _: Array) -> Terms:
+def token_terms(log_p: Array, unused_labels: Array) -> Terms:
     """Gives -log p, where each value is already the log-probability of the token that came."""
-    return Terms(-log_p, lambda: np.full_like(log_p, -1), lambda: {"log p": log_p})
+    return Terms(-log_p, grad=lambda: np.full_like(log_p, -1), steps=lambda: {"log p": log_p})
 
 
 def perplexity_terms(

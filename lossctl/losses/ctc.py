@@ -3,11 +3,11 @@
 from lossctl.core import option
 from lossctl.core.arrays import Array, np
 from lossctl.core.option import NOT_NEGATIVE
-from lossctl.core.options import Options
+from lossctl.core.options import Options, from_option
 from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import log_softmax
 from lossctl.losses.record import Family, Input, Loss, ReducedAxes, Rule, ShapeRule
-from lossctl.losses.terms import Terms, integer_step
+from lossctl.losses.terms import Steps, Terms, integer_step
 
 PADDING = -100
 
@@ -38,24 +38,25 @@ def ctc(
 ) -> Terms:
     """Gives -log Σ p(path) for each sample, over the paths that collapse to its target.
 
-    `x` is (samples, frames, classes) however it was stored, and `y` is (samples, longest target).
+    `x` is (samples, frames, classes) however it was stored, and `y` is (samples, longest target). This is the
+    forward-backward algorithm. `batch_first` is unused, since the block has been laid out by it already.
     """
-    samples, longest, classes = x.shape
+    samples, most_frames, classes = x.shape
     y = y.reshape(samples, -1)
-    frames, labels = lengths(x, y, input_lengths, target_lengths)
+    frames, label_counts = lengths(x, y, input_lengths, target_lengths)
     log_p = log_softmax(x.reshape(-1, classes)).reshape(x.shape) if from_ is Scale.LOGITS else x
 
     # A path runs through the states blank, y0, blank, y1, …, blank. `states` holds the class of each.
-    states = np.full((samples, 2 * labels.max() + 1), min(blank, classes - 1))
-    states[:, 1::2] = _clipped_indices(y[:, : labels.max()], classes - 1)
+    states = np.full((samples, 2 * label_counts.max() + 1), min(blank, classes - 1))
+    states[:, 1::2] = _clipped_indices(y[:, : label_counts.max()], classes - 1)
     # The log-probability of each state's class in each frame, as (samples, frames, states).
     emitted = np.take_along_axis(log_p, states[:, None], axis=2).astype(np.float64)
     alpha = _forward(emitted, states)
 
     # It ends in the last blank, or in the last label if there is one.
-    sample, last_state = np.arange(samples), 2 * labels
+    sample, last_state = np.arange(samples), 2 * label_counts
     ends_in_blank = alpha[sample, frames, last_state]
-    ends_in_label = np.where(labels > 0, alpha[sample, frames, last_state - 1], -np.inf)
+    ends_in_label = np.where(label_counts > 0, alpha[sample, frames, last_state - 1], -np.inf)
     log_total = np.logaddexp(ends_in_blank, ends_in_label)
     impossible = log_total == -np.inf
     zeroed = impossible & zero_infinity
@@ -68,18 +69,16 @@ def ctc(
         # Both alpha and beta include the frame's own emission, so one is taken out.
         posterior = np.where(reachable, np.exp(alpha[:, 1:] + beta - emitted - log_total[:, None, None]), 0)
         gradient = np.exp(log_p, dtype=np.float64)
-        class_of_each_state = sample[:, None, None], np.arange(longest)[:, None], states[:, None]
+        class_of_each_state = sample[:, None, None], np.arange(most_frames)[:, None], states[:, None]
         np.subtract.at(gradient, class_of_each_state, posterior)
         gradient[impossible] = np.nan
-        counted = (np.arange(longest) < frames[:, None]) & ~zeroed[:, None]
+        counted = (np.arange(most_frames) < frames[:, None]) & ~zeroed[:, None]
         return np.where(counted[..., None], gradient, 0)
 
-    return Terms(
-        np.where(zeroed, 0, -log_total),
-        grad,
-        lambda: {"frames": integer_step(frames * 1.0), "labels": integer_step(labels * 1.0), "log Σ paths": log_total},
-        divisor=np.maximum(labels, 1),
-    )
+    def steps() -> Steps:
+        return {"frames": integer_step(frames), "labels": integer_step(label_counts), "log Σ paths": log_total}
+
+    return Terms(np.where(zeroed, 0, -log_total), grad, steps, divisor=np.maximum(label_counts, 1))
 
 
 def _forward(emitted: Array, states: Array) -> Array:
@@ -107,9 +106,10 @@ def _backward(emitted: Array, states: Array, frames: Array, last_state: Array) -
 
     Those are the forward paths of the same problem with each sample's frames and states reversed.
     """
-    samples, longest, state_count = emitted.shape
-    reversed_frames = (frames[:, None] - 1 - np.arange(longest)).clip(0)
+    samples, most_frames, state_count = emitted.shape
+    reversed_frames = (frames[:, None] - 1 - np.arange(most_frames)).clip(0)
     reversed_states = (last_state[:, None] - np.arange(state_count)).clip(0)
+    # This index reverses each sample within its own lengths, so applying it again undoes it.
     reverse = np.arange(samples)[:, None, None], reversed_frames[:, :, None], reversed_states[:, None]
     alpha = _forward(emitted[reverse], np.take_along_axis(states, reversed_states, axis=1))
     return alpha[:, 1:][reverse]
@@ -133,9 +133,7 @@ CTC = Loss(
     use="Speech and handwriting, where no frame has a label of its own. Without lengths, -100 pads the targets.",
     example="'[[[2,1,0]],[[0,3,1]],[[1,0,2]]]' '[[1,2]]' --from logits",
     options=(
-        Options.from_.but(
-            help="What the predictions are. The default is log-probs.", choices=(Scale.LOG_PROBS, Scale.LOGITS)
-        ),
+        from_option((Scale.LOG_PROBS, Scale.LOGITS), default=Scale.LOG_PROBS),
         BLANK,
         ZERO_INFINITY,
         Options.batch_first,

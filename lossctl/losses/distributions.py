@@ -6,19 +6,10 @@ from lossctl.core import option
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.option import NOT_NEGATIVE
-from lossctl.core.options import Options
+from lossctl.core.options import Options, from_option
 from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import apply_temperature, minus_row_max, row_dots, row_sums
-from lossctl.losses.record import (
-    BROADCAST,
-    BY_CLASS,
-    Constant,
-    Family,
-    Input,
-    Loss,
-    Range,
-    Rule,
-)
+from lossctl.losses.record import BROADCAST, BY_CLASS, Constant, Family, Input, Loss, Range, Rule
 from lossctl.losses.reductions import BATCHMEAN, MEAN, NONE, SUM
 from lossctl.losses.terms import Steps, Terms, integer_step
 
@@ -33,10 +24,10 @@ def kl(x: Array, y: Array, *, from_: Scale | None, log_target: bool) -> Terms:
         p, log_p = y, np.log(_zeros_as_ones(y))
     if from_ is not Scale.PROBS:
         log_ratio = log_p - x
-        return Terms(p * log_ratio, lambda: -p, lambda: {"log q": x, "p": p, "log p/q": log_ratio})
+        return Terms(p * log_ratio, grad=lambda: -p, steps=lambda: {"log q": x, "p": p, "log p/q": log_ratio})
     q = np.where((x == 0) & (p == 0), 1, x)  # a class that both rule out adds nothing
     log_ratio = log_p - np.log(q)
-    return Terms(p * log_ratio, lambda: -p / q, lambda: {"q": x, "p": p, "log p/q": log_ratio})
+    return Terms(p * log_ratio, grad=lambda: -p / q, steps=lambda: {"q": x, "p": p, "log p/q": log_ratio})
 
 
 def _zeros_as_ones(p: Array) -> Array:
@@ -58,6 +49,7 @@ def distill(student: Array, teacher: Array, *, temperature: float) -> Terms:
     weighted_gap = row_dots(teacher_exps, gap)
     if np.isnan(weighted_gap).any():  # a class that both rule out, with -inf, adds nothing
         weighted_gap = row_dots(teacher_exps, np.where(teacher_exps == 0, 0, gap))
+    # log p/q is the gap plus the log of the ratio of the two sums, and KL is its mean under p.
     divergence = weighted_gap / teacher_sums + np.log(student_sums / teacher_sums)
 
     def probabilities() -> tuple[Array, Array]:
@@ -90,12 +82,12 @@ def poisson(x: Array, count: Array, *, log_input: bool, full: bool, eps: float) 
     def grad() -> Array:
         return rate - count if log_input else 1 - count / (rate + eps)
 
-    return Terms(loss, grad, lambda: steps)
+    return Terms(loss, grad, steps=lambda: steps)
 
 
 def _stirling(count: Array) -> Array:
     """Approximates log(count!) as PyTorch does: by Stirling's formula above 1, and as 0 elsewhere."""
-    n = np.maximum(count, 1)
+    n = np.maximum(count, 1)  # keeps log 0 out of the values that are then dropped
     return (count > 1) * ((n + 0.5) * np.log(n) - n + _HALF_LOG_2PI)
 
 
@@ -110,8 +102,14 @@ def gaussian(mean: Array, y: Array, var: Array, *, full: bool, eps: float) -> Te
         loss = loss + _HALF_LOG_2PI
     return Terms(
         loss,
-        lambda: gradient,
-        lambda: {"mean": mean, "label": y, "variance": variance, "log var": log_variance, "d²/var": scaled_square},
+        grad=lambda: gradient,
+        steps=lambda: {
+            "mean": mean,
+            "label": y,
+            "variance": variance,
+            "log var": log_variance,
+            "d²/var": scaled_square,
+        },
     )
 
 
@@ -132,12 +130,7 @@ KL = Loss(
     formula="y (log y - x)",
     use="Matching a distribution, as in distillation. The model ends in log-softmax; use --reduction batchmean.",
     example="'[[-0.5108,-0.9163]]' '[[0.5,0.5]]' --reduction batchmean",
-    options=(
-        Options.from_.but(
-            help="What the predictions are. The default is log-probs.", choices=(Scale.PROBS, Scale.LOG_PROBS)
-        ),
-        LOG_TARGET,
-    ),
+    options=(from_option((Scale.PROBS, Scale.LOG_PROBS), default=Scale.LOG_PROBS), LOG_TARGET),
     shape=BROADCAST,
     reductions=(MEAN, BATCHMEAN, SUM, NONE),
     reduction_help="batchmean is the KL divergence. There is no default.",

@@ -7,15 +7,7 @@ from lossctl.core.codes import Code
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.losses.numerics.activations import apply_temperature, log_softmax, sigmoid, softmax
-from lossctl.losses.record import (
-    BY_CLASS,
-    ELEMENT_WISE,
-    Family,
-    Input,
-    Loss,
-    Range,
-    Rule,
-)
+from lossctl.losses.record import BY_CLASS, ELEMENT_WISE, Family, Input, Loss, Range, Rule
 from lossctl.losses.terms import Steps, Terms
 
 _LARGEST_SHOWN_LOGIT = 10  # exp of a larger one would fill the table with digits
@@ -39,7 +31,7 @@ def _filter_kernel(
     def kernel(x: Array, temperature: float = 1) -> Terms:
         z = apply_temperature(x, temperature)
         result = function(z)
-        return Terms(result, lambda: np.zeros_like(x), lambda: {"input": x, **inner_steps(z), name: result})
+        return Terms(result, grad=lambda: np.zeros_like(x), steps=lambda: {"input": x, **inner_steps(z), name: result})
 
     return kernel
 

@@ -8,16 +8,7 @@ from lossctl.core.roles import Role
 from lossctl.core.steps import StepKind
 from lossctl.losses.classes import CLASS_INDICES, CLASS_WEIGHT
 from lossctl.losses.numerics.activations import pick
-from lossctl.losses.record import (
-    SIGNED,
-    Broadcasting,
-    Family,
-    Input,
-    Loss,
-    ReducedAxes,
-    Rule,
-    ShapeRule,
-)
+from lossctl.losses.record import SIGNED, Broadcasting, Family, Input, Loss, ReducedAxes, Rule, ShapeRule
 from lossctl.losses.terms import Step, Terms, integer_step
 
 
@@ -29,7 +20,7 @@ def multi_margin(x: Array, y: Array, *, weight: Array | None, p: int, margin: fl
     rows, classes = np.arange(len(y)), x.shape[1]
     label_score = pick(x, y)
     hinges = np.fmax(x + (margin - label_score)[:, None], 0)  # as in PyTorch, a NaN term counts as 0
-    hinges[rows, y] = 0
+    hinges[rows, y] = 0  # the label is no rival to itself
     label_weight = np.ones(len(y)) if weight is None else weight[0, y]
     factor = label_weight / classes
     powers = hinges**2 if p == 2 else hinges
@@ -37,13 +28,13 @@ def multi_margin(x: Array, y: Array, *, weight: Array | None, p: int, margin: fl
     def grad() -> Array:
         derivative = 2 * hinges if p == 2 else hinges > 0
         gradient = derivative * factor[:, None]
-        gradient[rows, y] = -gradient.sum(axis=1)
+        gradient[rows, y] = -gradient.sum(axis=1)  # the label's score stands in every hinge, with the other sign
         return gradient
 
     return Terms(
         powers.sum(axis=1) * factor,
         grad,
-        lambda: {"scores": x, "pick": Step(label_score, StepKind.PICK), "hinge": hinges},
+        steps=lambda: {"scores": x, "pick": Step(label_score, StepKind.PICK), "hinge": hinges},
     )
 
 
@@ -75,12 +66,17 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
         return gradient / classes
 
     return Terms(
-        hinges.sum(axis=1) / classes, grad, lambda: {"scores": x, "listed": integer_step(listed), "hinges": hinges}
+        hinges.sum(axis=1) / classes,
+        grad,
+        steps=lambda: {"scores": x, "listed": integer_step(listed), "hinges": hinges},
     )
 
 
 def _list_entries(y: Array) -> list[tuple[Array, Array]]:
-    """Goes through the label lists column by column, and gives the rows whose list has not ended, and their classes."""
+    """Gives, for each place in the label lists, the rows whose list is that long, and the class that each has there.
+
+    For [[3, 0, -1, -1], [1, -1, 2, 2]], that is ([0, 1], [3, 1]) and then ([0], [0]).
+    """
     entries = []
     rows = np.arange(len(y))
     for column in y.T:
@@ -134,7 +130,9 @@ def hinge(x: Array, y: Array) -> Terms:
     """Gives max(0, 1 - y·x) for each score and its label of -1 or 1. All are (rows, width)."""
     gap = 1 - y * x
     return Terms(
-        np.maximum(gap, 0), lambda: -y * (gap > 0), lambda: {"score": x, "label": integer_step(y), "1 - y·x": gap}
+        np.maximum(gap, 0),
+        grad=lambda: -y * (gap > 0),
+        steps=lambda: {"score": x, "label": integer_step(y), "1 - y·x": gap},
     )
 
 

@@ -38,7 +38,7 @@ def losses_and_gradients(x: Array, y: Array) -> dict[Pairing, tuple[Array, Array
         SOFTMAX_MSE: (softmax_mse.loss, through_softmax(softmax_mse.grad(), softmax_p)),
         SIGMOID_MSE: (sigmoid_mse.loss, sigmoid_mse.grad() * sigmoid_p * sigmoid(-x)),
     }
-    if x.shape[1] == 2:
+    if x.shape[1] == 2:  # two logits can also be read as one, their difference, which rises with x1 and falls with x0
         on_difference = bce_logits(x[:, 1:] - x[:, :1], y[:, 1:])
         by_pairing[DIFFERENCE] = (on_difference.loss, on_difference.grad() * np.array([-1, 1]))
     return by_pairing
@@ -53,7 +53,7 @@ def _both_activations(x: Array, y: Array) -> Terms:
         shown: Steps = {"logits": x, "label": integer_step(target), "sigmoid": sigmoid(x)}
         return {**shown, "softmax": softmax(x)} if x.shape[1] > 1 else shown
 
-    return Terms(binary.loss.mean(axis=1), binary.grad, steps)
+    return Terms(binary.loss.mean(axis=1), grad=binary.grad, steps=steps)
 
 
 COMPARE = CE._replace(

@@ -29,8 +29,8 @@ def hinge_embedding(distance: Array, y: Array, *, margin: float) -> Terms:
     alike, unlike = y != -1, y != 1  # as in PyTorch, any other label counts as both
     return Terms(
         distance * alike + shortfall * unlike,
-        lambda: 1.0 * alike - (unlike & (distance <= margin)),
-        lambda: {"distance": distance, "label": integer_step(y), "shortfall": shortfall},
+        grad=lambda: alike.astype(np.float64) - (unlike & (distance <= margin)),
+        steps=lambda: {"distance": distance, "label": integer_step(y), "shortfall": shortfall},
     )
 
 
@@ -39,8 +39,8 @@ def margin_ranking(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
     lead = y * (a - b)
     return Terms(
         np.maximum(margin - lead, 0),
-        lambda: -y * (lead <= margin),
-        lambda: {"first": a, "second": b, "label": integer_step(y), "lead": lead},
+        grad=lambda: -y * (lead <= margin),
+        steps=lambda: {"first": a, "second": b, "label": integer_step(y), "lead": lead},
     )
 
 
@@ -57,13 +57,21 @@ def cosine_embedding(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
     loss = np.select([alike, unlike], [1 - cosine, np.maximum(cosine - margin, 0)])
 
     def grad() -> Array:
-        cosine_gradient = np.select([alike, unlike & (cosine >= margin)], [-1.0, 1.0])
-        return b * (cosine_gradient / lengths)[:, None] - a * (cosine_gradient * cosine / a_squared)[:, None]
+        # The loss's slope in the cosine, times the cosine's gradient for a, which is b / lengths - a · cosine / |a|².
+        slope = np.select([alike, unlike & (cosine >= margin)], [-1.0, 1.0])
+        return b * (slope / lengths)[:, None] - a * (slope * cosine / a_squared)[:, None]
 
     return Terms(
         loss,
         grad,
-        lambda: {"first": a, "second": b, "dot": dot, "lengths": lengths, "cosine": cosine, "label": integer_step(y)},
+        steps=lambda: {
+            "first": a,
+            "second": b,
+            "dot": dot,
+            "lengths": lengths,
+            "cosine": cosine,
+            "label": integer_step(y),
+        },
     )
 
 

@@ -82,9 +82,9 @@ class Rule(Enum):
 
     SAME = auto()
     INDEX = auto()  # one class index a position
-    INDEX_OR_SAME = auto()
-    ROW = auto()  # one value a row
-    VARIANCE = auto()
+    INDEX_OR_SAME = auto()  # class indices, or one-hot or soft labels
+    ROW = auto()  # one value a row, such as a pair's label or a sequence's length
+    VARIANCE = auto()  # the same shape, or one value for a whole axis or for all
     CLASSES = auto()  # one weight a class
     TRAILING = auto()  # weights that broadcast from the last axis
     ROWS = auto()  # one weight a row
@@ -264,20 +264,20 @@ class Loss(NamedTuple):
     def label_pair(self) -> tuple[float, float] | None:
         """The negative and the positive label of a binary loss."""
         valid = self.labels.valid if self.labels else None
-        if valid is None or valid.code is not Code.LABEL_RANGE:
+        if valid is None or valid.code is not Code.LABEL_RANGE:  # only binary labels have that code
             return None
         return valid.low, valid.high
 
     def further_inputs(self) -> list[Input]:
         """Lists the operands that it may be given beyond its inputs: lengths, weights and masks."""
-        masks = [spec for spec in MASKS if spec.role not in self.weight_rules()]
+        masks = [spec for spec in MASKS if spec.role not in self.weight_rules()]  # dice has a mask of its own
         return [*self.optional, *self.weights, SAMPLE_WEIGHT, *masks]
 
     def weight_rules(self) -> dict[Role, Rule]:
         return {spec.role: spec.rule for spec in self.weights}
 
     def variable(self, role: Role, scale: Scale | None) -> str:
-        """Names an operand in a printed line of Python."""
+        """Names an operand in a printed line of Python, such as logits, log_probs or labels."""
         if role is not Role.PRED:
             return role.value
         if any(spec.role is Role.POSITIVE for spec in self.inputs):
@@ -307,7 +307,7 @@ class Loss(NamedTuple):
         if not self.reductions:
             return []
         names = [reduction.name for reduction in self.reductions]
-        is_metric = self.metric is not None
+        is_metric = self.metric is not None  # it has only the mean, so help leaves the option out
         return [Options.reduction.but(default=names[0], choices=names, help=self.reduction_help, hidden=is_metric)]
 
     def _shape_and_label_options(self) -> list[AnyOption]:

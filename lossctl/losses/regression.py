@@ -8,16 +8,8 @@ from lossctl.core.codes import Code
 from lossctl.core.option import NOT_NEGATIVE, POSITIVE
 from lossctl.core.roles import Role
 from lossctl.core.steps import Figure
-from lossctl.losses.numerics.activations import scaled, subtract_as_float64
-from lossctl.losses.record import (
-    BROADCAST,
-    Constant,
-    Family,
-    Input,
-    Loss,
-    Restatement,
-    Rule,
-)
+from lossctl.losses.numerics.activations import subtract_as_float64, weighted
+from lossctl.losses.record import BROADCAST, Constant, Family, Input, Loss, Restatement, Rule
 from lossctl.losses.terms import Terms
 
 
@@ -26,9 +18,9 @@ def mse(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
     difference = subtract_as_float64(x, y)
     square = difference * difference
     return Terms(
-        scaled(square, weight),
-        lambda: scaled(2 * difference, weight),
-        lambda: {"pred": x, "label": y, "difference": difference, "square": square},
+        weighted(square, weight),
+        grad=lambda: weighted(2 * difference, weight),
+        steps=lambda: {"pred": x, "label": y, "difference": difference, "square": square},
         weight=weight,
         figures=lambda: {Figure.RMSE: square} if weight is None else {},
     )
@@ -39,9 +31,9 @@ def l1(x: Array, y: Array, *, weight: Array | None = None) -> Terms:
     difference = subtract_as_float64(x, y)
     absolute = np.abs(difference)
     return Terms(
-        scaled(absolute, weight),
-        lambda: scaled(np.nan_to_num(np.sign(difference)), weight),
-        lambda: {"pred": x, "label": y, "difference": difference, "absolute": absolute},
+        weighted(absolute, weight),
+        grad=lambda: weighted(np.nan_to_num(np.sign(difference)), weight),  # as in PyTorch, the sign of NaN is 0
+        steps=lambda: {"pred": x, "label": y, "difference": difference, "absolute": absolute},
         weight=weight,
     )
 
@@ -50,11 +42,11 @@ def huber(x: Array, y: Array, *, delta: float, weight: Array | None = None) -> T
     """Gives half the square of each difference up to delta, and a straight line beyond. All are (rows, width)."""
     difference = subtract_as_float64(x, y)
     clipped = np.clip(difference, -delta, delta)
-    loss = clipped * (difference - clipped / 2)
+    loss = clipped * (difference - clipped / 2)  # d²/2 within delta, and delta (|d| - delta/2) beyond
     return Terms(
-        scaled(loss, weight),
-        lambda: scaled(clipped, weight),
-        lambda: {"pred": x, "label": y, "difference": difference, "clipped": clipped},
+        weighted(loss, weight),
+        grad=lambda: weighted(clipped, weight),
+        steps=lambda: {"pred": x, "label": y, "difference": difference, "clipped": clipped},
     )
 
 
@@ -62,10 +54,12 @@ def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
     """Gives the Huber loss divided by beta, which is l1 when beta is 0. All are (rows, width)."""
     if beta == 0:
         return l1(x, y)
-    if beta == 1:
+    if beta == 1:  # the default, which needs no division
         return huber(x, y, delta=1)
     return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta))
 
+
+_CORNER_HELP = "The error at which the loss turns from a square into a straight line."
 
 MSE = Loss(
     name="mse",
@@ -117,11 +111,7 @@ HUBER = L1._replace(
     steps="difference → square up to delta, linear beyond",
     formula="d²/2 where |d| < delta, else delta (|d| - delta/2), with d = x - y",
     use="Real values with some outliers: mse near 0 and l1 further out.",
-    options=(
-        option.number(
-            "The error at which the loss turns from a square into a straight line.", "D", 1.0, POSITIVE, name="delta"
-        ),
-    ),
+    options=(option.number(_CORNER_HELP, "D", 1.0, POSITIVE, name="delta"),),
 )
 
 SMOOTH_L1 = HUBER._replace(
@@ -132,11 +122,7 @@ SMOOTH_L1 = HUBER._replace(
     steps="difference → square up to beta, linear beyond",
     formula="d²/(2 beta) where |d| < beta, else |d| - beta/2, with d = x - y",
     use="Box regression and the like: l1 with its corner rounded.",
-    options=(
-        option.number(
-            "The error at which the loss turns from a square into a straight line.", "B", 1.0, NOT_NEGATIVE, name="beta"
-        ),
-    ),
+    options=(option.number(_CORNER_HELP, "B", 1.0, NOT_NEGATIVE, name="beta"),),
     weights=(),
 )
 

@@ -7,7 +7,7 @@ from lossctl.core import option
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
 from lossctl.core.option import FRACTION, Bounds
-from lossctl.core.options import Options
+from lossctl.core.options import Options, from_option
 from lossctl.core.roles import Role, Scale
 from lossctl.core.steps import Figure
 from lossctl.losses.binary import BCE, bce, bce_logits
@@ -56,14 +56,14 @@ def brier(x: Array, y: Array, *, from_: Scale | None, normalize: bool) -> Terms:
         gradient = 2 * factor * difference
         if from_ is Scale.LOGITS:
             return through_softmax(gradient, p)
-        if normalize:
+        if normalize:  # back through the division by the row's sum
             return (gradient - row_dots(gradient, p)[:, None]) / sums
         return gradient
 
     return Terms(
         factor * row_dots(difference, difference),
         grad,
-        lambda: {"probs": p, "target": integer_step(target), "difference": difference, "square": difference**2},
+        steps=lambda: {"probs": p, "target": integer_step(target), "difference": difference, "square": difference**2},
         figures=lambda: {Figure.ACCURACY: is_top(p, target.argmax(axis=1))},
     )
 
@@ -79,7 +79,7 @@ def binary_brier(x: Array, y: Array, *, from_: Scale | None) -> Terms:
     return Terms(
         difference**2,
         grad,
-        lambda: {"p": p, "label": integer_step(y), "difference": difference},
+        steps=lambda: {"p": p, "label": integer_step(y), "difference": difference},
         figures=lambda: {Figure.ACCURACY: (p > 0.5) == (y > 0.5)},
     )
 
@@ -92,7 +92,11 @@ def squared_error(x: Array, y: Array) -> Terms:
 def squared_log_error(x: Array, y: Array) -> Terms:
     """Gives (log(1 + x) - log(1 + y))² for each value. All are (rows, width)."""
     log_ratio = np.log1p(x) - np.log1p(y)
-    return Terms(log_ratio**2, lambda: 2 * log_ratio / (1 + x), lambda: {"pred": x, "label": y, "log ratio": log_ratio})
+    return Terms(
+        log_ratio**2,
+        grad=lambda: 2 * log_ratio / (1 + x),
+        steps=lambda: {"pred": x, "label": y, "log ratio": log_ratio},
+    )
 
 
 def percentage_error(x: Array, y: Array) -> Terms:
@@ -101,17 +105,19 @@ def percentage_error(x: Array, y: Array) -> Terms:
     label_size = np.maximum(np.abs(y), sys.float_info.epsilon)  # as scikit-learn does for a label of 0
     return Terms(
         np.abs(difference) / label_size,
-        lambda: np.sign(difference) / label_size,
-        lambda: {"pred": x, "label": y, "difference": difference},
+        grad=lambda: np.sign(difference) / label_size,
+        steps=lambda: {"pred": x, "label": y, "difference": difference},
     )
 
 
 def pinball(x: Array, y: Array, *, alpha: float) -> Terms:
     """Charges alpha for each unit by which x is too low, and 1 - alpha where it is too high. All are (rows, width)."""
     difference = x - y
-    slope = (difference > 0) - alpha
+    slope = (difference > 0) - alpha  # 1 - alpha where x is too high, and otherwise -alpha
     return Terms(
-        slope * difference, lambda: slope, lambda: {"pred": x, "label": y, "difference": difference, "slope": slope}
+        slope * difference,
+        grad=lambda: slope,
+        steps=lambda: {"pred": x, "label": y, "difference": difference, "slope": slope},
     )
 
 
@@ -130,7 +136,9 @@ def tweedie(x: Array, y: Array, *, power: float) -> Terms:
         label_term = np.maximum(y, 0) ** (2 - power) / ((1 - power) * (2 - power))
         half_deviance = label_term + x ** (1 - power) * (x / (2 - power) - y / (1 - power))
     return Terms(
-        2 * half_deviance, lambda: 2 * (x - y) / x**power, lambda: {"pred": x, "label": y, "half": half_deviance}
+        2 * half_deviance,
+        grad=lambda: 2 * (x - y) / x**power,
+        steps=lambda: {"pred": x, "label": y, "half": half_deviance},
     )
 
 
@@ -146,7 +154,7 @@ def tweedie_range(role: Role, options: Options) -> Range | None:
     return None
 
 
-_FROM = Options.from_.but(help="What the predictions are. The default is probs.", choices=(Scale.PROBS, Scale.LOGITS))
+_FROM = from_option((Scale.PROBS, Scale.LOGITS), default=Scale.PROBS)
 _CLIP = Options.clip.but(
     help="Clip probabilities to [EPS, 1-EPS]. The default is the dtype's epsilon, as in scikit-learn."
 )

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from lossctl.core.arrays import Array, np
 from lossctl.core.codes import Code
-from lossctl.core.options import Options
+from lossctl.core.options import Options, from_option
 from lossctl.core.roles import Role, Scale
-from lossctl.losses.numerics.activations import scaled, sigmoid
+from lossctl.losses.numerics.activations import sigmoid, weighted
 from lossctl.losses.record import BINARY, PROBABILITY, Family, Input, Loss, ReducedAxes, Restatement, Rule, ShapeRule
 from lossctl.losses.terms import Terms
 
@@ -40,11 +40,11 @@ def dice(x: Array, y: Array, *, mask: Array | None, from_: Scale | None) -> Term
     def grad() -> Array:
         gradients = []
         for p, target, counted in _pieces(x, y, mask, from_):
-            gradient = scaled((score[..., None] - 2 * target) / denominator[..., None], counted)
+            gradient = weighted((score[..., None] - 2 * target) / denominator[..., None], counted)
             gradients.append(_through_activation(gradient, p) if from_ is Scale.LOGITS else gradient)
         return np.concatenate(gradients, axis=2)
 
-    return Terms(1 - score, grad, lambda: {"Σ p·y": overlap, "Σ p": predicted, "Σ y": true, "dice": score})
+    return Terms(1 - score, grad, steps=lambda: {"Σ p·y": overlap, "Σ p": predicted, "Σ y": true, "dice": score})
 
 
 def _pieces(x: Array, y: Array, mask: Array | None, from_: Scale | None) -> Iterator[_Piece]:
@@ -99,9 +99,7 @@ DICE = Loss(
     use="Segmentation of small regions. With --from logits it takes the softmax, or the sigmoid of one class. "
     "Two masks may hold 0 and 255, and with fewer than three axes they are one image.",
     example="'[[[0.9,0.8,0.1,0.3]]]' '[[[1,1,0,0]]]'",
-    options=(
-        Options.from_.but(help="What the predictions are. The default is probs.", choices=(Scale.PROBS, Scale.LOGITS)),
-    ),
+    options=(from_option((Scale.PROBS, Scale.LOGITS), default=Scale.PROBS),),
     weights=(Input(Role.MASK, Options.mask.help, Rule.SEGMENTS),),
     checks=(Code.SWAPPED, Code.MASK_255),
     restatements=(Restatement("the dice score, which is 1 minus the loss", lambda loss: 1 - loss),),

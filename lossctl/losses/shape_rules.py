@@ -42,11 +42,9 @@ class Fit(NamedTuple):
     @property
     def row_shape(self) -> Shape:
         """The shape of the values in one row. For an element-wise loss, a row is an index of axis 0."""
-        return (
-            self.pred_shape[self.reduced_axes.start : self.reduced_axes.stop : self.reduced_axes.step]
-            if self.reduced_axes
-            else self.pred_shape[1:]
-        )
+        if self.is_elementwise:
+            return self.pred_shape[1:]
+        return self.pred_shape[self.reduced_axes.start : self.reduced_axes.stop : self.reduced_axes.step]
 
     @property
     def width(self) -> int:
@@ -60,19 +58,20 @@ class Fit(NamedTuple):
 
 def reduced_axes_of(loss: Loss, rank: int, class_axis: int | None) -> range:
     """Gives the axes that a row's loss runs over. There are none if it is element-wise, or the rank lacks them."""
-    whole = loss.shape.reduces
-    if whole is ReducedAxes.NONE or not rank:
+    reduces = loss.shape.reduces
+    if reduces is ReducedAxes.NONE or rank == 0:
         return NO_AXES
-    if whole is ReducedAxes.SAMPLE:
+    if reduces is ReducedAxes.SAMPLE:
         return range(1, rank)
-    if whole is ReducedAxes.SEQUENCE:
+    if reduces is ReducedAxes.SEQUENCE:
         return _sequence_axes(rank, batch_first=class_axis == 0)  # here the axis that is given is the batch's
-    if whole is ReducedAxes.LAST_AXIS:
+    if reduces is ReducedAxes.LAST_AXIS:
         return range(rank - 1, rank)
-    axis = min(1, rank - 1) if class_axis is None else class_axis
-    if not -rank <= axis < rank:
-        return NO_AXES
-    return range(axis % rank, axis % rank + 1)
+    if class_axis is None:  # as in PyTorch, it is axis 1, except in a single row
+        class_axis = 1 if rank > 1 else 0
+    elif class_axis < 0:
+        class_axis += rank
+    return range(class_axis, class_axis + 1) if 0 <= class_axis < rank else NO_AXES
 
 
 def _sequence_axes(rank: int, batch_first: bool) -> range:
@@ -85,14 +84,15 @@ def _sequence_axes(rank: int, batch_first: bool) -> range:
 def align(rule: Rule, shape: Shape, pred: Shape, axes: range) -> Shape | None:
     """Gives an operand's shape at the predictions' rank, with 1 for the axes it lacks, or None if it breaks its rule.
 
-    Class indices (32,) beside logits (32, 10), for instance, are aligned as (32, 1).
+    Class indices (32,) beside logits (32, 10), for instance, are aligned as (32, 1). `pred` is the predictions'
+    shape, and `axes` are those that the loss reduces.
     """
     match rule:
         case Rule.SAME | Rule.INDEX_OR_SAME | Rule.VARIANCE if shape == pred:
             return shape
         case Rule.INDEX | Rule.INDEX_OR_SAME | Rule.ROW | Rule.ROWS if axes:
             return _align_one_per_position(rule, shape, pred, axes)
-        case Rule.ROWS if shape == pred[:1]:
+        case Rule.ROWS if shape == pred[:1]:  # of an element-wise loss
             return _with_trailing_ones(shape, len(pred))
         case Rule.CLASSES if axes and shape == (pred[axes.start],):
             return (1,) * axes.start + shape + (1,) * (len(pred) - axes.stop)
@@ -104,7 +104,7 @@ def align(rule: Rule, shape: Shape, pred: Shape, axes: range) -> Shape | None:
             return _align_mask(shape, pred, axes)
         case Rule.SEGMENTS:
             return _align_segments(shape, pred)
-        case Rule.TARGETS if shape and shape[:-1] == without(pred, axes):
+        case Rule.TARGETS if shape and shape[:-1] == without(pred, axes):  # a list for each sample
             return (*collapsed(pred, axes)[:-1], shape[-1])
     return None
 
@@ -126,7 +126,7 @@ def _align_one_per_position(rule: Rule, shape: Shape, pred: Shape, axes: range) 
 
 
 def _align_variance(shape: Shape, pred: Shape) -> Shape | None:
-    """A variance may be one number, lack the last axis, or have size 1 on exactly one axis."""
+    """Aligns a variance, which may be one number, lack the last axis, or have size 1 on exactly one axis."""
     differing_sizes = [own_size for own_size, size in zip(shape, pred) if own_size != size]
     if shape in ((), pred[:-1]) or (len(shape) == len(pred) and differing_sizes == [1]):
         return _with_trailing_ones(shape, len(pred))
@@ -134,18 +134,18 @@ def _align_variance(shape: Shape, pred: Shape) -> Shape | None:
 
 
 def _align_mask(shape: Shape, pred: Shape, axes: range) -> Shape | None:
-    """A mask has a value for each position, or for each index of the leading axes."""
+    """Aligns a mask, which has a value for each position, or for each index of the leading axes."""
     positions = collapsed(pred, axes)
     if axes and shape in (without(pred, axes), positions):
         return positions
     if not shape or len(shape) > len(pred) or shape[0] != pred[0]:
         return None
-    leading = _with_trailing_ones(shape, len(pred))
+    leading = _with_trailing_ones(shape, len(pred))  # as (N,) masks whole images of (N, H, W)
     return leading if broadcast(leading, positions) == positions else None
 
 
 def _align_segments(shape: Shape, pred: Shape) -> Shape | None:
-    """A segmentation has a value for each class of each pixel, or one for all of a pixel's classes."""
+    """Aligns a segmentation, which has a value for each class of each pixel, or one for all of a pixel's classes."""
     if shape == pred:
         return pred
     class_axis = range(1, 2)
@@ -157,9 +157,9 @@ def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None
     """Finds how the shapes obey the loss's rule, or gives None if they do not."""
     pred = shapes[Role.PRED]
     axes = reduced_axes_of(loss, len(pred), class_axis)
-    is_element_wise = loss.shape.reduces is ReducedAxes.NONE
-    rows_have_values = bool(axes) and all(pred[axis] > 0 for axis in axes)
-    if not loss.shape.takes_rank(pred) or not (is_element_wise or rows_have_values):
+    lacks_its_axes = loss.shape.reduces is not ReducedAxes.NONE and not axes
+    has_empty_rows = any(pred[axis] == 0 for axis in axes)
+    if not loss.shape.takes_rank(pred) or lacks_its_axes or has_empty_rows:
         return None
     aligned = {}
     for spec in loss.inputs:
@@ -173,7 +173,7 @@ def fit(loss: Loss, shapes: Shapes, class_axis: int | None = None) -> Fit | None
 
 def fit_as_pytorch_does(loss: Loss, shapes: Shapes) -> Fit | None:
     """Finds what PyTorch makes of shapes that break the rule, or gives None if it refuses them too."""
-    if loss.shape.broadcasting is Broadcasting.SCALARS:
+    if loss.shape.broadcasting is Broadcasting.SCALARS:  # a single number then counts as a list of one
         as_lists = fit(loss, {role: shape or (1,) for role, shape in shapes.items()})
         return None if as_lists is None else as_lists._replace(operand_shapes=dict(shapes))
     if loss.shape.broadcasting is Broadcasting.NEVER or not loss.shape.takes_rank(shapes[Role.PRED]):
@@ -189,7 +189,7 @@ def _fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
         shape: Shape | None = shapes[spec.role]
         if spec.rule is Rule.VARIANCE:
             shape = align(spec.rule, shapes[spec.role], pred, NO_AXES)
-        elif spec.rule is Rule.ROW:
+        elif spec.rule is Rule.ROW:  # a pair's label stands for its whole row
             shape = (*shapes[spec.role], 1)
         if shape is None or (broadcasting is Broadcasting.AT_EQUAL_RANK and len(shape) != len(pred)):
             return None
@@ -197,10 +197,11 @@ def _fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
     full = broadcast(*entering.values())
     if full is None or (broadcasting is Broadcasting.TO_PREDICTIONS and full != pred):
         return None
-    # A loss over the last axis must not have that axis broadcast: PyTorch would still use its earlier length.
-    same_rows = all(shape[-1:] == full[-1:] for role, shape in entering.items() if role is not Role.LABELS)
-    if loss.shape.reduces is not ReducedAxes.NONE and not (same_rows and len(pred) == len(full) and full[-1]):
-        return None
+    if loss.shape.reduces is not ReducedAxes.NONE:
+        # The last axis must not be broadcast, since PyTorch would still use its earlier length.
+        keeps_last_axis = all(shape[-1:] == full[-1:] for role, shape in entering.items() if role is not Role.LABELS)
+        if not keeps_last_axis or len(full) != len(pred) or full[-1] == 0:
+            return None
     aligned = {role: padded(shape, len(full)) for role, shape in entering.items()}
     return Fit(full, reduced_axes_of(loss, len(full), class_axis=None), dict(shapes), aligned)
 
@@ -218,7 +219,8 @@ def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[Shapes,
         if class_axis is None or class_axis < 0:
             yield squeezed, class_axis
         elif class_axis < len(shapes[Role.PRED]) and class_axis not in dropped[Role.PRED]:
-            yield squeezed, class_axis - sum(axis < class_axis for axis in dropped[Role.PRED])
+            dropped_before = [axis for axis in dropped[Role.PRED] if axis < class_axis]
+            yield squeezed, class_axis - len(dropped_before)
 
 
 def _droppable_axes(shape: Shape) -> list[tuple[int, ...]]:

@@ -20,7 +20,7 @@ def axis_names(loss: Loss, rank: int, axes: range) -> list[str]:
     if loss.shape.reduces is ReducedAxes.SEQUENCE:
         if rank < 3:
             return ["T", "C"]
-        return ["N", "T", "C"] if axes.start else ["T", "N", "C"]
+        return ["T", "N", "C"] if axes.start == 0 else ["N", "T", "C"]
     names = ["N", *(f"d{number}" for number in range(1, rank))]
     if axes:
         names.insert(axes.start, loss.shape.letter)
@@ -48,7 +48,7 @@ def expected(rule: Rule, pred: Shape, axes: range) -> list[Expected]:
         Rule.ROW: [Expected(positions, "one value per row")],
         Rule.ROWS: [Expected(positions if axes else pred[:1], "one value per row")],
         Rule.VARIANCE: [same, Expected(pred[:-1], "one for the last axis"), Expected((), "one for all")],
-        Rule.CLASSES: [Expected(pred[axes.start :][:1], "one value per class")],
+        Rule.CLASSES: [Expected(pred[axes.start : axes.start + 1], "one value per class")],
         Rule.TRAILING: [Expected(pred[-1:], "one for each place on the last axis"), same],
         Rule.MASK: [Expected(positions, "one value per position")],
         Rule.SEGMENTS: [same, Expected(without(pred, range(1, 2)), "one value per pixel")],
@@ -64,11 +64,11 @@ def either(choices: list[Expected]) -> str:
 
 def rule_text(loss: Loss) -> str:
     """States the shapes that a loss takes, for its help."""
-    many_axes = loss.shape.ranks[1] > 2
+    takes_many_axes = loss.shape.ranks[1] > 2
     pred = {
         ReducedAxes.NONE: "any shape",
-        ReducedAxes.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if many_axes else "(C) or (N, C)",
-        ReducedAxes.LAST_AXIS: "(…, D)" if many_axes else "(D) or (N, D)",
+        ReducedAxes.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if takes_many_axes else "(C) or (N, C)",
+        ReducedAxes.LAST_AXIS: "(…, D)" if takes_many_axes else "(D) or (N, D)",
         ReducedAxes.SAMPLE: "(N, C, d1, …)",
         ReducedAxes.SEQUENCE: "(T, N, C) or (T, C)",
     }[loss.shape.reduces]
@@ -94,9 +94,10 @@ def rule_text(loss: Loss) -> str:
 def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[Shape]:
     """Lists the shapes of labels that suit such predictions. There are none if the loss cannot take those."""
     axes = reduced_axes_of(loss, len(pred), class_axis)
-    if not loss.shape.takes_rank(pred) or (loss.shape.reduces is not ReducedAxes.NONE and not axes):
+    lacks_its_axes = loss.shape.reduces is not ReducedAxes.NONE and not axes
+    if not loss.shape.takes_rank(pred) or lacks_its_axes:
         return []
-    if loss.by_class and pred[axes.start] < 2:
+    if loss.by_class and pred[axes.start] < 2:  # a single class leaves nothing to predict
         return []
     last_operand = loss.labels or loss.inputs[-1]  # a triplet loss has no labels
     return [choice.shape for choice in expected(last_operand.rule, pred, axes)]

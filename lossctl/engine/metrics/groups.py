@@ -32,21 +32,23 @@ class TotalsByGroup(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Splits a block's rows by their group, and takes the metric's totals of each group."""
-        plan, block, kind = scored.plan, scored.block, cls.kind_for(scored.plan)
-        rows, kept = kind.rows_of(block)
+        plan, block, totals_class = scored.plan, scored.block, cls.kind_for(scored.plan)
+        rows, counted_indices = totals_class.rows_of(block)
         if not len(rows.y):
             return cls()
         if plan.grouped_by_file:
-            return cls(groups={plan.part_name or plan.binding.containers[0].name: kind.of_rows(plan, rows)})
-        codes = _code_of_each_row(block, len(rows.y) if kept is None else block.pred.size)
-        if kept is not None:
-            codes = codes[kept]
+            return cls(groups={plan.part_name or plan.binding.containers[0].name: totals_class.of_rows(plan, rows)})
+        if counted_indices is None:
+            codes = _code_of_each_row(block, len(rows.y))
+        else:
+            codes = _code_of_each_row(block, block.pred.size)[counted_indices]
         order = np.argsort(codes, kind="stable")
         distinct, starts = np.unique(codes[order], return_index=True)
-        names, members = group_names(plan, distinct.tolist()), np.split(order, starts[1:])
-        return cls(groups={name: kind.of_rows(plan, rows.select(places)) for name, places in zip(names, members)})
+        members = zip(group_names(plan, distinct.tolist()), np.split(order, starts[1:]))  # each name, and its rows
+        return cls(groups={name: totals_class.of_rows(plan, rows.select(indices)) for name, indices in members})
 
     def __add__(self, later: Self) -> Self:
+        """Adds each later group's totals to those of the same name, in place."""
         if not self.groups:
             return later
         for name, totals in later.groups.items():
@@ -69,7 +71,7 @@ def groups_of(metric: Metric, plan: Plan, totals: MetricTotals, by_group: Totals
     if plan.options.by == By.CLASS:
         return _groups_by_class(metric, plan, totals)
     names = list(by_group.groups)
-    if plan.options.by not in (By.FILE, By.SEQUENCE):
+    if plan.options.by not in (By.FILE, By.SEQUENCE):  # those stay in the order in which they came
         names = [names[index] for index in natural_order(names)]
     members = [by_group.groups[name] for name in names]
     values = np.array([value_or_nan(metric, plan, member, scope) for member in members])
@@ -82,11 +84,12 @@ def _groups_by_class(metric: Metric, plan: Plan, totals: MetricTotals) -> Groups
     if isinstance(totals, ConfusionTotals):
         classes = totals.confusion.classes
         counts = totals.confusion.counts(classes)
-        values, support = (metric.ratio or RECALL).of(counts), counts.tp + counts.fn
+        values, support = (metric.ratio or RECALL).of(counts), counts.support
     else:
         assert isinstance(totals, RankingTotals)
         classes = list(range(len(totals.rankings)))
         values = np.array([value_or_nan(metric, plan, totals, Scope(positive=key)) for key in classes])
         support = np.array([ranking.positives.total for ranking in totals.rankings])
-    rows = support.astype(np.intp) if (support == np.floor(support)).all() else support.round(plan.options.digits)
+    are_whole = (support == np.floor(support)).all()  # with sample weights, they may not be
+    rows = support.astype(np.intp) if are_whole else support.round(plan.options.digits)
     return Groups([class_name(plan, key) for key in classes], values, rows, support / support.sum())

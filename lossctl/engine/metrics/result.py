@@ -60,10 +60,9 @@ def _note_undefined_classes(metric: Metric, plan: Plan, totals: MetricTotals, sc
 
 
 def _note_undefined_groups(plan: Plan, groups: Groups) -> list[Diagnostic]:
-    undefined = np.flatnonzero(np.isnan(groups.values)).tolist()
-    if not undefined:
+    """Returns a note that names the groups in which the metric has no value, if there are any."""
+    names = [groups.names[index] for index in np.flatnonzero(np.isnan(groups.values)).tolist()]
+    if not names:
         return []
-    names = listed([groups.names[index] for index in undefined])
-    return [
-        note(Code.UNDEFINED_METRIC, f"{plan.loss.name} has no value in {counted(len(undefined), 'group')}: {names}")
-    ]
+    message = f"{plan.loss.name} has no value in {counted(len(names), 'group')}: {listed(names)}"
+    return [note(Code.UNDEFINED_METRIC, message)]

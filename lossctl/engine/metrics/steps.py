@@ -53,8 +53,7 @@ def _accuracy_steps(plan: Plan, confusion: Confusion) -> MetricSteps:
     if plan.options.top is not None:  # a row has no one predicted class then
         return steps._replace(subject=f"where a row is right if its label is among its top {plan.options.top}")
     classes = confusion.classes
-    counts = confusion.counts(classes)
-    support = counts.tp + counts.fn
+    support = confusion.counts(classes).support
     commonest = quoted(class_name(plan, classes[support.argmax()]))
     baseline = (f"always predicting {commonest}", float(support.max() / confusion.total))
     return steps._replace(confusion=confusion_table(plan, confusion), baseline=baseline)
@@ -68,7 +67,7 @@ def _ratio_steps(ratio: Ratio, plan: Plan, confusion: Confusion, scope: Scope) -
         return _formula_on_counts(ratio, confusion.counts([scope.positive]))._replace(subject=subject, confusion=table)
     counts = confusion.counts(confusion.classes)
     values = np.nan_to_num(ratio.of(counts))
-    lines = list(zip(table.classes, *(column.tolist() for column in (*counts, values))))
+    lines = list(zip(table.classes, counts.tp.tolist(), counts.fp.tolist(), counts.fn.tolist(), values.tolist()))
     steps = _formula_on_counts(ratio, counts)
     if scope.average is not Average.MICRO:
         steps = MetricSteps(steps.formula)  # only a micro average is the formula on the summed counts
@@ -98,12 +97,13 @@ def _one_ranking_steps(area: Area, ranking: Ranking, value: float) -> MetricStep
     header = ["score ≥", "TP", "FP", area.x_name, area.y_name]
     workings = Workings(header, list(zip(*points_at_thresholds(_LISTED_THRESHOLDS))), counts=2)
     *_, xs, ys = points_at_thresholds(_PLOTTED_THRESHOLDS)
-    start = (0.0, 0.0 if area.counts_pairs else ys[0])
+    start = (0.0, 0.0 if area.counts_pairs else ys[0])  # ROC starts at the origin, and precision starts level
     curve = Curve(area.x_name, area.y_name, [start, *zip(xs, ys)])
     positives, negatives = ranking.positives.total, ranking.negatives.total
     if area.counts_pairs:
-        pairs = (round(value * positives * negatives, 6), positives, negatives)
-        steps = MetricSteps("pairs in order / (positives × negatives)", "{} / ({} × {})", pairs)
+        pairs_in_order = round(value * positives * negatives, 6)  # rounded, so that a whole number shows as one
+        numbers = (pairs_in_order, positives, negatives)
+        steps = MetricSteps("pairs in order / (positives × negatives)", "{} / ({} × {})", numbers)
         by_chance = 0.5
     else:
         steps = MetricSteps("Σ (rise in recall × precision)")
@@ -130,10 +130,9 @@ def _r2_steps(plan: Plan, residuals: Residuals) -> MetricSteps:
     names = list(plan.operands[Role.LABELS].columns)
     if len(names) != len(values):
         names = [str(column) for column in range(len(values))]
-    labels = residuals.labels
-    means, errors, squares = (
-        np.ravel(column).tolist() for column in (labels.mean, residuals.squared_errors, labels.squares)
-    )
+    means = np.ravel(residuals.labels.mean).tolist()
+    errors = np.ravel(residuals.squared_errors).tolist()
+    squares = np.ravel(residuals.labels.squares).tolist()
     header = ["column", "mean y", "Σ (x - y)²", "Σ (y - mean y)²", "r2"]
     steps = MetricSteps(
         "1 - Σ (x - y)² / Σ (y - mean y)²",

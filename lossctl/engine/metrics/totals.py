@@ -30,8 +30,8 @@ class Rows(NamedTuple):
     y: Array  # (rows, targets) or (rows,)
     weight: Array | None  # (rows,), or (rows, targets)
 
-    def select(self, places: Array) -> "Rows":
-        return Rows(self.x[places], self.y[places], None if self.weight is None else self.weight[places])
+    def select(self, indices: Array) -> "Rows":
+        return Rows(self.x[indices], self.y[indices], None if self.weight is None else self.weight[indices])
 
 
 class MetricTotals(Statistic):
@@ -47,23 +47,22 @@ class MetricTotals(Statistic):
 
     @classmethod
     def rows_of(cls, block: Block) -> tuple[Rows, Array | None]:
-        """Gives a classifier's rows and, if some of the block's terms do not count, the flat indices of the others."""
+        """Gives the rows that count, and their indices among the block's flattened values, or None if all count."""
         plan, x, y, weight = block.plan, block.pred, block.labels, block.arrays.get(Role.SAMPLE_WEIGHT)
-        if plan.loss.by_class:
-            return Rows(
-                x, y if plan.fit.labels_are_indices else y.argmax(axis=1), None if weight is None else weight[:, 0]
-            ), None
+        if plan.loss.by_class:  # the block has lost its ignored rows already
+            classes = y if plan.fit.labels_are_indices else y.argmax(axis=1)
+            return Rows(x, classes, None if weight is None else weight[:, 0]), None
         rows = Rows(x.ravel(), y.ravel(), None if weight is None else np.broadcast_to(weight, x.shape).ravel())
         is_counted = np.ones(x.shape, bool)
         if plan.masks_values:
             is_counted &= block.arrays[Role.MASK] != 0
-        if plan.loss.predicts_classes and not plan.classes.vocabulary:
+        if plan.loss.predicts_classes and not plan.classes.vocabulary:  # --ignore-index is for numbers, not for names
             for label in plan.options.ignore_index:
                 is_counted &= y != label
         if is_counted.all():
             return rows, None
-        kept = np.flatnonzero(is_counted)
-        return rows.select(kept), kept
+        counted_indices = np.flatnonzero(is_counted)
+        return rows.select(counted_indices), counted_indices
 
     @classmethod
     def of_rows(cls, plan: Plan, rows: Rows) -> Self:
@@ -73,6 +72,7 @@ class MetricTotals(Statistic):
         raise NotImplementedError
 
     def __add__(self, later: Self) -> Self:
+        """Takes the later rows into these totals, in place."""
         if not vars(self):  # no field is set, so it stands for no rows
             return later
         if vars(later):
@@ -88,6 +88,7 @@ class ConfusionTotals(MetricTotals):
 
     @classmethod
     def of_rows(cls, plan: Plan, rows: Rows) -> Self:
+        """Counts each pair of a label and a predicted class, unless a value is missing."""
         predicted = predicted_classes(plan, rows)
         if np.isnan(rows.x).any() or not (np.isfinite(rows.y).all() and np.isfinite(predicted).all()):
             return cls(rows=len(rows.y), unusable=True, confusion=Confusion())
@@ -106,6 +107,7 @@ class RankingTotals(MetricTotals):
 
     @classmethod
     def of_rows(cls, plan: Plan, rows: Rows) -> Self:
+        """Keeps the scores for each ranked class, apart for the rows that have that label and those that do not."""
         classes = ranked_classes(plan)
         scores = list(_scores_for(plan, rows.x, classes))
         unusable = any(np.isnan(values).any() for values in (*scores, rows.y))
@@ -126,6 +128,7 @@ class ResidualTotals(MetricTotals):
 
     @classmethod
     def rows_of(cls, block: Block) -> tuple[Rows, Array | None]:
+        """Gives the values as (rows, targets). None is left out, since a masked one just has no weight."""
         fit, weight = block.plan.fit, block.term_weights()
         targets = fit.width if len(fit.pred_shape) == 2 else 1
         if block.pred.shape[1] < targets:
@@ -159,18 +162,23 @@ def predicted_classes(plan: Plan, rows: Rows) -> Array:
         # Probabilities whose first rows were all 0 or 1 were taken for classes. A later fraction is thresholded.
         is_integer = x == np.floor(x)
         return x if is_integer.all() else np.where(is_integer, x, x > options.threshold)
-    if not plan.loss.by_class:
+    if not plan.loss.by_class:  # one column of scores for label 1
         return _is_above(x, plan.scale, options.threshold)
-    if options.top is not None:
+    if options.top is not None:  # a row predicts its own label if that is among its top classes
         top_class = x.shape[1] - 1 - x[:, ::-1].argmax(axis=1)  # the last of a tie, as in `_rank_of_label`
         return np.where(_rank_of_label(x, rows.y) < options.top, rows.y, top_class)
-    if options.has(Options.threshold):  # there are two classes
-        positive = named_class(plan, range(2))
-        positive = 1 if positive is None else int(positive)
-        (scores,) = _scores_for(plan, x, [positive])
-        scale = Scale.PROBS if plan.scale is Scale.PROBS else Scale.LOGITS
-        return np.where(_is_above(scores, scale, options.threshold), positive, 1 - positive)
+    if options.has(Options.threshold):
+        return _thresholded_classes(plan, x)
     return x.argmax(axis=1)
+
+
+def _thresholded_classes(plan: Plan, x: Array) -> Array:
+    """Turns (rows, 2) scores into classes: the positive one wherever its probability is above --threshold."""
+    named = named_class(plan, range(2))
+    positive = 1 if named is None else int(named)
+    (scores,) = _scores_for(plan, x, [positive])
+    scale = Scale.PROBS if plan.scale is Scale.PROBS else Scale.LOGITS  # two log-probabilities differ by a logit
+    return np.where(_is_above(scores, scale, plan.options.threshold), positive, 1 - positive)
 
 
 def _is_above(scores: Array, scale: Scale | None, threshold: float) -> Array:
@@ -198,8 +206,8 @@ def ranked_classes(plan: Plan) -> list[int]:
 
 def _scores_for(plan: Plan, x: Array, classes: list[int]) -> Iterator[Array]:
     """Yields (rows,) scores for each of these classes, which rise with its probability."""
-    if not plan.loss.by_class:
-        return (x if index else -x for index in classes)
+    if not plan.loss.by_class:  # the one column is for class 1
+        return (x if index == 1 else -x for index in classes)
     if plan.scale is Scale.PROBS:
         return (x[:, index] for index in classes)
     if x.shape[1] == 2:  # this is the class's own logit, which keeps apart what a softmax would round to 1
@@ -224,12 +232,13 @@ def named_class(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey | None:
     wanted = plan.options.positive
     if wanted is None:
         return None
-    for spelling in (str, normalized_name):
+    for spelling in (str, normalized_name):  # an exact match goes before one that ignores case and the like
         for key in classes:
             if spelling(class_name(plan, key)) == spelling(wanted):
                 return key
     index = label_number(wanted)
-    return index if plan.loss.by_class and not plan.classes.matched and index in classes else None
+    classes_are_indices = plan.loss.by_class and not plan.classes.matched  # the labels are not the columns' names
+    return index if classes_are_indices and index in classes else None
 
 
 def confusion_table(plan: Plan, confusion: Confusion) -> ConfusionTable:

@@ -80,8 +80,13 @@ def _scope_of_two_classes(metric: Metric, plan: Plan, classes: Sequence[ClassKey
 def _likeliest_positive_first(plan: Plan, classes: Sequence[ClassKey], totals: MetricTotals) -> Sequence[ClassKey]:
     """Orders the classes for the user to choose from: one that is named like spam first, and otherwise the rarer."""
     cells = totals.confusion.cells if isinstance(totals, ConfusionTotals) else {}
-    by_rarity = sorted(classes, key=lambda key: sum(weight for (label, _), weight in cells.items() if label == key))
-    return sorted(by_rarity, key=lambda key: not class_name(plan, key).lower().startswith(_LOOKED_FOR))
+
+    def rank(key: ClassKey) -> tuple[int, float]:
+        is_looked_for = class_name(plan, key).lower().startswith(_LOOKED_FOR)
+        support = sum(weight for (label, _), weight in cells.items() if label == key)
+        return 0 if is_looked_for else 1, support
+
+    return sorted(classes, key=rank)
 
 
 def classes_of(plan: Plan, totals: MetricTotals) -> Sequence[ClassKey]:
@@ -102,8 +107,8 @@ def _require_named_class(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey:
 
 def usual_positive(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey | None:
     """Of one or two classes, finds the one that anyone would call positive: 1, yes, or spam beside not_spam."""
-    if plan.loss.by_class and not plan.classes.matched:
-        return 0 if plan.options.one_based else 1
+    if plan.loss.by_class and not plan.classes.matched:  # the labels are indices, and not the columns' names
+        return 0 if plan.options.one_based else 1  # the column of label 1
     by_name = {class_name(plan, key): key for key in classes}
     for name, key in by_name.items():
         if label_number(name) == 1 or any(are_yes_and_no(name, other) for other in by_name):
@@ -129,9 +134,8 @@ def value_of(metric: Metric, plan: Plan, totals: MetricTotals, scope: Scope) -> 
         return confusion.accuracy(totals.confusion)
     if scope.positive is None:
         return confusion.averaged(metric.ratio, totals.confusion, scope.average)
-    return confusion.for_one_class(
-        metric.ratio, totals.confusion, scope.positive, quoted(class_name(plan, scope.positive))
-    )
+    name = quoted(class_name(plan, scope.positive))
+    return confusion.for_one_class(metric.ratio, totals.confusion, scope.positive, name)
 
 
 def value_or_nan(metric: Metric, plan: Plan, totals: MetricTotals, scope: Scope) -> float:

@@ -27,6 +27,11 @@ class Counts(NamedTuple):
     fp: Array
     fn: Array
 
+    @property
+    def support(self) -> Array:
+        """The weight of the rows that have each class as their label."""
+        return self.tp + self.fn
+
 
 class Ratio(NamedTuple):
     """A metric that divides one sum of a class's counts by another."""
@@ -92,7 +97,7 @@ class Confusion:
 
     def counts(self, classes: Sequence[ClassKey]) -> Counts:
         """Gives the counts of each of these classes against all the others."""
-        tp, fp, fn = (defaultdict[ClassKey, float](float) for _ in Counts._fields)
+        tp, fp, fn = (defaultdict[ClassKey, float](float) for _ in range(3))
         for (actual, predicted), weight in self.cells.items():
             if actual == predicted:
                 tp[actual] += weight
@@ -106,7 +111,7 @@ def _classes_and_indices(actual: Array, predicted: Array) -> tuple[list[float], 
     """Gives a list that holds every class of both arrays, and each array as indices of that list."""
     low = int(min(actual.min(), predicted.min()))
     high = int(max(actual.max(), predicted.max()))
-    if low >= 0 and high < _MOST_DENSE_CLASSES:
+    if low >= 0 and high < _MOST_DENSE_CLASSES:  # small numbers serve as their own indices, which spares a sort
         return list(range(high + 1)), actual.astype(np.intp, copy=False), predicted.astype(np.intp, copy=False)
     classes, indices = np.unique(np.concatenate([actual, predicted]), return_inverse=True)
     return classes.tolist(), indices[: len(actual)], indices[len(actual) :]
@@ -133,8 +138,8 @@ def averaged(ratio: Ratio, confusion: Confusion, average: Average) -> float:
     counts = confusion.counts(confusion.classes)
     if average is Average.MICRO:
         return float(ratio.of(Counts(*map(np.sum, counts))))
-    support = counts.tp + counts.fn
-    return float(np.average(np.nan_to_num(ratio.of(counts)), weights=support if average is Average.WEIGHTED else None))
+    weights = counts.support if average is Average.WEIGHTED else None
+    return float(np.average(np.nan_to_num(ratio.of(counts)), weights=weights))
 
 
 def _require_rows(confusion: Confusion) -> None:

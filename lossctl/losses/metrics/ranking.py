@@ -19,6 +19,7 @@ class _Growing:
         self._room = self.values
 
     def extend(self, more: Array) -> None:
+        """Appends values. Where they do not fit, the room is at least doubled, so that copying stays rare."""
         start, stop = len(self.values), len(self.values) + len(more)
         if stop > len(self._room):
             self._room = _room_for(max(stop, 2 * start))
@@ -28,7 +29,10 @@ class _Growing:
 
 
 def _room_for(count: int) -> Array:
-    """Mapped pages cost nothing until they are written, and go back to the system at once, which the heap's do not."""
+    """Allocates this many float64 values, and a large array in memory pages of its own.
+
+    Those cost nothing until they are written, and go back to the system at once, which the heap's do not.
+    """
     if count < _MAPPED_VALUES:
         return np.empty(count)
     return np.frombuffer(mmap.mmap(-1, 8 * count, access=mmap.ACCESS_COPY))
@@ -51,9 +55,7 @@ class Scores:
         self._is_sorted = False
 
     def update(self, later: "Scores") -> None:
-        self._scores.extend(later._scores.values)
-        self._weights.extend(later._weights.values)
-        self._is_sorted = False
+        self.add(later._scores.values, later._weights.values)
 
     @property
     def ascending(self) -> Array:
@@ -90,12 +92,12 @@ class Scores:
         return len(self.ascending) - indices if self._weight_from is None else self._weight_from[indices]
 
     def distinct(self) -> Iterator[tuple[Array, Array]]:
-        """Yields the scores in ascending stretches, with each stretch's ties as one score of their joint weight."""
+        """Yields the scores in ascending stretches, with their weights. Ties become one score of their joint weight."""
         for start in range(0, len(self.ascending), _SCORES_AT_ONCE):
             stretch = slice(start, start + _SCORES_AT_ONCE)
             scores = self.ascending[stretch]
             weights = np.ones(len(scores)) if self._weight_from is None else self._weights.values[stretch]
-            firsts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1]))
+            firsts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1]))  # of each run of equal scores
             yield scores[firsts], np.add.reduceat(weights, firsts)
 
 
@@ -121,11 +123,14 @@ class Ranking:
 
     def thresholds(self, most: int) -> Array:
         """Gives the distinct scores from the highest down or, if there are over `most`, some at even ranks."""
-        sides = [side.ascending for side in (self.positives, self.negatives) if len(side.ascending)]
-        ranks = np.linspace(0, 1, most * most)  # far more quantiles than are needed, since ties merge many
-        distinct = np.unique(np.concatenate([side[(ranks * (len(side) - 1)).astype(np.intp)] for side in sides]))
-        kept = np.linspace(0, len(distinct) - 1, min(most, len(distinct))).round().astype(np.intp)
-        return distinct[kept][::-1]
+        quantiles = np.linspace(0, 1, most * most)  # far more than are needed, since ties merge many
+        candidates = []
+        for scores in (self.positives.ascending, self.negatives.ascending):
+            if len(scores):
+                candidates.append(scores[(quantiles * (len(scores) - 1)).astype(np.intp)])
+        distinct = np.unique(np.concatenate(candidates))
+        evenly_spaced = np.linspace(0, len(distinct) - 1, min(most, len(distinct))).round().astype(np.intp)
+        return distinct[evenly_spaced][::-1]
 
 
 def auc(ranking: Ranking, name: str) -> float:

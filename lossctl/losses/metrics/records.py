@@ -17,6 +17,10 @@ AVERAGE = option.choice("How to average over the classes. Macro when omitted, ab
 _FROM = Options.from_.but(
     help="What the scores are. Told from their values when omitted.", choices=(Scale.PROBS, Scale.LOGITS)
 )
+_STEPS = {
+    Basis.CONFUSION: "predicted class → confusion matrix → ratio",
+    Basis.RANKING: "sort by score → trace the curve → its area",
+}
 
 
 def _zero_for_each_row(x: Array, y: Array, **options: object) -> Terms:
@@ -34,15 +38,14 @@ def _classifier_metric(
     title: str,
     metric: Metric,
     *,
-    aliases: tuple[str, ...],
+    aliases: tuple[str, ...] = (),
     formula: str,
     use: str,
-    example: str,
-    options: tuple[AnyOption, ...],
+    options: tuple[AnyOption, ...] = (),
     order_matters: bool = False,
 ) -> Loss:
     """Makes a metric's record. It takes a score for each class, and has variants for one column and for classes."""
-    uses_confusion = metric.basis is Basis.CONFUSION
+    ratio_options = (Options.threshold, AVERAGE) if metric.ratio else ()
     of_class_scores = Loss(
         name=name,
         title=title,
@@ -56,13 +59,11 @@ def _classifier_metric(
         shape=BY_CLASS,
         kernel=_zero_for_each_row,
         reductions=(MEAN,),
-        steps="predicted class → confusion matrix → ratio"
-        if uses_confusion
-        else "sort by score → trace the curve → its area",
+        steps=_STEPS[metric.basis],
         formula=formula,
         use=use,
-        example=example,
-        options=(*options, _FROM),
+        example="0.9,0.6,0.4,0.2,0.7,0.3 1,0,1,0,1,1",
+        options=(*options, *ratio_options, _FROM),
         checks=(Code.SWAPPED, Code.ONE_BASED, Code.CLASS_ORDER, Code.UNSHIFTED),
         follows_sklearn=True,
         hides_nan=True,
@@ -76,16 +77,15 @@ def _classifier_metric(
         takes_float32=False,
         order_matters=order_matters,
     )
+    if metric.basis is Basis.RANKING:  # predicted classes have no order to rank them by
+        return of_class_scores._replace(of_one_column=of_one_column)
     of_classes = of_one_column._replace(
         inputs=(Input(Role.PRED, "classes"), Input(Role.LABELS, "classes")),
         steps="confusion matrix → ratio",
         predicts_classes=True,
     )
-    return of_class_scores._replace(of_one_column=of_one_column, of_classes=of_classes if uses_confusion else None)
+    return of_class_scores._replace(of_one_column=of_one_column, of_classes=of_classes)
 
-
-_PREDICTED = "0.9,0.6,0.4,0.2,0.7,0.3 1,0,1,0,1,1"
-_RATIO_OPTIONS = (Options.threshold, AVERAGE)
 
 ACCURACY = _classifier_metric(
     "accuracy",
@@ -94,7 +94,6 @@ ACCURACY = _classifier_metric(
     aliases=("acc",),
     formula="right / all",
     use="The share of the rows that are right. It flatters a model where one class is rare.",
-    example=_PREDICTED,
     options=(Options.top, Options.threshold),
 )
 
@@ -102,11 +101,8 @@ PRECISION = _classifier_metric(
     "precision",
     "precision",
     Metric(Basis.CONFUSION, ratio=confusion.PRECISION),
-    aliases=(),
     formula="TP / (TP + FP)",
     use="Of the rows predicted to be positive, the share that is. For when a false alarm costs most.",
-    example=_PREDICTED,
-    options=_RATIO_OPTIONS,
     order_matters=True,
 )
 
@@ -117,8 +113,6 @@ RECALL = _classifier_metric(
     aliases=("sensitivity",),
     formula="TP / (TP + FN)",
     use="Of the positive rows, the share that is found. For when a miss costs most.",
-    example=_PREDICTED,
-    options=_RATIO_OPTIONS,
     order_matters=True,
 )
 
@@ -126,11 +120,8 @@ F1 = _classifier_metric(
     "f1",
     "F1 score",
     Metric(Basis.CONFUSION, ratio=confusion.F1),
-    aliases=(),
     formula="2·TP / (2·TP + FP + FN)",
     use="The harmonic mean of precision and recall, which is high only where both are.",
-    example=_PREDICTED,
-    options=_RATIO_OPTIONS,
 )
 
 IOU = _classifier_metric(
@@ -140,8 +131,6 @@ IOU = _classifier_metric(
     aliases=("jaccard_score",),
     formula="TP / (TP + FP + FN)",
     use="The overlap of the predicted and the true rows of a class, or of the pixels of two masks.",
-    example=_PREDICTED,
-    options=_RATIO_OPTIONS,
 )
 
 AUC = _classifier_metric(
@@ -151,19 +140,14 @@ AUC = _classifier_metric(
     aliases=("roc_auc_score", "auroc"),
     formula="pairs of a positive and a negative row in the right order / all such pairs, where a tie counts half",
     use="How well the scores rank, at any threshold. Above two classes, the mean of each against the rest.",
-    example=_PREDICTED,
-    options=(),
 )
 
 AVERAGE_PRECISION = _classifier_metric(
     "average-precision",
     "average precision",
     Metric(Basis.RANKING, area=ranking.UNDER_PRECISION_RECALL),
-    aliases=(),
     formula="Σ (rise in recall × precision), over the thresholds",
     use="How well the scores rank a rare class. Above two classes, the mean of each against the rest.",
-    example=_PREDICTED,
-    options=(),
 )
 
 R2 = Loss(

@@ -4,7 +4,7 @@ import sys
 
 from lossctl.core.arrays import Array, np
 from lossctl.losses.metrics import Undefined
-from lossctl.losses.numerics.activations import scaled
+from lossctl.losses.numerics.activations import weighted
 from lossctl.losses.numerics.spread import Spread
 
 # Equal labels still deviate from their mean, by its rounding. This much of the mean allows for a sum of many.
@@ -21,7 +21,7 @@ class Residuals:
     def of(cls, x: Array, y: Array, weight: Array | None) -> "Residuals":
         """Takes (rows, columns) predictions and labels, and weights that broadcast to them."""
         y = np.asarray(y, np.float64, order="F")  # NumPy sums a column pairwise only if it is stored as one
-        return cls(scaled((x - y) ** 2, weight).sum(axis=0), Spread.of(y, weight, axis=0))
+        return cls(weighted((x - y) ** 2, weight).sum(axis=0), Spread.of(y, weight, axis=0))
 
     def update(self, later: "Residuals") -> None:
         """Adds the sums of further rows."""

@@ -75,7 +75,7 @@ def log_softmax_at(x: Array, labels: Array) -> tuple[Array, Callable[[], Array]]
 
     def grad() -> Array:
         total = label_exp * (1 + odds)
-        gradient = exps * (1 / total)[:, None]
+        gradient = exps * (1 / total)[:, None]  # the softmax, for every class but the label
         gradient[extreme] = softmax(x[extreme])
         gradient[np.arange(len(labels)), labels] = np.expm1(log_p)  # p - 1 would round to 0 on a confident row
         return gradient
@@ -90,7 +90,7 @@ def pick(x: Array, labels: Array) -> Array:
 
 
 def _flat_positions(x: Array, labels: Array) -> tuple[Array, Array]:
-    """Flattens `x` in its memory order, and finds each row's label there. That is faster than x[rows, labels]."""
+    """Flattens `x` in its memory order, and gives the index there of each row's label. That beats x[rows, labels]."""
     rows, width = x.shape
     if x.flags.f_contiguous:
         return x.ravel("F"), labels * rows + np.arange(rows)
@@ -124,7 +124,7 @@ def softplus_tail(x: Array) -> Array:
     return np.log1p(np.exp(-np.abs(x), dtype=np.float64))
 
 
-def scaled(values: Array, weight: Array | None) -> Array:
+def weighted(values: Array, weight: Array | None) -> Array:
     """Multiplies the values by the weights, if there are any."""
     return values if weight is None else values * weight
 

@@ -26,6 +26,7 @@ class LogProbs:
     ) -> None:
         self._x, self._scale, self._temperature, self._clip = x, scale, temperature, clip
         self._row_sums = x.sum(axis=1, keepdims=True, dtype=np.float64) if normalize else None
+        # These are cached by hand: before Python 3.12, cached_property makes all threads share one lock.
         self._logs: Array | None = None
         self._clipped_logs: Array | None = None
         self.classes = x.shape[1]
@@ -57,9 +58,9 @@ class LogProbs:
         """Holds the probabilities behind these logs within [clip, 1 - clip]."""
         return np.clip(logs, math.log(self._clip), math.log1p(-self._clip)) if self._clip else logs
 
-    def at(self, labels: Array) -> tuple[Array, Callable[[], Array]]:
+    def at_labels(self, labels: Array) -> tuple[Array, Callable[[], Array]]:
         """Gives log p at each row's label, and a function for the gradient of its negative."""
-        if self._scale is Scale.LOGITS and not self._clip:
+        if self._scale is Scale.LOGITS and not self._clip:  # the usual case, which takes just one log a row
             picked, grad = log_softmax_at(self.scores, labels)
             return picked, lambda: apply_temperature(grad(), self._temperature)
         if self._scale is Scale.LOGITS:
@@ -90,7 +91,9 @@ class LogProbs:
             gradient = target * np.expm1(self._unclipped) + np.exp(self._unclipped) * (total - target)
             return apply_temperature(gradient, self._temperature)
         gradient = np.where(target == 0, 0, -target / self.scores)
-        return gradient if self._row_sums is None else (gradient + total) / self._row_sums
+        if self._row_sums is None:
+            return gradient
+        return (gradient + total) / self._row_sums  # back through the division by the row's sum
 
     def steps(self) -> Steps:
         """Gives the steps from the predictions to log p, for the table."""

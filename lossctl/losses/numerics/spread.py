@@ -1,7 +1,7 @@
 """Weighted squares about a mean, in a form that adds from block to block with no loss of digits."""
 
 from lossctl.core.arrays import Array, np
-from lossctl.losses.numerics.activations import scaled
+from lossctl.losses.numerics.activations import weighted
 
 
 class Spread:
@@ -12,13 +12,13 @@ class Spread:
 
     @classmethod
     def of(cls, values: Array, weight: Array | None, axis: int | None) -> "Spread":
-        """Takes it of (rows, columns) values: for each column if `axis` is 0, and of them all if it is None."""
+        """Measures (rows, columns) values: each column on its own if `axis` is 0, and all together if it is None."""
         if weight is None:
             total = np.float64(values.size if axis is None else len(values))
         else:
             total = np.broadcast_to(weight, values.shape).sum(axis, dtype=np.float64)
-        mean = _share(scaled(values, weight).sum(axis), total)
-        return cls(total, mean, scaled((values - mean) ** 2, weight).sum(axis))
+        mean = _share(weighted(values, weight).sum(axis), total)
+        return cls(total, mean, weighted((values - mean) ** 2, weight).sum(axis))
 
     def __add__(self, later: "Spread") -> "Spread":
         """Merges two spreads by Chan's formula: the squares add, with a term for the gap between the two means."""
