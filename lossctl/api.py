@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Operand = Any  # an array, a tensor, nested lists, a table or mapping of them, or a path
 Names = str | Sequence[str | int]
 LossName = str | Callable[..., Any]  # or one of PyTorch's loss modules or functions
+_REPR_WIDTH = 100  # columns
 _KNOWN_LIBRARIES = ("torch.", "torchvision.", "sklearn.metrics")
 
 
@@ -182,6 +183,7 @@ def compute(loss: LossName, /, *operands: Operand, **keywords: Unpack[Keywords])
     request = Request.of(record, operands, {**settings, **keywords})
     computed = score_one(request, RunOptions(Detail.ROWS, arrays_in_memory=True)).result
     _warn(computed.diagnostics)
+    # The arrays are loaded, so that the result holds no temporary file and can be pickled.
     values = None if computed.values is None else load(computed.values)
     gradient = None if computed.gradient is None else load(computed.gradient)
     return Result(*computed._replace(values=values, gradient=gradient, csv=None))
@@ -208,7 +210,7 @@ class Difference(models.Difference):
         return difference_page(self)
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self.__rich__().lay_out(100)))
+        return _page_text(self.__rich__())
 
 
 def diff(loss: LossName, /, *predictions: Operand, labels: Operand = None, **keywords: Unpack[Keywords]) -> Difference:
@@ -230,7 +232,7 @@ class Scorecard(scorecard.Scorecard):
         return scorecard_page(self)
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self.__rich__().lay_out(100)))
+        return _page_text(self.__rich__())
 
     def _repr_html_(self) -> str:
         from lossctl.report.export import as_html, sheet_of
@@ -281,7 +283,7 @@ class Seen:
         return verdict_page(self._verdict, is_a_block=True)
 
     def __repr__(self) -> str:
-        return "\n".join(map(str, self.__rich__().lay_out(100))).strip() or "no loss was called"
+        return _page_text(self.__rich__()).strip() or "no loss was called"
 
     def _repr_html_(self) -> str:
         from lossctl.report.console import as_html
@@ -298,6 +300,7 @@ def watch(*, strict: bool = False) -> AbstractContextManager[Seen]:
 
 @contextmanager
 def _watching(strict: bool) -> Iterator[Seen]:
+    """Hooks PyTorch while the block runs, then judges what was recorded, and raises or warns of each finding."""
     from lossctl.live.judge import judge
     from lossctl.live.probe.hooks import Hooks
     from lossctl.live.run import scratch_folder
@@ -308,21 +311,25 @@ def _watching(strict: bool) -> Iterator[Seen]:
         hooks = Hooks(str(folder))
         try:
             yield seen
-        except Exception as error:
+        except Exception as error:  # it is raised again below, unless a finding explains it
             raised = error
         finally:
             hooks.finish(raised)
         verdict = seen._verdict = judge(folder, None, strict, Outcome.FAILED if raised else Outcome.LEFT)
-    placed = [
-        found._replace(message=f"{found.cause.name}:{found.cause.line}: {found.message}")
-        for found in verdict.every_diagnostic
-        if found.cause
+    with_file_and_line = [
+        finding._replace(message=f"{finding.cause.name}:{finding.cause.line}: {finding.message}")
+        for finding in verdict.every_diagnostic
+        if finding.cause
     ]
     if verdict.found("error"):
-        raise LossError(*placed) from raised
+        raise LossError(*with_file_and_line) from raised
     if raised:
         raise raised
-    _warn(placed)
+    _warn(with_file_and_line)
+
+
+def _page_text(page: Page) -> str:
+    return "\n".join(map(str, page.lay_out(_REPR_WIDTH)))
 
 
 def _find_loss(loss: LossName) -> tuple[Loss, dict[str, object]]:

@@ -85,9 +85,9 @@ class Request(NamedTuple):
 
     def with_operands(self, operands: Iterable[object], weights: Mapping[Role, object]) -> Request:
         """Returns the same request with other operands and weights, such as one file of several."""
-        if not weights:
+        if not weights:  # the options then need not be parsed again
             return self._replace(operands=tuple(operands))
-        given = self.options.given | {role.value: spec for role, spec in weights.items()}
+        given = self.options.given | {role.value: weight for role, weight in weights.items()}
         return self._replace(operands=tuple(operands), options=Options(self.options.declared.values(), given))
 
     def as_loss(self, loss: Loss, settings: Iterable[Setting] = ()) -> Request:
@@ -111,7 +111,7 @@ class Request(NamedTuple):
         if change.swap:
             operands = (*reversed(operands[:2]), *operands[2:])
             given = {_OTHER_SIDE.get(name, name): value for name, value in given.items()}
-            if self.options.on:
+            if self.options.on:  # it may name a column of each file, as in id=key
                 given[Options.on.name] = "=".join(reversed(self.options.on.split("=")))
         given |= dict(change.settings)
         return Request.of(loss, operands, {name: value for name, value in given.items() if value is not None})
@@ -120,7 +120,7 @@ class Request(NamedTuple):
         """Returns the given options that mean the same to `loss`, but not --force, --strict or any that only shows."""
         kept = {option.name for option in loss.all_options() if option.purpose is not Purpose.SHOWING}
         kept -= {Options.force.name, Options.strict.name}
-        if loss.weight_rules() != self.loss.weight_rules():
+        if loss.weight_rules() != self.loss.weight_rules():  # as one weighs classes, and the other elements
             kept.discard(Options.weight.name)
         if self.options.reduction not in [reduction.name for reduction in loss.reductions]:
             kept.discard(Options.reduction.name)
@@ -170,7 +170,7 @@ def _require_no_conflict(request: Request) -> None:
 
 def _looks_like_a_flag(text: str) -> bool:
     """Tells whether an operand would be taken for an option. A lone dash and a negative number would not."""
-    return text[:1] == "-" and text[1:2] not in "0123456789."
+    return text.startswith("-") and text != "-" and text[1] not in "0123456789."
 
 
 def _as_flag(option: AnyOption, value: object) -> list[str]:

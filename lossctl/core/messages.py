@@ -53,7 +53,7 @@ def lines(diagnostic: Diagnostic, width: int | None = None, python: bool = False
 
     Prose is wrapped to `width`, if there is one. With `python`, options and fixes are written as in the Python API.
     """
-    reword = _as_keywords if python else str
+    reword = _as_keywords if python else str  # `str` leaves a text as it is
     head = f"{diagnostic.level}[{diagnostic.code}]: "
     first, *rest = _wrapped(reword(diagnostic.message), start=len(head), indent=2, width=width)
     style = "" if diagnostic.level == "note" else "bold"
@@ -100,13 +100,14 @@ def _wrapped(text: str, start: int, indent: int, width: int | None) -> list[str]
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return [first[start:], *rest]
+    return [first[start:], *rest]  # the caller writes what stands before `start`
 
 
 def _prose_lines(label: str, text: str, width: int | None) -> list[StyledLine]:
     """Returns wrapped text with a label in the margin."""
     first, *rest = _wrapped(text, start=_MARGIN, indent=_MARGIN, width=width)
-    return [[(f"  {label}".ljust(_MARGIN), "dim"), (first, "")], *([(line, "")] for line in rest)]
+    first_line = [(f"  {label}".ljust(_MARGIN), "dim"), (first, "")]
+    return [first_line] + [[(line, "")] for line in rest]
 
 
 def _code_line(label: str, code: str) -> StyledLine:

@@ -106,7 +106,7 @@ class Option(Generic[T]):
         hidden: bool = False,
     ) -> Self:
         """Returns a copy that differs in the given respects. It is shown in help unless `hidden` is passed."""
-        copy = object.__new__(type(self))
+        copy = object.__new__(type(self))  # as copy.copy would, with no import at start-up
         vars(copy).update(vars(self))
         copy.name = name or self.name
         copy.help = help or self.help
@@ -184,13 +184,18 @@ def whole_number(
     return Option(Form.VALUE, bounds.whole_number, default, help, metavar, name)
 
 
-def whole_numbers(help: str, metavar: str, bounds: Bounds = FINITE) -> Option[tuple[int, ...]]:
-    """Declares an option that takes a whole number, and may be given several times."""
+def _repeated(convert_one: Callable[[object], T], help: str, metavar: str) -> Option[tuple[T, ...]]:
+    """Declares an option that may be given several times. As a keyword, it takes one value or a list."""
 
-    def convert(value: object) -> tuple[int, ...]:
-        return tuple(map(bounds.whole_number, value if isinstance(value, list | tuple) else [value]))
+    def convert(value: object) -> tuple[T, ...]:
+        return tuple(map(convert_one, value if isinstance(value, list | tuple) else [value]))
 
     return Option(Form.REPEATED, convert, (), help, metavar)
+
+
+def whole_numbers(help: str, metavar: str, bounds: Bounds = FINITE) -> Option[tuple[int, ...]]:
+    """Declares a repeatable option that takes a whole number."""
+    return _repeated(bounds.whole_number, help, metavar)
 
 
 def lines(help: str, metavar: str) -> Option[tuple[int | str, ...]]:
@@ -204,10 +209,7 @@ def lines(help: str, metavar: str) -> Option[tuple[int | str, ...]]:
             raise _Expected("N, or FILE:N for a file that exists")
         return f"{file}:{POSITIVE.whole_number(number)}"
 
-    def convert(value: object) -> tuple[int | str, ...]:
-        return tuple(map(convert_one, value if isinstance(value, list | tuple) else [value]))
-
-    return Option(Form.REPEATED, convert, (), help, metavar)
+    return _repeated(convert_one, help, metavar)
 
 
 def text(help: str, metavar: str, name: str = "") -> Option[str | None]:
@@ -237,7 +239,7 @@ def _as_text(value: object) -> str:
     if item is None or math.prod(getattr(value, "shape", ())) != 1:
         return str(value)
     scalar = item()
-    if isinstance(scalar, float) and not isinstance(value, float):
+    if isinstance(scalar, float) and not isinstance(value, float):  # as in a tensor, but not in NumPy's float64
         return f"{scalar:#.12g}"  # trailing zeros are kept, so that --expect does not take it for a rounded number
     return str(scalar)
 
@@ -257,8 +259,10 @@ def _as_names(value: object) -> str:
 
 def _names_by_position(mapping: Mapping[object, object]) -> list[object]:
     """Returns the names of {name: position} or {position: name}, in the order of their positions."""
-    for positions, names in ((mapping.values(), mapping.keys()), (mapping.keys(), mapping.values())):
-        by_position = dict(zip(map(str, positions), names))
-        if by_position.keys() == set(map(str, range(len(mapping)))):
-            return [by_position[str(position)] for position in range(len(mapping))]
+    positions = [str(position) for position in range(len(mapping))]  # as text, since JSON's keys are text
+    by_value = {str(value): key for key, value in mapping.items()}
+    by_key = {str(key): value for key, value in mapping.items()}
+    for by_position in (by_value, by_key):
+        if by_position.keys() == set(positions):
+            return [by_position[position] for position in positions]
     raise _Expected("a list, or a mapping between names and the positions 0, 1, 2…")

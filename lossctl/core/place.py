@@ -40,5 +40,5 @@ class Place(NamedTuple):
         index = self.row or self.indices
         tensor = f"{self.name} in batch {self.batch}"
         if len(index) > 1:
-            return f"row {index[0]} of {tensor}, at {list(index)},"
+            return f"row {index[0]} of {tensor}, at {list(index)},"  # the comma ends the aside, as "is 7" follows
         return f"row {index[0]} of {tensor}" if index else tensor

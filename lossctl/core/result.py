@@ -52,8 +52,9 @@ class Groups(Sequence[Group]):
     def __init__(
         self, names: Sequence[str], values: Array, rows: Array, shares: Array, calibration: Array | None = None
     ) -> None:
+        """Takes arrays with an entry for each name. `calibration` is (groups, 2): predicted, and observed."""
         self.names, self.values, self.rows, self.shares, self.calibration = names, values, rows, shares, calibration
-        predicted_and_observed = () if calibration is None else calibration.T  # calibration is (groups, 2)
+        predicted_and_observed = () if calibration is None else calibration.T
         self._columns = (values, rows, shares, *predicted_and_observed)  # in the order of Group's fields
 
     def __len__(self) -> int:

@@ -78,7 +78,10 @@ def broadcast(*shapes: Shape) -> Shape | None:
 
 
 def unravel(number: Number, shape: Shape) -> list[Number]:
-    """Turns a flat position into an index, as np.unravel_index does, but without needing the length of axis 0."""
+    """Turns a flat position into an index, as 7 in the shape (2, 5) is [1, 2].
+
+    Unlike np.unravel_index, it does not need the length of axis 0, which may still be unknown.
+    """
     index: list[Number] = []
     for size in reversed(shape[1:]):
         number, entry = divmod(number, size)

@@ -19,29 +19,30 @@ from lossctl.core.arrays import Array, Index, Shape
 NPY_HEADER_BYTES = 512  # room for any shape
 _READ_COST_BYTES = 1 << 14  # one more read costs about as much as reading this many more bytes
 _MOST_BUFFER_BYTES = 8 << 20  # of a read that takes in values which were not asked for
+_MOST_HELD_TEXT = 4 << 20  # bytes of cells that stay in memory
 SEEKING = RLock()  # held from a seek until its read or write is done, since threads share a file's position
 
 
 def extent(index: Index, shape: Shape) -> Shape:
     """Returns the shape of what the index selects from an array of this shape."""
-    return tuple(len(range(*part.indices(size))) for part, size in zip(index, shape))
+    return tuple(len(range(*selection.indices(size))) for selection, size in zip(index, shape))
 
 
 def start_of(index: Index, shape: Shape) -> int:
     """Returns how many values stand before the first one that the index selects, in C order."""
-    return sum(part.start * math.prod(shape[axis + 1 :]) for axis, part in enumerate(index))
+    return sum(selection.start * math.prod(shape[axis + 1 :]) for axis, selection in enumerate(index))
 
 
-def tiles(shape: Shape, budget: int) -> Iterator[Index]:
-    """Cuts an array of this shape into consecutive pieces of at most `budget` values, and yields their indices."""
+def tiles(shape: Shape, most_values: int) -> Iterator[Index]:
+    """Cuts an array of this shape into consecutive pieces of at most `most_values` values, and yields their indices."""
     if not shape:
         yield ()
         return
     if 0 in shape:
         return
     # A tile takes one entry of each earlier axis, a range of the split axis, and the later axes whole.
-    split_axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= budget)
-    step = budget // math.prod(shape[split_axis + 1 :])
+    split_axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most_values)
+    step = most_values // math.prod(shape[split_axis + 1 :])
     later_axes = tuple(slice(0, size) for size in shape[split_axis + 1 :])
     for entries in product(*map(range, shape[:split_axis])):
         earlier_axes = tuple(slice(entry, entry + 1) for entry in entries)
@@ -74,21 +75,21 @@ class Stored:
     def _read_in_c_order(self, index: Index, shape: Shape) -> Array:
         """Reads what the index selects, in runs of consecutive bytes."""
         sizes = extent(index, shape)
-        out = np.empty(sizes, self.dtype)
-        if not out.size:
-            return out
+        result = np.empty(sizes, self.dtype)
+        if not result.size:
+            return result
         axis = self._cheapest_split(sizes, shape)
         offsets = self._offsets(index, shape, axis)
         if sizes[axis + 1 :] == shape[axis + 1 :]:  # every value of a run is wanted
-            for offset, run in zip(offsets, out.reshape(len(offsets), -1).view(np.uint8)):
+            for offset, run in zip(offsets, result.reshape(len(offsets), -1).view(np.uint8)):
                 self._read(run, offset)
-            return out
+            return result
         # Each run also holds values that were not asked for, so it is read into a buffer and cut from there.
         buffer = np.empty((sizes[axis], *shape[axis + 1 :]), self.dtype)
-        for offset, wanted in zip(offsets, out.reshape(-1, *sizes[axis:])):
+        for offset, wanted in zip(offsets, result.reshape(-1, *sizes[axis:])):
             self._read(buffer.reshape(-1).view(np.uint8), offset)
             wanted[...] = buffer[(slice(None), *index[axis + 1 :])]
-        return out
+        return result
 
     def __setitem__(self, index: Index, values: Array) -> None:
         """Writes the values to their place in the file, in runs of consecutive bytes."""
@@ -96,7 +97,7 @@ class Stored:
         if self.fortran:
             index, shape, values = index[::-1], shape[::-1], values.T
         partly_taken = [axis for axis, size in enumerate(extent(index, shape)) if size != shape[axis]]
-        offsets = self._offsets(index, shape, split=max(partly_taken, default=0))
+        offsets = self._offsets(index, shape, split=max(partly_taken, default=0))  # the later axes are whole
         runs = np.ascontiguousarray(values, self.dtype).reshape(len(offsets), -1).view(np.uint8)
         with SEEKING:
             for offset, run in zip(offsets, runs):
@@ -125,7 +126,7 @@ class Stored:
                 return math.inf
             return reads * (run_bytes + _READ_COST_BYTES)
 
-        if sizes[1:] == shape[1:]:
+        if sizes[1:] == shape[1:]:  # the usual case of whole rows, which are one run
             return 0
         return min(range(len(shape)), key=cost)
 
@@ -180,7 +181,8 @@ class StoredIds(Stored):
     def __getitem__(self, index: Index) -> Array:
         """Reads a range of rows from the pieces that hold them."""
         start, stop, _ = index[0].indices(self.shape[0])
-        first_piece = max(bisect_right(self._pieces, start, key=lambda piece: piece[0]) - 1, 0)
+        pieces_begun = bisect_right(self._pieces, start, key=lambda first_row_and_piece: first_row_and_piece[0])
+        first_piece = max(pieces_begun - 1, 0)  # the last to begin at or before `start`
         arrays: list[Array] = []
         for first_row, piece in self._pieces[first_piece:]:
             if arrays and first_row >= stop:  # one piece is read even for no rows, to give the dtype
@@ -194,10 +196,11 @@ class StoredCells:
     """Columns of text, which move to a temporary file when they grow long."""
 
     def __init__(self, rows_at_once: int) -> None:
+        """Starts with no rows. They will be read back in groups of at most `rows_at_once`."""
         import tempfile
 
         self._rows_at_once = max(rows_at_once, 1)
-        self._file = tempfile.SpooledTemporaryFile(1 << 22, "w+", encoding="utf-8")  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_MOST_HELD_TEXT, "w+", encoding="utf-8")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def write(self, cells: Array) -> None:
@@ -223,27 +226,29 @@ class Strided(Stored):
         self._strides = strides
 
     def __getitem__(self, index: Index) -> Array:
-        out = np.empty(extent(index, self.shape), self.dtype)
-        starts = (part.indices(size)[0] for part, size in zip(index, self.shape))
-        if out.size:
-            self._fill(out, sum(start * stride for start, stride in zip(starts, self._strides)))
-        return out
+        """Reads what the index selects."""
+        result = np.empty(extent(index, self.shape), self.dtype)
+        starts = (range(size)[selection].start for selection, size in zip(index, self.shape))
+        if result.size:
+            self._fill(result, sum(start * stride for start, stride in zip(starts, self._strides)))
+        return result
 
-    def _fill(self, out: Array, start: int) -> None:
-        """Fills `out` with the values from the one at position `start` on.
+    def _fill(self, result: Array, start: int) -> None:
+        """Fills `result` with the values from the one at position `start` on.
 
         It reads all that lies between the first value and the last. If that is too much, it fills each half on its own.
         """
-        distances = [(size - 1) * stride for size, stride in zip(out.shape, self._strides)]
+        # How far the last value lies from the first, along each axis.
+        distances = [(size - 1) * stride for size, stride in zip(result.shape, self._strides)]
         byte_count = (sum(distances) + 1) * self.dtype.itemsize
         if byte_count > _MOST_BUFFER_BYTES:
             divisible = [axis for axis, distance in enumerate(distances) if distance]
             axis = max(divisible, key=lambda axis: self._strides[axis])
-            first, second = np.split(out, [out.shape[axis] // 2], axis)
+            first, second = np.split(result, [result.shape[axis] // 2], axis)
             self._fill(first, start)
             self._fill(second, start + first.shape[axis] * self._strides[axis])
             return
         buffer = np.empty(byte_count, np.uint8)
         self._read(buffer, self.offset + start * self.dtype.itemsize)
         byte_strides = [stride * self.dtype.itemsize for stride in self._strides]
-        out[...] = np.ndarray(out.shape, self.dtype, buffer.data, strides=byte_strides)
+        result[...] = np.ndarray(result.shape, self.dtype, buffer.data, strides=byte_strides)

@@ -15,7 +15,7 @@ MOST_THREADS = 4  # beyond this the interpreter lock is the limit, and memory st
 def thread_count() -> int:
     """Gives the number of threads to use: one a core, unless LOSSCTL_THREADS says otherwise."""
     asked = os.environ.get("LOSSCTL_THREADS", "")
-    if asked.isdecimal() and int(asked):
+    if asked.isdecimal() and int(asked) > 0:
         return int(asked)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MOST_THREADS)
@@ -32,7 +32,7 @@ def ordered_map(
     source = iter(items)
     first_two = list(islice(source, 2))
     threads = min(thread_count(), most) if most else thread_count()
-    if len(first_two) < 2 or threads == 1:
+    if len(first_two) < 2 or threads == 1:  # a pool would gain nothing
         yield from map(work, chain(first_two, source))
         return
 
@@ -48,4 +48,4 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)  # the caller may have stopped early
