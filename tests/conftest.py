@@ -29,11 +29,13 @@ def pytest_xdist_auto_num_workers(config):
 def pytest_configure():
     os.environ["OMP_NUM_THREADS"] = "1"  # the workers fill the cores, so PyTorch's threads would only wait
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts would compile lossctl anew
-    gc.set_threshold(100_000)  # `without_earlier_objects` collects after each test
+    gc.disable()  # until the imports are done
 
 
 def pytest_collection_finish():
     gc.freeze()
+    gc.set_threshold(5000)  # most tests then need only the collection that follows them
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +76,13 @@ def small_blocks(request, monkeypatch):
     monkeypatch.setattr(source, "HELD_BYTES", 1024)
     monkeypatch.setattr(arrow, "WORTH_LOADING", 0)
     monkeypatch.setattr("lossctl.engine.outputs._HELD_VALUES", 8)
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def whole_or_streamed(request):
+    """Stands in for `any_size` where a test reads only arrays, which never go through pyarrow."""
+    if request.param == "streamed":
+        request.getfixturevalue("small_blocks")
 
 
 @pytest.fixture(params=["whole", "streamed", "streamed without pyarrow"])

@@ -56,6 +56,7 @@ def test_numbered_families_are_ordered_by_number(pattern):
     "pattern", ["{}", "p_{}", "prob({})", ".pred_{}", "{}_prob", "class_{}", "y_pred_{}", "prob{}"]
 )
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+@pytest.mark.long_rows
 def test_text_labels_match_columns_by_name(pattern, suffix, any_size, monkeypatch):
     names = np.char.title(NAMES) if pattern == "prob{}" else NAMES
     table = pd.DataFrame({**EXTRAS, ".pred_class": NAMES[X.argmax(1)], "truth": NAMES[Y], **family(pattern, names, P)})

@@ -38,6 +38,7 @@ def shifted(*args):
         {"token_index": POSITION + 1},
     ],
 )
+@pytest.mark.long_rows
 def test_columns_that_name_the_sequences(columns, any_size):
     LOGITS.assign(label=Y, **columns).to_csv("t.csv", index=False)
     assert shifted("t.csv") == pytest.approx(LOSSES[PAIRS].mean())

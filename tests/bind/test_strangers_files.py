@@ -107,6 +107,7 @@ def test_a_filter_passes_keys_on():
 
 @pytest.mark.parametrize("place", [0, 1, 3])
 @pytest.mark.parametrize("order", [slice(None), np.argsort(Y, kind="stable")[::-1]], ids=["mixed", "sorted"])
+@pytest.mark.long_rows
 def test_a_stray_column_is_no_class(place, order, any_size):
     columns = list(CLASSES.items())
     columns.insert(place, ("millis", NOISE[0] + 9))
@@ -128,6 +129,7 @@ def test_a_filter_takes_no_stray_column_for_a_class():
 
 
 @pytest.mark.parametrize("name", ["error", "loss", "average", "total", "margin"])
+@pytest.mark.long_rows
 def test_a_class_may_have_any_name(name, any_size):
     names, order = np.array(["good", "fair", name]), np.argsort(Y, kind="stable")
     assert value("ce", saved("t.csv", {**dict(zip(names, X.T)), "label": names[Y]}, order)) == pytest.approx(ce(X, Y))

@@ -19,7 +19,7 @@ def perplexity(logits):
 
 @pytest.mark.parametrize("logits", [UNTRAINED, ECHOING], ids=["untrained", "echoing"])
 @pytest.mark.parametrize("keys", [["input_ids"], ["batch.input_ids"], ["tokens"], ["input_ids", "labels"]])
-def test_labels_that_are_the_input_need_the_shift(logits, keys, any_size):
+def test_labels_that_are_the_input_need_the_shift(logits, keys, whole_or_streamed):
     np.savez("out.npz", logits=logits, **dict.fromkeys(keys, TOKENS))
     for flags in ((), ("--class-axis", -1)):
         assert fix_values(problem("perplexity", "out.npz", *flags)) == [pytest.approx(perplexity(logits))]
@@ -54,7 +54,7 @@ def dice_of_batch(p, y):
 
 
 @pytest.mark.parametrize("white", [True, np.uint8(1), np.uint8(255), np.float32(255)])
-def test_dice_on_two_masks(white, any_size):
+def test_dice_on_two_masks(white, whole_or_streamed):
     def files(p, y):
         return save("p.npy", p * white), save("y.npy", y * white)
 

@@ -30,14 +30,16 @@ def outputs(model, rows, classes, seed):
 
 
 def cases(logits, labels):
-    one_hot = np.eye(logits.shape[1])[labels]
+    one_hot = 1.0 * (labels[:, None] == np.arange(logits.shape[1]))
+    log_probs = log_softmax(logits)
+    probs = np.exp(log_probs)
     yield "ce", logits, labels, {}
     yield "ce", logits, one_hot, {}
-    yield "ce", log_softmax(logits), labels, {}
-    yield "ce", softmax(logits), labels, {"from_": "probs"}
-    yield "nll", log_softmax(logits), labels, {}
-    yield "kl", log_softmax(logits), softmax(one_hot), {"reduction": "batchmean"}
-    yield "mse", softmax(logits), one_hot, {}
+    yield "ce", log_probs, labels, {}
+    yield "ce", probs, labels, {"from_": "probs"}
+    yield "nll", log_probs, labels, {}
+    yield "kl", log_probs, softmax(one_hot), {"reduction": "batchmean"}
+    yield "mse", probs, one_hot, {}
     yield "multi-margin", logits, labels, {}
     margin, positive = logits[:, 1] - logits[:, 0], (labels == 1) * 1.0
     yield "bce-logits", margin, positive, {}

@@ -30,7 +30,7 @@ def batch(**arrays):
     return "batch.npz"
 
 
-def test_the_first_fix_carries_every_flag(any_size):
+def test_the_first_fix_carries_every_flag(whole_or_streamed):
     for name, right in (("ce", RIGHT), ("perplexity", np.exp(RIGHT))):
         for operands in ([batch()], [save("x.npy", LOGITS), save("y.npy", TOKENS)]):
             first = problems(report(name, *operands))[0]["fixes"][0]

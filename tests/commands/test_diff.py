@@ -31,6 +31,7 @@ def test_students_quantile(degrees):
     assert t_quantile(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), rel=1e-9)
 
 
+@pytest.mark.long_rows
 def test_models_in_any_formats(any_size):
     np.savez("b.npz", logits=B, labels=Y)
     first, second, third = report("diff", "ce", table("a.csv", A), "b.npz", "a.csv", "--worst", 2)["models"]
@@ -64,6 +65,7 @@ def test_the_unit_is_an_index_of_axis_0(any_size):
     assert lossctl.diff("mse", a[:1], b[:1], labels=0 * a[:1]).models[1].interval is None
 
 
+@pytest.mark.long_rows
 def test_the_columns_of_one_table_by_group(any_size):
     frame = pd.DataFrame({"y": A[:, 0], "lr": B[:, 0], "lgb": B[:, 0] + A[:, 1], "fold": Y % 2})
     frame.to_csv("t.csv", index=False)
@@ -101,6 +103,7 @@ def second_model(*args):
 
 
 @pytest.mark.parametrize("key", KEYS)
+@pytest.mark.long_rows
 def test_rows_in_another_order_are_paired_by_their_key(key, any_size):
     files = prices("a.csv", BEFORE, **KEYS[key]), prices("b.csv", AFTER, SHUFFLED, **KEYS[key])
     for flags in ((), ("--on", ",".join(KEYS[key]))):

@@ -47,7 +47,7 @@ def table(name="t.csv", rows=slice(None)):
 
 @pytest.mark.parametrize("name", OF_CLASSES | OF_SCORES)
 @pytest.mark.parametrize("weight", [None, WEIGHT])
-def test_two_classes_in_every_form(name, weight, any_size):
+def test_two_classes_in_every_form(name, weight, whole_or_streamed):
     forms = [P, LOGIT, P[:, None], np.stack([1 - P, P], 1), np.stack([0 * LOGIT, LOGIT], 1)]
     forms += [1 * (P > 0.5), P > 0.5] if name in OF_CLASSES else []
     found = [lossctl.compute(name, pred, YES, sample_weight=weight).value for pred in forms]

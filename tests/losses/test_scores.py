@@ -34,7 +34,7 @@ LOG_LOSS = metrics.log_loss(Y, P)
     ],
 )
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
-def test_real_values(function, options, weights, any_size):
+def test_real_values(function, options, weights, whole_or_streamed):
     oracle = getattr(metrics, function)
     for columns in (0,) if "deviance" in function else (0, slice(None)):
         x, y = GUESS[:, columns], TRUTH[:, columns]
@@ -52,7 +52,7 @@ def test_the_gradient_of_tweedie(power):
 
 @pytest.mark.parametrize("function", ["log_loss", "brier_score_loss"])
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
-def test_probabilities_in_one_two_or_more_columns(function, weights, any_size):
+def test_probabilities_in_one_two_or_more_columns(function, weights, whole_or_streamed):
     oracle, (logits, classes) = getattr(metrics, function), classifier(300, 4)
     for p, y in ((P, Y), (P[:, None], Y), (P, Y[:, None]), (np.c_[1 - P, P], Y), (softmax(logits), classes)):
         found = lossctl.compute(function, p, y, sample_weight=weights).value

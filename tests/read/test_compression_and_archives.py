@@ -37,6 +37,7 @@ def refusal(*args, **options):
 
 
 @pytest.mark.parametrize("suffix", COMPRESS)
+@pytest.mark.long_rows
 def test_every_stream_is_read(suffix, any_size):
     data = b"".join(map(COMPRESS[suffix], (b"", FIRST, b"", SECOND)))
     name = write(f"t.csv.{suffix}", data)
@@ -49,6 +50,7 @@ def test_every_stream_is_read(suffix, any_size):
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz"])
 @pytest.mark.parametrize("zeros", [4, 20_000])
+@pytest.mark.long_rows
 def test_zeros_between_streams_are_padding(suffix, zeros, any_size):
     data = b"".join(COMPRESS[suffix](part) + bytes(zeros) for part in (FIRST, SECOND))
     assert value("mse", write("t", data)) == MSE
@@ -65,6 +67,7 @@ def test_a_damaged_later_stream_is_an_error(suffix, any_size):
 
 
 @pytest.mark.parametrize("name", ["t.csv.tar", "t.csv.tar.gz", "t.csv.tar.bz2", "t.csv.tar.xz"])
+@pytest.mark.long_rows
 def test_the_tar_archives_of_pandas(name, any_size):
     FRAME.to_csv(name, index=False)
     data = Path(name).read_bytes()

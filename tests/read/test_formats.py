@@ -139,7 +139,7 @@ def test_the_same_loss_in_every_format_block_size_and_thread_count(name, rows, c
 
 @pytest.mark.parametrize("dtype", ["<f2", ">f4", "<f8", "i1", "u1", ">i8", "?", np.longdouble])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_npy_of_any_dtype_and_order(dtype, order, any_size):
+def test_npy_of_any_dtype_and_order(dtype, order, whole_or_streamed):
     a, b = (np.asarray(np.abs(side.reshape(10, 6, 60) * 20).astype(dtype), order=order) for side in (X, X[::-1]))
     expected = np.mean((a.astype(float) - b.astype(float)) ** 2)
     assert value("mse", save("a.npy", a), save("b.npy", b)) == pytest.approx(expected, rel=1e-13)

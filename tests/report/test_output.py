@@ -78,6 +78,7 @@ def test_the_worst_rows_when_a_row_spans_blocks(any_size):
 
 
 @pytest.mark.parametrize(("by", "keys", "names"), [("class", Y, "abcde"), ("site", np.arange(400) % 3, "012")])
+@pytest.mark.long_rows
 def test_groups(by, keys, names, any_size):
     weights = np.array([1, 2, 3, 4, 5.0])[Y]
     groups = report("ce", "--by", by, "--weight", "1,2,3,4,5", stdin=named_table())["groups"]
@@ -138,6 +139,7 @@ READERS = {
 @pytest.mark.parametrize(
     ("flags", "expected"), [((), LOSSES.mean()), (("--reduction", "none"), LOSSES), (("--grad",), GRADIENT)]
 )
+@pytest.mark.long_rows
 def test_writing_to_a_file(form, flags, expected, any_size):
     data = named_table()
     for operands in ((save("x.npy", X), save("y.npy", Y)), ("-",)):
@@ -169,6 +171,7 @@ def test_csv_cannot_hold_three_axes():
 AWKWARD = ["[bold]a[/]", "b\x1b[31m", "=1+1", 'it\'s "c", d']
 
 
+@pytest.mark.long_rows
 def test_users_text_stays_text(any_size):
     columns = {
         "id": [f"{name}{n}" for n, name in enumerate(AWKWARD * 100)],
