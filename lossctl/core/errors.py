@@ -11,6 +11,7 @@ class LossError(ValueError):
     """The input has no trustworthy loss. `diagnostics` says why, and what to change."""
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
+        """Keeps the diagnostics. Callers further up add the loss, the reduction and the shapes, if they know them."""
         super().__init__(*diagnostics)
         self.diagnostics = list(diagnostics)
         self.loss: str | None = None

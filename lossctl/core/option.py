@@ -135,7 +135,7 @@ class Bounds(NamedTuple):
         """Converts a value to a float within the bounds, or raises _Expected."""
         try:
             number = float(cast(str, value))
-        except (TypeError, ValueError, OverflowError, RuntimeError):
+        except (TypeError, ValueError, OverflowError, RuntimeError):  # PyTorch raises the last for a long tensor
             number = math.nan
         if math.isnan(number):
             raise _Expected("a number")

@@ -119,6 +119,7 @@ class Stored:
         """
 
         def cost(axis: int) -> float:
+            """Estimates, in bytes, the work of reading in runs that start at this axis."""
             reads = math.prod(sizes[:axis])
             run_bytes: int = sizes[axis] * math.prod(shape[axis + 1 :]) * self.dtype.itemsize
             needs_a_buffer = sizes[axis + 1 :] != shape[axis + 1 :]
@@ -243,7 +244,7 @@ class Strided(Stored):
         byte_count = (sum(distances) + 1) * self.dtype.itemsize
         if byte_count > _MOST_BUFFER_BYTES:
             divisible = [axis for axis, distance in enumerate(distances) if distance]
-            axis = max(divisible, key=lambda axis: self._strides[axis])
+            axis = max(divisible, key=lambda axis: self._strides[axis])  # so that the halves overlap least in the file
             first, second = np.split(result, [result.shape[axis] // 2], axis)
             self._fill(first, start)
             self._fill(second, start + first.shape[axis] * self._strides[axis])

@@ -28,7 +28,7 @@ _LOG_TEMPERATURE_EDGE = 2.9  # a search that ends beyond this found no minimum
 def statistics_for(plan: Plan) -> list[type[Statistic]]:
     """Lists the statistics that `figures_of` needs the pass to take."""
     kinds: list[type[Statistic]] = []
-    if plan.loss.constant not in (None, Constant.SEARCHED):
+    if plan.loss.constant not in (None, Constant.SEARCHED):  # the best constant has a closed form
         kinds.append(LabelSums)
     if plan.loss.constant is Constant.SEARCHED or _has_temperature(plan):
         kinds.append(Sample)
@@ -80,7 +80,8 @@ def _figures_from_sums(plan: Plan, totals: Totals, labels: LabelSums) -> dict[Fi
         figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, labels.constant_loss(plan) * plan.unit_factor)
     are_plain_counts = not plan.request.weights()
     if plan.loss.constant is Constant.SHARES and are_plain_counts:
-        figures[Figure.COMMONEST] = float(class_weights.max(axis=0).sum() / class_weights.sum())
+        commonest = class_weights.max(axis=0)  # of each column, for yes-or-no labels
+        figures[Figure.COMMONEST] = float(commonest.sum() / class_weights.sum())
     return figures
 
 

@@ -95,7 +95,7 @@ class Block(NamedTuple):
     def term_weights(self) -> Array | None:
         """Gives the sample weights, times any mask on single values, as (rows, 1) or (rows, width)."""
         weight = self.arrays.get(Role.SAMPLE_WEIGHT)
-        if self.plan.masks_values and self.plan.fit.is_elementwise:
+        if self.plan.masks_values and self.plan.fit.is_elementwise:  # dice applies its mask in its own kernel
             return weighted((self.arrays[Role.MASK] != 0).astype(np.float64), weight)
         return weight
 

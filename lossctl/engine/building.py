@@ -25,7 +25,7 @@ def read_tile(plan: Plan, role: Role, tile: Index) -> Array:
     if plan.rules[role] is Rule.TARGETS:  # a target's length has nothing to do with the classes
         index[-1] = slice(None)
     axis = plan.shifted_axis(role)
-    if axis is not None:
+    if axis is not None:  # under --shift, a prediction goes with the next label
         index[axis] = slice(index[axis].start + 1, index[axis].stop + 1)
     operand = plan.operands[role]
     return operand.read(reindexed(index, plan.fit.aligned_shapes[role], operand.shape, for_size_one=slice(None)))
@@ -117,7 +117,7 @@ def _without_missing_rows(block: Block, census: LabelCensus) -> tuple[Block, Lab
     if not missing.any():
         return block, census
     complete = block.select(np.flatnonzero(~missing))._replace(skipped_rows=block.indices_in_tile()[missing])
-    return complete, census + LabelCensus(skipped=int(np.count_nonzero(missing)))
+    return complete, census + LabelCensus(skipped=int(np.count_nonzero(missing)))  # the other counts stay
 
 
 def _rows_with_nan(block: Block) -> Array:

@@ -99,7 +99,7 @@ class Gathered:
             self._add_block(summary)
             yield summary.block, summary.for_caller
             if self._is_out_of_time(summary.block):
-                self.tally += self._oldest_part().tally
+                self.tally += self._oldest_part().tally  # what has been seen of this part still counts
                 self.complete = False
                 return
         while self._open_parts:
@@ -185,16 +185,15 @@ class Gathered:
         """Confirms a part's shapes, now that it has been read, and adds it to the whole."""
         part = self._open_parts.pop(self._oldest_part().plan)
         plan = self._confirm_shapes(part.plan, part.tally)
-        if not self._finished_shapes:
+        if not self._finished_shapes:  # the first part's plan stands for the whole input
             self.plan = plan
-        self._finished_shapes.append(
-            {role.key: shape for role, shape in plan.fit.operand_shapes.items() if role.is_given}
-        )
+        users_shapes = {role.key: shape for role, shape in plan.fit.operand_shapes.items() if role.is_given}
+        self._finished_shapes.append(users_shapes)
         self._rows_before += math.prod(plan.rows_shape)
         self._arrays.add(plan, part.arrays)
         if self._groups:
             self._groups.end_part(plan, part.tally[Totals])
-        self.tally += part.tally
+        self.tally += part.tally  # adds each statistic to the one of its kind
 
     def result(self, diagnostics: list[Diagnostic]) -> Result:
         """Returns the result of the pass. For a metric, the metric's value takes the place of the reduced loss."""
@@ -209,7 +208,7 @@ class Gathered:
         return with_metric(result, self.plan.loss.metric, self.plan, self.tally, self._wanted.detail > Detail.NUMBER)
 
     def _result_of_terms(self, diagnostics: list[Diagnostic]) -> Result:
-        """Reduces the totals, and scales the gradient to match."""
+        """Builds the result from the totals. The gradient so far is that of their sum, so it is rescaled first."""
         plan, totals, reduction = self.plan, self.tally[Totals], self.plan.reduction
         sums, denominators = totals.sums_and_denominators(plan)
         rows = self._shown_rows.rows(totals.rows) if self._shown_rows else []
@@ -268,7 +267,7 @@ def _stacked_shape(shapes: list[Shape]) -> tuple[int | None, ...]:
 def _scale_gradient_steps(rows: list[Row], derivative: Array) -> None:
     """Turns the shown gradients, which are those of the terms' sum, into those of the reduced loss."""
     for row in rows:
-        factor = derivative[row.columns] if derivative.size > 1 else derivative
+        factor = derivative[row.columns] if derivative.size > 1 else derivative  # one a column, or one for all
         for name, kind in row.kinds.items():
             if kind is StepKind.GRADIENT:
                 row.steps[name] = np.multiply(row.steps[name], factor).tolist()

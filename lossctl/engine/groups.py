@@ -157,8 +157,8 @@ class GroupTable:
         reduction = MEAN if plan.reduction is NONE else plan.reduction  # a group is shown as one number
         calibration = None
         if plan.grouped_by_confidence:
-            bins = self._calibration[np.unique(np.concatenate(self._codes))]
-            calibration = bins[:, 1:] / bins[:, :1]  # the mean confidence and the mean outcome, as (groups, 2)
+            weights, confidences, outcomes = self._calibration[np.unique(np.concatenate(self._codes))].T
+            calibration = np.stack([confidences / weights, outcomes / weights], axis=1)
         shares = sums.sum(axis=1) / total
         return Groups(names[starts].tolist(), reduction.value(sums, denominators), rows, shares, calibration)
 

@@ -58,7 +58,7 @@ class LabelSums(Statistic):
         if plan.loss.by_class:  # their Gini impurity, which the Brier score halves for two classes
             impurity = weights.sum() - weights @ weights / weights.sum()
             return np.atleast_1d(impurity / 2 if len(weights) == 2 else impurity)
-        return np.atleast_1d(self.spread.squares)
+        return np.atleast_1d(self.spread.squares)  # the squared error of predicting the mean
 
 
 def _class_weights(block: Block) -> Array:
@@ -71,4 +71,4 @@ def _class_weights(block: Block) -> Array:
         sums = weighted(block.labels, row_weight).sum(axis=0, dtype=np.float64)
     smoothing = plan.options.label_smoothing
     smoothed = (1 - smoothing) * sums + smoothing * sums.mean()
-    return smoothed * block.arrays[Role.WEIGHT][0] if Role.WEIGHT in block.arrays else smoothed
+    return weighted(smoothed, block.arrays.get(Role.WEIGHT)).ravel()  # the class weights are (1, classes)

@@ -108,7 +108,7 @@ def _as_0_and_1(values: Array) -> tuple[Array, MaskBlocks]:
     highest = float(values.max(initial=0))
     if highest == 255 and ((values == 0) | (values == 255)).all():
         return (values == 255).astype(np.uint8), MaskBlocks(with_255=1)
-    return values, MaskBlocks(with_other_values=0 if highest == 0 else 1)
+    return values, MaskBlocks(with_other_values=0 if highest == 0 else 1)  # a block of zeros suits either kind
 
 
 def with_binary_labels(block: Block) -> tuple[Block, LabelCensus]:
@@ -116,6 +116,6 @@ def with_binary_labels(block: Block) -> tuple[Block, LabelCensus]:
     stored = block.labels
     negative_label, positive_label = block.plan.loss.label_pair or (0, 1)
     is_positive = stored == block.plan.classes.positive
-    labels = np.select([is_positive, np.isnan(stored)], [positive_label, np.nan], negative_label)
+    labels = np.select([is_positive, np.isnan(stored)], [positive_label, np.nan], negative_label)  # NaN stays NaN
     census = LabelCensus(positives=int(np.count_nonzero(is_positive)), negatives=Span.of(stored[~is_positive]))
     return block.with_array(Role.LABELS, labels), census

@@ -159,7 +159,7 @@ class Plan:
     def row_place(self, role: Role, row: int) -> Place:
         """Says where a row stands in the operand that it came from: on a line of text, or else at an index."""
         operand = self.operands[role]
-        rows_are_lines = len(self.rows_shape) == 1 and self.fit.class_axis != 0
+        rows_are_lines = len(self.rows_shape) == 1 and self.fit.class_axis != 0  # else a line would be a class
         if operand.line and rows_are_lines:
             is_one_line = operand.shape[0] == 1  # which then holds every row
             return Place(operand.name, line=operand.line(0 if is_one_line else row))
@@ -209,6 +209,7 @@ def reindexed(index: Sequence[T], old_shape: Shape, new_shape: Shape, for_size_o
     The entry for each such axis is `for_size_one`. So (4, 0) in the shape (32, 1) becomes (4,) in the shape (32,).
     """
     entries = iter([entry for entry, size in zip(index, old_shape) if size != 1])
+    # The other axes come in the same order in both shapes, so each takes the next entry.
     return tuple(for_size_one if size == 1 else next(entries, for_size_one) for size in new_shape)
 
 

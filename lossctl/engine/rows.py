@@ -21,8 +21,7 @@ from lossctl.read.operand import Stream
 
 _MOST_COLUMNS = 12  # more would fit no terminal
 _CONTEXT_TOKENS = 12
-# A typed example is shown whole, and of a file only a few rows. A row of one value takes one line, and a wider one a
-# line for each step.
+# A typed example is shown whole, and of a file only a few rows.
 _FLAT_ROWS_SHOWN_WHOLE, _STACKED_ROWS_SHOWN_WHOLE = 11, 4
 _FEW_FLAT_ROWS, _FEW_STACKED_ROWS = 5, 2
 
@@ -41,7 +40,7 @@ class ShownRows:
         """Settles how many rows to keep: those asked for, or else as many as a small input could show whole."""
         self._worst_count = plan.options.worst
         self._rows_asked_for = plan.options.worst or plan.options.rows
-        is_flat = plan.shown_width == 1
+        is_flat = plan.shown_width == 1  # a row then takes one line, and otherwise a line for each step
         self._rows_of_a_large_input = _FEW_FLAT_ROWS if is_flat else _FEW_STACKED_ROWS
         shown_whole = _FLAT_ROWS_SHOWN_WHOLE if is_flat else _STACKED_ROWS_SHOWN_WHOLE
         self._rows_to_keep = shown_whole if self._rows_asked_for is None else self._rows_asked_for
@@ -126,30 +125,31 @@ def _steps(block: Block, terms: Terms) -> dict[str, Step]:
     for role in (Role.POS_WEIGHT, Role.WEIGHT, Role.SAMPLE_WEIGHT):
         if role in block.row_arrays:
             steps[role.replace("_", " ")] = Step(block.arrays[role])
-    # Other losses reduce a row's columns to one number, which the table shows beside the steps.
+    # The loss is a step where it has a value for each shown column. Otherwise the table shows it beside the steps.
     loss_is_a_step = plan.fit.is_elementwise or plan.loss.shape.reduces is ReducedAxes.SEQUENCE
     ends_with_the_loss = list(steps.values())[-1].values is terms.loss
     if loss_is_a_step and plan.reduction and not ends_with_the_loss:
         steps["loss"] = Step(terms.loss, StepKind.LOSS)
-    if plan.options.grad and not plan.loss.shape.row_is_a_sample:
+    if plan.options.grad and not plan.loss.shape.row_is_a_sample:  # a sample has no column for each prediction
         steps["gradient"] = Step(terms.grad(), StepKind.GRADIENT)
     return steps
 
 
 def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]:
-    """Scores a few rows again, and keeps their steps as plain data."""
+    """Scores a few rows again, and keeps their steps as plain data. `rows_before` counts earlier parts' rows."""
     plan, terms = block.plan, block.score()
     steps = _steps(block, terms)
     kinds = {name: step.kind for name, step in steps.items()}
     columns = _columns_to_show(block, terms.loss)
-    values = {name: _at_columns(step.values, columns) for name, step in steps.items()}
+    step_values = {name: _at_columns(step.values, columns) for name, step in steps.items()}
+    # In bce, each label picks one of two steps, which the table marks.
     picked = {name: step.picked[:, 0].tolist() for name, step in steps.items() if step.picked is not None}
 
     id_column = plan.binding.metadata.id
     ids = texts_of(block.metadata_by_row(id_column)) if id_column else [None] * len(losses)
     labels = block.labels.tolist() if plan.fit.labels_are_indices else [None] * len(losses)
     column_numbers = (block.first_column + columns).tolist()
-    names = {column: _column_name(plan, column) for column in set().union(*column_numbers)}
+    column_names = {column: _column_name(plan, column) for column in set().union(*column_numbers)}
     rows = []
     for index, (loss, label) in enumerate(zip(losses.tolist(), labels)):
         row = block.row_number(index)
@@ -163,8 +163,8 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
                 label=None if label is None else plan.class_name(label),
                 label_column=label,
                 columns=column_numbers[index],
-                column_names=[names[column] for column in column_numbers[index]],
-                steps={name: by_row[index] for name, by_row in values.items()},
+                column_names=[column_names[column] for column in column_numbers[index]],
+                steps={name: by_row[index] for name, by_row in step_values.items()},
                 kinds=kinds,
                 marked=frozenset(name for name, by_row in picked.items() if by_row[index]),
                 loss=loss,

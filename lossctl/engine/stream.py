@@ -38,7 +38,7 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
     """
 
     def build_and_score(task: _Task) -> T:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # the checks report NaN and infinity, with their place
             block, census = build_block(task.plan, task.tile, task.already_read, task.metadata)
             terms = block.score() if len(block.pred) else _no_terms(block)
             return keep(ScoredBlock(block, terms, census))

@@ -33,7 +33,7 @@ def positions_per_tile(plan: Plan) -> int:
     fit, positions = plan.fit, _block_values(plan)
     if not fit.is_elementwise:
         positions = max(min(positions // fit.width, _MOST_ROWS), 1)
-        if fit.labels_are_indices and _FEWEST_ROWS * fit.width <= BLOCK_VALUES:
+        if fit.labels_are_indices and _FEWEST_ROWS * fit.width <= BLOCK_VALUES:  # checks compare neighbouring tokens
             positions = max(positions, _FEWEST_ROWS)
     # A table is read in whole rows, and --skip-missing must see a whole row to leave it out.
     if has_tables(plan) or (plan.options.skip_missing and fit.is_elementwise):

@@ -26,7 +26,7 @@ def multi_margin(x: Array, y: Array, *, weight: Array | None, p: int, margin: fl
     powers = hinges**2 if p == 2 else hinges
 
     def grad() -> Array:
-        derivative = 2 * hinges if p == 2 else hinges > 0
+        derivative = 2 * hinges if p == 2 else hinges > 0  # for p = 1, it is 1 wherever a hinge is active
         gradient = derivative * factor[:, None]
         gradient[rows, y] = -gradient.sum(axis=1)  # the label's score stands in every hinge, with the other sign
         return gradient
@@ -61,7 +61,7 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
         gradient = np.zeros_like(x)
         for rows, labels in entries:
             active = hinges_against(rows, labels) > 0
-            gradient[rows] += active
+            gradient[rows] += active  # each active hinge adds 1 for its rival, and takes 1 from its listed class
             gradient[rows, labels] -= active.sum(axis=1)
         return gradient / classes
 
@@ -131,7 +131,7 @@ def hinge(x: Array, y: Array) -> Terms:
     gap = 1 - y * x
     return Terms(
         np.maximum(gap, 0),
-        grad=lambda: -y * (gap > 0),
+        grad=lambda: -y * (gap > 0),  # 0 where the margin is kept
         steps=lambda: {"score": x, "label": integer_step(y), "1 - y·x": gap},
     )
 

@@ -36,7 +36,7 @@ def losses_and_gradients(x: Array, y: Array) -> dict[Pairing, tuple[Array, Array
         SOFTMAX_CE: (ce.loss, ce.grad()),
         SIGMOID_BCE: (bce.loss, bce.grad()),
         SOFTMAX_MSE: (softmax_mse.loss, through_softmax(softmax_mse.grad(), softmax_p)),
-        SIGMOID_MSE: (sigmoid_mse.loss, sigmoid_mse.grad() * sigmoid_p * sigmoid(-x)),
+        SIGMOID_MSE: (sigmoid_mse.loss, sigmoid_mse.grad() * sigmoid_p * sigmoid(-x)),  # its slope is p (1 - p)
     }
     if x.shape[1] == 2:  # two logits can also be read as one, their difference, which rises with x1 and falls with x0
         on_difference = bce_logits(x[:, 1:] - x[:, :1], y[:, 1:])

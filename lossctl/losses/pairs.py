@@ -27,9 +27,14 @@ def hinge_embedding(distance: Array, y: Array, *, margin: float) -> Terms:
     """Gives the distance of a like pair, or how far an unlike pair falls short of the margin. All are (rows, width)."""
     shortfall = np.maximum(margin - distance, 0)
     alike, unlike = y != -1, y != 1  # as in PyTorch, any other label counts as both
+
+    def grad() -> Array:
+        is_too_near = unlike & (distance <= margin)
+        return np.subtract(alike, is_too_near, dtype=np.float64)  # 1 for a like pair, and -1 for one that is too near
+
     return Terms(
         distance * alike + shortfall * unlike,
-        grad=lambda: alike.astype(np.float64) - (unlike & (distance <= margin)),
+        grad,
         steps=lambda: {"distance": distance, "label": integer_step(y), "shortfall": shortfall},
     )
 
@@ -39,7 +44,7 @@ def margin_ranking(a: Array, b: Array, y: Array, *, margin: float) -> Terms:
     lead = y * (a - b)
     return Terms(
         np.maximum(margin - lead, 0),
-        grad=lambda: -y * (lead <= margin),
+        grad=lambda: -y * (lead <= margin),  # 0 where the lead is enough
         steps=lambda: {"first": a, "second": b, "label": integer_step(y), "lead": lead},
     )
 
@@ -93,7 +98,7 @@ def triplet_margin(
         anchor_share = (np.sign(swapped_distance - negative_distance) + 1) / 2
         pull = _norm_gradient(to_positive, positive_distance, p)
         push = _norm_gradient(to_negative, negative_distance, p) * anchor_share[:, None]
-        return (pull - push) * (excess >= 0)[:, None]
+        return (pull - push) * (excess >= 0)[:, None]  # 0 where the margin is kept
 
     def steps() -> Steps:
         embeddings: Steps = {"anchor": anchor, "positive": positive, "negative": negative}

@@ -320,11 +320,11 @@ class Loss(NamedTuple):
         if self.takes_indices:
             ignore_index = Options.ignore_index.but(default=self.ignores)
             options += [ignore_index, Options.one_based, Options.classes, Options.shift]
-        if self.label_pair or self.of_one_column or self.is_scorecard:
+        if self.label_pair or self.of_one_column or self.is_scorecard:  # it may be given yes-or-no labels
             options.append(Options.positive)
         if not self.is_filter:
             options += [Options.squeeze, Options.sample_weight]
-        if not self.is_filter and Role.MASK not in self.weight_rules():
+        if not self.is_filter and Role.MASK not in self.weight_rules():  # dice lists its own --mask
             options.append(Options.mask)
         return options
 

@@ -32,16 +32,16 @@ class Reduction(NamedTuple):
     def value(self, sums: Array, denominators: Array) -> Array:
         """Turns totals of shape (…, columns) into the loss, of shape (…)."""
         values = sums / denominators if self.averages else sums
-        if self.finish:
+        if self.finish:  # such as the root, in RMSE
             values = self.finish.function(values)
         return values.mean(axis=-1)
 
     def derivative(self, sums: Array, denominators: Array) -> Array:
         """Gives the value's derivative for each sum. It turns the gradient of the terms into that of the loss."""
         derivative = 1 / denominators if self.averages else np.ones_like(sums)
-        if self.finish:
+        if self.finish:  # the chain rule
             derivative = derivative * self.finish.derivative(sums / denominators)
-        return derivative / sums.shape[-1]
+        return derivative / sums.shape[-1]  # the value is the mean of the columns
 
 
 MEAN = Reduction(Reduce.MEAN)

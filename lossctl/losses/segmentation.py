@@ -38,6 +38,7 @@ def dice(x: Array, y: Array, *, mask: Array | None, from_: Scale | None) -> Term
     score = numerator / denominator
 
     def grad() -> Array:
+        """Gives the gradient of 1 - score by the quotient rule, a piece at a time."""
         gradients = []
         for p, target, counted in _pieces(x, y, mask, from_):
             gradient = weighted((score[..., None] - 2 * target) / denominator[..., None], counted)

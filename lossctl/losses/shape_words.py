@@ -22,7 +22,7 @@ def axis_names(loss: Loss, rank: int, axes: range) -> list[str]:
             return ["T", "C"]
         return ["T", "N", "C"] if axes.start == 0 else ["N", "T", "C"]
     names = ["N", *(f"d{number}" for number in range(1, rank))]
-    if axes:
+    if axes:  # the reduced axis has its own letter, such as C, and the last spare name then falls off
         names.insert(axes.start, loss.shape.letter)
     return names[:rank]
 

@@ -90,10 +90,11 @@ class ConfusionTotals(MetricTotals):
     def of_rows(cls, plan: Plan, rows: Rows) -> Self:
         """Counts each pair of a label and a predicted class, unless a value is missing."""
         predicted = predicted_classes(plan, rows)
-        if np.isnan(rows.x).any() or not (np.isfinite(rows.y).all() and np.isfinite(predicted).all()):
+        classes_are_finite = np.isfinite(rows.y).all() and np.isfinite(predicted).all()  # a score may be infinite
+        if np.isnan(rows.x).any() or not classes_are_finite:
             return cls(rows=len(rows.y), unusable=True, confusion=Confusion())
         vocabulary = plan.classes.vocabulary if plan.loss.predicts_classes else None
-        names = vocabulary.names if vocabulary else ()
+        names = vocabulary.names if vocabulary else ()  # classes written as text are counted by their names
         return cls(rows=len(rows.y), confusion=Confusion.of(rows.y, predicted, rows.weight, names))
 
     def update(self, later: Self) -> None:
@@ -128,10 +129,10 @@ class ResidualTotals(MetricTotals):
 
     @classmethod
     def rows_of(cls, block: Block) -> tuple[Rows, Array | None]:
-        """Gives the values as (rows, targets). None is left out, since a masked one just has no weight."""
+        """Gives all the values as (rows, targets), with no indices: a masked value stays, and has no weight."""
         fit, weight = block.plan.fit, block.term_weights()
         targets = fit.width if len(fit.pred_shape) == 2 else 1
-        if block.pred.shape[1] < targets:
+        if block.pred.shape[1] < targets:  # the block has only a piece of a row
             raise failure(Code.TOO_LARGE, f"R² is taken for each column, and {targets:,} columns are too many")
         if weight is not None:
             weight = np.broadcast_to(weight, block.pred.shape).reshape(-1, targets)

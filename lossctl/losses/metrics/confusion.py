@@ -64,7 +64,7 @@ class Confusion:
         """Counts (rows,) classes, which are whole numbers. With `names`, they are indices of those."""
         classes, actual, predicted = _classes_and_indices(actual, predicted)
         pairs = actual * len(classes) + predicted  # each row's cell in the flattened confusion matrix
-        if len(classes) <= _MOST_DENSE_CLASSES:
+        if len(classes) <= _MOST_DENSE_CLASSES:  # counting every cell is then quicker than sorting
             occurring = np.flatnonzero(np.bincount(pairs))
             weights = np.bincount(pairs, weight)[occurring]
         else:

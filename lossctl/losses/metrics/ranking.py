@@ -139,7 +139,7 @@ def auc(ranking: Ranking, name: str) -> float:
     That is the area under the ROC curve. `name` is the positive class in a message.
     """
     positives, negatives = ranking.positives, ranking.negatives
-    if not positives.total > 0:
+    if not positives.total > 0:  # written so, it catches NaN too
         raise Undefined(f"no label is {name}, so there is no pair of a positive and a negative row to put in order")
     if not negatives.total > 0:
         raise Undefined(f"every label is {name}, so there is no pair of a positive and a negative row to put in order")

@@ -34,7 +34,8 @@ def r2_by_column(residuals: Residuals) -> Array:
     labels = residuals.labels
     if not np.all(np.greater(labels.weight, 0)):
         raise Undefined("no row has any weight")
-    is_constant = np.atleast_1d(labels.squares <= labels.weight * (_ROUNDING * labels.mean) ** 2)
+    squares_from_rounding = labels.weight * (_ROUNDING * labels.mean) ** 2
+    is_constant = np.atleast_1d(labels.squares <= squares_from_rounding)
     if is_constant.any():
         which = "the labels" if len(is_constant) == 1 else f"the labels in column {is_constant.argmax()}"
         raise Undefined(f"{which} are all the same, so there is no variation to account for")
