@@ -129,7 +129,7 @@ class GroupTable:
     def end_part(self, plan: Plan, totals: Totals) -> None:
         """Names the present part's groups and sets them aside, since the next part numbers its own anew."""
         running, self._running = self._running, []
-        if plan.grouped_by_file:
+        if plan.grouped_by_file:  # the whole part is one group
             sums, denominators = totals.sums_and_denominators(plan)
             self._names.append(plan.part_name or plan.binding.containers[0].name)
             self._codes.append(np.array([len(self._codes)]))  # the files keep their order

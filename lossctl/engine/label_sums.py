@@ -18,9 +18,9 @@ _MOST_COLUMNS = 1024  # a wider row is hardly a list of separate targets
 
 
 def has_column_constants(plan: Plan) -> bool:
-    """Whether each column has a constant of its own, as the outputs of a table do and the pixels of an image do not."""
-    # Parts that are arrays may differ in width, as batches of sequences do.
-    is_a_table = len(plan.fit.pred_shape) == 2 and (plan.part_name is None or plan.operands[Role.PRED].from_table)
+    """Whether each column gets a best constant of its own, as a table's targets do and an image's pixels do not."""
+    has_fixed_width = plan.part_name is None or plan.operands[Role.PRED].from_table  # batches of sequences have not
+    is_a_table = len(plan.fit.pred_shape) == 2 and has_fixed_width
     row_fits_one_block = plan.fit.width <= min(_MOST_COLUMNS, positions_per_tile(plan))
     return (is_a_table or plan.reduces_by_column) and row_fits_one_block
 

@@ -162,8 +162,9 @@ class Fault(Statistic):
 
     def __add__(self, later: Fault) -> Fault:
         """Counts the offenders of both, and keeps the first value and place of the earlier."""
-        if not (self and later):
-            return self or later
+        if self.count == 0 or later.count == 0:
+            return self if self.count else later
+        # Once there are too many distinct values, no more are collected.
         distinct = self.distinct if len(self.distinct) > _MOST_DISTINCT else self.distinct | later.distinct
         return Fault(
             count=self.count + later.count,

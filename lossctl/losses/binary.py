@@ -48,7 +48,7 @@ def bce(p: Array, y: Array, *, weight: Array | None, clip: float) -> Terms:
         clipped = p
         log_p = np.log(p)
         log_not_p = np.log1p(-p)
-    log_p, log_not_p = np.maximum(log_p, LOG_FLOOR), np.maximum(log_not_p, LOG_FLOOR)
+    log_p, log_not_p = np.maximum(log_p, LOG_FLOOR), np.maximum(log_not_p, LOG_FLOOR)  # as in PyTorch
     loss = (y - 1) * log_not_p - y * log_p
 
     def grad() -> Array:

@@ -96,7 +96,8 @@ def gaussian(mean: Array, y: Array, var: Array, *, full: bool, eps: float) -> Te
     variance = np.maximum(var, eps)
     difference = mean - y
     gradient = difference / variance
-    log_variance, scaled_square = np.log(variance), difference * gradient
+    log_variance = np.log(variance)
+    scaled_square = difference * gradient  # (mean - y)² / variance
     loss = (log_variance + scaled_square) / 2
     if full:
         loss = loss + _HALF_LOG_2PI

@@ -77,6 +77,7 @@ class MetricTotals(Statistic):
             return later
         if vars(later):
             self.update(later)
+            # Statistics count as frozen, so the fields are set through `vars`.
             vars(self).update(rows=self.rows + later.rows, unusable=self.unusable or later.unusable)
         return self
 
