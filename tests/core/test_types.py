@@ -27,7 +27,7 @@ RIGHT_AND_WRONG = [
     ("error(Code.SOFT_LABELS, '')", "error(Code.SOFT_LABEL, '')"),
     ("error(Code.SWAPPED, '')", "error('swapped', '')"),
     ("print(check.wrong_sums)", "print(check.wrong_sum)"),
-    ("SoftLabels(blocks_of_fractions=1)", "SoftLabels(block_of_fractions=1)"),
+    ("SoftLabels(has_fractions=True)", "SoftLabels(has_fraction=True)"),
 ]
 
 
