@@ -47,6 +47,11 @@ class LossCheck(NamedTuple):
         return next((diagnostic for diagnostic in self.diagnostics if diagnostic.level == "error"), None)
 
     @property
+    def has_advice(self) -> bool:
+        """Whether it has a fix to offer, other than a cast that only PyTorch needs."""
+        return any(diagnostic.fixes and diagnostic.code is not Code.LABEL_DTYPE for diagnostic in self.diagnostics)
+
+    @property
     def result_shape(self) -> Shape | None:
         """The shape of the unreduced loss, or of a filter's result."""
         if self.fit is None:
@@ -54,10 +59,10 @@ class LossCheck(NamedTuple):
         if self.request.loss.is_filter:
             return self.fit.pred_shape
         if self.request.loss.shape.per_class:
-            return self.fit.pred_shape[:2]
+            return self.fit.pred_shape[:2]  # (samples, classes)
         if not self.request.options.shift:
             return self.fit.positions_shape
-        *others, last = self.fit.positions_shape
+        *others, last = self.fit.positions_shape  # the last position of a sequence has no next label
         return (*others, NamedAxis(f"{last}-1") if isinstance(last, NamedAxis) else last - 1)
 
 
@@ -66,7 +71,7 @@ class Checkup(NamedTuple):
 
     loss: Loss | None
     loss_checks: list[LossCheck]  # none, if there are only predictions
-    pred: Shape | None = None
+    pred: Shape | None = None  # set if there are only predictions
     class_axis: int | None = None
     contents: Sequence[Contents] = ()
 
@@ -83,15 +88,11 @@ class Checkup(NamedTuple):
         return self.next_run() if self.contents else None
 
     def next_run(self) -> list[str] | None:
-        """Returns the command to suggest: a loss that passes with the least to say, or else the first fix."""
-
-        def has_advice(loss_check: LossCheck) -> bool:
-            return any(
-                diagnostic.fixes and diagnostic.code is not Code.LABEL_DTYPE for diagnostic in loss_check.diagnostics
-            )
-
-        if passing := [loss_check for loss_check in self.loss_checks if loss_check.error is None]:
-            return min(passing, key=has_advice).request.args()
+        """Returns the command to suggest: the first loss that passes, preferably with no advice, or else a fix."""
+        passing = [loss_check for loss_check in self.loss_checks if loss_check.error is None]
+        flawless = [loss_check for loss_check in passing if not loss_check.has_advice]
+        if passing:
+            return (flawless or passing)[0].request.args()
         fixes = (fix for loss_check in self.loss_checks if loss_check.error for fix in loss_check.error.fixes)
         return next((fix.args for fix in fixes if fix.args), None)
 
@@ -105,7 +106,7 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
     # A bare shape is called after its role. There are spare names, so that no operand is lost if there are too many.
     names = [spec.role.upper() for spec in (loss or CE).inputs] + [Role.OTHER.upper()] * len(operands)
     weights = {role: given[role] for role in _WEIGHTS if given.get(role) is not None}
-    if None not in shapes and not weights:  # this needs neither the readers nor NumPy
+    if None not in shapes and not weights:  # all are bare shapes, which need neither the readers nor NumPy
         previews = [OperandPreview(name, [shape or ()]) for name, shape in zip(names, shapes)]
         return _checkup_of_shapes(loss, operands, given, previews, weights={})
 
@@ -117,6 +118,7 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
         contents = _inventory(request, shapes, sources) if inventory else []
         if all(shape is None for shape in shapes):
             return _checkup_of_data(loss, operands, given, sources)._replace(contents=contents)
+        # Some operands are files and some are bare shapes, so only the shapes can be checked.
         previews = [
             _preview(spec, given, sources) if shape is None else OperandPreview(name, [shape])
             for name, spec, shape in zip(names, operands, shapes)
@@ -138,6 +140,7 @@ def _make_request(loss: Loss, operands: Sequence[object], given: Given, lenient:
     """Makes the request for one loss. With `lenient`, options that this loss does not take are dropped."""
     if lenient:
         takes = {option.name for option in loss.all_options()}
+        # kl would stop to ask for its reduction, which says nothing about whether the data suits it.
         usual = {Options.reduction.name: Reduce.BATCHMEAN} if BATCHMEAN in loss.reductions else {}
         given = {**usual, **{name: value for name, value in given.items() if name in takes}}
     return Request.of(loss, tuple(operands), given)
@@ -155,7 +158,7 @@ def _checkup_of_shapes(
     previews: list[OperandPreview],
     weights: dict[Role, OperandPreview],
 ) -> Checkup:
-    """Checks the shapes alone, with no pass over any values."""
+    """Fits the shapes to the loss or, without one, to each loss that takes so many operands. No value is read."""
     pred = previews[0].shape
     lacks_labels = len(previews) == 1 and not (loss and loss.is_filter)
     if lacks_labels:  # so there is nothing to fit, and the checkup holds just the predictions' shape
@@ -213,19 +216,19 @@ def _preview(spec: object, given: Given, sources: Sources) -> OperandPreview:
 
     request = _make_request(SIGMOID, [spec], given, lenient=True)
     operand = bind(request, sources, Findings(force=True), Wanted())[0].operands[Role.PRED]
-    sample = operand.sample
+    sample = operand.sample  # a stream shows it only before it is read to its end, for its length
     operand.finish()
     return OperandPreview(operand.name, operand.possible_shapes(), sample)
 
 
 def _checkup_of_data(loss: Loss | None, operands: Sequence[object], given: Given, sources: Sources) -> Checkup:
     """Runs the loss on the data or, without one, each of the likely losses."""
-    if len(operands) == 1 and not (loss and loss.is_filter) and not _holds_labels(operands[0], given, sources):
+    needs_labels = not (loss and loss.is_filter)
+    if needs_labels and len(operands) == 1 and not _holds_labels(operands[0], given, sources):
         return _checkup_of_shapes(loss, operands, given, [_preview(operands[0], given, sources)], weights={})
     if loss:
         request = _make_request(loss, operands, given, lenient=False)
         return Checkup(loss, [_check_data(request, sources, with_fixes=True, is_named=True)])
-
     return _checkup_of_likely_losses(operands, given, sources)
 
 
@@ -273,7 +276,7 @@ def _holds_labels(spec: object, given: Given, sources: Sources) -> bool:
 
     request, files = _make_request(SIGMOID, [spec], given, lenient=True), files_of(spec)
     container = open_operand(files[0], "operand", sources, read_options(request, None))
-    if request.options.has(Options.label) or len(files) > 1:
+    if request.options.has(Options.label) or len(files) > 1:  # among several files, one may be the labels
         return True
     if len(container.fields) <= 1:
         return False

@@ -56,6 +56,7 @@ class _PairingTotals(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
+        """Scores a block of logits under every pairing, and counts its rows that have no or several true labels."""
         x, y = scored.block.pred, scored.block.labels
         target = one_hot(y, x) if scored.plan.fit.labels_are_indices else y
         by_pairing, true_labels = losses_and_gradients(x, target).values(), target.sum(axis=1)
@@ -98,6 +99,7 @@ def _pairing_results(evaluation: Evaluation) -> list[PairingResult]:
     obstacle = _why_not_softmax(evaluation)
     if not rows:
         return []
+    # The totals are in the order of PAIRINGS. They lack the last one, DIFFERENCE, unless there are two logits.
     pairings = [pairing for pairing in PAIRINGS if not (obstacle and pairing is DIFFERENCE)]
     outcomes = []
     for pairing, loss, gradient in zip(pairings, np.atleast_1d(totals.losses), np.atleast_1d(totals.gradients)):

@@ -16,6 +16,7 @@ from lossctl.core.errors import LossError
 from lossctl.core.roles import Role
 from lossctl.core.stored import tiles
 from lossctl.core.words import listed
+from lossctl.engine.statistic import Span
 from lossctl.losses.filters import SIGMOID
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.opening import open_operand
@@ -25,6 +26,7 @@ from lossctl.request import Request
 
 _STEP_VALUES = 1 << 20  # that are read at a time
 _MOST_ENTRIES = 40  # about a screenful
+_EXAMPLES = 3  # of a column's texts, which fit on its line
 _SUM_SLACK = 0.05  # probabilities that were rounded to two decimals may miss 1 by this much
 _HIGHEST_LOG_PROB = 1e-3  # rounding may lift one a little above 0
 
@@ -45,25 +47,24 @@ class Contents(NamedTuple):
     parts: list[Entry]
 
 
-class _Range:
-    """Follows the lowest and highest of an operand's values, counts the missing ones, and keeps the first block."""
+class _Summary:
+    """The span of an operand's values, how many are missing, and its first block."""
 
     def __init__(self) -> None:
-        self.low, self.high, self.missing = math.inf, -math.inf, 0
-        self.first: Array | None = None
+        self.span, self.missing = Span(), 0
+        self.first_block: Array | None = None
 
     def add(self, values: Array) -> None:
-        if values.size:
-            self.first = values.astype(np.float64) if self.first is None else self.first
-            self.low = min(self.low, float(np.fmin.reduce(values, axis=None)))
-            self.high = max(self.high, float(np.fmax.reduce(values, axis=None)))
-            self.missing += int(np.count_nonzero(np.isnan(values)))
+        if values.size and self.first_block is None:
+            self.first_block = values.astype(np.float64)
+        self.span += Span.of(values)
+        self.missing += int(np.count_nonzero(np.isnan(values)))
 
 
 def contents_of(request: Request, spec: object, role: Role | None, sources: Sources) -> Contents:
     """Reads one operand to its end, and describes each of its keys or columns."""
     container = open_operand(spec, role or "operand", sources, read_options(request, role))
-    groups = _groups(container)[:_MOST_ENTRIES]
+    groups = _field_groups(container)[:_MOST_ENTRIES]
     numeric = [group for group in groups if container.fields[group[0]].numeric]
     try:
         with reporting_damage(container.name), np.errstate(all="ignore"):
@@ -76,12 +77,12 @@ def contents_of(request: Request, spec: object, role: Role | None, sources: Sour
 def _unmeasured(container: Container, group: Choice) -> Entry:
     """Describes text, or numbers that could not be read, by their first rows."""
     field = container.fields[group[0]]
-    examples = list(dict.fromkeys(map(str, field.sample)))[:3] if field.kind == "text" else []
+    examples = list(dict.fromkeys(map(str, field.sample)))[:_EXAMPLES] if field.kind == "text" else []
     looks = f"such as {listed(examples)}" if any(examples) else ""
     return Entry(container.selector(group), None, "numbers" if field.numeric else field.kind, looks=looks)
 
 
-def _groups(container: Container) -> list[Choice]:
+def _field_groups(container: Container) -> list[Choice]:
     """Groups the fields: the columns of one model or one set of labels together, and each other field alone."""
     columns = Columns(container)
     families = [choice for choice in label_columns(columns) if len(choice) > 1]
@@ -94,42 +95,40 @@ def _groups(container: Container) -> list[Choice]:
 
 
 def _measure(container: Container, groups: list[Choice]) -> list[Entry]:
-    """Reads every value of these groups of numeric fields."""
+    """Reads every value of these groups of numeric fields, and returns an entry for each group."""
     if not groups:
         return []
     operands = container.open([FieldSelection(group) for group in groups])
-    ranges = [_Range() for _ in operands]
+    summaries = [_Summary() for _ in operands]
     if container.is_table:
-        _widen_side_by_side(ranges, operands)
+        _read_side_by_side(summaries, operands)
     else:
-        for value_range, operand in zip(ranges, operands):
+        for summary, operand in zip(summaries, operands):
             for tile in tiles(operand.shape, _STEP_VALUES):
-                value_range.add(operand.read(tile))
-    return list(map(_entry, operands, ranges))
+                summary.add(operand.read(tile))
+    return list(map(_entry, operands, summaries))
 
 
-def _widen_side_by_side(ranges: list[_Range], operands: list[Operand]) -> None:
-    """Adds each operand's values to its range. A table's columns come from one stream, so they are read in step."""
+def _read_side_by_side(summaries: list[_Summary], operands: list[Operand]) -> None:
+    """Adds each operand's values to its summary. A table's columns come from one stream, so they are read in step."""
     row_values = sum(math.prod(operand.shape[1:]) for operand in operands)
     step = max(_STEP_VALUES // (1 + row_values), 1)
     for start in count(0, step):
         blocks = [operand.rows(slice(start, start + step)) for operand in operands]
         if not len(blocks[0]):
             break
-        for value_range, block in zip(ranges, blocks):
-            value_range.add(block)
+        for summary, block in zip(summaries, blocks):
+            summary.add(block)
 
 
-def _entry(operand: Operand, value_range: _Range) -> Entry:
+def _entry(operand: Operand, summary: _Summary) -> Entry:
+    """Describes a group of numeric fields that has been read. A table's single column is shown as a vector."""
     is_one_column = operand.from_table and operand.shape[1:] == (1,)
-    shape = operand.shape[:1] if is_one_column else operand.shape
-    entry = Entry(operand.selector, shape, operand.stored_dtype or "numbers", missing=value_range.missing)
-    if value_range.first is None or value_range.low > value_range.high:  # it is empty, or all missing
+    shape = (operand.shape[0],) if is_one_column else operand.shape
+    entry = Entry(operand.selector, shape, operand.stored_dtype or "numbers", missing=summary.missing)
+    if summary.first_block is None or not summary.span:  # it is empty, or all missing
         return entry
-    return entry._replace(
-        span=(value_range.low, value_range.high),
-        looks=_describe_values(value_range.first, value_range.low, value_range.high),
-    )
+    return entry._replace(span=summary.span.ends, looks=_describe_values(summary.first_block, *summary.span.ends))
 
 
 def _describe_values(first_block: Array, low: float, high: float) -> str:

@@ -39,7 +39,7 @@ class Convention(NamedTuple):
     derive: Callable[[Result], float] | None = None
     distort: Callable[[Array], Array] | None = None  # is applied to the predictions first
     as_column: bool = False  # the predictions are given the shape (N, 1)
-    combines: bool = False  # `figures` are tried on its result too, such as the perplexity
+    with_figures: bool = False  # `derived_figures` of its result, such as the perplexity, are tried too
 
     @property
     def is_a_command(self) -> bool:
@@ -59,7 +59,7 @@ def conventions(evaluation: Evaluation) -> Iterator[Convention]:
         return
     yield from _sequence_conventions(evaluation)
     yield from _reduction_conventions(plan)
-    if not (plan.reduction and plan.reduction.finish):
+    if not (plan.reduction and plan.reduction.finish):  # after a root or an exp, the value is no sum over a count
         yield from _denominator_conventions(plan, evaluation.result)
     yield from _activation_mistakes(plan)
     yield from _shape_mistakes(plan)
@@ -69,7 +69,7 @@ def conventions(evaluation: Evaluation) -> Iterator[Convention]:
         yield from _clipping_conventions(plan)
 
 
-def figures(evaluation: Evaluation) -> Iterator[tuple[str, float]]:
+def derived_figures(evaluation: Evaluation) -> Iterator[tuple[str, float]]:
     """Yields what tools report in place of a loss, each with its description. These need no further pass."""
     plan, loss, groups = evaluation.plan, evaluation.result.number or 0.0, evaluation.result.groups
     if plan.loss.metric:
@@ -115,6 +115,7 @@ def _means_of_means(plan: Plan, groups: Groups) -> Iterator[tuple[str, float]]:
     """Yields what a loop gets that averages its batches' own means. The groups are sequences or files."""
     losses = np.log(groups.values) if is_perplexity(plan) else groups.values
     for name, batch_of_group in _batchings(plan, groups).items():
+        # A batch's mean is that of its groups, weighted by their rows.
         means = np.bincount(batch_of_group, losses * groups.rows) / np.bincount(batch_of_group, groups.rows)
         if not is_perplexity(plan):
             yield f"the mean of the means of {name}", float(means.mean())
@@ -134,20 +135,21 @@ def _batchings(plan: Plan, groups: Groups) -> dict[str, Array]:
 
 
 def _sequence_conventions(evaluation: Evaluation) -> Iterator[Convention]:
-    """Tries the shift the other way, each change to what counts, and the two together."""
+    """Yields --shift set the other way, each change to which positions count, and the two together."""
     plan = evaluation.plan
-    shift = Options.shift.to(not plan.options.shift)
-    shift_text, shift_settings = "a shift of the labels by one position", [shift]
+    toggle_shift = Options.shift.to(not plan.options.shift)
+    shift_text, shift_settings = "a shift of the labels by one position", [toggle_shift]
     if plan.options.shift:  # without --shift, labels that are the model's input are an error, hence --force
-        shift_text, shift_settings = "no shift of the labels", [shift, _FORCE]
+        shift_text, shift_settings = "no shift of the labels", [toggle_shift, _FORCE]
     if plan.fit.labels_are_indices and plan.positions_shape:
-        yield Convention(shift_text, Change(tuple(shift_settings)), combines=True)
+        yield Convention(shift_text, Change(tuple(shift_settings)), with_figures=True)
+    are_sequences = plan.fit.labels_are_indices and len(plan.positions_shape) == 2
     for text, change in _changes_to_what_counts(evaluation):
-        if change.settings != (shift,):
-            yield Convention(text, change, combines=True)
-        if plan.fit.labels_are_indices and len(plan.positions_shape) == 2 and shift.name not in dict(change.settings):
+        if change.settings != (toggle_shift,):  # that one was yielded above
+            yield Convention(text, change, with_figures=True)
+        if are_sequences and Options.shift.name not in dict(change.settings):
             both = change._replace(settings=(*change.settings, *shift_settings))
-            yield Convention(f"{shift_text}, and {text}", both, combines=True)
+            yield Convention(f"{shift_text}, and {text}", both, with_figures=True)
 
 
 def _changes_to_what_counts(evaluation: Evaluation) -> Iterator[tuple[str, Change]]:
@@ -193,9 +195,8 @@ def _reduction_conventions(plan: Plan) -> Iterator[Convention]:
     options = plan.options
     for other in plan.loss.reductions:
         if other not in (NONE, plan.reduction):
-            yield _with_options(
-                f"the {other.name} in place of the {options.reduction}", Options.reduction.to(other.name)
-            )
+            text = f"the {other.name} in place of the {options.reduction}"
+            yield _with_options(text, Options.reduction.to(other.name))
     if plan.loss.in_nats:
         text = "natural logarithms" if options.bits else "logarithms in base 2"
         yield _with_options(text, Options.bits.to(not options.bits))
@@ -204,23 +205,22 @@ def _reduction_conventions(plan: Plan) -> Iterator[Convention]:
 
 
 def _denominator_conventions(plan: Plan, result: Result) -> Iterator[Convention]:
-    """Tries the same sum over other denominators."""
+    """Yields the same sum divided by other counts: of all the terms, of those not ignored, of rows or of columns."""
 
     def divided_by(denominator: int, text: str) -> Convention:
         return Convention(text, derive=lambda _: (result.sum or 0.0) / denominator)
 
-    is_element_wise = plan.fit.is_elementwise
     all_terms = math.prod(plan.positions_shape)
-    counted_terms = result.rows_counted * (plan.fit.width if is_element_wise else 1)
+    counted_terms = result.rows_counted * (plan.fit.width if plan.fit.is_elementwise else 1)
     if all_terms != result.denominator:
         # Keras divides weighted losses by their count, but leaves ignored labels out of that.
         who = "as Keras does" if counted_terms == all_terms else "as a plain mean of the unreduced losses does"
-        our_denominator = format_number(result.denominator or 0)
-        yield divided_by(all_terms, f"the sum divided by all {all_terms:,} places, {who}, not by {our_denominator}")
+        denominator_used = format_number(result.denominator or 0)
+        yield divided_by(all_terms, f"the sum divided by all {all_terms:,} places, {who}, not by {denominator_used}")
     if counted_terms not in (all_terms, result.denominator):
         text = f"the weighted sum divided by the {counted_terms:,} counted places, as Keras does"
         yield divided_by(counted_terms, text)
-    if is_element_wise and plan.fit.width > 1 and not (plan.reduction and plan.reduction.divides_by_samples):
+    if plan.fit.is_elementwise and plan.fit.width > 1 and not (plan.reduction and plan.reduction.divides_by_samples):
         yield divided_by(result.rows_counted, "the sum of each row, averaged over the rows")
         yield divided_by(plan.fit.width, "the mean of each row, summed over the rows, as Keras's sum is")
 
@@ -307,11 +307,8 @@ def _clipping_conventions(plan: Plan) -> Iterator[Convention]:
     yield _with_options("XGBoost's clipping", Options.clip.to(1e-16))
     yield _with_options("LightGBM's clipping", Options.clip.to(1e-15))
     if plan.loss.by_class:
-        yield _with_options(
-            "Keras's rescaling of each row to sum to 1", Options.normalize.to(True), Options.clip.to(_KERAS_EPS)
-        )
+        as_keras = Options.normalize.to(True), Options.clip.to(_KERAS_EPS)
+        yield _with_options("Keras's rescaling of each row to sum to 1", *as_keras)
     else:  # in float32, 1 - 1e-7 rounds to 1 - 1.19e-7
-        unclipped = Change((Options.clip.to(None),))
-        yield Convention(
-            "Keras's clipping, in float32", unclipped, distort=lambda p: np.clip(p, _KERAS_EPS, 1 - _EPS32)
-        )
+        text, unclipped = "Keras's clipping, in float32", Change((Options.clip.to(None),))
+        yield Convention(text, unclipped, distort=lambda p: np.clip(p, _KERAS_EPS, 1 - _EPS32))

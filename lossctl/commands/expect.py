@@ -3,9 +3,9 @@
 import math
 from decimal import Decimal, InvalidOperation
 
-from lossctl.commands.conventions import Convention, conventions, figures, is_perplexity
+from lossctl.commands.conventions import Convention, conventions, derived_figures, is_perplexity
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Change, Diagnostic, Fix, fix
+from lossctl.core.diagnostics import Change, Fix, fix
 from lossctl.core.errors import LossError, failure
 from lossctl.core.options import By, Options
 from lossctl.core.roles import Role
@@ -20,13 +20,14 @@ _FLOAT32_SLACK = 2e-5  # PyTorch's own float32 loss on a large vocabulary is off
 _LEAST_SLACK = 1e-6  # relative to the number, however many digits were typed
 _MOST_STEPS = 128  # of gradient accumulation, or devices, that a ratio is put down to
 _RATIO_SLACK = 1e-3  # with fewer digits than this, some ratio would match any number
-_AS_IT_IS = Convention("", combines=True)
+_AS_IT_IS = Convention("", with_figures=True)
 
 
 class Expectation:
     """The number that the user expects, as it was typed. `slack` is how far off the loss may be."""
 
     def __init__(self, request: Request, text: str) -> None:
+        """Parses the number. Unless --tolerance is given, the decimals that were typed say how exact it is."""
         self.request, self.text, self._out_of_time = request, text, False
         try:
             typed = Decimal(text.strip())
@@ -55,9 +56,7 @@ class Expectation:
             message += "; this input is too large to try every other convention"
         elif not fixes:
             message += ", and no convention or mistake that lossctl knows gives that number"
-        error = LossError(*result.diagnostics, Diagnostic(Code.UNEXPECTED_VALUE, message, tuple(fixes)))
-        error.shapes = dict(result.shapes)
-        raise error
+        raise evaluation.unexpected_value(message, *fixes)
 
     def _widen_slack_for_float32(self, plan: Plan) -> None:
         """Allows for rounding in a number that came from float32 or less, unless the user has set a tolerance."""
@@ -88,23 +87,23 @@ class Expectation:
             if self.matches(value):
                 as_command = Fix(convention.text, self._change_keeping_force(convention))
                 by_loss.append(as_command if convention.is_a_command else Fix(convention.text, value=value))
-            elif convention.combines:
+            elif convention.with_figures:
                 prefix = "" if convention is _AS_IT_IS else f"{convention.text}, and "
-                by_figure += [
-                    Fix(prefix + text, value=figure) for text, figure in figures(other) if self.matches(figure)
-                ]
+                for text, figure in derived_figures(other):
+                    if self.matches(figure):
+                        by_figure.append(Fix(prefix + text, value=figure))
         return by_loss or by_figure
 
     def _evaluate_under(self, convention: Convention, evaluation: Evaluation, reruns: Reruns) -> Evaluation | None:
         """Returns the run under a convention, with the groups that its figures need. It reruns only where it must."""
-        by = _groups_for(evaluation) if convention.combines else None
+        by = _grouping_to_average(evaluation) if convention.with_figures else None
         if convention.change is not None:
             return self._rerun(convention, reruns, by)
         with_groups = self._rerun(convention, reruns, by) if by else None
         return with_groups or evaluation
 
     def _matching_ratio(self, evaluation: Evaluation) -> list[Fix]:
-        """Looks for an integer factor between the loss and the expected number."""
+        """Returns a fix if the expected number is the loss times, or divided by, a small whole number."""
         loss = evaluation.result.number
         if evaluation.plan.loss.metric or not loss or not self.value or not math.isfinite(loss / self.value):
             return []
@@ -139,19 +138,21 @@ class Expectation:
 
 def _rounding_of(typed: Decimal) -> float:
     """Returns how far the true value may be from one that was rounded to these decimals. An integer is exact."""
-    exponent, size = typed.as_tuple().exponent, abs(float(typed))
-    if not isinstance(exponent, int) or exponent >= 0:
+    exponent, size = typed.as_tuple().exponent, abs(float(typed))  # 0.693 has the exponent -3
+    if not isinstance(exponent, int) or exponent >= 0:  # infinity has a letter for its exponent
         return _LEAST_SLACK * max(size, 1)
     half_a_digit = 10.0**exponent / 2 * (1 + 1e-9)  # a tie must match, whichever way floats round it
     return max(half_a_digit, _LEAST_SLACK * size)
 
 
-def _groups_for(evaluation: Evaluation) -> By | None:
-    """Returns the groups whose means a training loop may have averaged."""
-    if evaluation.plan.loss.metric:
+def _grouping_to_average(evaluation: Evaluation) -> By | None:
+    """Returns the --by for the groups whose means another tool may have averaged: classes, sequences or files."""
+    plan = evaluation.plan
+    if plan.loss.metric:
         return None
-    if evaluation.plan.loss.shape.per_class:
+    if plan.loss.shape.per_class:
         return By.CLASS
-    if len(evaluation.plan.rows_shape) == 2 or evaluation.plan.binding.containers[0].counters:
+    has_sequences = len(plan.rows_shape) == 2 or plan.binding.containers[0].counters  # as an axis, or as lists
+    if has_sequences:
         return By.SEQUENCE
-    return By.FILE if evaluation.plan.part_name else None
+    return By.FILE if plan.part_name else None

@@ -4,11 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import LossError
 from lossctl.core.options import Options
-from lossctl.core.result import Result
 from lossctl.core.scorecard import GroupScores, Scorecard, ScoredModel
 from lossctl.core.words import format_number
 from lossctl.engine.gather import Detail, RunOptions
@@ -54,7 +52,7 @@ def score_models(
             run_seconds = time.monotonic() - start
         if expectation:
             expectation.verify(evaluations[0], reruns())
-        _require_within_bounds(evaluations[0].result, request.options)
+        _require_within_bounds(evaluations[0], request.options)
     except LossError as error:
         if expectation:
             expectation.explain(error, reruns())
@@ -90,12 +88,12 @@ def _allows_several_models(request: Request) -> bool:
 
 def _add_loss_and_fixes(error: LossError, request: Request, reruns: "Reruns") -> None:
     """Completes an error in place, with the loss and the reduction that it is about, and each fix's command."""
-    from lossctl.commands.second_model import pointing_to_diff
+    from lossctl.commands.second_model import with_advice_to_use_diff
 
     error.loss = request.loss.own_name
     error.reduction = None if request.loss.metric else request.options.reduction
     error.diagnostics = with_fixes(error.diagnostics, request, reruns, notes=False)
-    error.diagnostics = pointing_to_diff(error, request)
+    error.diagnostics = with_advice_to_use_diff(error, request)
 
 
 def _evaluations_with_fixes(
@@ -112,22 +110,17 @@ def _evaluations_with_fixes(
     ]
 
 
-def _require_within_bounds(result: Result, options: Options) -> None:
-    """Holds the result to --min and --max. NaN is within no bounds."""
+def _require_within_bounds(evaluation: Evaluation, options: Options) -> None:
+    """Raises if the result is below --min or above --max. NaN is within no bounds."""
+    result = evaluation.result
     if result.number is None:
         return
+    is_a_metric = result.sum is None
+    seen = f"{result.loss if is_a_metric else 'the loss'} is {result.number:.8g}"
     if options.max is not None and not result.number <= options.max:
-        beyond = f"above --max {format_number(options.max)}"
-    elif options.min is not None and not result.number >= options.min:
-        beyond = f"below --min {format_number(options.min)}"
-    else:
-        return
-    subject = "the loss" if result.sum is not None else result.loss
-    error = LossError(
-        *result.diagnostics, Diagnostic(Code.UNEXPECTED_VALUE, f"{subject} is {result.number:.8g}, {beyond}")
-    )
-    error.shapes = dict(result.shapes)
-    raise error
+        raise evaluation.unexpected_value(f"{seen}, above --max {format_number(options.max)}")
+    if options.min is not None and not result.number >= options.min:
+        raise evaluation.unexpected_value(f"{seen}, below --min {format_number(options.min)}")
 
 
 def _has_fixes_to_show(diagnostic: Diagnostic, notes: bool) -> bool:
@@ -145,12 +138,14 @@ def with_fixes(diagnostics: list[Diagnostic], request: Request, reruns: "Reruns"
 
 
 def side_by_side(evaluations: Sequence[Evaluation]) -> Scorecard:
-    """Returns one loss of several models, in the table's order."""
+    """Returns several models' results for one loss as a scorecard, with a line for each in the table's order."""
     models = []
-    for result, plan, *_ in evaluations:
-        loss = plan.loss.name
-        groups = [GroupScores(group.name, group.rows, {loss: group.value}) for group in (result.groups or [])[:]]
-        name, labels, _ = plan.binding.model
-        models.append(ScoredModel(name, labels, result.rows_counted, {loss: result.number}, groups=groups))
+    for evaluation in evaluations:
+        result, loss, model = evaluation.result, evaluation.plan.loss.name, evaluation.plan.binding.model
+        groups = result.groups[:] if result.groups else []  # a slice of the groups is a list of them
+        by_group = [GroupScores(group.name, group.rows, {loss: group.value}) for group in groups]
+        models.append(
+            ScoredModel(model.name, model.labels, result.rows_counted, {loss: result.number}, groups=by_group)
+        )
     diagnostics = [diagnostic for evaluation in evaluations for diagnostic in evaluation.result.diagnostics]
     return Scorecard(models, diagnostics, evaluations[0].plan.options.by)

@@ -11,15 +11,13 @@ _OF_CONTINUOUS_LABELS = (Code.SOFT_LABELS, Code.FRACTIONAL_LABELS, Code.LABEL_RA
 _OF_THREE_FILES = (Code.USAGE, Code.ID_MISMATCH, Code.AMBIGUOUS_COLUMNS)  # when they are taken for parts
 
 
-def pointing_to_diff(error: LossError, request: Request) -> list[Diagnostic]:
+def with_advice_to_use_diff(error: LossError, request: Request) -> list[Diagnostic]:
     """Returns the error's diagnostics, with one more fix where its operands may be several models."""
-    cause, advice = error.cause, _advice_to_use_diff(error, request)
+    advice = _advice_to_use_diff(error, request)
     if advice is None:
         return error.diagnostics
-    return [
-        diagnostic._replace(fixes=(*diagnostic.fixes, Fix(advice))) if diagnostic is cause else diagnostic
-        for diagnostic in error.diagnostics
-    ]
+    advised = error.cause._replace(fixes=(*error.cause.fixes, Fix(advice)))
+    return [advised if diagnostic is error.cause else diagnostic for diagnostic in error.diagnostics]
 
 
 def _advice_to_use_diff(error: LossError, request: Request) -> str | None:

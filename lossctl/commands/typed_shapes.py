@@ -19,11 +19,14 @@ _MOST_AXES = 32  # a longer list of numbers is data
 
 def typed_shapes(operands: Sequence[object]) -> list[Shape | None]:
     """Returns the shape that each operand of `check` stands for, or None for one that is data."""
-    sizes: dict[str, int] = {}
-    texts = {index: spec for index, spec in enumerate(operands) if isinstance(spec, str) and not _is_file(spec)}
-    shapes = [
-        _parse_shape(texts[index], sizes) if index in texts else _as_shape(spec) for index, spec in enumerate(operands)
-    ]
+    axis_sizes: dict[str, int] = {}  # shared, so that B=32 in one shape also settles B in the next
+    shapes, texts = [], {}
+    for index, operand in enumerate(operands):
+        if isinstance(operand, str) and not _is_file(operand):
+            texts[index] = operand
+            shapes.append(_parse_shape(operand, axis_sizes))
+        else:
+            shapes.append(_as_shape(operand))
     return _with_ambiguous_texts_settled(shapes, texts)
 
 

@@ -10,7 +10,7 @@ from lossctl.bind.binding import Binding, Wanted
 from lossctl.bind.parts import Part
 from lossctl.checks.order import checks_for, judge, judge_part
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, note
+from lossctl.core.diagnostics import Diagnostic, Fix, note
 from lossctl.core.errors import Findings, LossError
 from lossctl.core.options import Options
 from lossctl.core.result import Result
@@ -38,16 +38,21 @@ class Evaluation(NamedTuple):
         """Returns the same evaluation, with these diagnostics in its result."""
         return self._replace(result=self.result._replace(diagnostics=diagnostics))
 
+    def unexpected_value(self, message: str, *fixes: Fix) -> LossError:
+        """Returns the error for a sound result that fails --expect, --min or --max, with the run's own diagnostics."""
+        error = LossError(*self.result.diagnostics, Diagnostic(Code.UNEXPECTED_VALUE, message, fixes))
+        error.shapes = dict(self.result.shapes)
+        return error
+
 
 class Evaluator:
     """One model's run, which its caller takes block by block, as it must to keep several runs in step."""
 
     def __init__(self, plans: Plans, run: RunOptions, model: int = 0, findings: Findings | None = None) -> None:
         """Prepares the run of model number `model`. Among several models, each is given its own `findings`."""
-        self._input, self._request, self._run = plans, plans.request, run
+        self._plans, self._run, self._model = plans, run, model
         self._findings = plans.findings if findings is None else findings
-        self._plans = plans.of_model(model)
-        self.gathered = Gathered(run, checks_for, self._finish)
+        self.gathered = Gathered(run, checks_for, self._finish_part)
 
     @classmethod
     def of(cls, request: Request, run: RunOptions, sources: Sources) -> "Evaluator":
@@ -56,20 +61,17 @@ class Evaluator:
 
     def blocks(self) -> Iterator[tuple[Block, object]]:
         """Runs the pass, and yields each block with what the run's `per_block` made of it."""
-        with _adding_context_to_errors(self._input):
-            yield from self.gathered.draw(self._plans)
+        with _adding_context_to_errors(self._plans):
+            yield from self.gathered.draw(self._plans.of_model(self._model))
 
     def evaluation(self) -> Evaluation:
         """Judges the finished pass. It returns the result or raises a LossError, with no fix worked out yet."""
         gathered, findings = self.gathered, self._findings
-        with _adding_context_to_errors(self._input):
+        with _adding_context_to_errors(self._plans):
             judge(gathered.plan, gathered.tally, findings, gathered.complete, self._run.every_finding)
-            if self._request.options.strict and any(diagnostic.level == "warning" for diagnostic in findings):
-                promoted = [
-                    diagnostic._replace(level="error") if diagnostic.level == "warning" else diagnostic
-                    for diagnostic in findings
-                ]
-                findings.clear()
+            if self._plans.request.options.strict and any(diagnostic.level == "warning" for diagnostic in findings):
+                promoted = list(map(_warning_as_error, findings))
+                findings.clear()  # they are all in the error now, and must not be added to it again
                 raise LossError(*promoted)
             result = gathered.result(list(findings))
             if self._run.detail > Detail.NUMBER or result.values is not None or result.gradient is not None:
@@ -78,14 +80,18 @@ class Evaluator:
                 result = with_layouts(result, gathered, self._run.detail)
             return Evaluation(result, gathered.plan, gathered.tally, gathered.complete)
 
-    def _finish(self, plan: Plan, tally: Tally) -> Plan:
-        """Ends a part: confirms its shapes, judges its keys, and closes its files."""
+    def _finish_part(self, plan: Plan, tally: Tally) -> Plan:
+        """Confirms a part's shapes, judges its keys and closes its files. It returns the plan with the true shapes."""
         plan = confirm(plan, self._findings)
         judge_part(plan, tally, self._findings)
-        if plan.part_name and plan.part_number:  # the first part's plan is kept, and may be read again
-            shared = {container.name for container in self.gathered.plan.binding.containers}
-            self._input.release({container.name for container in plan.binding.containers} - shared)
+        if plan.part_name and plan.part_number > 0:  # the first part's files stay open, since they may be read again
+            first_files = {container.name for container in self.gathered.plan.binding.containers}
+            self._plans.release({container.name for container in plan.binding.containers} - first_files)
         return plan
+
+
+def _warning_as_error(diagnostic: Diagnostic) -> Diagnostic:
+    return diagnostic._replace(level="error") if diagnostic.level == "warning" else diagnostic
 
 
 @contextmanager
@@ -96,14 +102,14 @@ def _adding_context_to_errors(plans: Plans) -> Iterator[None]:
     except LossError as error:
         # Warnings are left out, since beside an error they are nearly always its symptoms.
         notes = [diagnostic for diagnostic in plans.findings if diagnostic.level == "note" and not diagnostic.fixes]
-        error.diagnostics[:0] = [diagnostic for diagnostic in notes if diagnostic not in error.diagnostics]
+        error.diagnostics = [note for note in notes if note not in error.diagnostics] + error.diagnostics
         error.shapes = plans.binding.shapes() if plans.binding else {}
         raise
 
 
 def _wanted(request: Request, run: RunOptions, several: bool = False) -> Wanted:
     """Returns what binding must read for this run, beside the operands."""
-    return Wanted(run.detail > Detail.NUMBER, request.paired, several)
+    return Wanted(ids=run.detail > Detail.NUMBER, pairing=request.paired, several=several)
 
 
 def first_bindings(request: Request, sources: Sources, several: bool = False) -> list[Binding]:
@@ -112,7 +118,10 @@ def first_bindings(request: Request, sources: Sources, several: bool = False) ->
 
 
 def evaluate(request: Request, run: RunOptions, sources: Sources, opened: Iterable[Part] | None = None) -> Evaluation:
-    """Returns the result of an input with one model, or raises a LossError whose fixes are not yet worked out."""
+    """Returns the result of an input with one model, or raises a LossError whose fixes are not yet worked out.
+
+    If `opened` is given, such as a running script's batches, those parts are scored in place of the request's files.
+    """
     if opened is not None:
         return _run_all_models(Plans(request, sources, _wanted(request, run), opened), run)[0]
     return evaluate_models(request, run, sources, several=False)[0]
@@ -124,7 +133,7 @@ def evaluate_models(request: Request, run: RunOptions, sources: Sources, several
 
 
 def joining_by_id(request: Request, sources: Sources, wanted: Wanted, work: Callable[[Plans], T]) -> T:
-    """Does the work on the request's plans. If two tables hold the same ids in another order, it starts again by id."""
+    """Returns `work` of the request's plans. If two tables have their ids in different orders, it retries with --on."""
     try:
         return work(Plans(request, sources, wanted))
     except LossError as positional_error:
@@ -132,12 +141,11 @@ def joining_by_id(request: Request, sources: Sources, wanted: Wanted, work: Call
         if id_columns is None or not sources.rereadable():
             raise
         plans = Plans(request.as_loss(request.loss, [Options.on.to(id_columns)]), sources, wanted)
-        plans.findings.add(
-            note(Code.COLUMNS, f"the tables' rows are in different orders, so they were paired by {id_columns}")
-        )
+        message = f"the tables' rows are in different orders, so they were paired by {id_columns}"
+        plans.findings.add(note(Code.COLUMNS, message))
         try:
             return work(plans)
-        except LossError as join_error:
+        except LossError as join_error:  # if the ids do not match either, the first error says that better
             raise (positional_error if join_error.cause.code is Code.ID_MISMATCH else join_error) from None
 
 
@@ -150,9 +158,10 @@ def _columns_to_join_on(cause: Diagnostic) -> str | None:
 
 
 def _run_all_models(plans: Plans, run: RunOptions) -> list[Evaluation]:
+    """Takes every model through the whole input, and returns their evaluations."""
     with np.errstate(all="ignore"):
         models = InStep(plans, lambda *_: run)
-        for _ in models.blocks():
+        for _ in models.blocks():  # drawing the blocks is what runs the pass
             pass
         return models.evaluations()
 
@@ -167,15 +176,18 @@ class InStep:
     """Runs every model of an input side by side. `run_for` says what is wanted of each, by its number and plan."""
 
     def __init__(self, plans: Plans, run_for: Callable[[int, Plan], RunOptions]) -> None:
-        self.first_plans = first_plans_of(plans)
-        self._plans, self._is_alone = plans, len(self.first_plans) == 1
-        self._evaluators = [
-            Evaluator(plans, run_for(number, plan), number, None if self._is_alone else Findings(plan.options.force))
-            for number, plan in enumerate(self.first_plans)
-        ]
+        self._plans, self._first_plans = plans, first_plans_of(plans)
+        self._is_alone = len(self._first_plans) == 1
+        self._evaluators = []
+        for number, plan in enumerate(self._first_plans):
+            own_findings = None if self._is_alone else Findings(plan.options.force)  # so that they can name their model
+            self._evaluators.append(Evaluator(plans, run_for(number, plan), number, own_findings))
 
     def blocks(self) -> Iterator[tuple[int, Block, object]]:
-        """Yields each block with its model's number. The one furthest behind goes next, so no rows pile up."""
+        """Yields each block with its model's number, and with what that run's `per_block` made of it.
+
+        The model that is furthest behind goes next, so that no rows pile up for it.
+        """
         streams = dict(enumerate(evaluator.blocks() for evaluator in self._evaluators))
         progress = dict.fromkeys(streams, (0, 0))  # for each unfinished model, its part and its next row
         while progress:
@@ -200,23 +212,23 @@ class InStep:
 
     def _with_diagnostics_listed_once(self, evaluations: list[Evaluation]) -> list[Evaluation]:
         """Names the model in each diagnostic and drops repeats. Under --strict, a warning about the input is raised."""
-        listed = list(self._plans.findings)  # at first, the diagnostics about the input
-        warnings = [diagnostic for diagnostic in listed if diagnostic.level == "warning"]
+        so_far = list(self._plans.findings)  # at first, the diagnostics about the input
+        warnings = [diagnostic for diagnostic in so_far if diagnostic.level == "warning"]
         if self._plans.request.options.strict and warnings:
-            raise LossError(*(warning._replace(level="error") for warning in warnings))
+            raise LossError(*map(_warning_as_error, warnings))
         for number, evaluation in enumerate(evaluations):
             named = [self._with_model_name(diagnostic, number) for diagnostic in evaluation.result.diagnostics]
-            new = [diagnostic for diagnostic in named if diagnostic not in listed]
-            diagnostics = [*listed, *new] if number == 0 else new
+            new = [diagnostic for diagnostic in named if diagnostic not in so_far]
+            diagnostics = [*so_far, *new] if number == 0 else new
             evaluations[number] = evaluation.with_diagnostics(diagnostics)
-            listed += new
+            so_far += new
         return evaluations
 
     def _with_model_name(self, diagnostic: Diagnostic, number: int) -> Diagnostic:
         """Starts a warning or an error with the name of the model that it is about, if there are several models."""
-        name = self.first_plans[number].binding.model.name
-        is_in_its_column = diagnostic.place is not None and diagnostic.place.column == name
-        if self._is_alone or diagnostic.level == "note" or is_in_its_column:
+        name = self._first_plans[number].binding.model.name
+        names_it_already = diagnostic.place is not None and diagnostic.place.column == name
+        if self._is_alone or diagnostic.level == "note" or names_it_already:
             return diagnostic
         return diagnostic._replace(message=f"{name}: {diagnostic.message}")
 

@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Outcome:
+        """Keeps of a finished run what a fix needs: its value, its shapes, and any warning that is left to mend."""
         from lossctl.checks.offsets import may_need_shift
 
         tensors = {role: Tensor.of(operand) for role, operand in evaluation.plan.operands.items()}
@@ -102,14 +103,13 @@ def attempt_with(reruns: Reruns) -> Attempt:
 
 
 def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, write: Writer = as_loss_command) -> Diagnostic:
-    """Gives each fix of the diagnostic its command and its value, and drops those that lead to no result."""
+    """Gives each fix of the diagnostic its command and its value, and drops those that lead to no result.
+
+    `attempt` runs a changed request, and `write` turns one into a command.
+    """
     fixes: list[Fix] = []
     for offered in diagnostic.fixes:
-        trial = _Trial(offered, request, diagnostic.code in _FIXES_ARE_GUESSES)
-        followed = trial.follow(attempt, write)
-        if followed is None:
-            continue
-        for fix in trial.with_shift_variant(followed, attempt, write):
+        for fix in _Trial(offered, request, attempt, write, diagnostic.code in _FIXES_ARE_GUESSES).follow():
             if not any(_is_the_same_command(fix, other) for other in fixes):
                 fixes.append(fix)
     if diagnostic.code is Code.ID_MISMATCH:
@@ -139,52 +139,52 @@ def _is_the_same_command(fix: Fix, other: Fix) -> bool:
 class _Trial:
     """Follows one fix to a result. If it runs into another mistake with one clear remedy, it adds that remedy."""
 
-    def __init__(self, fix: Fix, original: Request, is_a_guess: bool) -> None:
+    def __init__(self, fix: Fix, original: Request, attempt: Attempt, write: Writer, is_a_guess: bool) -> None:
         self._fix, self._original, self._is_a_guess = fix, original, is_a_guess
+        self._attempt, self._write = attempt, write
         self._request = original  # with all the changes so far
         self._texts = [fix.text]  # one for each step
-        self._outcome = Outcome()  # of the finished fix
         self._only_about_reading = fix.change is not None and _is_about_reading(fix.change, original)
 
-    def follow(self, attempt: Attempt, write: Writer) -> Fix | None:
-        """Returns the fix with its command and value, or None if it leads nowhere. Mere advice stays as it is.
+    def follow(self) -> list[Fix]:
+        """Returns the fix with its command and value, or nothing if it leads nowhere. Mere advice stays as it is.
 
-        Each round applies one change to the trial's request and runs it. An error or a warning may add a further step,
-        whose change the next round applies. The fix is finished once a run gives a value and adds no step.
+        Each round applies one change to the request and runs it. An error or a warning may add a further step, whose
+        change the next round applies. The fix is finished once a run gives a value and adds no step.
         """
         change = self._fix.change
         if change is None:
-            return self._fix
+            return [self._fix]
         while change is not None and len(self._texts) <= _MOST_STEPS:
             try:
                 self._request = self._request.changed(change)
-                outcome = attempt(self._request)
+                outcome = self._attempt(self._request)
             except LossError as error:
                 if _only_the_user_can_mend(error.cause):
-                    return self._unfinished_fix(error.cause, write)
+                    return [self._unfinished_fix(error.cause)]
                 change = self._add_step_for_error(error.cause)
                 continue
             if isinstance(outcome.value, float) and math.isnan(outcome.value):  # --force has hidden another error
                 break
             change = self._add_step_for_warning(outcome.warning)
             if change is None:
-                self._outcome = outcome
-                return self._finished_fix(outcome, write)
-        return None
+                return self._with_and_without_shift(outcome)
+        return []
 
-    def with_shift_variant(self, fix: Fix, attempt: Attempt, write: Writer) -> list[Fix]:
-        """Returns the finished fix. For a possible language model, the same fix with --shift comes before it."""
+    def _with_and_without_shift(self, outcome: Outcome) -> list[Fix]:
+        """Returns the finished fix. If it found a language model's class axis, a variant with --shift comes first."""
+        fix = self._finished_fix(outcome)
         has_just_found_the_axis = self._request.options.class_axis != self._original.options.class_axis
-        if not (self._outcome.may_need_shift and has_just_found_the_axis):
+        if not (outcome.may_need_shift and has_just_found_the_axis):
             return [fix]
         self._request = self._request.as_loss(self._request.loss, [Options.shift.to(True)])
         try:
-            outcome = attempt(self._request)
+            outcome = self._attempt(self._request)
         except LossError:
             return [fix]
         if outcome.warning and outcome.warning.code is Code.SHIFTED_TWICE:
             return [fix]
-        shifted = self._finished_fix(outcome, write)
+        shifted = self._finished_fix(outcome)
         return [
             shifted._replace(text=f"{fix.text}, if each position predicts the next label, as in Hugging Face's models"),
             fix._replace(text=f"{fix.text}, if the labels are shifted already, or the model is masked"),
@@ -193,25 +193,26 @@ class _Trial:
     def _text(self) -> str:
         return ", and ".join(self._texts)
 
-    def _unfinished_fix(self, obstacle: Diagnostic, write: Writer) -> Fix:
+    def _unfinished_fix(self, obstacle: Diagnostic) -> Fix:
         """Returns the steps so far, with no value, where they end at a mistake that only the user can mend."""
         if obstacle.code is Code.TEXT_LABELS:  # the command is right as far as it goes, and lacks only the classes
-            args, call = write(self._request)
+            args, call = self._write(self._request)
             return Fix(self._text(), args=args, call=call)
         return Fix(self._text())
 
-    def _finished_fix(self, outcome: Outcome, write: Writer) -> Fix:
+    def _finished_fix(self, outcome: Outcome) -> Fix:
         """Returns the steps so far as one fix, with its command, its value and any line of PyTorch."""
         line = self._fix.pytorch
         if not line and not self._only_about_reading:
             line = line_for(self._request, self._original, outcome.fit, outcome.tensors)
-        args, call = write(self._request)
+        args, call = self._write(self._request)
         adds_groups = self._request.options.by not in (None, self._original.options.by)  # which have a value each
         return Fix(self._text(), args=args, call=call, value=None if adds_groups else outcome.value, pytorch=line)
 
     def _add_step_for_error(self, cause: Diagnostic) -> Change | None:
         """Adds the text of the step that mends this error, and returns its change. None means that the fix fails."""
-        if further := _drop_in_next_part(cause, self._request):
+        further = _drop_in_next_part(cause, self._request)
+        if further:  # however many files need it, this counts as one step
             if _FURTHER_LINES not in self._texts:
                 self._texts.append(_FURTHER_LINES)
             return further
@@ -219,7 +220,7 @@ class _Trial:
         if change is None:
             return None
         changes_loss_or_order = change.swap or change.loss not in (None, self._request.loss.own_name)
-        return None if self._is_a_guess and changes_loss_or_order else change
+        return None if self._is_a_guess and changes_loss_or_order else change  # such a guess was simply wrong
 
     def _add_step_for_warning(self, warning: Diagnostic | None) -> Change | None:
         """Adds the text of the step that settles this warning, and returns its change. None means the fix is done."""
@@ -244,17 +245,18 @@ class _Trial:
         return remedy.change
 
     def _would_undo(self, change: Change, code: Code) -> bool:
-        """Whether the change goes back to the first loss, or sets an option that an earlier step has set."""
+        """Whether the change goes back to the first loss, or sets an option that an earlier step has set.
+
+        Such a step would make the fix contradict itself. `code` is that of the mistake which it would mend.
+        """
         original_loss, current_loss = self._original.loss.own_name, self._request.loss.own_name
         if change.loss == original_loss and current_loss != original_loss:
             return True
         before, now = self._original.options.given, self._request.options.given
+        names = {setting.name for setting in change.settings}
         # An option's value may be an array, which only `is` can compare.
-        set_earlier = {
-            name
-            for name, _ in change.settings
-            if now.get(name) is not before.get(name) and now.get(name) != before.get(name)
-        }
+        replaced = {name for name in names if now.get(name) is not before.get(name)}
+        set_earlier = {name for name in replaced if now.get(name) != before.get(name)}
         if code is Code.PADDING:  # the padding's label joins those that are ignored already
             return bool(set_earlier - {Options.ignore_index.name})
         # An option that an earlier step removed may be given again, except --shift, which would go on and off for ever.
@@ -268,13 +270,16 @@ def _only_the_user_can_mend(cause: Diagnostic) -> bool:
 
 
 def _drop_in_next_part(cause: Diagnostic, request: Request) -> Change | None:
-    """After a line was left out of one part, returns the change that does the same for the next part."""
-    step = next((fix.change for fix in cause.fixes if fix.change), None)
-    if cause.code is not Code.AMBIGUOUS_TABLE or step is None:
+    """Returns the error's own fix if that is --drop-line for a further file, and the request has it for others.
+
+    Files of one input often share a stray line, such as a total, and each raises its own error for it in turn.
+    """
+    change_offered = next((fix.change for fix in cause.fixes if fix.change), None)
+    if cause.code is not Code.AMBIGUOUS_TABLE or change_offered is None:
         return None
-    so_far = _files_losing_lines(request.options.given)
-    new_files = _files_losing_lines(dict(step.settings)) - so_far
-    return step if so_far and new_files else None
+    files_so_far = _files_losing_lines(request.options.given)
+    new_files = _files_losing_lines(dict(change_offered.settings)) - files_so_far
+    return change_offered if files_so_far and new_files else None
 
 
 def _files_losing_lines(options: Mapping[str, Any]) -> set[str]:

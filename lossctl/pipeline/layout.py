@@ -33,15 +33,15 @@ def with_layouts(result: Result, gathered: Gathered, detail: Detail) -> Result:
 
 
 def _table_layout(plan: Plan, shapes: Mapping[str, tuple[int | None, ...]]) -> PageLayout:
+    """Copies from the plan what the step table needs. `shapes` are the operands', over all the parts together."""
     loss, options = plan.loss, plan.options
+    given_roles = [role for role in plan.fit.operand_shapes if role.is_given]
     finish = plan.reduction.finish if plan.reduction else None
     return PageLayout(
         name=loss.name,
         title=loss.title,
         steps=_headline(plan),
-        operands=[
-            _operand_line(plan, role, shapes.get(role.key, ())) for role in plan.fit.operand_shapes if role.is_given
-        ],
+        operands=[_operand_line(plan, role, shapes.get(role.key, ())) for role in given_roles],
         width=plan.shown_width,
         by_class=loss.by_class,
         has_labels=not loss.is_filter,
@@ -70,7 +70,7 @@ def _constant_name(plan: Plan) -> str:
 
 
 def _headline(plan: Plan) -> str:
-    """Lists the steps from the predictions to the value, as the options have changed them."""
+    """Writes the steps from the predictions to the value, as in "softmax → log → pick → mean", under these options."""
     loss, options = plan.loss, plan.options
     if loss.metric:
         return loss.steps
@@ -89,6 +89,7 @@ def _headline(plan: Plan) -> str:
 
 
 def _reduction_steps(reduction: Reduction | None) -> list[str]:
+    """Names a reduction's steps: ["mean"], say, or the mean and then the root or exp that finishes it."""
     if reduction is None or reduction is NONE:
         return []
     finish = [reduction.finish.name] if reduction.finish else []
@@ -102,20 +103,25 @@ def _operand_line(plan: Plan, role: Role, total_shape: tuple[int | None, ...]) -
     name = plan.operands[role].name
     if plan.part_count > 1:
         name += f" and {plan.part_count - 1:,} more"
-    if name.lower() == role:
+    if name.lower() == role:  # typed values are named after their role, which the line shows already
         name = ""
     return OperandLine(role, name, _shape_text(plan, role, total_shape), _meaning(plan, role))
 
 
 def _shape_text(plan: Plan, role: Role, total_shape: tuple[int | None, ...]) -> str:
-    """Writes a shape, with names for the axes where they are the predictions' own, as in (N=32, C=10)."""
-    fit = plan.fit
+    """Writes an operand's shape, and names the axes that it shares with the predictions.
+
+    Logits give (N=32, C=10), their class indices (N=32), and a weight just (10,). A size that is None is written as ….
+    """
     sizes = tuple(NamedAxis("…") if size is None else size for size in total_shape)
+    is_a_weight_or_mask = role not in [spec.role for spec in plan.loss.inputs]
+    if is_a_weight_or_mask:
+        return str(sizes)
+    fit, shape = plan.fit, plan.fit.operand_shapes[role]
     names = axis_names(plan.loss, len(fit.pred_shape), fit.reduced_axes)
-    is_an_input = any(spec.role is role for spec in plan.loss.inputs)
-    if is_an_input and fit.operand_shapes[role] == fit.pred_shape:
+    if shape == fit.pred_shape:
         return named(sizes, names)
-    if is_an_input and fit.operand_shapes[role] == fit.positions_shape:
+    if shape == fit.positions_shape:  # the predictions' shape without the class axis
         return named(sizes, [name for axis, name in enumerate(names) if axis not in fit.reduced_axes])
     return str(sizes)
 
@@ -129,7 +135,7 @@ def _meaning(plan: Plan, role: Role) -> str:
     if role is Role.LABELS and plan.classes.vocabulary:
         return "class names"
     descriptions = {spec.role: spec.description for spec in plan.loss.inputs}
-    return descriptions.get(role, "").partition(",")[0]
+    return descriptions.get(role, "").partition(",")[0]  # what follows a comma is detail for the help
 
 
 def _csv_layout(plan: Plan, shape: Shape, passthrough: StoredCells | None) -> CsvLayout:

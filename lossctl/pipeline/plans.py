@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from lossctl.bind.binding import Binding, Chosen, Wanted
 from lossctl.bind.files import left_out_files
@@ -30,73 +31,80 @@ class Plans:
         self.request, self.sources, self.wanted = request, sources, wanted
         self.findings = Findings(request.options.force)
         self.binding: Binding | None = None  # the latest, whose shapes an error reports
-        self._by_part = self._plans_from_files() if opened is None else self._plans_from_parts(opened)
-        self._waiting: list[deque[Plan]] = []
-        self._models_done_with: Counter[str] = Counter()
+        self._plans_by_part = self._plans_from_files() if opened is None else self._plans_from_parts(opened)
+        self._queues: list[deque[Plan]] = []  # for each model, the plans that it has yet to take
+        self._models_done_with_file: Counter[str] = Counter()
 
     def first(self) -> list[Plan]:
         """Returns each model's plan for the first part. It is for callers that have not begun the pass."""
-        if not self._waiting:
+        if not self._queues:
             self._queue_next_part()
-        return [plans[0] for plans in self._waiting]
+        return [queue[0] for queue in self._queues]
 
     def first_bindings(self) -> list[Binding]:
         """Returns the columns that each model would read from the first part, in place of running the pass."""
-        part = next(self._with_rows_chosen(parts_of(self.request, self.sources)))
+        part = next(self._noting_stacked_models(parts_of(self.request, self.sources)))
         return bind(part.request, self.sources, self.findings, self.wanted)
 
     def of_model(self, number: int) -> Iterator[Plan]:
         """Yields one model's plan for each part. Opening a part queues the other models' plans too."""
-        while (self._waiting and self._waiting[number]) or self._queue_next_part():
-            yield self._waiting[number].popleft()
+        while (self._queues and self._queues[number]) or self._queue_next_part():
+            yield self._queues[number].popleft()
 
     def release(self, names: Iterable[str]) -> None:
         """Closes these files once every model has finished with them."""
         for name in names:
-            self._models_done_with[name] += 1
-            if self._models_done_with[name] == len(self._waiting):
-                del self._models_done_with[name]
+            self._models_done_with_file[name] += 1
+            if self._models_done_with_file[name] == len(self._queues):
+                del self._models_done_with_file[name]
                 self.sources.release(name)
 
     def _queue_next_part(self) -> bool:
         """Opens the next part and queues each model's plan for it. It returns False if no part is left."""
-        plans = next(self._by_part, [])
-        self._waiting = self._waiting or [deque() for _ in plans]
-        for waiting, plan in zip(self._waiting, plans):
-            waiting.append(plan)
+        plans = next(self._plans_by_part, [])
+        if not self._queues:  # the first part tells how many models there are
+            self._queues = [deque() for _ in plans]
+        for queue, plan in zip(self._queues, plans):
+            queue.append(plan)
         return bool(plans)
 
     def _plans_from_files(self) -> Iterator[list[Plan]]:
-        """Yields the plans of each part of the request's files, under the rules that hold only for files."""
+        """Yields each model's plan for each part of the request's files.
+
+        On the way it reports files that were left out, and a second file that looks like another model and not a part.
+        """
         self.findings.add(left_out_files(self.request.operands))
 
         def may_join() -> bool:
             """Tells whether later files may be read as one part. Not if rows are shown, since each names its file."""
             return not self.wanted.ids and all(plan.may_join_files for plan in first_plans)
 
-        parts = self._with_rows_chosen(parts_of(self.request, self.sources, may_join))
+        parts = self._noting_stacked_models(parts_of(self.request, self.sources, may_join))
         by_part = self._plans_from_parts(parts)
         first_plans = next(by_part)
         yield first_plans
         for plans in by_part:
             is_second_part = plans[0].part_number == 1 and first_plans[0].part_number == 0
-            models_are_stacked = self.wanted.row_choices != ((),)
+            models_are_stacked = self.wanted.row_choices != ((),)  # that default is one choice, of all the rows
             if is_second_part and not models_are_stacked:
                 self.findings.add(two_models_as_parts(first_plans[0], plans[0]))
             yield plans
 
-    def _with_rows_chosen(self, parts: Iterator[Part]) -> Iterator[Part]:
-        """Yields the parts. If the first is a table that stacks several models, it notes the rows of each."""
-        part = next(parts)
-        table, pred = part.request.operands[0], self.request.options.pred
+    def _noting_stacked_models(self, parts: Iterator[Part]) -> Iterator[Part]:
+        """Yields the parts, after looking in the first for several models' rows, told apart by a column of their names.
+
+        It records each model's rows in `wanted`. Where --pred has chosen among them, only its columns are passed on.
+        """
+        first = next(parts)
+        table, pred = first.request.operands[0], self.request.options.pred
+        # Such a table has a header, and at least three columns: the model, its prediction and the label.
         if isinstance(table, Container) and table.named and len(table.fields) > 2 and self.request.loss.labels:
             from lossctl.bind.model_rows import row_choices
 
             pred, choices = row_choices(self.request, table, self.sources)
             self.wanted = self.wanted._replace(row_choices=tuple(choices))
         settings = [] if pred == self.request.options.pred else [Options.pred.to(pred)]
-        yield part._replace(request=part.request.as_loss(part.request.loss, settings))
-        for part in parts:
+        for part in chain([first], parts):
             yield part._replace(request=part.request.as_loss(part.request.loss, settings))
 
     def _plans_from_parts(self, parts: Iterable[Part]) -> Iterator[list[Plan]]:
@@ -140,10 +148,8 @@ class Plans:
     def _plans_for_part(self, part: Part, bindings: Sequence[Binding]) -> list[Plan]:
         """Returns each model's plan. If one model needs the table copied before the pass, all read that copy."""
         plans = [self._plan(part, binding) for binding in bindings]
-        was_materialized = any(
-            binding.has_streams and not plan.binding.has_streams for binding, plan in zip(bindings, plans)
-        )
-        if len(plans) == 1 or not was_materialized:
+        streamed = [plan for binding, plan in zip(bindings, plans) if binding.has_streams]
+        if len(plans) == 1 or all(plan.binding.has_streams for plan in streamed):  # planning has copied no stream
             return plans
         return [self._plan(part, binding.materialized()) for binding in bindings]
 

@@ -32,11 +32,11 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
 
     A table's length is unknown until its end. It is taken on trust here, and `confirm` checks it afterwards.
     """
-    request, operands = part.request, binding.operands
+    request = part.request
     findings.add(early_key_mismatch(binding))
     for column in filter(None, (*binding.metadata.shared_keys, binding.metadata.input_ids)):
         _ = column.sample  # it will be wanted after the pass, and a stream can show its first rows only now
-    if Role.TARGET_LENGTHS in operands:
+    if Role.TARGET_LENGTHS in binding.operands:
         binding = _with_padded_targets(binding)
     if request.loss.shape.per_class and (request.options.label_maps or request.options.channels_last):
         from lossctl.bind.masks import with_classes_on_axis_1
@@ -46,7 +46,7 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
 
     fit = fits_cleanly(request, _previews(request, binding, _known_length(request, binding)))
     if fit is None or _needs_true_shapes(_plan(part, binding, fit)):
-        binding = binding.materialized()
+        binding = binding.materialized()  # copies each stream to its end, which gives its true length
         fit = _fit_or_raise(request, binding, findings)
 
     require_usable_options(request, binding, fit)
@@ -78,7 +78,7 @@ def _plan(part: Part, binding: Binding, fit: Fit) -> Plan:
 
 
 def _with_padded_targets(binding: Binding) -> Binding:
-    """Where ctc's targets stand end to end in one list, turns them into padded rows, one for each sample."""
+    """Pads ctc's targets if they stand end to end: [1, 2, 3] with the lengths [2, 1] becomes [[1, 2], [3, 0]]."""
     pred, targets, lengths = (binding.operands[role] for role in (Role.PRED, Role.LABELS, Role.TARGET_LENGTHS))
     if len(pred.shape) < 3 or len(targets.possible_shapes()[0]) != 1:
         return binding
@@ -86,9 +86,8 @@ def _with_padded_targets(binding: Binding) -> Binding:
     labels, counts = (operand.rows(slice(None)).ravel() for operand in (targets, lengths))
     if counts.sum() != len(labels) or counts.min(initial=0) < 0:
         total = f"the lengths in {lengths.name} add up to {format_number(counts.sum())}"
-        raise failure(
-            Code.SHAPE_MISMATCH, f"{targets.name} holds {counted(len(labels), 'label')} in one list, but {total}"
-        )
+        message = f"{targets.name} holds {counted(len(labels), 'label')} in one list, but {total}"
+        raise failure(Code.SHAPE_MISMATCH, message)
     longest = max(counts.max(initial=0), 1)
     has_label = np.arange(longest) < counts[:, None]
     padded = np.zeros(has_label.shape, labels.dtype)
@@ -99,28 +98,23 @@ def _with_padded_targets(binding: Binding) -> Binding:
 
 def require_alike(first: Plan, later: Plan) -> None:
     """Raises unless two parts of one input have the same axes, and the same classes in the same order."""
+
+    def contrast(in_first: str, in_later: str) -> str:
+        return f"the predictions are {in_first} in {first.part_name}, but {in_later} in {later.part_name}"
+
     if _shared_structure(first) != _shared_structure(later):
-        first_shape, later_shape = _shape_as_known(first), _shape_as_known(later)
-        raise failure(
-            Code.SHAPE_MISMATCH,
-            f"the predictions are {first_shape} in {first.part_name}, but {later_shape} in {later.part_name}",
-        )
+        raise failure(Code.SHAPE_MISMATCH, contrast(_shape_as_known(first), _shape_as_known(later)))
+    if not first.binding.containers[0].named:  # without a header, the columns have no order to compare
+        return
     first_columns, later_columns = first.operands[Role.PRED].columns, later.operands[Role.PRED].columns
-    if first.binding.containers[0].named and list(map(normalized_name, first_columns)) != list(
-        map(normalized_name, later_columns)
-    ):
-        first_list, later_list = listed(first_columns), listed(later_columns)
-        raise failure(
-            Code.COLUMN_ORDER,
-            f"the predictions are {first_list} in {first.part_name}, but {later_list} in {later.part_name}",
-            fix("read the same columns in each file", Options.pred.to(joined_names(first_columns))),
-        )
+    if list(map(normalized_name, first_columns)) != list(map(normalized_name, later_columns)):
+        remedy = fix("read the same columns in each file", Options.pred.to(joined_names(first_columns)))
+        raise failure(Code.COLUMN_ORDER, contrast(listed(first_columns), listed(later_columns)), remedy)
 
 
 def _shared_structure(plan: Plan) -> tuple[int, int | None, bool]:
     """Returns what all parts must share: the number of axes, the number of classes, and the kind of labels."""
-    by_column = plan.reduction is not None and plan.reduction.by_column
-    has_classes = plan.loss.by_class or plan.loss.shape.per_class or by_column
+    has_classes = plan.loss.by_class or plan.loss.shape.per_class or plan.reduces_by_column
     return len(plan.fit.pred_shape), plan.shown_width if has_classes else None, plan.fit.labels_are_indices
 
 
@@ -139,6 +133,7 @@ def confirm(plan: Plan, findings: Findings) -> Plan:
     )
     if sizes_are_as_planned:
         return plan
+    # The pass has been made with the planned shapes, so --force cannot excuse a misfit now.
     return Plan(plan.input_part, plan.binding, _fit_or_raise(plan.request, plan.binding, Findings(force=False)))
 
 
@@ -154,8 +149,8 @@ def _previews(request: Request, binding: Binding, length: int = UNKNOWN) -> Prev
     previews = {}
     for role, operand in binding.operands.items():
         shapes = [(length, *shape[1:]) if shape[:1] == (UNKNOWN,) else shape for shape in operand.possible_shapes()]
-        if request.as_column:  # --expect is trying the mistake of (N, 1) against (N,)
-            shapes = [(math.prod(shapes[0]), 1)] if role is Role.PRED else shapes[:1]
+        if request.as_column:  # --expect is trying the mistake of (N, 1) against (N,), so no other shape may be taken
+            shapes = [(math.prod(shapes[0]), 1) if role is Role.PRED else shapes[0]]
         previews[role] = OperandPreview(operand.name, shapes, operand.sample, operand.selector)
     return previews
 

@@ -59,7 +59,7 @@ def line_for(request: Request, original: Request, fit: Fit | None, tensors: Mapp
         return _ctc_line(request)
     if has_ragged_rows or _needs_more_than_a_line(request, shapes_are_known=fit is not None):
         return None
-    return _Line(request, original, fit, tensors).call(loss.pytorch)
+    return _CallWriter(request, original, fit, tensors).call(loss.pytorch)
 
 
 def _needs_more_than_a_line(request: Request, shapes_are_known: bool) -> bool:
@@ -72,8 +72,9 @@ def _needs_more_than_a_line(request: Request, shapes_are_known: bool) -> bool:
 
 
 def _ctc_line(request: Request) -> str | None:
+    """Writes the call of F.ctc_loss, or returns None if the request has no lengths or asks for bits."""
     options = request.options
-    if not request.optional_operands() or options.bits:  # PyTorch needs the lengths
+    if not request.optional_operands() or options.bits:
         return None
     pred = request.loss.variable(Role.PRED, request.scale)
     if request.scale is Scale.LOGITS:
@@ -88,13 +89,13 @@ def _ctc_line(request: Request) -> str | None:
     return f"{request.loss.pytorch}({', '.join(arguments)})"
 
 
-class _Line:
+class _CallWriter:
     """Writes the call of a loss or a filter. Each method returns a piece of Python source."""
 
     def __init__(self, request: Request, original: Request, fit: Fit | None, tensors: Mapping[Role, Tensor]) -> None:
         self.request, self.original, self.fit, self.tensors = request, original, fit, tensors
         self.loss, self.options = request.loss, request.options
-        self.indexed = fit.labels_are_indices if fit else self.loss.takes_indices
+        self.labels_are_indices = fit.labels_are_indices if fit else self.loss.takes_indices
         self.class_dim = 0 if fit and len(fit.pred_shape) == 1 else 1
 
     def call(self, function: str) -> str | None:
@@ -119,11 +120,12 @@ class _Line:
         """Writes the call of a loss on operands that are written already. --from may change the function."""
         options, keywords = self.options, self._keywords()
         if options.from_ in (Scale.PROBS, Scale.LOG_PROBS):
-            if self.loss.takes_indices and not self.indexed and not keywords:
-                return self._soft_cross_entropy(pred, others[0])
+            if self.loss.takes_indices and not self.labels_are_indices and not keywords:
+                return self._soft_cross_entropy(pred, labels=others[0])
             if options.from_ is Scale.PROBS:
                 pred += ".log()"
-            if self.indexed and not options.label_smoothing:
+            # nll_loss has no smoothing. cross_entropy serves then, since log-probabilities are logits too.
+            if self.labels_are_indices and not options.label_smoothing:
                 function = "F.nll_loss"
         means_by_default = function.startswith("F.")  # torchvision's losses do not
         if options.has(Options.reduction) or not means_by_default:
@@ -141,7 +143,9 @@ class _Line:
         options, keywords = self.options, []
         weights, weights_before = self.request.weights(), self.original.weights()
         for role in (spec.role for spec in self.loss.weights if spec.role in weights):
-            was_reshaped = weights[role] is not weights_before.get(role)
+            was_reshaped = weights[role] is not weights_before.get(
+                role
+            )  # by the fix, so the user's tensor needs a view
             view = f".view{self.fit.operand_shapes[role]}" if self.fit and was_reshaped else ""
             keywords.append(f"{role}={role}{view}{self._cast(role)}")
         for option in self.loss.options:
@@ -160,10 +164,10 @@ class _Line:
         name, shape = self.loss.variable(role, self.request.scale), self._tensor(role).shape
         if not (self.options.squeeze and self.fit and shape):
             return name
-        wanted, dropped = list(self.fit.operand_shapes[role]), []
+        sizes_to_keep, dropped = list(self.fit.operand_shapes[role]), []
         for axis, size in enumerate(shape):
-            if wanted[:1] == [size]:
-                wanted.pop(0)
+            if sizes_to_keep and sizes_to_keep[0] == size:
+                sizes_to_keep.pop(0)
             else:
                 dropped.append(axis)
         return name + "".join(f".squeeze({axis})" for axis in reversed(dropped))
@@ -177,7 +181,7 @@ class _Line:
         return f"{name}.movedim({fit.class_axis if fit and axis >= 0 else axis}, 1)"
 
     def _shift_index(self, positions: str) -> str:
-        """Writes the index that takes those positions of each sequence, or nothing without --shift."""
+        """Writes the index that takes a slice such as "1:" of each sequence, or nothing without --shift."""
         if not (self.options.shift and self.fit):
             return ""
         return f"[..., {positions}]" if len(self.fit.pred_shape) > 2 else f"[{positions}]"
@@ -190,13 +194,16 @@ class _Line:
         return "" if dtype in (None, "float32", "float64") else ".float()"
 
     def _cast(self, role: Role, always: bool = False) -> str:
-        """Writes the cast of an operand to the predictions' dtype, where it may have another."""
-        if widening := self._prediction_cast():
-            return widening
+        """Writes what casts an operand to the predictions' dtype, such as `.type_as(logits)`, or "" if they agree.
+
+        With `always`, it writes the cast even where nothing shows that they differ.
+        """
+        if self._prediction_cast():  # the predictions are cast themselves, so every other float gets the same cast
+            return self._prediction_cast()
         tensor = self._tensor(role)
         if tensor.dtype:
             may_differ = tensor.dtype != self._tensor(Role.PRED).dtype
-        else:
+        else:  # text has no dtype, but whole labels in it are probably an integer tensor in the user's script
             may_differ = tensor.holds_integers and role is Role.LABELS
         return f".type_as({self.loss.variable(Role.PRED, self.request.scale)})" if may_differ or always else ""
 
@@ -216,8 +223,10 @@ class _Line:
             return self._yes_or_no_labels(self.options.positive)
         dtype = self._tensor(Role.LABELS).dtype
         # With no dtype to go by, the labels are taken to suit the loss that the user began with.
-        suit_another_loss = self.loss is not self.original.loss and self.indexed != self.original.loss.takes_indices
-        if not (self.indexed or spec.integers):
+        suit_another_loss = (
+            self.loss is not self.original.loss and self.labels_are_indices != self.original.loss.takes_indices
+        )
+        if not (self.labels_are_indices or spec.integers):
             cast = self._cast(Role.LABELS, always=suit_another_loss and not dtype)
             return self._with_classes_on_axis_1(Role.LABELS) + self._shift_index("1:") + cast
         labels = self._squeezed(Role.LABELS) + self._shift_index("1:")
@@ -237,10 +246,8 @@ class _Line:
         value = label_number(positive)
         if value is None:  # a tensor holds no names
             return None
-        is_positive, cast = (
-            f"{self._squeezed(Role.LABELS)} == {format_number(value)}",
-            self._cast(Role.LABELS, always=True),
-        )
+        is_positive = f"{self._squeezed(Role.LABELS)} == {format_number(value)}"
+        cast = self._cast(Role.LABELS, always=True)
         if self.loss.label_pair == (0, 1):
             return f"({is_positive}){cast}"
         return f"torch.where({is_positive}, 1.0, -1.0){cast}"

@@ -44,6 +44,7 @@ class Reruns:
         if not self.possible or start + self._full_run_seconds > end:
             return None
         evaluation = self._run(request, run or RunOptions(), end)
+        # If this run was cut short, later ones would be too. Counting it as the whole allowance rules them out.
         self._full_run_seconds = time.monotonic() - start if evaluation.complete else limits.RERUN_SECONDS
         return evaluation if evaluation.complete else None
 
