@@ -321,7 +321,7 @@ def _watching(strict: bool) -> Iterator[Seen]:
         for finding in verdict.every_diagnostic
         if finding.cause
     ]
-    if verdict.found("error"):
+    if verdict.at_level("error"):
         raise LossError(*with_file_and_line) from raised
     if raised:
         raise raised

@@ -53,7 +53,7 @@ class Verdict(NamedTuple):
     def every_diagnostic(self) -> list[Diagnostic]:
         return [*(found for call in self.calls for found in call.diagnostics), *self.diagnostics]
 
-    def found(self, level: str) -> list[Diagnostic]:
+    def at_level(self, level: str) -> list[Diagnostic]:
         return [found for found in self.every_diagnostic if found.level == level]
 
 

@@ -71,7 +71,7 @@ def run(
     if ending.status is None and (is_a_suite or "--batches" in args):
         left_out = "any later tests were not run" if is_a_suite else "options after the script's name go to the script"
         verdict.diagnostics.append(note(Code.SKIPPED, f"{left_out}; lossctl run --batches all … lets it finish"))
-    if ending.signal or verdict.found("error"):
+    if ending.signal or verdict.at_level("error"):
         return verdict, 128 + ending.signal if ending.signal else 1
     if ending.status:
         problem = f"the script failed with status {ending.status}, for no reason that lossctl can see in a loss"

@@ -21,6 +21,10 @@ class Line(NamedTuple):
         return re.split(r"(?:site|dist)-packages[/\\]", self.file.removeprefix(os.getcwd() + os.sep))[-1]
 
     @property
+    def location(self) -> str:
+        return f"{self.name}:{self.number}"
+
+    @property
     def source(self) -> str:
         """The statement, on one line."""
         lines = [line.strip() for line in self.text.split("\n")]

@@ -14,13 +14,13 @@ from lossctl.core.arrays import Array, Index
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.result import CsvLayout, Result
-from lossctl.core.scorecard import Scorecard
+from lossctl.core.scorecard import Scorecard, Scores
 from lossctl.core.stored import NPY_HEADER_BYTES, Stored, StoredCells, load, tiles
 from lossctl.core.words import printable
 from lossctl.report import digits
 
 OutputFormat = Literal["npy", "csv", "json"]
-_BINARY_VALUES = 1 << 18  # written to an NPY file at a time
+_NPY_TILE_VALUES = 1 << 18  # written to an NPY file at a time
 
 
 def pieces(result: Result, form: OutputFormat | None = None) -> Iterator[bytes | memoryview]:
@@ -42,19 +42,26 @@ def pieces(result: Result, form: OutputFormat | None = None) -> Iterator[bytes |
 
 
 def model_lines(card: Scorecard) -> bytes:
-    """Returns CSV with a line for each model. The labels get a column where they differ."""
+    """Returns CSV with a line for each model or, with --by, for each group of each model."""
+    is_of_one_loss = not card.task
+    group_heading = None if is_of_one_loss else card.by
     shows_labels = len(card.targets) > 1
-    name_headings = ["model", "labels"] if shows_labels else ["model"]
-    group_headings = [card.by] if card.by and card.task else []
-    score_headings = card.score_names if card.task else ["value"]  # a card with no task is that of a single loss
-    rows = [[*name_headings, *group_headings, *score_headings]]
+
+    def score_cells(scores: Scores) -> list[str]:
+        values = (scores.get(name) for name in card.score_names)
+        return ["" if value is None else repr(value) for value in values]
+
+    header = ["model", "labels"] if shows_labels else ["model"]
+    if group_heading:
+        header.append(group_heading)
+    header += ["value"] if is_of_one_loss else card.score_names
+    rows = [header]
     for model in card.models:
         names = [model.name, model.labels] if shows_labels else [model.name]
-        lines = [([group.name], group.scores) for group in model.groups] if group_headings else [([], model.scores)]
-        for group_name, scores in lines:
-            values = (scores.get(name) for name in card.score_names)
-            numbers = ["" if value is None else repr(value) for value in values]
-            rows.append([*names, *group_name, *numbers])
+        if group_heading:
+            rows += [[*names, group.name, *score_cells(group.scores)] for group in model.groups]
+        else:
+            rows.append([*names, *score_cells(model.scores)])
     return _text_rows(rows)
 
 
@@ -72,7 +79,9 @@ def json_numbers(values: Array, span: slice) -> list[str]:
 
 def _quote_inf_and_nan(text: bytes) -> bytes:
     """Puts quotes around each inf and nan in a list of numbers, since JSON has no numbers for them."""
-    return re.sub(rb"-?inf|nan", rb'"\g<0>"', text) if b"n" in text else text
+    if b"n" not in text:  # both words have one, and this search is far faster than the pattern
+        return text
+    return re.sub(rb"-?inf|nan", rb'"\g<0>"', text)
 
 
 def _number_bytes(value: float, form: OutputFormat | None) -> bytes:
@@ -86,17 +95,18 @@ def _number_bytes(value: float, form: OutputFormat | None) -> bytes:
 
 
 def _npy_pieces(output: Array | Stored) -> Iterator[bytes | memoryview]:
-    """Yields an array as the bytes of an NPY file, or only the header if the pass has written the values itself."""
+    """Yields an array as the bytes of an NPY file, or only its header if the values are in that file already."""
     magic = np.lib.format.magic(1, 0)
     length = NPY_HEADER_BYTES - len(magic) - 2  # two bytes hold this length
     description = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": tuple(map(int, output.shape))}
-    header = magic + length.to_bytes(2, "little") + repr(description).ljust(length - 1).encode() + b"\n"
-    if isinstance(output, Stored) and output.offset:  # the values are in place already
+    padded_description = repr(description).ljust(length - 1).encode() + b"\n"
+    header = magic + length.to_bytes(2, "little") + padded_description
+    if isinstance(output, Stored) and output.offset:  # it lies in the output file, behind room for the header
         output.file.seek(0)
         yield header
         return
     yield header
-    for tile in tiles(output.shape, _BINARY_VALUES):
+    for tile in tiles(output.shape, _NPY_TILE_VALUES):
         yield np.ascontiguousarray(output[tile]).reshape(-1).view(np.uint8).data
 
 
@@ -109,7 +119,7 @@ def json_array(output: Array | Stored) -> Iterator[bytes]:
     if 0 in shape:
         yield str(np.zeros(shape).tolist()).encode()
         return
-    # A row is an innermost list. After each, as many lists close as there are axes that have come to their end.
+    # A row is an innermost list. In the shape (2, 3, 4), a list closes after every row, and another after every third.
     rows = math.prod(shape[:-1])
     rows_per_list = [math.prod(shape[axis:-1]) for axis in range(1, len(shape))]
     yield b"[" * len(shape)
@@ -119,17 +129,20 @@ def json_array(output: Array | Stored) -> Iterator[bytes]:
         parts = []
         for row in finished_rows:
             rows_done += 1
-            closing = sum(rows_done % count == 0 for count in rows_per_list)
-            brackets = b"]" * len(shape) if rows_done == rows else b"]" * closing + b"," + b"[" * closing
-            parts += [row, brackets]
+            if rows_done == rows:
+                parts += [row, b"]" * len(shape)]
+            else:
+                lists_ended = sum(rows_done % count == 0 for count in rows_per_list)
+                parts += [row, b"]" * lists_ended + b"," + b"[" * lists_ended]
         yield b"".join([*parts, unfinished_row])
 
 
 def _csv_pieces(output: Array | Stored, layout: CsvLayout) -> Iterator[bytes]:
-    """Yields an array as CSV, with its header and the other columns that a filter passes on, if it has any."""
-    names = list(layout.passthrough_names)
+    """Yields an array as CSV, with its header, and among the input's columns of text if those are kept."""
     if layout.header:
-        yield _text_rows([[*names[: layout.before], *layout.header, *names[layout.before :]]])
+        names_before = layout.passthrough_names[: layout.before]
+        names_after = layout.passthrough_names[layout.before :]
+        yield _text_rows([[*names_before, *layout.header, *names_after]])
     if layout.passthrough is None:
         yield from digits.lines(output, layout.width)
     else:
@@ -142,6 +155,7 @@ def _beside_other_columns(output: Array | Stored, layout: CsvLayout, passthrough
     waiting: deque[list[str]] = deque()  # the cells of the tiles whose numbers are being written on other threads
 
     def tiles_of_the_same_rows() -> Iterator[Index]:
+        """Yields the index of the output's rows for each block of text cells, and puts those cells aside."""
         start = 0
         for cells in passthrough.blocks():
             waiting.append(cells)
@@ -149,7 +163,7 @@ def _beside_other_columns(output: Array | Stored, layout: CsvLayout, passthrough
             yield (slice(start, stop), *(slice(0, size) for size in output.shape[1:]))
             start = stop
 
-    # Numbers hold no %, so their lines can be the template that the other cells are put into.
+    # Numbers hold no %, so their lines can be the template that the other cells are put into, as in "%s,0.2,0.8,%s".
     line_start = b"%s," * layout.before
     line_end = b",%s" * (text_columns - layout.before) + b"\n"
     for numbers in digits.lines(output, layout.width, tiles_of_the_same_rows()):
@@ -160,11 +174,13 @@ def _beside_other_columns(output: Array | Stored, layout: CsvLayout, passthrough
 def _csv_cells(texts: Sequence[str]) -> tuple[bytes, ...]:
     """Writes each text as a cell of CSV. Usually none needs quotes or escapes, which one search of them all shows."""
     has_special_character = re.search(r"[^\w ./:-]", "".join(texts)) is not None
-    has_leading_minus = "\n-" in "\n".join(["", *texts])
+    has_leading_minus = "\n-" in "\n".join(["", *texts])  # a spreadsheet may take that for a formula
     if not has_special_character and not has_leading_minus:
         return tuple(map(str.encode, texts))
     harmless = re.compile(r"(-?\d+|\w[\w ./:-]*)?")
-    return tuple(text.encode() if harmless.fullmatch(text) else _text_rows([[text]])[:-1] for text in texts)
+    return tuple(
+        text.encode() if harmless.fullmatch(text) else _text_rows([[text]]).removesuffix(b"\n") for text in texts
+    )
 
 
 def _text_rows(rows: list[list[str]]) -> bytes:

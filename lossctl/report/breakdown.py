@@ -7,7 +7,7 @@ from rich.text import Text
 from lossctl.core.options import By
 from lossctl.core.result import Bin, Group, Groups, PageLayout
 from lossctl.core.words import shortened, shortened_at_start
-from lossctl.report.console import Cell, bar, grid, grid_width, number, prose, text
+from lossctl.report.console import GAP, Cell, bar, footnote, grid, grid_width, number, text
 
 _MOST_GROUPS = 40  # of more, only half this many are shown: those with the largest share of the loss
 _NAME_WIDTH = 24
@@ -38,8 +38,8 @@ def group_table(groups: Groups, layout: PageLayout, width: int) -> list[Text]:
         share = "-" if math.isnan(group.share) else f"{group.share:.1%}"
         rows.append([_group_name(group, layout), number(group.value, layout.digits), f"{group.rows:,}", share])
     lines = _with_bars(rows, [group.share for group in shown], align="<>>>", width=width)
-    for footnote in footnotes:
-        lines += prose(footnote, width, "dim", indent=" ")
+    for remark in footnotes:
+        lines += footnote(remark, width)
     return lines
 
 
@@ -58,7 +58,8 @@ def _calibration_table(groups: Groups, layout: PageLayout, width: int) -> list[T
     for group in groups:
         loss = number(group.value, layout.digits)
         rows.append([group.name, loss, f"{group.rows:,}", f"{group.predicted:.1%}", f"{group.observed:.1%}"])
-    room = max(min(width - grid_width(rows) - 3, _WIDEST_PLOT), _NARROWEST_PLOT)
+    # The plot is a last column, whose positions run from 0 to `room`.
+    room = max(min(width - grid_width(rows) - GAP - 1, _WIDEST_PLOT), _NARROWEST_PLOT)
     rows[0].append("0%" + "100%".rjust(room - 1))
     for row, group in zip(rows[1:], groups):
         row.append(_joined_marks(_position(group.predicted, room), _position(group.observed, room), room))
@@ -108,7 +109,7 @@ def _format_edge(value: float) -> str:
 
 def _with_bars(rows: list[list[Cell]], sizes: list[float], align: str, width: int) -> list[Text]:
     """Lays out a table with a header, and a bar after each other row. The largest size gets the longest bar."""
-    room = max(min(width - grid_width(rows) - 2, _LONGEST_BAR), 0)
+    room = max(min(width - grid_width(rows) - GAP, _LONGEST_BAR), 0)
     largest = max((size for size in sizes if not math.isnan(size)), default=0) or 1
     bars: list[Cell] = ["", *(bar(size / largest, room) for size in sizes)]
     return grid([[*row, drawn] for row, drawn in zip(rows, bars)], align=align + "<", header=True)

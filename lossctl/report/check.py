@@ -21,7 +21,7 @@ from lossctl.losses.record import Input, Rule
 from lossctl.losses.reductions import NONE
 from lossctl.losses.shape_rules import align, reduced_axes_of
 from lossctl.losses.shape_words import axis_names, label_shapes
-from lossctl.report.console import Cell, Page, grid, prose, text
+from lossctl.report.console import GAP, Cell, Page, grid, prose, text
 
 if TYPE_CHECKING:
     from lossctl.commands.contents import Contents
@@ -60,7 +60,7 @@ def _contents_lines(contents: Contents, width: int) -> list[Text]:
     has_names = any(part.name for part in contents.parts)
     rows = []
     for part in contents.parts:
-        values = " to ".join(map(_format_number, part.span or ()))
+        values = " to ".join(map(_short_number, part.span or ()))
         if part.missing:
             values += f", {part.missing:,} missing"
         row: list[Cell] = [str(part.shape or ""), text(part.dtype, "dim"), values]
@@ -75,7 +75,7 @@ def _contents_lines(contents: Contents, width: int) -> list[Text]:
     return lines
 
 
-def _format_number(value: float) -> str:
+def _short_number(value: float) -> str:
     """Writes an integer in full, and any other to four digits."""
     return f"{value:.4g}" if value % 1 else format_number(value)
 
@@ -135,13 +135,13 @@ def _aligned_shapes(loss_check: LossCheck) -> list[Text]:
     ]
     for spec in loss.inputs[1:]:
         if spec.role in loss_check.shapes:
-            rows += _operand_rows(
-                spec, _as_shape(loss_check.shapes[spec.role]), pred, class_axes, fits=loss_check.fit is not None
-            )
+            shape = _as_shape(loss_check.shapes[spec.role])
+            rows += _operand_rows(spec, shape, pred, class_axes, fits=loss_check.fit is not None)
+    class_axis_mark = _CLASS_AXIS_MARKS.get(loss_check.error.code) if loss_check.error else None
     has_only_labels_and_no_mark = len(rows) == 3  # the axes' names, the predictions and the labels
-    if loss_check.error and loss_check.error.code in _CLASS_AXIS_MARKS and has_only_labels_and_no_mark and class_axes:
-        blanks = [""] * (class_axes.start + 1)
-        rows.append([*blanks, text(_CLASS_AXIS_MARKS[loss_check.error.code], "bold red")])
+    if class_axis_mark and class_axes and has_only_labels_and_no_mark:
+        blanks = [""] * (1 + class_axes.start)  # under the operands' names, and under the earlier axes
+        rows.append([*blanks, text(class_axis_mark, "bold red")])
     columns = max(map(len, rows))
     return grid([row + [""] * (columns - len(row)) for row in rows], align="<" * columns, indent="")
 
@@ -149,12 +149,13 @@ def _aligned_shapes(loss_check: LossCheck) -> list[Text]:
 def _operand_rows(spec: Input, shape: Shape, pred: Shape, class_axes: range, fits: bool) -> list[list[Cell]]:
     """Returns an operand's sizes, each under its axis of the predictions, and a row of marks if any is wrong."""
     role = text(spec.role, "dim")
-    aligned = align(spec.rule, shape, pred, class_axes)
+    aligned = align(spec.rule, shape, pred, class_axes)  # None if the operand does not fit
     if spec.rule in (Rule.SEGMENTS, Rule.TARGETS) and aligned:
+        # `align` has put a 1 for each axis that the operand lacks.
         sizes = [None if size == 1 and pred_size != 1 else size for size, pred_size in zip(aligned, pred)]
         return [[role, *map(_size_cell, sizes)]]
 
-    actual: list[int | None] = list(shape)
+    actual: list[int | None] = list(shape)  # in both, None stands for no axis
     wanted: list[int | None] = list(pred)
     if _has_one_value_a_row(spec, shape, pred, class_axes):
         wanted = [None if axis in class_axes else size for axis, size in enumerate(pred)]
@@ -173,7 +174,7 @@ def _has_one_value_a_row(spec: Input, shape: Shape, pred: Shape, class_axes: ran
         return spec.rule in (Rule.INDEX, Rule.ROW)
     if len(shape) != len(pred):
         return True
-    return bool(class_axes) and shape != pred and shape[class_axes.start] == 1
+    return bool(class_axes) and shape != pred and shape[class_axes.start] == 1  # as in (32, 1) against (32, 10)
 
 
 def _mark(actual: int | None, wanted: int | None) -> str:
@@ -189,11 +190,12 @@ def _every_loss_lines(loss_checks: list[LossCheck], width: int) -> list[Text]:
     lines = [text(" against ".join(map(str, shapes.values())), "bold")] if shapes else []
     main = [loss_check for loss_check in loss_checks if loss_check.request.loss in MAIN] or loss_checks
     main_names = [loss_check.request.loss.name for loss_check in main]
-    margin = max(map(len, main_names)) + 4
+    margin = len("✓ ") + max(map(len, main_names)) + GAP
     for loss_check, name in zip(main, main_names):
         mark, style = (_NO, "dim") if loss_check.error else (_YES, "")
         first, *rest = prose(_describe_fit(loss_check), width, style, indent=" " * margin)
-        lines += [text(*mark) + text(f" {name}".ljust(margin - 1)) + first[margin:], *rest]
+        in_the_margin = text(*mark) + text(f" {name}".ljust(margin - 1))
+        lines += [in_the_margin + first[margin:], *rest]
     fitting = [loss_check.request.loss.name for loss_check in loss_checks if not loss_check.error]
     if others := [name for name in fitting if name not in main_names]:
         lines += prose("These fit too: " + ", ".join(others), width)

@@ -15,6 +15,8 @@ from lossctl.report.steps import step_table
 _LARGEST_LOGIT = 8  # the plot runs from its negative up to it
 _HEIGHT = 8  # lines, from a gradient of 0 to one of 1
 _TICKS = 4  # the intervals on the axis of the logits
+_NARROWEST_TICK, _WIDEST_TICK = 4, 14  # characters in one such interval
+_MARGINS = 10  # characters beside the plot, for the numbers of its axes
 _BCE_MARK, _MSE_MARK = ("●", "deep_sky_blue3"), ("○", "magenta")
 
 
@@ -58,10 +60,12 @@ def _lessons(comparison: Comparison, by_class: bool) -> Iterator[str]:
 
 def _plot(width: int) -> list[Text]:
     """Plots the gradients of cross-entropy and of mse against the logit, from the same kernels as the table."""
-    tick_width = max(min((width - 10) // _TICKS, 14), 4)
+    tick_width = max(min((width - _MARGINS) // _TICKS, _WIDEST_TICK), _NARROWEST_TICK)
     logits = np.linspace(-_LARGEST_LOGIT, _LARGEST_LOGIT, _TICKS * tick_width + 1)[:, None]
     by_pairing = losses_and_gradients(logits, np.ones_like(logits))
-    bce, mse = (np.abs(by_pairing[pairing][1]).ravel() for pairing in (SIGMOID_BCE, SIGMOID_MSE))
+    _, bce_gradients = by_pairing[SIGMOID_BCE]
+    _, mse_gradients = by_pairing[SIGMOID_MSE]
+    bce, mse = np.abs(bce_gradients).ravel(), np.abs(mse_gradients).ravel()
     bce_legend = f" cross-entropy stays at |p − y|: {bce[0]:.4f} at logit -{_LARGEST_LOGIT}"
     mse_legend = f" mse fades where the model is confidently wrong: {mse[0]:.4f} at logit -{_LARGEST_LOGIT}"
     return [
@@ -93,5 +97,6 @@ def _logit_axis(tick_width: int) -> list[Text]:
     logits = range(-_LARGEST_LOGIT, _LARGEST_LOGIT + 1, 2 * _LARGEST_LOGIT // _TICKS)
     axis = "└" + "┬".ljust(tick_width, "─") * _TICKS + "┬"
     numbers = "".join(str(logit).ljust(tick_width) for logit in logits).rstrip()
-    ends = "confidently wrong".ljust(_TICKS * tick_width - 16) + "confidently right"
+    right_end = "confidently right"
+    ends = "confidently wrong".ljust(_TICKS * tick_width + 1 - len(right_end)) + right_end
     return [text(f"     {axis}", "dim"), text(f"      {numbers}", "dim"), text(f"      {ends}", "dim")]

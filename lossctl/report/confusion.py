@@ -6,7 +6,7 @@ from rich.text import Text
 
 from lossctl.core.metric_steps import ConfusionTable
 from lossctl.core.words import counted, shortened
-from lossctl.report.console import Cell, grid, grid_width, number, prose, text
+from lossctl.report.console import Cell, footnote, grid, grid_width, number, text
 
 _MOST_CLASSES = 20  # no terminal has room for a matrix of more
 _MOST_CONFUSIONS = 10
@@ -28,6 +28,7 @@ def count(weight: float, digits: int) -> str:
 
 
 def _matrix(table: ConfusionTable, digits: int) -> list[list[Cell]]:
+    """Returns the cells of the matrix, with its diagonal in green and its zeros dimmed."""
     names = [shortened(name, _SHORT_NAME) for name in table.classes]
     cells: list[list[Cell]] = [["label \\ predicted", *names]]
     for actual, name in enumerate(names):
@@ -40,13 +41,19 @@ def _matrix(table: ConfusionTable, digits: int) -> list[list[Cell]]:
 
 
 def _commonest_confusions(table: ConfusionTable, width: int, digits: int) -> list[Text]:
-    mistakes = {pair: weight for pair, weight in table.cells.items() if pair[0] != pair[1] and weight}
+    """Lists the pairs of classes that are most often taken for each other."""
+    mistakes = [
+        (actual, predicted, weight)
+        for (actual, predicted), weight in table.cells.items()
+        if actual != predicted and weight
+    ]
     classes = counted(len(table.classes), "class", "classes")
     if not mistakes:
-        return prose(f"none of the {classes} is taken for another", width, "dim", indent=" ")
-    commonest = nlargest(_MOST_CONFUSIONS, mistakes, key=mistakes.__getitem__)
+        return footnote(f"none of the {classes} is taken for another", width)
+    commonest = nlargest(_MOST_CONFUSIONS, mistakes, key=lambda mistake: mistake[-1])
     cells: list[list[Cell]] = [["label", "predicted", "count"]]
-    for pair in commonest:
-        cells.append([*(shortened(table.classes[index], _SHORT_NAME) for index in pair), count(mistakes[pair], digits)])
+    for actual, predicted, weight in commonest:
+        names = [shortened(table.classes[index], _SHORT_NAME) for index in (actual, predicted)]
+        cells.append([*names, count(weight, digits)])
     caption = f"… the {len(commonest)} commonest of {counted(len(mistakes), 'confusion')} among {classes}"
-    return [*grid(cells, align="<<>", header=True), *prose(caption, width, "dim", indent=" ")]
+    return [*grid(cells, align="<<>", header=True), *footnote(caption, width)]

@@ -15,6 +15,8 @@ from lossctl.core.words import printable
 
 Cell = str | Text
 GAP = 2  # spaces between two columns
+HUGE = 1e9  # from here on, a number is written with an exponent
+_NARROWEST_PROSE = 30  # characters: narrower text is harder to read than text that runs over
 _EIGHTHS = ("", "▏", "▎", "▍", "▌", "▋", "▊", "▉")
 
 
@@ -26,7 +28,7 @@ class Page:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for line in self.lay_out(options.max_width):
-            yield from (line if isinstance(line, Text) else text(line)).render(console, end="\n")
+            yield from as_text(line).render(console, end="\n")
 
 
 def show(page: Page, file: IO[str]) -> None:
@@ -52,18 +54,33 @@ def text(content: str, style: str = "") -> Text:
     return Text.assemble((printable(content), style))
 
 
+def as_text(cell: Cell) -> Text:
+    return cell if isinstance(cell, Text) else text(cell)
+
+
 def prose(content: str, width: int, style: str = "", indent: str = "") -> list[Text]:
     """Wraps text to the width, and returns its lines, each of which starts with `indent`."""
     import textwrap
 
     lines = textwrap.wrap(
         printable(content),
-        max(width, 30),
+        max(width, _NARROWEST_PROSE),
         initial_indent=indent,
         subsequent_indent=indent,
         break_on_hyphens=False,
     )
     return [text(line, style) for line in lines]
+
+
+def footnote(content: str, width: int) -> list[Text]:
+    """Wraps a quiet remark that stands under a table."""
+    return prose(content, width, "dim", indent=" ")
+
+
+def note_lines(diagnostics: Sequence[Diagnostic], width: int) -> list[Text]:
+    """Lays out each note among the diagnostics as one quiet sentence."""
+    notes = [diagnostic for diagnostic in diagnostics if diagnostic.level == "note"]
+    return [line for note in notes for line in prose(f"note: {note.message}", width, "dim")]
 
 
 def diagnostic_lines(diagnostic: Diagnostic, width: int) -> list[Text]:
@@ -79,10 +96,15 @@ def diagnostics_page(diagnostics: Sequence[Diagnostic]) -> Page:
 def number(value: float, digits: int) -> str:
     """Writes a number with `digits` decimals, or with an exponent where that would show only zeros or run very long."""
     would_vanish = digits > 0 and 0 < abs(value) < 10.0**-digits / 2
-    is_huge = 1e9 <= abs(value) < math.inf
+    is_huge = HUGE <= abs(value) < math.inf
     if would_vanish or is_huge:
         return f"{value:.{max(digits - 1, 0)}e}"
     return f"{value + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def signed_number(value: float, digits: int) -> str:
+    """Writes a difference, with a plus sign if it is above 0."""
+    return f"+{number(value, digits)}" if value > 0 else number(value, digits)
 
 
 def widths(rows: Sequence[Sequence[Cell]]) -> list[int]:

@@ -8,10 +8,23 @@ from rich.text import Text
 from lossctl.commands.diff.interval import Standing
 from lossctl.commands.diff.models import Difference, Model
 from lossctl.core.words import counted, listed, shortened, shortened_at_start
-from lossctl.report.console import Cell, Page, grid, grid_width, number, prose, text
+from lossctl.report.console import (
+    GAP,
+    Cell,
+    Page,
+    footnote,
+    grid,
+    grid_width,
+    note_lines,
+    number,
+    prose,
+    signed_number,
+    text,
+)
 
 _STYLES: dict[Standing | None, str] = {Standing.BETTER: "bold green4", Standing.WORSE: "bold red"}
 _MOST_GROUPS = 30  # about a screenful
+_LONGEST_ID, _LONGEST_GROUP_NAME = 20, 24
 _MOST_DIGITS = 9  # that are shown unasked, to make a narrow interval visible
 _NUMBERS_WIDTH, _SHORTEST_NAME = 66, 12  # a model's name gets what the table's numbers leave, but no less than this
 _SHORTEST_HALF, _LONGEST_HALF = 9, 24  # of the drawing, on either side of 0; the shortest fits "← better"
@@ -19,12 +32,13 @@ _ROUNDING = 1e-9  # a model that is the best constant is not worse than it
 
 
 def difference_page(comparison: Difference, digits: int = 4) -> Page:
+    """Lays out the page of `diff`: its title, the notes, and each section that has something to show."""
+
     def lay_out(width: int) -> Iterator[Cell]:
-        page, rows = _Sections(comparison, digits, width), counted(comparison.results[0].rows_counted, "row")
+        page = _Sections(comparison, digits, width)
+        rows = counted(page.rows_counted, "row")
         yield text(comparison.typed_name, "bold") + text(f" of {len(comparison.models)} models, on {rows}")
-        for diagnostic in comparison.diagnostics:
-            if diagnostic.level == "note":
-                yield from prose(f"note: {diagnostic.message}", width, "dim")
+        yield from note_lines(comparison.diagnostics, width)
         for section in (page.table(), page.intervals(), page.changes(), *page.moved_rows(), page.groups()):
             if section:
                 yield from [Text(), *section]
@@ -50,9 +64,10 @@ class _Sections:
         return number(value, self.digits)
 
     def _signed(self, value: float) -> str:
-        return f"+{self._number(value)}" if value > 0 else self._number(value)
+        return signed_number(value, self.digits)
 
     def table(self) -> list[Text]:
+        """Lists each model's loss, and its difference from the first model's with the interval and the verdict."""
         rows: list[list[Cell]] = [["model", "loss", "difference", "95% interval", ""]]
         for model in self.comparison.models:
             interval = " to ".join(map(self._signed, model.interval or ()))
@@ -60,16 +75,17 @@ class _Sections:
             verdict = text(model.verdict or "", _STYLES.get(model.verdict, ""))
             rows.append([self._name(model), self._number(model.value), difference, interval, verdict])
         lines = grid(rows, align="<>>><", header=True)
-        for footnote in self._footnotes():
-            lines += prose(footnote, self.width, "dim", indent=" ")
+        for remark in self._footnotes():
+            lines += footnote(remark, self.width)
         return lines
 
     def _footnotes(self) -> Iterator[str]:
-        units, constant = self.comparison.units, self.comparison.constant
-        if units == 1:
+        """Yields what the intervals are taken over, if not the rows, and how a constant prediction would do."""
+        samples, constant = self.comparison.units, self.comparison.constant
+        if samples == 1:
             yield "an interval takes two or more samples along axis 0"
-        elif 1 < units < self.rows_counted:
-            yield f"paired over {units:,} samples, since the rows of one are not independent"
+        elif 1 < samples < self.rows_counted:
+            yield f"paired over {samples:,} samples, since the rows of one are not independent"
         if constant:
             beaten = [self._name(model) for model in self.comparison.models if model.value > constant * (1 + _ROUNDING)]
             comparison = f", which is better than {listed(beaten)}" if beaten else ""
@@ -81,7 +97,7 @@ class _Sections:
         furthest_end = max((abs(end) for _, interval in drawn for end in interval), default=0)
         if not furthest_end:
             return []
-        room = self.width - grid_width([[self._name(model)] for model, _ in drawn]) - 4
+        room = self.width - grid_width([[self._name(model)] for model, _ in drawn]) - 2 * GAP
         half = max(min(room // 2, _LONGEST_HALF), _SHORTEST_HALF)
         rows: list[list[Cell]] = []
         for model, (low, high) in drawn:
@@ -112,7 +128,7 @@ class _Sections:
             for title, moved in (("gained most", model.gained), ("lost most", model.lost)):
                 rows: list[list[Cell]] = [[title, "", self._name(self.first), self._name(model), "difference"]]
                 for place, row in moved:
-                    row_id = text(shortened(row.id or "", 20), "magenta")
+                    row_id = text(shortened(row.id or "", _LONGEST_ID), "magenta")
                     losses = self._number(row.before), self._number(row.after), self._signed(row.after - row.before)
                     rows.append([f"row {place}", row_id, *losses])
                 if moved:
@@ -130,24 +146,29 @@ class _Sections:
         ]
         first, *later = map(self._name, self.comparison.models)
         headings = [first, *(f"{name} - {first}" for name in later)]
-        rows: list[list[Cell]] = [[shortened(layout.by or "", 24), "count", *headings]]
+        rows: list[list[Cell]] = [[shortened(layout.by or "", _LONGEST_GROUP_NAME), "count", *headings]]
         for group in groups[:_MOST_GROUPS]:
             differences = (
                 self._signed(losses[group.name] - group.value) if group.name in losses else "-"
                 for losses in other_losses
             )
-            rows.append([shortened(group.name, 24), f"{group.rows:,}", self._number(group.value), *differences])
+            rows.append(
+                [shortened(group.name, _LONGEST_GROUP_NAME), f"{group.rows:,}", self._number(group.value), *differences]
+            )
         lines = grid(rows, align="<" + ">" * (len(rows[0]) - 1), header=True)
         if len(groups) > _MOST_GROUPS:
             more = f"… the first {_MOST_GROUPS} of {len(groups):,} groups; --json lists them all"
-            lines += prose(more, self.width, "dim", indent=" ")
+            lines += footnote(more, self.width)
         return lines
 
 
 def _digits_to_show(models: list[Model]) -> int:
     """Returns the decimals that give two significant digits to the interval that lies nearest to 0."""
     smallest_extent = min((max(map(abs, model.interval)) for model in models if model.interval), default=0)
-    return min(1 - math.floor(math.log10(smallest_extent)), _MOST_DIGITS) if 0 < smallest_extent < 1 else 0
+    if not 0 < smallest_extent < 1:
+        return 0
+    first_significant_decimal = -math.floor(math.log10(smallest_extent))
+    return min(first_significant_decimal + 1, _MOST_DIGITS)
 
 
 def _bar(low: float, high: float, half: int) -> str:

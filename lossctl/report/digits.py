@@ -13,25 +13,37 @@ from lossctl.core.threads import ordered_map
 TILE_VALUES = 1 << 16
 
 
-def lines(output: Array | Stored, width: int, pieces: Iterator[Index] | None = None) -> Iterator[bytes]:
-    """Yields the text of each tile of an array: its values with commas between, and a line end after every `width`."""
+def lines(output: Array | Stored, width: int, own_tiles: Iterator[Index] | None = None) -> Iterator[bytes]:
+    """Yields an array as lines of `width` values with commas between, one tile at a time.
+
+    The tiles are written on several threads. A caller that needs certain rows together gives `own_tiles`.
+    """
     write_list = list_writer(math.prod(output.shape))
 
-    def render(tile: Index) -> bytes:
-        in_brackets = write_list(np.ravel(output[tile]))
-        characters = np.frombuffer(in_brackets, np.uint8)[1:].copy()
-        characters[-1] = ord(",")  # in place of the closing bracket, so that a comma follows every value
-        commas = np.flatnonzero(characters == ord(","))
-        first_to_end_a_line = (width - 1 - start_of(tile, output.shape)) % width  # a tile may begin within a line
-        characters[commas[first_to_end_a_line::width]] = ord("\n")
-        return characters.tobytes()
+    def text_of(tile: Index) -> bytes:
+        as_a_list = write_list(np.ravel(output[tile]))
+        values_in_open_line = start_of(tile, output.shape) % width  # a tile may begin within a line
+        return _broken_into_lines(as_a_list, width, first_width=width - values_in_open_line)
 
-    return ordered_map(render, pieces or tiles(output.shape, TILE_VALUES))
+    return ordered_map(text_of, own_tiles or tiles(output.shape, TILE_VALUES))
 
 
-def list_writer(total: int) -> Callable[[Array], bytes]:
-    """Chooses the function that writes a vector as [1.0,2.0]. orjson is worth loading only for a large `total`."""
-    return _with_orjson if total > TILE_VALUES and find_spec("orjson") else _with_repr
+def _broken_into_lines(as_a_list: bytes, width: int, first_width: int) -> bytes:
+    r"""Turns a list of numbers into lines of `width` values, of which the first has only `first_width`.
+
+    With widths of 3 and 1, b"[1,2,3,4,5]" gives b"1\n2,3,4\n5,". The next tile finishes the last line.
+    """
+    characters = np.frombuffer(as_a_list, np.uint8)[1:].copy()  # without the opening bracket
+    characters[-1] = ord(",")  # in place of the closing one, so that a comma follows every value
+    commas = np.flatnonzero(characters == ord(","))
+    line_ends = commas[first_width - 1 :: width]
+    characters[line_ends] = ord("\n")
+    return characters.tobytes()
+
+
+def list_writer(value_count: int) -> Callable[[Array], bytes]:
+    """Chooses the function that writes a vector as [1.0,2.0]. orjson is worth loading only for many values."""
+    return _with_orjson if value_count > TILE_VALUES and find_spec("orjson") else _with_repr
 
 
 def _with_repr(values: Array) -> bytes:

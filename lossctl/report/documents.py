@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Document = dict[str, object]
 _GROUPS_AT_ONCE = 1 << 14
+_NULL_NUMBERS = {"value": None, "sum": None, "denominator": None}  # where there is no single result
 _MODEL_KEYS = ("name", "value", "difference", "interval", "verdict", "became_right", "became_wrong", "kl")
 
 
@@ -34,7 +35,7 @@ def encode(document: Mapping[str, object]) -> Iterator[bytes]:
     for position, (key, value) in enumerate(document.items()):
         before = ", " if position else "{"
         yield f'{before}"{key}": '.encode()
-        if hasattr(value, "shape"):
+        if hasattr(value, "shape"):  # an array, in memory or on disk
             from lossctl.report.bare import json_array
 
             yield from json_array(cast("Array | Stored", value))
@@ -74,11 +75,10 @@ def _diagnostics(diagnostics: Sequence[Diagnostic]) -> list[Document]:
 
 def of_error(error: LossError) -> Document:
     """Returns the document of a failed run. It has a result's keys, with null for the numbers."""
-    null_numbers = dict.fromkeys(("value", "sum", "denominator"))
     return {
         "loss": error.loss,
         "reduction": error.reduction,
-        **null_numbers,
+        **_NULL_NUMBERS,
         "shapes": error.shapes,
         "diagnostics": _diagnostics(error.diagnostics),
     }
@@ -86,10 +86,18 @@ def of_error(error: LossError) -> Document:
 
 def of_result(result: Result, steps: bool) -> Document:
     """Returns the document of a loss or a filter. With `steps`, it has the rows of the step table too."""
-    document: Document = {"value": result.number if result.values is None else result.values}
-    if result.values is None or result.reduction:  # a filter has only its values
-        totals = {"sum": result.sum, "denominator": result.denominator, "shapes": result.shapes}
-        document = {"loss": result.loss, "reduction": result.reduction, **document, **totals}
+    document: Document
+    if result.values is not None and not result.reduction:  # softmax and the like have only their values
+        document = {"value": result.values}
+    else:
+        document = {
+            "loss": result.loss,
+            "reduction": result.reduction,
+            "value": result.number if result.values is None else result.values,
+            "sum": result.sum,
+            "denominator": result.denominator,
+            "shapes": result.shapes,
+        }
     document["diagnostics"] = _diagnostics(result.diagnostics)
     if result.gradient is not None:
         document["grad"] = result.gradient
@@ -110,17 +118,16 @@ def of_result(result: Result, steps: bool) -> Document:
 
 def of_models(card: Scorecard, results: Sequence[Result], steps: bool) -> Document:
     """Returns the document of one loss for several models. Each model has what it would have had alone."""
+    shared = {"loss": results[0].loss, "reduction": results[0].reduction, "diagnostics": _diagnostics(card.diagnostics)}
 
-    def pieces() -> Iterator[bytes]:
+    def models_as_json() -> Iterator[bytes]:
         for index, (model, result) in enumerate(zip(card.models, results)):
             fields = {key: value for key, value in of_result(result, steps).items() if key not in shared}
             yield b", " if index else b"["
             yield b"".join(encode({"name": model.name, "labels": model.labels, **fields})).rstrip()
         yield b"]"
 
-    shared = {"loss": results[0].loss, "reduction": results[0].reduction, "diagnostics": _diagnostics(card.diagnostics)}
-    null_numbers = dict.fromkeys(("value", "sum", "denominator"))
-    return {**shared, **null_numbers, "shapes": results[0].shapes, "models": pieces()}
+    return {**shared, **_NULL_NUMBERS, "shapes": results[0].shapes, "models": models_as_json()}
 
 
 def _metric_steps(steps: MetricSteps) -> Document:
@@ -255,7 +262,7 @@ def of_verdict(verdict: judge.Verdict, steps: bool) -> Document:
     }
 
 
-def _with_causes(found: Sequence[Diagnostic]) -> list[Document]:
+def _with_causes(diagnostics: Sequence[Diagnostic]) -> list[Document]:
     """Returns a script's diagnostics, each with the line of its cause and its details."""
     return [
         {
@@ -264,11 +271,12 @@ def _with_causes(found: Sequence[Diagnostic]) -> list[Document]:
             "line": diagnostic.cause and diagnostic.cause.line,
             "details": [f"{label} {text}".strip() for label, text in diagnostic.details],
         }
-        for diagnostic, document in zip(found, _diagnostics(found))
+        for diagnostic, document in zip(diagnostics, _diagnostics(diagnostics))
     ]
 
 
 def _objective(objective: Objective, steps: bool) -> Document:
+    """Returns a script's total loss, with its first and last value and its terms."""
     return {
         "file": objective.line.name,
         "line": objective.line.number,
@@ -281,6 +289,7 @@ def _objective(objective: Objective, steps: bool) -> Document:
 
 
 def _term(term: NamedTerm, steps: bool) -> Document:
+    """Returns one term of a script's total loss. With `steps`, it lists the operations that compute the term."""
     document: Document = {
         "name": term.name,
         "file": term.line.name,
@@ -301,11 +310,12 @@ def _term(term: NamedTerm, steps: bool) -> Document:
 
 
 def _call(call: judge.Call, steps: bool) -> Document:
-    own, *outer = ({"file": line.name, "line": line.number, "source": line.source} for line in call.lines)
+    """Returns one place where a script calls a loss. With `steps`, it has the rows of the step table too."""
+    call_site, *callers = ({"file": line.name, "line": line.number, "source": line.source} for line in call.lines)
     inputs = (*call.loss.inputs, *call.loss.optional) if call.loss else ()
-    return {
-        **own,
-        "called_from": outer[0] if outer else None,
+    document: Document = {
+        **call_site,
+        "called_from": callers[0] if callers else None,
         "loss": call.loss and call.loss.name,
         "count": call.times,
         "shapes": {spec.role.key: shape for spec, shape in zip(inputs, call.shapes)},
@@ -315,8 +325,10 @@ def _call(call: judge.Call, steps: bool) -> Document:
         "value": call.result and call.result.number,
         "pytorch_value": call.pytorch_value,
         "diagnostics": _with_causes(call.diagnostics),
-        **({"steps": [_row(row) for row in call.result.rows]} if steps and call.result else {}),
     }
+    if steps and call.result:
+        document["steps"] = [_row(row) for row in call.result.rows]
+    return document
 
 
 def of_checkup(checkup: Checkup) -> Document:
@@ -325,7 +337,7 @@ def of_checkup(checkup: Checkup) -> Document:
     from lossctl.losses.shape_words import label_shapes
 
     document: Document = {"loss": checkup.loss.own_name if checkup.loss else None, "fits": checkup.fits}
-    if checkup.pred is not None:
+    if checkup.pred is not None:  # only the predictions were given, so it says what the labels may be
         losses = [checkup.loss] if checkup.loss else LOSSES
         wanted = {loss.own_name: label_shapes(loss, checkup.pred, checkup.class_axis) for loss in losses}
         document |= {"shapes": {"predictions": checkup.pred}, "label_shapes": wanted}

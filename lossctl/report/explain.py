@@ -26,6 +26,7 @@ WORDS = {
     "temperature": "What the logits are divided by. Above 1 the model is less sure, and below 1 surer.",
 }
 _LEVELS = {"stop": "error, or only a warning on fewer than 4 rows"}
+_NAME_WIDTH = 22  # in the list of losses, so that the titles of all families line up
 _MARGIN = 11  # the column at which a fact starts
 
 
@@ -85,7 +86,7 @@ def topic_page(topic: Topic) -> Page:
         indent = " " * _MARGIN
         for heading, fact in topic.facts.items():
             lines = [text(indent + fact, "green4")] if heading in topic.commands else prose(fact, width, indent=indent)
-            yield text(f"  {heading}".ljust(_MARGIN), "dim") + lines[0][_MARGIN:]
+            yield text(f"  {heading}".ljust(_MARGIN), "dim") + lines[0][_MARGIN:]  # the heading replaces the indent
             yield from lines[1:]
         if topic.closing:
             yield Text()
@@ -100,9 +101,8 @@ def index_page() -> Page:
     def lay_out(width: int) -> Iterator[Cell]:
         for family, losses in groupby(LISTED, lambda loss: loss.family.value):
             yield text(family, "bold")
-            yield from grid(
-                [[text(loss.name.ljust(22), "green4"), loss.title] for loss in losses], align="<<", indent="  "
-            )
+            rows: list[list[Cell]] = [[text(loss.name.ljust(_NAME_WIDTH), "green4"), loss.title] for loss in losses]
+            yield from grid(rows, align="<<", indent="  ")
         yield Text()
         yield text("Diagnostics", "bold")
         yield from prose(", ".join(CATALOGUE), width, indent="  ")

@@ -12,7 +12,7 @@ from rich.terminal_theme import DEFAULT_TERMINAL_THEME
 from lossctl.core.result import Result
 from lossctl.core.scorecard import Scorecard
 from lossctl.report import scorecard
-from lossctl.report.console import Cell, Page, text
+from lossctl.report.console import GAP, Cell, Page, as_text
 from lossctl.report.page import above_the_table, result_page, under_the_table
 from lossctl.report.steps import step_cells
 
@@ -20,7 +20,7 @@ _WIDTH = 100  # characters, which fit a slide or a notebook's cell
 
 
 def _unstyled(cell: Cell) -> str:
-    return (text(cell) if isinstance(cell, str) else cell).plain
+    return as_text(cell).plain
 
 
 class Sheet(NamedTuple):
@@ -50,24 +50,25 @@ def sheet_of(shown: Result | Scorecard, digits: int = 4) -> Sheet:
 
 def as_html(sheet: Sheet) -> str:
     """Returns the page as a fragment of HTML, as a notebook takes it."""
-    _, above, cells, under, _ = sheet
 
     def cell(tag: str, content: str) -> str:
         weight = ";font-weight:bold;color:#0087d7" if content.startswith("▸") else ""
         return f'<{tag} style="text-align:right;padding:0.15em 0.7em{weight}">{escape(content)}</{tag}>'
 
     table = ""
-    for number, row in enumerate(cells):
+    for number, row in enumerate(sheet.cells):
         tag = "th" if number == 0 else "td"
         table += f"<tr>{''.join(cell(tag, content) for content in row)}</tr>\n"
     style = "border-collapse:collapse;font-variant-numeric:tabular-nums"
-    return f'<pre>{escape(above)}</pre>\n<table style="{style}">\n{table}</table>\n<pre>{escape(under)}</pre>\n'
+    above, under = escape(sheet.above), escape(sheet.under)
+    return f'<pre>{above}</pre>\n<table style="{style}">\n{table}</table>\n<pre>{under}</pre>\n'
 
 
 def as_markdown(sheet: Sheet) -> str:
     """Returns the page as a Markdown table between two blocks of plain text."""
-    _, above, cells, under, _ = sheet
-    rows = [[re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", content) for content in row] for row in cells]
+    above, under = sheet.above, sheet.under
+    markup = r"([\\`*_\[\]<>|&~$])"  # each of these gets a backslash
+    rows = [[re.sub(markup, r"\\\1", content) for content in row] for row in sheet.cells]
     if rows:
         rows.insert(1, ["--:"] * len(rows[0]))  # every column is aligned to the right
     most_backticks = max(map(len, re.findall("`*", above + under)))
@@ -79,12 +80,12 @@ def as_markdown(sheet: Sheet) -> str:
 def as_svg(sheet: Sheet) -> str:
     """Returns the page as a picture of a terminal."""
     lines = list(sheet.page.lay_out(_WIDTH))
-    console = Console(
-        file=io.StringIO(), record=True, width=max(len(_unstyled(line)) for line in lines) + 2, force_jupyter=False
-    )
+    longest_line = max(len(_unstyled(line)) for line in lines)
+    console = Console(file=io.StringIO(), record=True, width=longest_line + GAP, force_jupyter=False)
     for line in lines:
-        console.print(text(line) if isinstance(line, str) else line, no_wrap=True)
-    svg = console.export_svg(title="", theme=DEFAULT_TERMINAL_THEME).replace("<svg ", '<svg xml:space="preserve" ', 1)
+        console.print(as_text(line), no_wrap=True)
+    svg = console.export_svg(title="", theme=DEFAULT_TERMINAL_THEME)
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)  # spaces align the columns
     web_fonts = r"@font-face \{[^}]*\}\s*(?=.*</style>)"  # a viewer would fetch these
     return re.sub(web_fonts, "", svg, flags=re.DOTALL)
 

@@ -13,8 +13,9 @@ from lossctl.report.console import Cell, grid, number, prose, text
 _MOST_LINES = 20
 _SHORT_NAME = 16
 _PLOT_COLUMNS, _PLOT_LINES = 24, 6  # low enough that the whole page fits on a screen
-# A Braille character has two columns of four dots. These are their bits, from the top down.
-_BRAILLE, _DOT_BITS = 0x2800, ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
+_EMPTY_BRAILLE = 0x2800  # a Braille character's code is this, plus a bit for each of its dots
+_DOTS_ACROSS, _DOTS_DOWN = 2, 4
+_DOT_BITS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))  # of each column, from the top down
 
 
 def metric_lines(steps: MetricSteps, width: int, digits: int) -> list[Text]:
@@ -57,20 +58,24 @@ def _workings(workings: Workings, digits: int) -> list[Text]:
 
 
 def _plot(curve: Curve) -> list[Text]:
-    """Draws the curve in the unit square, with straight lines between its points."""
-    last_dot_across, last_dot_down = 2 * _PLOT_COLUMNS - 1, 4 * _PLOT_LINES - 1
-    characters = [[_BRAILLE] * _PLOT_COLUMNS for _ in range(_PLOT_LINES)]
-    for (x0, y0), (x1, y1) in pairwise(curve.points):
-        dots = int(abs(x1 - x0) * last_dot_across + abs(y1 - y0) * last_dot_down) + 1
-        for dot in range(dots + 1):
-            x, y = x0 + (x1 - x0) * dot / dots, y0 + (y1 - y0) * dot / dots
-            column, dot_column = divmod(round(x * last_dot_across), 2)
-            line, dot_line = divmod(round((1 - y) * last_dot_down), 4)
-            characters[line][column] |= _DOT_BITS[dot_column][dot_line]
+    """Draws a curve in the unit square, with both axes and their names."""
     ticks = {0: "1┤", _PLOT_LINES - 1: "0┤"}
     lines = [text(f" {curve.y_name}", "dim")]
-    for line, codes in enumerate(characters):
-        drawn = "".join(" " if code == _BRAILLE else chr(code) for code in codes).rstrip()
+    for line, drawn in enumerate(_in_braille(curve)):
         lines.append(text(" " + ticks.get(line, " │"), "dim") + text(drawn, "deep_sky_blue3"))
     axis = ["  └" + "─" * _PLOT_COLUMNS, "   0" + curve.x_name.center(_PLOT_COLUMNS - 2) + "1"]
     return [*lines, *(text(line, "dim") for line in axis)]
+
+
+def _in_braille(curve: Curve) -> list[str]:
+    """Joins a curve's points with straight lines of Braille dots, and returns the lines of text from the top down."""
+    last_dot_across, last_dot_down = _DOTS_ACROSS * _PLOT_COLUMNS - 1, _DOTS_DOWN * _PLOT_LINES - 1
+    bits = [[0] * _PLOT_COLUMNS for _ in range(_PLOT_LINES)]
+    for (x0, y0), (x1, y1) in pairwise(curve.points):
+        steps = int(abs(x1 - x0) * last_dot_across + abs(y1 - y0) * last_dot_down) + 1  # enough to skip no dot
+        for step in range(steps + 1):
+            x, y = x0 + (x1 - x0) * step / steps, y0 + (y1 - y0) * step / steps
+            column, dot_column = divmod(round(x * last_dot_across), _DOTS_ACROSS)
+            line, dot_line = divmod(round((1 - y) * last_dot_down), _DOTS_DOWN)
+            bits[line][column] |= _DOT_BITS[dot_column][dot_line]
+    return ["".join(chr(_EMPTY_BRAILLE + dots) if dots else " " for dots in line).rstrip() for line in bits]

@@ -11,58 +11,66 @@ from lossctl.live.objectives import NamedTerm, Objective
 from lossctl.live.operands import span_in_words
 from lossctl.live.parts import in_a_few_words
 from lossctl.live.source import Line
-from lossctl.report.console import Cell, grid, grid_width, number, prose, text
+from lossctl.report.console import Cell, footnote, grid, grid_width, number, text
 
-_MOST_TERMS = 24
+_DIGITS = 4
+_MOST_TERMS = 24  # about a screenful
+_ROUNDS_TO_ZERO = 0.005  # in whole percent
 _LONGEST_NAME = 24  # characters, which leaves an 80-column terminal room for the numbers
 
 
 def terms_table(objective: Objective, width: int) -> Iterator[Text]:
+    """Lays out each term of a total: its weight, its first and last value, its gradient, and the parts it trains."""
     terms = objective.terms[:_MOST_TERMS]
     longest_name = max(_LONGEST_NAME, width // 3)
-    batches = dict.fromkeys((objective.first_batch, objective.last_batch))
-    rows: list[list[Cell]] = [
-        ["term", "line", "weight", *(f"batch {batch}" for batch in batches), "gradient", "trains"]
-    ]
+    has_two_batches = objective.first_batch != objective.last_batch
+
+    def value_cells(first: float | None, last: float | None) -> list[str]:
+        values = [first, last] if has_two_batches else [first]
+        return ["" if value is None else number(value, _DIGITS) for value in values]
+
+    batches = [objective.first_batch, objective.last_batch] if has_two_batches else [objective.first_batch]
+    batch_headings = [f"batch {batch}" for batch in batches]
+    rows: list[list[Cell]] = [["term", "line", "weight", *batch_headings, "gradient", "trains"]]
     for term in terms:
-        values = _values(term.first, term.last)[: len(batches)]
         name = shortened(term.name, longest_name) + (f" ×{term.parts}" if term.parts > 1 else "")
-        rows.append(
-            [name, _line(term.line, objective), _weight(term), *values, _share(term), in_a_few_words(term.trains)]
-        )
-    if len(terms) != 1 or terms[0].weight != 1:
-        totals = (text(number(value, 4), "bold") for value in (objective.first, objective.last)[: len(batches)])
+        numbers = [_weight(term), *value_cells(term.first, term.last), _share(term)]
+        rows.append([name, _line(term.line, objective), *numbers, in_a_few_words(term.trains)])
+    total_is_its_only_term = len(terms) == 1 and terms[0].weight == 1
+    if not total_is_its_only_term:
+        totals = [text(cell, "bold") for cell in value_cells(objective.first, objective.last)]
         rows.append([text("total", "bold"), "", "", *totals, "", ""])
 
-    fits = grid_width(rows) < width
-    yield from grid(rows if fits else [row[:-1] for row in rows], "<>>" + ">" * len(batches) + "><", header=True)
-    for remark in _remarks(objective, with_parts=not fits):
-        yield from prose(remark, width, "dim", " ")
+    is_too_wide = grid_width(rows) >= width
+    if is_too_wide:  # what each term trains then moves from the last column to the remarks
+        rows = [row[:-1] for row in rows]
+    yield from grid(rows, align="<>>" + ">" * len(batches) + "><", header=True)
+    for remark in _remarks(objective, with_parts=is_too_wide):
+        yield from footnote(remark, width)
 
 
 def _remarks(objective: Objective, with_parts: bool) -> Iterator[str]:
+    """Yields the sentences under the table. `with_parts` adds which parts of the model the terms train."""
     if len(objective.terms) > _MOST_TERMS:
         yield f"{len(objective.terms) - _MOST_TERMS} more terms are in the total, and in --json"
-    by_parts: dict[str, list[str]] = {}
+    names_by_parts: dict[str, list[str]] = {}
     for term in objective.terms[:_MOST_TERMS]:
         if term.summed:
-            first, last = (number(value, 4) for value in term.summed[1:])
+            first, last = number(term.summed.first, _DIGITS), number(term.summed.last, _DIGITS)
             yield f"{term.name} sums over {term.summed.unit}s: for each, it goes from {first} to {last}"
         if term.trains and with_parts:
-            by_parts.setdefault(in_a_few_words(term.trains), []).append(term.name)
-    for parts, names in by_parts.items():
+            names_by_parts.setdefault(in_a_few_words(term.trains), []).append(term.name)
+    for parts, names in names_by_parts.items():
         yield f"{', '.join(names)} {'trains' if len(names) == 1 else 'train'} {parts}"
 
 
-def _values(first: float | None, last: float | None) -> list[str]:
-    return ["" if value is None else number(value, 4) for value in (first, last)]
-
-
 def _line(line: Line, objective: Objective) -> str:
+    """Writes a line's number, with its file's name if that is not the file of the total."""
     return str(line.number) if line.file == objective.line.file else f"{PurePath(line.file).name}:{line.number}"
 
 
 def _weight(term: NamedTerm) -> str:
+    """Writes a term's weight, as "0.1 → 0.5" if it has changed during the run."""
     if term.weight is None or term.last_weight is None:
         return "varies"
     first, last = f"{term.weight:.3g}", f"{term.last_weight:.3g}"
@@ -70,14 +78,16 @@ def _weight(term: NamedTerm) -> str:
 
 
 def _share(term: NamedTerm) -> Cell:
+    """Writes a term's share of the gradient: "none" if it has no gradient, and "?" if that was not measured."""
     if not term.has_gradient:
         return text("none", "bold dark_orange3")
     if term.gradient_share is None:
         return "?"
-    return "<1%" if 0 < term.gradient_share < 0.005 else f"{term.gradient_share:.0%}"
+    return "<1%" if 0 < term.gradient_share < _ROUNDS_TO_ZERO else f"{term.gradient_share:.0%}"
 
 
 def operations_table(term: NamedTerm, objective: Objective) -> Iterator[Text]:
+    """Lists the operations that compute a term, each with its line, its shape and its range of values."""
     rows: list[list[Cell]] = [[shortened(term.name, _LONGEST_NAME), "line", "shape", "range"]]
     rows += [
         [name, _line(line, objective), str(shape), span_in_words(span)] for name, line, shape, span in term.operations

@@ -4,14 +4,13 @@ import math
 
 from rich.text import Text
 
-from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.options import Reduce
 from lossctl.core.result import OperandLine, PageLayout, Result
 from lossctl.core.roles import Role
 from lossctl.core.steps import Figure
 from lossctl.core.words import counted, shortened_at_start
 from lossctl.report.breakdown import group_table, histogram
-from lossctl.report.console import Cell, Page, diagnostic_lines, grid, grid_width, number, prose, text
+from lossctl.report.console import Cell, Page, diagnostic_lines, grid, grid_width, note_lines, number, prose, text
 from lossctl.report.steps import step_table
 
 _SHORTEST_PATH = 12  # characters that are kept of a file's name, however narrow the terminal
@@ -88,7 +87,7 @@ def heading(result: Result, layout: PageLayout, width: int) -> list[Text]:
     lines = grid(_operand_rows(layout, names), align="<<<<", indent="")
     for diagnostic in result.diagnostics:
         if diagnostic.level == "note":
-            lines += _note(diagnostic, width)
+            lines += diagnostic_lines(diagnostic, width) if diagnostic.fixes else note_lines([diagnostic], width)
     return lines
 
 
@@ -104,19 +103,14 @@ def _operand_rows(layout: PageLayout, names: list[str]) -> list[list[Cell]]:
 
 
 def _role_name(operand: OperandLine, layout: PageLayout) -> str:
-    """Names an operand's role. What a filter is given need not be predictions."""
+    """Names an operand's role. Where there are no labels, as for softmax, the first operand is only "input"."""
     if operand.role is Role.PRED and not layout.has_labels:
         return "input"
     return operand.role.key.replace("_", " ")
 
 
-def _note(note: Diagnostic, width: int) -> list[Text]:
-    """Lays out a note in full if it has a fix, and otherwise as one quiet sentence."""
-    return diagnostic_lines(note, width) if note.fixes else prose(f"note: {note.message}", width, "dim")
-
-
 def _answer(result: Result) -> list[Text]:
-    """Returns the line "mae = 24.7681", under the name that the user typed. A filter has no such line."""
+    """Returns the line "mae = 24.7681", under the name that the user typed. Softmax and the like have none."""
     assert result.layout is not None
     layout = result.layout
     if result.number is None:
@@ -124,7 +118,8 @@ def _answer(result: Result) -> list[Text]:
     name = text(f"{layout.name} = ", "bold")
     value = number(result.number, layout.digits) + (" bits" if layout.bits else "")
     if result.values is None:
-        percentage = f", or {result.number:.{max(layout.digits - 2, 0)}%}" if layout.is_a_share else ""
+        decimals = max(layout.digits - 2, 0)  # two of the digits move before the point
+        percentage = f", or {result.number:.{decimals}%}" if layout.is_a_share else ""
         return [name + text(value, "bold green4") + text(percentage)]
     losses = counted(math.prod(result.values.shape), "loss", "losses")
     return [name + text(f"{losses} of shape {result.values.shape}", "bold green4") + text(f", which sum to {value}")]
@@ -159,7 +154,7 @@ def _arithmetic(result: Result, layout: PageLayout) -> str:
         divisor, denominator = "count", f"{result.denominator:,}"
     else:
         divisor, denominator = "sum of weights", number(result.denominator, layout.digits)
-    template = layout.finish or "{}"
+    template = layout.finish or "{}"  # what is done to the mean, such as a square root
     in_words = template.format(f"sum / {divisor}")
     in_numbers = template.format(f"{number(result.sum, layout.digits)} / {denominator}")
     return f"{in_words} = {in_numbers}"

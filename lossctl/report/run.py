@@ -1,6 +1,7 @@
 """The verdict on a script."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -12,17 +13,23 @@ from lossctl.live.objectives import Objective
 from lossctl.live.source import Line
 from lossctl.losses.shape_rules import reduced_axes_of
 from lossctl.losses.shape_words import describe
-from lossctl.report.console import Cell, Page, diagnostic_lines, number, prose, text
+from lossctl.report.console import GAP, Cell, Page, diagnostic_lines, number, prose, text
 from lossctl.report.objectives import operations_table, terms_table
 from lossctl.report.page import result_page
 
 _MOST_FULL_CALLS = 2  # where there are more, one with nothing to report gets a single line
 
-Section = tuple[list[Line], Iterable[Cell]]  # the lines of code that it is about, and what it says
+
+class _Section(NamedTuple):
+    code: list[Line]  # the line that it is about, and perhaps that line's caller
+    body: Iterable[Cell]
 
 
 def verdict_page(verdict: Verdict, steps: bool = False, is_a_block: bool = False) -> Page:
-    """Lays out each total with its terms, each call of a loss, the findings, and one line that sums up."""
+    """Lays out each total with its terms, each call of a loss, the findings, and one line that sums up.
+
+    `is_a_block` says that the code ran under `with lossctl.watch()`, and not as a script.
+    """
 
     def lay_out(width: int) -> Iterator[Cell]:
         if not is_a_block:
@@ -30,64 +37,71 @@ def verdict_page(verdict: Verdict, steps: bool = False, is_a_block: bool = False
         yield from _under_headings(_sections(verdict, steps, width), width)
         for gap in verdict.gaps:
             yield from prose(gap.sentence, width, "dim")
-        for found in verdict.diagnostics:
-            if not found.cause:
-                yield from prose(found.message, width, "bold red" if found.level == "error" else "")
+        for diagnostic in verdict.diagnostics:
+            if not diagnostic.cause:
+                yield from prose(diagnostic.message, width, "bold red" if diagnostic.level == "error" else "")
         if verdict.calls or verdict.gaps or verdict.sources:
             yield _summary(verdict, is_a_block)
 
     return Page(lay_out)
 
 
-def _heading(line: Line, width: int, prefix: str = "") -> list[Text]:
-    place = text(prefix, "dim") + text(f"{line.name}:{line.number}", "bold")
-    if len(place) + 2 + len(line.source) <= width:
-        return [place + text(f"  {line.source}")]
-    return [place, *prose(line.source, width, "", "    ")]
+def _heading(line: Line, width: int, prefix: str) -> list[Text]:
+    """Returns "train.py:12" with the code of that line, beside it if there is room and otherwise under it."""
+    place = text(prefix, "dim") + text(line.location, "bold")
+    if len(place) + GAP + len(line.source) <= width:
+        return [place + text(" " * GAP + line.source)]
+    return [place, *prose(line.source, width, indent="    ")]
 
 
-def _under_headings(sections: Iterable[Section], width: int) -> Iterator[Cell]:
-    """Sets each section under its lines of code. One that is about the same line as the last goes on from it."""
-    last: list[Line] = []
-    for lines, body in sections:
-        if last:
-            yield Text()
-        for position, line in enumerate(lines):
-            yield from [] if set(lines) <= set(last) else _heading(line, width, "  from " * position)
-        yield from body
-        last = lines or [Line("", 0, "")]
-    yield from [Text()] if last else []
+def _under_headings(sections: Iterable[_Section], width: int) -> Iterator[Cell]:
+    """Sets each section under its lines of code, unless the section before had them, and a blank line after it."""
+    previous_code: set[Line] = set()
+    for section in sections:
+        if not previous_code.issuperset(section.code):
+            for position, line in enumerate(section.code):
+                yield from _heading(line, width, prefix="  from " * position)
+        yield from [*section.body, Text()]
+        previous_code = set(section.code)
 
 
-def _sections(verdict: Verdict, steps: bool, width: int) -> Iterator[Section]:
+def _sections(verdict: Verdict, steps: bool, width: int) -> Iterator[_Section]:
+    """Yields a section for each total, for each call of a loss, and for each diagnostic that has a line to blame."""
     for objective in verdict.objectives:
-        yield list(dict.fromkeys(filter(None, (objective.line, objective.caller)))), _objective(objective, steps, width)
+        code = [objective.line]
+        if objective.caller and objective.caller != objective.line:
+            code.append(objective.caller)
+        yield _Section(code, _objective_lines(objective, steps, width))
+
     calls = [call for call in verdict.calls if call.loss]
-    is_brief = len(calls) > _MOST_FULL_CALLS and not steps
-    if brief := [call for call in calls if is_brief and not call.diagnostics]:
-        sentences = (f"{call.lines[-1].name}:{call.lines[-1].number}  {_called_on(call)}" for call in brief)
-        yield [], [line for sentence in dict.fromkeys(sentences) for line in prose(sentence, width, "dim")]
+    if len(calls) > _MOST_FULL_CALLS and not steps:
+        sound_calls = [call for call in calls if not call.diagnostics]
+        calls = [call for call in calls if call.diagnostics]
+        sentences = dict.fromkeys(f"{call.lines[-1].location}  {_describe_call(call)}" for call in sound_calls)
+        if sentences:
+            yield _Section([], [line for sentence in sentences for line in prose(sentence, width, "dim")])
     for call in calls:
-        if call.diagnostics or not is_brief:
-            yield call.lines, _call(call, steps, width)
-    for found in verdict.every_diagnostic:
-        if found.cause:
-            cause = found.cause.name, found.cause.line
-            yield (
-                [line for line in verdict.sources if (line.name, line.number) == cause][:1],
-                diagnostic_lines(found, width),
-            )
+        yield _Section(call.lines, _call_lines(call, steps, width))
+
+    code_at: dict[tuple[str, int | None], list[Line]] = {}
+    for line in verdict.sources:
+        code_at.setdefault((line.name, line.number), [line])
+    for diagnostic in verdict.every_diagnostic:
+        if cause := diagnostic.cause:
+            yield _Section(code_at.get((cause.name, cause.line), []), diagnostic_lines(diagnostic, width))
 
 
-def _objective(objective: Objective, steps: bool, width: int) -> Iterator[Text]:
+def _objective_lines(objective: Objective, steps: bool, width: int) -> Iterator[Text]:
+    """Yields the table of a total's terms and, with `steps`, that of each term's operations."""
     yield from [Text(), *terms_table(objective, width)]
-    for term in objective.terms if steps else ():
-        if term.operations:
+    for term in objective.terms:
+        if steps and term.operations:
             yield from [Text(), *operations_table(term, objective)]
 
 
-def _call(call: Call, steps: bool, width: int) -> Iterator[Cell]:
-    yield from prose(_called_on(call), width, "", "  ")
+def _call_lines(call: Call, steps: bool, width: int) -> Iterator[Cell]:
+    """Yields what a loss is called on, the operations that lead to it, its values and, with `steps`, its step table."""
+    yield from prose(_describe_call(call), width, indent="  ")
     if len(call.operations) > 1:
         yield from _unbroken(call.operations, " → ", width)
     if figures := _figures(call):
@@ -96,32 +110,35 @@ def _call(call: Call, steps: bool, width: int) -> Iterator[Cell]:
         yield from [Text(), *result_page(call.result).lay_out(width)]
 
 
-def _called_on(call: Call) -> str:
+def _describe_call(call: Call) -> str:
+    """Names a call's loss and its operands' shapes, and says how often it was made."""
     assert call.loss
     pred, *others = call.shapes
-    shapes = ", ".join([describe(call.loss, pred, reduced_axes_of(call.loss, len(pred), None)), *map(str, others)])
+    class_axes = reduced_axes_of(call.loss, len(pred), None)
+    shapes = ", ".join([describe(call.loss, pred, class_axes), *map(str, others)])
     return f"{call.loss.name} on {shapes}, called {counted(call.times, 'time')}"
 
 
 def _unbroken(pieces: list[str], separator: str, width: int) -> list[Text]:
     """Joins the pieces, and wraps only between them."""
-    lines = prose(separator.join(piece.replace(" ", "\xa0") for piece in pieces), width, "", "  ")
-    return [text(line.plain.replace("\xa0", " "), "dim") for line in lines]
+    no_break_space = "\xa0"
+    joined = separator.join(piece.replace(" ", no_break_space) for piece in pieces)
+    return [text(line.plain.replace(no_break_space, " "), "dim") for line in prose(joined, width, indent="  ")]
 
 
 def _figures(call: Call) -> list[str]:
+    """Gives the values of one batch that are known, as in ["batch 1: lossctl 2.3104", "PyTorch 2.3104"]."""
     result = call.result
-    values = [
-        ("lossctl", result and result.number),
-        ("PyTorch", call.pytorch_value),
-        ("uniform guess", result and result.reduction is not Reduce.SUM and result.figures.get(Figure.UNIFORM_GUESS)),
-    ]
-    figures = [f"{name} {number(value, 4)}" for name, value in values if isinstance(value, float)]
+    values = {"lossctl": result.number if result else None, "PyTorch": call.pytorch_value}
+    if result and result.reduction is not Reduce.SUM:  # a uniform guess gives the loss of one row
+        values["uniform guess"] = result.figures.get(Figure.UNIFORM_GUESS)
+    figures = [f"{name} {number(value, digits=4)}" for name, value in values.items() if isinstance(value, float)]
     batch = f"a sample of batch {call.batch}" if call.is_sample else f"batch {call.batch}"
     return [f"{batch}: {figures[0]}", *figures[1:]] if figures else []
 
 
 def _summary(verdict: Verdict, is_a_block: bool) -> Text:
+    """Returns the last line: what was found, what was not checked, and how the run ended."""
     batches = counted(verdict.batches, "batch", "batches")
     if is_a_block:
         ending = f"watched {batches}"
@@ -129,24 +146,27 @@ def _summary(verdict: Verdict, is_a_block: bool) -> Text:
         ending = f"stopped after {batches}"
     else:
         ending = f"the script ended after {batches}"
-    outcome, style = _outcome(verdict)
     unchecked = list(dict.fromkeys(gap.subject for gap in verdict.gaps))
     gaps = f"; not checked: {_with_and(unchecked)}" if unchecked else ""
-    return text(outcome, style) + text(f"{gaps}; {ending}")
+    return _outcome(verdict) + text(f"{gaps}; {ending}")
 
 
-def _outcome(verdict: Verdict) -> tuple[str, str]:
-    """Returns what was found, or in what nothing was, and its style."""
-    counts = {level: len(verdict.found(level)) for level in ("error", "warning")}
-    found = " and ".join(counted(count, level) for level, count in counts.items() if count)
+def _outcome(verdict: Verdict) -> Text:
+    """Counts the errors and warnings or, if there are none, says what was checked."""
+    counts = {level: len(verdict.at_level(level)) for level in ("error", "warning")}
+    alarms = " and ".join(counted(count, level) for level, count in counts.items() if count)
     if counts["error"]:
-        return f"✗ {found}", "bold red"
-    if found or not verdict.checked:
-        return f"! {found or 'nothing was checked'}", "bold dark_orange3"
+        return text(f"✗ {alarms}", "bold red")
+    if counts["warning"]:
+        return text(f"! {alarms}", "bold dark_orange3")
+    if not verdict.checked:
+        return text("! nothing was checked", "bold dark_orange3")
     if verdict.gaps or verdict.script_exit:
-        return f"· nothing wrong in {_with_and(verdict.checked)}", "bold"
-    return f"✓ no mistake found in {_with_and(verdict.checked)}", "bold green4"
+        return text(f"· nothing wrong in {_with_and(verdict.checked)}", "bold")
+    return text(f"✓ no mistake found in {_with_and(verdict.checked)}", "bold green4")
 
 
 def _with_and(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    """Joins one or more items, as in "a, b and c"."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last

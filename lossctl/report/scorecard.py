@@ -8,14 +8,27 @@ from lossctl.core.result import Result
 from lossctl.core.scorecard import Scorecard, ScoredModel, Scores
 from lossctl.core.words import counted, quoted, shortened
 from lossctl.report.confusion import confusion_lines
-from lossctl.report.console import Cell, Page, grid, grid_width, number, prose, text
+from lossctl.report.console import (
+    Cell,
+    Page,
+    footnote,
+    grid,
+    grid_width,
+    note_lines,
+    number,
+    prose,
+    signed_number,
+    text,
+)
 from lossctl.report.page import result_page
 
 _MOST_GROUPS = 30
-_SHORTEST_NAME = 12
+_SHORTEST_NAME, _LONGEST_NAME = 12, 24
 
 
 def scorecard_page(card: Scorecard, digits: int = 4) -> Page:
+    """Lays out the title, a table of the models' scores for each task, and any confusions and groups."""
+
     def lay_out(width: int) -> Iterator[Cell]:
         yield from above_the_table(card, width)
         for same_task in _by_task(card):
@@ -52,11 +65,7 @@ def above_the_table(card: Scorecard, width: int) -> list[Text]:
         title = f"{len(card.models)} sets of predictions for {len(targets)} targets, on {rows}"
     else:
         title = f"{counted(len(names), 'model predicts', 'models predict')} {quoted(targets[0])}{kind}, on {rows}"
-    lines = prose(title, width, "bold")
-    for diagnostic in card.diagnostics:
-        if diagnostic.level == "note":
-            lines += prose(f"note: {diagnostic.message}", width, "dim")
-    return lines
+    return prose(title, width, "bold") + note_lines(card.diagnostics, width)
 
 
 def table_cells(card: Scorecard, digits: int, targets: Sequence[str], with_intervals: bool = True) -> list[list[Cell]]:
@@ -68,14 +77,16 @@ def table_cells(card: Scorecard, digits: int, targets: Sequence[str], with_inter
         rows.append([*_name_cells(targets, model), *_score_cells(card, model.scores, digits), standing])
     if card.constant:
         rows.append([text(cell, "dim") for cell in ("constant", *_score_cells(card, card.constant, digits), "")])
-    return rows if any(model.verdict for model in card.models) else [row[:-1] for row in rows]
+    if not any(model.verdict for model in card.models):  # the last column would be empty
+        return [row[:-1] for row in rows]
+    return rows
 
 
 def _standing(model: ScoredModel, digits: int, with_interval: bool) -> Text:
     """Says whether a model is worse than the best, and by how much its first score differs."""
-    if not (model.interval and with_interval and any(model.interval)):
+    if not with_interval or not model.interval or model.interval == (0, 0):
         return text(model.verdict or "")
-    low, high = (("+" if end > 0 else "") + number(end, digits) for end in model.interval)
+    low, high = (signed_number(end, digits) for end in model.interval)
     return text(f"{model.verdict}: ") + text(f"{low} to {high}", "dim")
 
 
@@ -86,6 +97,7 @@ def _name_cells(targets: Sequence[str], model: ScoredModel | None = None) -> lis
 
 
 def _score_cells(card: Scorecard, scores: Scores, digits: int) -> list[str]:
+    """Writes a cell for each of the card's scores: "-" if it is undefined, and nothing if it does not apply."""
     formatted = {name: "-" if value is None else number(value, digits) for name, value in scores.items()}
     return [formatted.get(name, "") for name in card.score_names]
 
@@ -98,14 +110,18 @@ def _alignment(card: Scorecard, targets: Sequence[str], rows: Sequence[Sequence[
 def _with_shorter_names(rows: list[list[Cell]], width: int) -> list[list[Cell]]:
     """Shortens the models' names in the middle, as far as the width calls for and they still differ."""
     names = [str(row[0]) for row in rows]
-    room = max(max(map(len, names)) - (grid_width(rows) - width), _SHORTEST_NAME)
-    short = [name if len(name) <= room else f"{name[: room // 2 - 1]}…{name[-(room // 2) :]}" for name in names]
+    excess = grid_width(rows) - width
+    room = max(max(map(len, names)) - excess, _SHORTEST_NAME)
+    half = room // 2
+    short = [name if len(name) <= room else f"{name[: half - 1]}…{name[-half:]}" for name in names]
     if len(set(short)) < len(set(names)):
         return rows
+    # A row whose name is whole stays as it is, and so keeps its style.
     return [row if name == str(row[0]) else [name, *row[1:]] for name, row in zip(short, rows)]
 
 
 def under_the_table(card: Scorecard, digits: int, width: int) -> list[Text]:
+    """Returns the confusion matrix and the table of groups, as far as the scorecard has them."""
     confusion = [Text(), *confusion_lines(card.confusion, width, digits)] if card.confusion else []
     return confusion + _group_table(card, digits, width)
 
@@ -114,19 +130,23 @@ def _group_table(card: Scorecard, digits: int, width: int) -> list[Text]:
     """Gives each model's scores in each group, with the models of one group together."""
     by_group: dict[str, list[list[Cell]]] = {}
     for model in card.models:
-        names = [shortened(name, 24) for name in _name_cells(card.targets, model)] if len(card.models) > 1 else []
+        names = (
+            [shortened(name, _LONGEST_NAME) for name in _name_cells(card.targets, model)]
+            if len(card.models) > 1
+            else []
+        )
         for group in model.groups:
             row: list[Cell] = [*names, *_score_cells(card, group.scores, digits), f"{group.rows:,}"]
             by_group.setdefault(group.name, []).append(row)
     if not by_group:
         return []
     headings = _name_cells(card.targets) if len(card.models) > 1 else []
-    rows: list[list[Cell]] = [[shortened(card.by or "", 24), *headings, *card.score_names, "count"]]
+    rows: list[list[Cell]] = [[shortened(card.by or "", _LONGEST_NAME), *headings, *card.score_names, "count"]]
     for name, group_rows in list(by_group.items())[:_MOST_GROUPS]:
-        rows += [[shortened(name, 24) if row is group_rows[0] else "", *row] for row in group_rows]
-    lines = [Text(), *grid(rows, align=("<" * (1 + len(headings))).ljust(len(rows[0]), ">"), header=True)]
+        first, *others = group_rows
+        rows += [[shortened(name, _LONGEST_NAME), *first], *(["", *row] for row in others)]
+    names_to_the_left = "<" * (1 + len(headings))
+    lines = [Text(), *grid(rows, align=names_to_the_left.ljust(len(rows[0]), ">"), header=True)]
     if len(by_group) > _MOST_GROUPS:
-        lines += prose(
-            f"… the first {_MOST_GROUPS} of {len(by_group):,} groups; --json lists them all", width, "dim", indent=" "
-        )
+        lines += footnote(f"… the first {_MOST_GROUPS} of {len(by_group):,} groups; --json lists them all", width)
     return lines

@@ -12,7 +12,7 @@ from rich.text import Text
 from lossctl.core.result import PageLayout, Result, Row
 from lossctl.core.steps import StepKind
 from lossctl.core.words import counted, printable, shortened, shortened_at_start
-from lossctl.report.console import Cell, grid, grid_width, number, prose, text
+from lossctl.report.console import HUGE, Cell, footnote, grid, grid_width, number, text
 
 _LONGEST_ID_IN_A_COLUMN = 12  # in the stacked form, a longer id gets a line of its own
 _LONGEST_FLAT_ID = 36
@@ -43,7 +43,7 @@ def step_table(result: Result, width: int) -> list[Text]:
             alignment = "><" if table.has_ids else ">"  # only the ids are aligned to the left
             return [*grid(cells, align=alignment.ljust(len(cells[0]), ">"), header=True), *table.flat_footnotes(width)]
     columns = table.columns_that_fit(width)
-    return [*table.stacked_lines(columns, width), *table.footnote(columns, width)]
+    return [*table.stacked_lines(columns, width), *table.left_out(columns, width)]
 
 
 def step_cells(result: Result, width: int) -> tuple[list[list[Cell]], list[Text]]:
@@ -55,7 +55,7 @@ def step_cells(result: Result, width: int) -> tuple[list[list[Cell]], list[Text]
         return table.flat_cells(), table.flat_footnotes(width)
     table.has_id_column = table.has_ids  # a grid of cells has no place for a line between two rows
     columns = table.columns_that_fit(width)
-    return table.stacked_cells(columns, result.rows), table.footnote(columns, width)
+    return table.stacked_cells(columns, result.rows), table.left_out(columns, width)
 
 
 class _StepTable:
@@ -68,15 +68,17 @@ class _StepTable:
         self.has_id_column = self.has_ids and all(len(_id(row)) <= _LONGEST_ID_IN_A_COLUMN for row in result.rows)
         self.id_title = "file" if first.id is None else "id"
         self.has_loss = result.reduction is not None
+        # A last column holds the loss, and each step that is one number for the whole row.
         self.has_totals = self.has_loss or any(isinstance(step, float) for step in first.steps.values())
-        kernel_shows_negation = StepKind.NEGATED in first.kinds.values()
-        self.adds_negation = layout.negates and not kernel_shows_negation and not layout.row_is_mean
+        # Where the loss is minus the last step, a line "negate" says so, unless a step shows that already.
+        has_a_negated_step = StepKind.NEGATED in first.kinds.values()
+        self.adds_negation = layout.negates and not has_a_negated_step and not layout.row_is_mean
 
     def _number(self, kind: StepKind, value: float, style: str = "") -> Text:
         """Writes one value of a step. Labels and counts get no decimals, and a loss is bold."""
         if kind is StepKind.LOSS:
             style = style or "bold"
-        if kind is StepKind.INTEGER and value.is_integer() and abs(value) < 1e9:
+        if kind is StepKind.INTEGER and value.is_integer() and abs(value) < HUGE:
             return text(f"{value:.0f}", style)
         return text(number(value, self.layout.digits), style)
 
@@ -93,7 +95,7 @@ class _StepTable:
             if self.has_ids:
                 line.append(text(shortened(_id(row), _LONGEST_FLAT_ID), "magenta"))
             for name, kind in kinds.items():
-                step = row.steps.get(name, row.loss)
+                step = row.steps.get(name, row.loss)  # a row that lacks a step shows its loss there
                 cell = self._number(kind, step[0] if isinstance(step, list) else step)
                 line.append(_marked(cell) if name in row.marked else cell)
             cells.append(line)
@@ -101,11 +103,9 @@ class _StepTable:
 
     def flat_footnotes(self, width: int) -> list[Text]:
         """Says which rows the flat form shows, and what its marks mean, since no line of it is named "pick"."""
-        lines = self.footnote(columns=1, width=width)
+        lines = self.left_out(columns=1, width=width)
         if self.layout.negates and any(row.marked for row in self.result.rows):
-            lines += prose(
-                "▸ marks the log that the label picks. It is negated to give the loss.", width, "dim", indent=" "
-            )
+            lines += footnote("▸ marks the log that the label picks. It is negated to give the loss.", width)
         return lines
 
     def columns_that_fit(self, width: int) -> int:
@@ -210,7 +210,7 @@ class _StepTable:
             return _StepLine(title, [cell if is_label else "" for is_label in at_label], kind=kind)
         return _StepLine(title, [], self._number(kind, step), kind)
 
-    def footnote(self, columns: int, width: int) -> list[Text]:
+    def left_out(self, columns: int, width: int) -> list[Text]:
         """Says which rows and columns the table shows, unless it shows them all."""
         result, layout = self.result, self.layout
         parts = []
@@ -224,7 +224,7 @@ class _StepTable:
             parts.append(f"{' and '.join(shown)} of {layout.width:,} classes")
         elif columns < layout.width:
             parts.append(f"{columns} of the {layout.width:,} values in each row")
-        return prose("… " + "; ".join(parts), width, "dim", indent=" ") if parts else []
+        return footnote("… " + "; ".join(parts), width) if parts else []
 
 
 def _shown_places(row: Row, columns: int) -> list[int]:
