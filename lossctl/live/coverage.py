@@ -19,24 +19,27 @@ class Gap(NamedTuple):
 
 
 def checked_in(training: Training) -> list[str]:
-    """Lists what the rules have had before them."""
-    terms = {term.key for one in training.measured for term in one.terms if term.leaf.kind is not Kind.HIDDEN}
+    """Lists what the rules have been able to check, as in ["3 terms", "the gradients", "20 updates"]."""
+    ledger = training.ledger
+    terms = {term.key for backward in training.measured for term in backward.terms if term.leaf.kind is not Kind.HIDDEN}
     checked = []
     if len(terms) > 1:
         checked.append(counted(len(terms), "term"))
     elif terms or training.evidence:
         checked.append("the loss" if len(training.evidence) < 2 else "the losses")
-    if training.ledger.fed:
+    if ledger.fed:
         checked.append("the gradients")
-    if training.ledger.steps:
-        are_all = len(training.ledger.passes) >= training.records.batches
-        checked.append(("" if are_all else "the first ") + counted(len(training.ledger.steps), "update"))
+    if ledger.steps:
+        updates = counted(len(ledger.steps), "update")
+        followed_every_batch = len(ledger.passes) >= training.records.batches
+        checked.append(updates if followed_every_batch else f"the first {updates}")
     if _has_an_evaluation(training) and _has_evaluated(training):
         checked.append("evaluation")
     return checked
 
 
 def gaps_in(training: Training) -> list[Gap]:
+    """Lists what could not be checked, each with the reason."""
     was_stopped = training.outcome is Outcome.STOPPED
     gaps = [*_unread_calls(training), *_hidden_totals(training)]
     ledger = training.ledger
@@ -52,36 +55,39 @@ def gaps_in(training: Training) -> list[Gap]:
 
 
 def _has_an_evaluation(training: Training) -> bool:
+    """Says whether the script's source looks as if it evaluates the model somewhere."""
     frames = [frame for place in training.places for frame in place.site.frames]
     return training.script.mentions(_SIGNS_OF_EVALUATION, frames)
 
 
 def _has_evaluated(training: Training) -> bool:
     """Says whether some loss is computed that no pass trains on."""
-    trained = {slot for passes in training.passes.values() for one in passes for slot in one.losses}
+    slots_trained_on = {slot for passes in training.passes.values() for backward in passes for slot in backward.losses}
     calls = training.records.of(LossCall)
-    return any(call.result and not (call.result.has_gradient and call.place.slot in trained) for call in calls)
+    return any(call.result and not (call.result.has_gradient and call.place.slot in slots_trained_on) for call in calls)
 
 
 def _gap(subject: str, frame: Frame, reason: str, training: Training) -> Gap:
-    line = training.script.line(frame)
-    return Gap(subject, f"{subject} at {line.name}:{line.number} could not be checked: {reason}")
+    return Gap(subject, f"{subject} at {training.script.line(frame).location} could not be checked: {reason}")
 
 
 def _unread_calls(training: Training) -> Iterator[Gap]:
+    """Yields a gap for each call that the probe could not read, or whose values the engine could not take."""
     for unchecked in training.records.of(Unchecked):
         yield _gap(unchecked.subject, unchecked.site.frame, unchecked.reason, training)
-    for place, kinds in training.evidence.items():
-        if obstacle := next(filter(None, (evidence.obstacle for evidence in kinds)), None):
-            yield _gap(place.function, place.site.frames[0], obstacle, training)
+    for place, captures in training.evidence.items():
+        obstacles = [capture.obstacle for capture in captures if capture.obstacle]
+        if obstacles:
+            yield _gap(place.function, place.site.frames[0], obstacles[0], training)
 
 
 def _hidden_totals(training: Training) -> Iterator[Gap]:
+    """Yields a gap for each total that could not be split into its terms."""
     for passes in training.passes.values():
-        first = next((one for one in passes if one.terms), passes[0])
+        first = next((backward for backward in passes if backward.terms), passes[0])
         if first.value is None:
             reason = "the backward pass starts from a tensor of several values"
-        elif all(term.leaf.kind is Kind.HIDDEN for one in passes for term in one.terms):
+        elif all(term.leaf.kind is Kind.HIDDEN for backward in passes for term in backward.terms):
             reason = "the total comes out of compiled code, a custom function or another thread"
         else:
             continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lossctl.core.result import Result
 from lossctl.live.coverage import Gap, checked_in, gaps_in
 from lossctl.live.objectives import Objective, objective_of
 from lossctl.live.probe.events import Crash, FailedPass, NotFinite, Place
+from lossctl.live.probe.nodes import Frame
 from lossctl.live.records import Records, read_records
 from lossctl.live.rules import findings_in
 from lossctl.live.rules.finding import Finding
@@ -51,38 +52,39 @@ class Verdict(NamedTuple):
 
     @property
     def every_diagnostic(self) -> list[Diagnostic]:
-        return [*(found for call in self.calls for found in call.diagnostics), *self.diagnostics]
+        return [*(diagnostic for call in self.calls for diagnostic in call.diagnostics), *self.diagnostics]
 
     def at_level(self, level: str) -> list[Diagnostic]:
-        return [found for found in self.every_diagnostic if found.level == level]
+        return [diagnostic for diagnostic in self.every_diagnostic if diagnostic.level == level]
 
 
 def judge(folder: Path, keep: Path | None, strict: bool, outcome: Outcome) -> Verdict:
     """Judges the records in a folder. The batches move to `keep`, and `strict` makes warnings errors."""
-    everyone = [records for records in read_records(folder) if records.events]
-    everyone.sort(key=lambda records: (not _went_wrong(records), not records.batches))
+    processes = [records for records in read_records(folder) if records.events]
+    processes.sort(key=lambda records: (not _went_wrong(records), not records.batches))  # the most telling first
     with np.errstate(all="ignore"):
-        verdicts = [_verdict_on(Training(records, keep, outcome), strict) for records in everyone[:_MOST_PROCESSES]]
-    return _merged(verdicts)._replace(batches=max((records.batches for records in everyone), default=0))
+        verdicts = [_verdict_on(Training(records, keep, outcome), strict) for records in processes[:_MOST_PROCESSES]]
+    return _merged(verdicts, batches=max((records.batches for records in processes), default=0))
 
 
 def _went_wrong(records: Records) -> bool:
-    return bool(records.of(NotFinite) or records.of(FailedPass) or any(one.is_fatal for one in records.of(Crash)))
+    return bool(records.of(NotFinite) or records.of(FailedPass) or any(crash.is_fatal for crash in records.of(Crash)))
 
 
 def _verdict_on(training: Training, strict: bool) -> Verdict:
+    """Runs the rules on one process, and puts each finding with the call that it is about, if it is about one."""
     findings, script = findings_in(training), training.script
+    loss_places = [place for place in training.places if place in training.evidence or _is_by_hand(place, training)]
     diagnostics: dict[Place | None, list[Diagnostic]] = {}
-    places = [place for place in training.places if place in training.evidence or _is_by_hand(place, training)]
     for finding in findings:
-        place = finding.about if finding.about in places else None
-        diagnostics.setdefault(place, []).append(_at_its_cause(finding, training, strict))
+        about = finding.about if finding.about in loss_places else None
+        diagnostics.setdefault(about, []).append(_at_its_cause(finding, training, strict))
     objectives = (
-        objective_of(place, passes, training.caller_apart(place, training.twins_of(place)), training.ledger, script)
+        objective_of(passes, _caller(place, training), training.ledger, script)
         for place, passes in training.passes.items()
     )
     return Verdict(
-        calls=[_call(place, diagnostics.get(place, []), training) for place in places],
+        calls=[_call(place, diagnostics.get(place, []), training) for place in loss_places],
         diagnostics=diagnostics.get(None, []),
         batches=training.records.batches,
         objectives=list(filter(None, objectives)),
@@ -94,63 +96,69 @@ def _verdict_on(training: Training, strict: bool) -> Verdict:
 
 def _is_by_hand(place: Place, training: Training) -> bool:
     """Says whether a place starts backward passes that no loss of torch.nn is a part of."""
-    return place in training.passes and not any(one.losses for one in training.passes[place])
+    return place in training.passes and not any(backward.losses for backward in training.passes[place])
 
 
 def _at_its_cause(finding: Finding, training: Training, strict: bool) -> Diagnostic:
-    line, found = training.script.line(finding.cause), finding.diagnostic
-    level = "error" if strict and found.level == "warning" else found.level
-    return found._replace(level=level, cause=CodePlace(line.name, line=line.number))
+    """Returns a finding's diagnostic, with the file and the line to change."""
+    line, diagnostic = training.script.line(finding.cause), finding.diagnostic
+    level = "error" if strict and diagnostic.level == "warning" else diagnostic.level
+    return diagnostic._replace(level=level, cause=CodePlace(line.name, line=line.number))
 
 
 def _call(place: Place, diagnostics: list[Diagnostic], training: Training) -> Call:
-    lines, times = _lines(place, training), training.records.count(place)
-    if place not in training.evidence:
+    """Describes a place's calls by one batch: that of its first error or warning, or else an ordinary one."""
+    frames = dict.fromkeys((place.site.frames[0], _caller(place, training) or place.site.frame))
+    lines, times = list(map(training.script.line, frames)), training.records.count(place)
+    if place not in training.evidence:  # the loss is written by hand
         first = training.passes[place][0]
         return Call(lines, times, diagnostics, in_words(lineage(first.total)) if first.total else [], batch=first.batch)
-    kinds = training.evidence[place]
-    reported = next((found for found in diagnostics if found.level != "note"), None)
-    unspoilt = min(kinds, key=lambda kind: kind.first.is_fault and not kind.first.raised)
-    evidence = next((kind for kind in kinds if reported and kind.has_found(reported.code)), unspoilt)
-    batch = evidence.batch_of(reported) if reported else evidence.first
-    pred = next(filter(None, (kind.pred for kind in (evidence, *kinds))), None)
+    captures = training.evidence[place]
+    shown = min(captures, key=lambda capture: capture.first.is_fault and not capture.first.raised)  # NaN comes last
+    batch = shown.first
+    if alarm := next((diagnostic for diagnostic in diagnostics if diagnostic.level != "note"), None):
+        shown = next((capture for capture in captures if capture.has_found(alarm.code)), shown)
+        batch = shown.batch_of(alarm)
+    pred = next((capture.pred for capture in (shown, *captures) if capture.pred), None)
     return Call(
         lines=lines,
         times=times,
         diagnostics=diagnostics,
         operations=[*in_words(lineage(pred)), place.function] if pred else [],
-        loss=evidence.loss,
+        loss=shown.loss,
         shapes=batch.shapes,
         batch=batch.batch,
         is_sample=batch.start is not None,
-        result=evidence.result(batch),
+        result=shown.result(batch),
         pytorch_value=batch.value,
     )
 
 
-def _lines(place: Place, training: Training) -> list[Line]:
-    """Returns the place's own line, and the first of the user's lines that tells it from the others."""
-    own = place.site.frames[0]
-    caller = training.caller_apart(place, training.twins_of(place)) or place.site.frame
-    return [training.script.line(frame) for frame in dict.fromkeys((own, caller))]
+def _caller(place: Place, training: Training) -> Frame | None:
+    """Returns the user's frame that tells a place from the others that reach the same call, if there are any."""
+    return training.distinguishing_caller(place, training.places_sharing_the_call(place))
 
 
-def _merged(verdicts: list[Verdict]) -> Verdict:
+def _merged(verdicts: list[Verdict], batches: int) -> Verdict:
     """Joins the verdicts on several processes. What they have in common is given once."""
     calls: dict[object, Call] = {}
     objectives: dict[object, Objective] = {}
     for verdict in verdicts:
-        for key, call in _keyed(verdict.calls, [(call.loss and call.loss.name, *call.lines) for call in verdict.calls]):
-            earlier = calls.get(key, call._replace(times=0))
-            worse = max(earlier, call, key=lambda one: sum(found.level != "note" for found in one.diagnostics))
-            calls[key] = worse._replace(times=earlier.times + call.times)
-        for key, objective in _keyed(verdict.objectives, [objective.line for objective in verdict.objectives]):
+        call_keys = _made_distinct([(call.loss and call.loss.name, *call.lines) for call in verdict.calls])
+        for key, call in zip(call_keys, verdict.calls):
+            calls[key] = _joined(calls[key], call) if key in calls else call
+        objective_keys = _made_distinct([objective.line for objective in verdict.objectives])
+        for key, objective in zip(objective_keys, verdict.objectives):
             objectives.setdefault(key, objective)
-    diagnostics = {(found.code, found.cause): found for verdict in verdicts[::-1] for found in verdict.diagnostics}
+    diagnostics = {  # in reverse, so that the first process's wording stays
+        (diagnostic.code, diagnostic.cause): diagnostic
+        for verdict in reversed(verdicts)
+        for diagnostic in verdict.diagnostics
+    }
     return Verdict(
         calls=list(calls.values()),
         diagnostics=list(diagnostics.values()),
-        batches=0,
+        batches=batches,
         objectives=list(objectives.values()),
         checked=next((verdict.checked for verdict in verdicts if verdict.checked), ()),
         gaps=list(dict.fromkeys(gap for verdict in verdicts for gap in verdict.gaps)),
@@ -158,9 +166,12 @@ def _merged(verdicts: list[Verdict]) -> Verdict:
     )
 
 
-Item = TypeVar("Item")
+def _joined(first: Call, second: Call) -> Call:
+    """Joins what two processes saw of one call: the account with more alarms, and the sum of their counts."""
+    worse = max(first, second, key=lambda call: sum(diagnostic.level != "note" for diagnostic in call.diagnostics))
+    return worse._replace(times=first.times + second.times)
 
 
-def _keyed(items: Sequence[Item], keys: Sequence[object]) -> list[tuple[object, Item]]:
-    """Pairs each item with its key, and with how many before it have that key, as two calls on one line do."""
-    return [((key, keys[:position].count(key)), item) for position, (key, item) in enumerate(zip(keys, items))]
+def _made_distinct(keys: Sequence[object]) -> list[object]:
+    """Pairs each key with how often it has come before, so that two calls on one line stay two."""
+    return [(key, keys[:position].count(key)) for position, key in enumerate(keys)]

@@ -30,7 +30,7 @@ class Ending(NamedTuple):
 
 
 def command_for(args: Sequence[str]) -> list[str]:
-    """A script or `-m MODULE` runs on a Python that has torch. Anything else is a command."""
+    """Returns the command to start. A script or `-m MODULE` gets a Python in front, and anything else stays."""
     if not args:
         raise failure(Code.USAGE, "give run a script or a command, as in lossctl run train.py")
     if args[0].startswith("-") and args[0] != "-m":
@@ -42,7 +42,9 @@ def command_for(args: Sequence[str]) -> list[str]:
     if args[0] != "-m" and not os.path.isfile(args[0]):
         raise failure(Code.USAGE, f"there is no file {args[0]}")
     on_path = shutil.which("python") or shutil.which("python3")
-    return [sys.executable if find_spec("torch") or not on_path else on_path, *args]
+    if on_path and not find_spec("torch"):  # lossctl may be installed apart from the project, as by pipx
+        return [on_path, *args]
+    return [sys.executable, *args]
 
 
 def launch(command: list[str], folder: Path, batches: int | None, backups: Path, output_to_stderr: bool) -> Ending:
@@ -69,13 +71,13 @@ def launch(command: list[str], folder: Path, batches: int | None, backups: Path,
         family = Family(script)
         while script.poll() is None:
             if markers.pids(STOPPING):
-                return Ending(None, None, stop(family, markers))
+                return Ending(status=None, signal=None, remarks=stop(family, markers))
             if signals.are_due:
                 family.living()  # the script may end at once, and its children could no longer be traced to it
                 signals.pass_on(script)
             time.sleep(_POLL)
         if not signals.received:
-            return Ending(script.returncode, None)
+            return Ending(script.returncode, signal=None)
         end_what_is_left(family)
         return Ending(script.returncode, signals.received[0])
 
@@ -100,7 +102,7 @@ class _Signals:
     def pass_on(self, script: subprocess.Popen[bytes]) -> None:
         """Sends the last signal to the script, unless it went to the whole process group, as Ctrl-C does."""
         self._passed_on = len(self.received)
-        time.sleep(_POLL)
+        time.sleep(_POLL)  # for the bystander to end, if the signal has reached it too
         if self._bystander.poll() is None:
             script.send_signal(self.received[-1])
         else:

@@ -13,67 +13,80 @@ class Step(NamedTuple):
 
 
 class Ledger:
-    """Parameters go by their ids, and passes by their batches."""
+    """Follows the gradients from pass to step. Parameters and optimisers go by their ids, and passes by batch."""
 
     def __init__(self, records: Records) -> None:
-        self.parameters = {one.id: one for one in records.of(Parameter)}
-        self.held_by = {one.id: set(one.parameters) for one in records.of(Optimiser)}
-        self.held: set[int] = set().union(*self.held_by.values())
-        self.passes = [one for one in records.of(Pass) if one.reached is not None]
-        self.changed = {parameter for one in self.passes for parameter in one.changed}
-        self.reached = {parameter for one in self.passes for parameter in (*(one.reached or ()), *one.fed)}
+        self.parameters = {parameter.id: parameter for parameter in records.of(Parameter)}
+        self.held_by = {optimiser.id: set(optimiser.parameters) for optimiser in records.of(Optimiser)}
+        self.passes = [backward for backward in records.of(Pass) if backward.follows_parameters]
         self.steps: list[Step] = []
-        self.times_fed: Counter[int] = Counter()  # with a finite gradient that the script does not use itself
-        self.times_cleared: Counter[int] = Counter()
+
+        self.held: set[int] = set().union(*self.held_by.values())
+        self.changed: set[int] = set()
+        self.reached: set[int] = set()  # in some pass's graph, even if their gradient was 0
         self.fed: set[int] = set()
-        self.fed_by: dict[int, set[int]] = {}
+        self.fed_by: dict[int, set[int]] = {}  # the same for each batch
         self.trained_by: dict[int, set[int]] = defaultdict(set)  # the parameters stepped on a place's gradient, by slot
-        self.waiting: dict[int, list[Pass]] = {}  # the passes whose gradient is in each parameter's `.grad`
-        reads = set(records.of(GradientRead))
-        self._read_at = {one.place for one in self.passes if GradientRead(one.batch, is_used=False) in reads}
-        self._used_at = {one.place for one in self.passes if GradientRead(one.batch, is_used=True) in reads}
+
+        self.times_fed: Counter[int] = Counter()  # that is finite, and that the script does not use itself
+        self.times_cleared: Counter[int] = Counter()
+        self.waiting: dict[int, list[Pass]] = {}  # for each parameter, whose gradients are in its `.grad`
+
+        batches_read = {read.batch for read in records.of(GradientRead)}
+        batches_used = {read.batch for read in records.of(GradientRead) if read.is_used}
+        self._places_read = {backward.place for backward in self.passes if backward.batch in batches_read}
+        self._places_used = {backward.place for backward in self.passes if backward.batch in batches_used}
 
         for event in records.events:
-            if isinstance(event, Pass) and event.reached is not None:
+            if isinstance(event, Pass) and event.follows_parameters:
                 self._add_pass(event)
             elif isinstance(event, Update):
                 self._add_update(event)
 
-    def is_used_by_hand(self, one: Pass) -> bool:
-        """Says whether the script takes a pass's gradient itself, so that no optimiser has to."""
-        return one.reaches_inputs or one.is_returned or one.place in self._used_at
+    def described(self, ids: set[int]) -> list[Parameter]:
+        """Returns the records of those of these parameters that the probe has described."""
+        return [parameter for parameter in self.parameters.values() if parameter.id in ids]
 
-    def is_read_by_hand(self, one: Pass) -> bool:
+    def is_used_by_hand(self, backward: Pass) -> bool:
+        """Says whether the script takes a pass's gradient itself, so that no optimiser has to."""
+        return backward.reaches_inputs or backward.is_returned or backward.place in self._places_used
+
+    def is_read_by_hand(self, backward: Pass) -> bool:
         """Says whether the script so much as looks at a pass's gradient."""
-        return one.is_returned or one.place in self._read_at | self._used_at
+        return backward.is_returned or backward.place in self._places_read
 
     def _clear(self, parameters: set[int]) -> None:
         for parameter in parameters & self.waiting.keys():
             del self.waiting[parameter]
             self.times_cleared[parameter] += 1
 
-    def _add_pass(self, one: Pass) -> None:
-        self._clear(self.waiting.keys() - set(one.carried))
-        reached = set(one.reached or ())
-        fed = reached if one.is_returned else set(one.fed) - (set(one.carried) - reached)
-        self.fed |= fed
-        self.fed_by[one.batch] = fed
-        if one.is_returned:
+    def _add_pass(self, backward: Pass) -> None:
+        """Notes which gradients were zeroed before a backward pass, and which parameters it gave one."""
+        had_gradient, in_graph = set(backward.carried), set(backward.reached or ())
+        self._clear(self.waiting.keys() - had_gradient)
+        self.changed.update(backward.changed)
+        self.reached.update(in_graph, backward.fed)
+        left_from_earlier = had_gradient - in_graph
+        receivers = in_graph if backward.is_returned else set(backward.fed) - left_from_earlier
+        self.fed |= receivers
+        self.fed_by[backward.batch] = receivers
+        if backward.is_returned:  # autograd.grad leaves nothing in `.grad`
             return
-        for parameter in fed:
-            self.waiting.setdefault(parameter, []).append(one)
-        if one.is_finite and not self.is_used_by_hand(one):
-            self.times_fed.update(fed)
+        for parameter in receivers:
+            self.waiting.setdefault(parameter, []).append(backward)
+        if backward.is_finite and not self.is_used_by_hand(backward):
+            self.times_fed.update(receivers)
 
     def _add_update(self, update: Update) -> None:
-        held = self.held_by.get(update.optimiser, set())
-        self._clear(held - set(update.used))
+        """Notes an optimiser's step, with the backward passes whose gradients it has used."""
+        parameters = self.held_by.get(update.optimiser, set())
+        self._clear(parameters - set(update.used))  # a gradient that the step does not find has been zeroed
         self.fed.update(update.used)
         passes = {}
         for parameter in update.used:
-            for one in self.waiting.get(parameter, ()):
-                passes[one.batch] = one
-                self.trained_by[one.place.slot].add(parameter)
+            for backward in self.waiting.get(parameter, ()):
+                passes[backward.batch] = backward
+                self.trained_by[backward.place.slot].add(parameter)
         self.steps.append(Step(update, [passes[batch] for batch in sorted(passes)]))
 
     def updates_of(self, optimiser: int) -> list[Update]:

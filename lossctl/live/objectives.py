@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lossctl.core.arrays import Shape
 from lossctl.live.ledger import Ledger
 from lossctl.live.parts import part_names
-from lossctl.live.probe.events import Pass, Place, Term
-from lossctl.live.probe.nodes import Frame, Node, Span
+from lossctl.live.probe.events import Pass, Term
+from lossctl.live.probe.nodes import Frame, Node, Span, in_call_order
 from lossctl.live.probe.operations import CLASS_LOSSES, Kind
 from lossctl.live.script import Script
 from lossctl.live.source import Line
@@ -63,130 +63,164 @@ class Objective(NamedTuple):
 class Naming(NamedTuple):
     """Which node on a term's path the script thinks of as the term, what it calls that, and where it makes it."""
 
-    level: int
+    level: int  # the node's index in the path
     name: str
     frame: Frame
 
 
 def naming(term: Term, script: Script) -> Naming:
+    """Finds what the script calls a term. In `loss = recon + 0.1 * kl`, the second term is `kl`, at level 1.
+
+    Without a variable, the name is the term's own code, or its main operation.
+    """
+    variable = _innermost_variable(term, script)
+    if variable and (term.sum or variable.frame.is_users):
+        return variable
+    if variable:  # it is a library's name for the whole total, which says little
+        level, node = variable.level, term.leaf
+    else:
+        level = _level_past_plain_factors(term)
+        node = term.path[level]
+    is_a_librarys_loss = node.kind is Kind.LOSS and not node.site.frames[0].is_users
+    code = None if is_a_librarys_loss else script.expression(node)
+    return Naming(level, code or _main_operation(term.leaf), node.site.frames[0])
+
+
+def _level_past_plain_factors(term: Term) -> int:
+    """Returns how far down its path a term is only scaled by plain numbers, which are the same in all its parts."""
+    level = 0
+    while level + 1 < len(term.path) and len(term.path[level].operands) == 1:
+        if math.isnan(term.weights[level]) or math.isnan(term.weights[level + 1]):
+            break
+        level += 1
+    return level
+
+
+def _innermost_variable(term: Term, script: Script) -> Naming | None:
     """Goes down the term's factors for as long as they are plain numbers, and takes the last name on the way."""
     best: Naming | None = None
-    last_plain = 0
-    for level, (reader, node) in enumerate(zip((term.sum, *term.path), term.path)):
-        is_plain = level == 0 or (reader is not None and len(reader.operands) == 1)
-        if math.isnan(term.weights[level]) or (best and not is_plain):
+    for level, node in enumerate(term.path):
+        reader = term.path[level - 1] if level else term.sum
+        if math.isnan(term.weights[level]):  # from here on, the parts of a loop differ
             break
-        last_plain = level if is_plain and last_plain == level - 1 else last_plain
-        found = _name_of(node, reader, script)
-        if found and best and best.frame.is_users and not _share_a_function(found[1], best.frame):  # within a helper
+        if best and reader and len(reader.operands) != 1:  # the factor is a tensor
             break
-        is_the_same_statement = found and best and (found[0], found[1].line) == (best.name, best.frame.line)
-        if found and not is_the_same_statement:  # before Python 3.11, each call of a line gets its name
-            best = Naming(level, *found)
-    if best and (term.sum or best.frame.is_users):
-        return best
-    level = best.level if best else last_plain
-    node = term.leaf if best else term.path[level]
-    is_a_librarys_loss = node.kind is Kind.LOSS and not node.site.frames[0].is_users
-    name = None if is_a_librarys_loss else script.expression(node)
-    return Naming(level, name or _main_operation(term.leaf), node.site.frames[0])
+        named = _name_of(node, reader, script)
+        if named is None:
+            continue
+        name, frame = named
+        if best and best.frame.is_users and not frame.is_in_function_of(best.frame):  # it is a helper's own name
+            break
+        # Before Python 3.11, each call on a line gets the name that the line assigns to.
+        if not best or (name, frame.line) != (best.name, best.frame.line):
+            best = Naming(level, name, frame)
+    return best
 
 
 def _name_of(node: Node, reader: Node | None, script: Script) -> tuple[str, Frame] | None:
+    """Returns a node's name, and the frame that made it. `reader` is the operation that takes the node in.
+
+    The name on the reader's line comes first, unless that is a library's name for a tensor of the user's.
+    """
     if node.name == "number":
         return None
     made = node.operands[0] if node.name in ("item", "detach") else node
     variable = script.variable(made)
-    name = reader and script.name_by_reader(reader, node)
-    is_the_users = made.site.frames[0].is_users or (variable is not None and variable[1].is_users)
-    if reader is None or not name or (is_the_users and not reader.site.frames[0].is_users):
+    name = script.name_by_reader(reader, node) if reader else None
+    if reader is None or not name:
+        return variable
+    readers_frame = reader.site.frames[0]
+    is_the_users = made.site.frames[0].is_users or (variable is not None and variable.frame.is_users)
+    if is_the_users and not readers_frame.is_users:
         return variable
     # The reader's own function has the line that made it, even where a helper did the work.
-    own = reader.site.frames[0]
-    fallback = made.site.frame if own.is_users else made.site.frames[0]
-    return name, next((frame for frame in made.site.frames if _share_a_function(frame, own)), fallback)
-
-
-def _share_a_function(first: Frame, second: Frame) -> bool:
-    return (first.file, first.function) == (second.file, second.function)
+    fallback = made.site.frame if readers_frame.is_users else made.site.frames[0]
+    return name, next((frame for frame in made.site.frames if frame.is_in_function_of(readers_frame)), fallback)
 
 
 def _main_operation(leaf: Node) -> str:
+    """Names a term by the loss of torch.nn behind it, or else by its last operation."""
     if leaf.name == "number":
         return "a constant"
     loss = next((node for node in leaf.tail() if node.kind is Kind.LOSS), leaf)
     return "compiled or custom code" if loss.kind is Kind.HIDDEN else loss.name
 
 
-def total_frame(one: Pass) -> Frame:
-    """Returns where a pass's total is put together, by the user if they do that."""
-    sums = sorted({term.sum for term in one.terms if term.sum}, key=lambda node: -node.number)
-    nodes = [*sums, *one.terms[0].path] if one.terms else []
-    users = (node.site.frame for node in nodes if node.site.frames[0].is_users and node.kind is not Kind.HIDDEN)
-    if sums or not nodes:
-        return next(users, (sums[0].site.frames[0] if sums else one.place.site.frame))
-    return next(users, nodes[-1].site.frames[0])
+def total_frame(backward: Pass) -> Frame:
+    """Returns where a pass's total is put together, and prefers a line of the user's to one of a library."""
+    if not backward.terms:
+        return backward.place.site.frame
+    last_sums_first = sorted({term.sum for term in backward.terms if term.sum}, key=lambda node: -node.number)
+    path = backward.terms[0].path
+    for node in (*last_sums_first, *path):
+        if node.site.frames[0].is_users and node.kind is not Kind.HIDDEN:
+            return node.site.frame
+    return (last_sums_first[0] if last_sums_first else path[-1]).site.frames[0]
 
 
-def objective_of(
-    place: Place, passes: list[Pass], caller: Frame | None, ledger: Ledger, script: Script
-) -> Objective | None:
-    """Returns the table of a place's passes, if any of them had one number for a total."""
-    passes = [one for one in passes if one.value is not None]
-    taped = [one for one in passes if one.terms]
-    # A total that was half made when the tape started has terms of no known origin.
-    taped = [
-        one for one in taped if all(term.leaf.operands or not term.leaf.has_gradient for term in one.terms)
-    ] or taped
+def objective_of(passes: list[Pass], caller: Frame | None, ledger: Ledger, script: Script) -> Objective | None:
+    """Returns the table of one place's backward passes, if any of them had one number for a total."""
+    passes = [backward for backward in passes if backward.value is not None]
     if not passes:
         return None
-    first, last = (taped or passes)[0], (taped or passes)[-1]
-    history: dict[object, list[tuple[Pass, Term]]] = {}
-    for one in taped:
-        for term in one.terms:
-            history.setdefault(term.key, []).append((one, term))
-    terms = [_named(place, seen, first, last, ledger, script) for seen in history.values()]
+    taped = [backward for backward in passes if backward.terms]
+    shown = list(filter(_is_taped_from_its_start, taped)) or taped or passes
+    first, last = shown[0], shown[-1]
+    histories: dict[object, list[tuple[Pass, Term]]] = {}
+    for backward in shown:
+        for term in backward.terms:
+            histories.setdefault(term.key, []).append((backward, term))
+    terms = [_named(history, first, last, ledger, script) for history in histories.values()]
     assert first.value is not None and last.value is not None
     is_one_call = len(terms) == 1 and len(first.terms[0].path) == 1
     line = terms[0].line if is_one_call else script.line(total_frame(first))
-    return Objective(
-        line, caller and script.line(caller), first.batch, last.batch, first.value, last.value, _apart(terms)
-    )
+    callers_line = script.line(caller) if caller else None
+    return Objective(line, callers_line, first.batch, last.batch, first.value, last.value, _numbered(terms))
 
 
-def _named(
-    place: Place, seen: list[tuple[Pass, Term]], first: Pass, last: Pass, ledger: Ledger, script: Script
-) -> NamedTerm:
-    measured_pass, measured = next(((one, term) for one, term in seen if term.trains is not None), seen[0])
+def _is_taped_from_its_start(backward: Pass) -> bool:
+    """Says whether each term's origin is known. It is not where a total was half made when the tape started."""
+    return all(term.leaf.operands or not term.leaf.has_gradient for term in backward.terms)
+
+
+def _named(history: list[tuple[Pass, Term]], first: Pass, last: Pass, ledger: Ledger, script: Script) -> NamedTerm:
+    """Sums up one term from the passes that had it. `first` and `last` are the passes that the table shows."""
+    (earliest_pass, earliest), (latest_pass, latest) = history[0], history[-1]
+    measured_pass, measured = next(((backward, term) for backward, term in history if term.is_measured), history[0])
     level, name, frame = naming(measured, script)
-    earliest, latest = seen[0][1], seen[-1][1]
-    trains = set(measured.trains or ())
-    is_applied_by_hand = ledger.is_used_by_hand(measured_pass) and not measured_pass.reaches_inputs
-    if ledger.trained_by[place.slot] or (ledger.steps and not is_applied_by_hand):
-        trains &= ledger.trained_by[place.slot]
     return NamedTerm(
         name=name,
         line=script.line(frame),
         weight=_weight(earliest, level),
         last_weight=_weight(latest, level),
-        first=_value(earliest, level) if seen[0][0] is first else None,
-        last=_value(latest, level) if seen[-1][0] is last else None,
+        first=_value(earliest, level) if earliest_pass is first else None,
+        last=_value(latest, level) if latest_pass is last else None,
         gradient_share=_share(measured, measured_pass),
         has_gradient=measured.leaf.has_gradient,
-        trains=part_names(trains, (one for key, one in ledger.parameters.items() if key in ledger.reached)),
+        trains=_parts_trained(measured, measured_pass, ledger),
         parts=earliest.parts,
         summed=_summed(measured, earliest, latest, level),
         operations=_operations(measured.path[level], script),
     )
 
 
+def _parts_trained(term: Term, backward: Pass, ledger: Ledger) -> list[str]:
+    """Names the parts that a term's gradient reaches and, where optimisers are in charge, that are stepped on it."""
+    trained, stepped = set(term.trains or ()), ledger.trained_by[backward.place.slot]
+    is_applied_by_hand = ledger.is_used_by_hand(backward) and not backward.reaches_inputs
+    if stepped or (ledger.steps and not is_applied_by_hand):
+        trained &= stepped
+    return part_names(trained, ledger.described(ledger.reached))
+
+
 def _summed(measured: Term, earliest: Term, latest: Term, level: int) -> Summed | None:
-    """Gives a sum for each token, and for each row unless the script divides it itself."""
+    """Divides a term that is a sum by its tokens, or by its rows unless the script divides it itself."""
     if not earliest.rows or not latest.rows:
         return None
     leaf = measured.leaf
-    if leaf.name in CLASS_LOSSES and len(leaf.operands[0].maker().shape) == 3:
-        unit, level = "token", len(measured.path) - 1
+    is_over_tokens = leaf.name in CLASS_LOSSES and len(leaf.operands[0].maker().shape) == 3  # (batch, time, classes)
+    if is_over_tokens:
+        unit, level = "token", len(measured.path) - 1  # the loss itself, without any factor
     elif all(node.name != "div" for node in measured.path[level:]):
         unit = "row"
     else:
@@ -195,21 +229,24 @@ def _summed(measured: Term, earliest: Term, latest: Term, level: int) -> Summed 
 
 
 def _weight(term: Term, level: int) -> float | None:
+    """Returns the weight in the total of the node at this level of a term's path, unless its parts differ in it."""
     weight = term.weights[min(level, len(term.path) - 1)]
     return None if math.isnan(weight) else weight + 0.0
 
 
 def _value(term: Term, level: int) -> float:
+    """Returns the value of the node at this level of a term's path, summed over the parts of a loop."""
     value = term.path[min(level, len(term.path) - 1)].mean
     if term.parts == 1 and value is not None:
         return value
     return term.contribution / (_weight(term, level) or 1)
 
 
-def _share(term: Term, one: Pass) -> float | None:
+def _share(term: Term, backward: Pass) -> float | None:
+    """Returns the norm of a term's gradient as a share of the sum of all terms' norms, if those were measured."""
     if not term.leaf.has_gradient:
         return 0.0
-    norms = [other.gradient_norm for other in one.terms if other.leaf.has_gradient]
+    norms = [other.gradient_norm for other in backward.terms if other.leaf.has_gradient]
     if len(norms) == 1:
         return 1.0
     if term.gradient_norm is None or None in norms:
@@ -217,22 +254,23 @@ def _share(term: Term, one: Pass) -> float | None:
     return term.gradient_norm / (sum(filter(None, norms)) or 1)
 
 
-def _operations(node: Node, script: Script) -> list[Operation]:
+def _operations(term: Node, script: Script) -> list[Operation]:
     """Returns a term's steps from the last layers on. Of a very long one, the middle is left out."""
-    behind = node.behind(lambda one: one.is_a_layer or one.kind is Kind.HIDDEN or not one.is_from_the_model)
-    steps = [one for one in behind if one.is_from_the_model and one.name != "parameter"]
-    steps = sorted((one for one in steps if one.kind is not Kind.COPY or one.is_a_cut), key=lambda one: one.number)
+    nodes = term.behind(lambda node: node.is_a_layer or node.kind is Kind.HIDDEN or not node.is_from_the_model)
+    computed = (node for node in nodes if node.is_from_the_model and node.name != "parameter")
+    steps = in_call_order(node for node in computed if node.kind is not Kind.COPY or node.is_a_cut)
     if len(steps) > _MOST_STEPS:
         steps = steps[: _MOST_STEPS // 2] + steps[-_MOST_STEPS // 2 :]
-    return [Operation(one.name, script.line(one.site.frames[0]), one.shape, one.span) for one in steps]
+    return [Operation(step.name, script.line(step.site.frames[0]), step.shape, step.span) for step in steps]
 
 
-def _apart(terms: list[NamedTerm]) -> list[NamedTerm]:
-    """Numbers the terms that have the same name on the same line."""
-    counts, seen = Counter((term.name, term.line) for term in terms), Counter[object]()
+def _numbered(terms: list[NamedTerm]) -> list[NamedTerm]:
+    """Adds #1, #2 and so on to the terms that have the same name on the same line."""
+    keys = [(term.name, term.line) for term in terms]
+    counts = Counter(keys)
+    seen: Counter[object] = Counter()
     numbered = []
-    for term in terms:
-        key = term.name, term.line
+    for term, key in zip(terms, keys):
         seen[key] += 1
         numbered.append(term._replace(name=f"{term.name} #{seen[key]}") if counts[key] > 1 else term)
     return numbered

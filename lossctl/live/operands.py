@@ -14,6 +14,7 @@ Detail = tuple[str, str]  # a label, and its text
 
 
 def span_in_words(span: Span | None) -> str:
+    """Writes a range of values, as in "-1.5 to 3". Adding 0.0 turns -0.0 into 0.0."""
     if span is None:
         return ""
     low, high = span
@@ -31,34 +32,39 @@ def described(reader: Node, operand: Node, training: Training) -> Detail:
 
 
 def _origin(node: Node, training: Training) -> str:
+    """Says where a tensor comes from, as in "from linear on line 12"."""
     if node.name == "parameter":
-        return f"the parameter {training.parts([node.parameter or 0])}" if training.ledger.parameters else "a parameter"
-    return f"from {node.name} on {training.where(node)}" if node.operands or node.name != "input" else "an input"
+        if not training.ledger.parameters:
+            return "a parameter"
+        return f"the parameter {training.name_of_parts([node.parameter or 0])}"
+    if node.name == "input" and not node.operands:
+        return "an input"
+    return f"from {node.name} on {training.where(node)}"
 
 
 def histories(operands: Sequence[Node], training: Training) -> Iterator[Detail]:
-    """Lists, for each operand, the last few operations that changed its shape. The operand itself comes last."""
-    is_a_bias = [node.name == "parameter" and len(node.shape) == 1 for node in operands]
-    for ordinal, operand in zip(
-        _ORDINALS, (node for node, bias in zip(operands, is_a_bias) if not bias or is_a_bias[0])
-    ):
+    """Lists, for each operand but a layer's bias, the last few operations that changed its shape."""
+    if operands and not _is_a_bias(operands[0]):
+        operands = [operand for operand in operands if not _is_a_bias(operand)]
+    for ordinal, operand in zip(_ORDINALS, operands):
         steps = _changes_of_shape(operand)
         width = max(len(str(step.shape)) for step in steps)
         for position, step in enumerate(steps):
-            yield (
-                "" if position else ordinal,
-                f"{step.shape!s:<{width}}  {_origin(step, training).removeprefix('from ')}",
-            )
+            label = ordinal if position == 0 else ""
+            yield label, f"{step.shape!s:<{width}}  {_origin(step, training).removeprefix('from ')}"
+
+
+def _is_a_bias(node: Node) -> bool:
+    return node.name == "parameter" and len(node.shape) == 1
 
 
 def _changes_of_shape(node: Node) -> list[Node]:
+    """Returns the last few operations that led to a node's shape, the earliest first."""
     steps: list[Node] = []
     while len(steps) < _LONGEST_HISTORY:
-        alike = (
-            operand for operand in node.operands if operand.shape == node.shape and node.kind is not Kind.TRANSPOSE
-        )
-        if (same := next(alike, None)) and node.kind is not Kind.LAYER:
-            node = same
+        same_shape = [operand for operand in node.operands if operand.shape == node.shape]
+        if same_shape and node.kind not in (Kind.TRANSPOSE, Kind.LAYER):  # those may keep a shape only by chance
+            node = same_shape[0]
             continue
         steps.append(node)
         if not node.operands:

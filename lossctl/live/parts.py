@@ -10,35 +10,41 @@ _MOST_NAMES = 3
 
 
 def part_names(chosen: Collection[int], among: Iterable[Parameter]) -> list[str]:
-    """Returns the largest parts whose parameters, among these, are all chosen."""
-    paths: dict[Path, bool] = {}
+    """Names the largest parts of the models whose parameters are all chosen, as in ["encoder", "decoder.0"]."""
+    is_chosen: dict[Path, bool] = {}  # for each layer
     for parameter in among:
-        path = parameter.path[:-1] if parameter.path[-1] in ("weight", "bias") else parameter.path
-        paths[path or parameter.path] = paths.get(path, False) or parameter.id in chosen
-    roots = list(dict.fromkeys(path[:1] for path in paths))
-    parts = [part for root in roots for part in _largest_parts(root, paths)]
-    if len(roots) > 1:
+        layer = parameter.path[:-1] if parameter.path[-1] in ("weight", "bias") else parameter.path
+        is_chosen[layer or parameter.path] = is_chosen.get(layer, False) or parameter.id in chosen
+    models = _children((), is_chosen)
+    parts = [part for model in models for part in _largest_parts(model, is_chosen)]
+    if len(models) != 1:
         return [".".join(part) for part in parts]
-    children = _children(roots[0], paths) if roots else []
-    are_telling = all(not child[-1].isdecimal() for child in children)
-    if parts == roots and are_telling and 1 < len(children) <= _MOST_CHILDREN:
-        parts = children
+    if parts == models:  # "encoder, decoder" says more than "model" does
+        children = _children(models[0], is_chosen)
+        have_names = all(not child[-1].isdecimal() for child in children)
+        if have_names and 1 < len(children) <= _MOST_CHILDREN:
+            parts = children
     return [".".join(_without_root(part)) for part in parts]
 
 
-def _children(part: Path, paths: dict[Path, bool]) -> list[Path]:
-    return list(dict.fromkeys(path[: len(part) + 1] for path in paths if path[: len(part)] == part != path))
+def _children(part: Path, layers: Iterable[Path]) -> list[Path]:
+    """Returns the paths that lie one level below a part, on the way to these layers."""
+    below = (layer for layer in layers if layer[: len(part)] == part and layer != part)
+    return list(dict.fromkeys(layer[: len(part) + 1] for layer in below))
 
 
-def _largest_parts(part: Path, paths: dict[Path, bool]) -> list[Path]:
-    within = {path: is_chosen for path, is_chosen in paths.items() if path[: len(part)] == part}
-    if all(within.values()) or not any(within.values()):
-        return [part] if all(within.values()) else []
-    return [found for child in _children(part, within) for found in _largest_parts(child, within)]
+def _largest_parts(part: Path, is_chosen: dict[Path, bool]) -> list[Path]:
+    """Returns the part if all its layers are chosen, and otherwise the largest such parts within it."""
+    within = {layer: chosen for layer, chosen in is_chosen.items() if layer[: len(part)] == part}
+    if all(within.values()):
+        return [part]
+    if not any(within.values()):
+        return []
+    return [smaller for child in _children(part, within) for smaller in _largest_parts(child, within)]
 
 
 def _without_root(part: Path) -> Path:
-    """The one model's name is left off where the rest speaks for itself, as "encoder" does and "0" does not."""
+    """Drops the model's name where the rest speaks for itself, as "encoder" does and "0" does not."""
     needs_root = len(part) < 2 or part[1].isdecimal()
     return part if needs_root else part[1:]
 

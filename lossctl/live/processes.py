@@ -31,23 +31,28 @@ class Family:
         has_ended = self._command.poll() is not None
         if sys.platform == "win32":
             return {} if has_ended else self._members
-        everyone = _all_processes()
-        pids = self._members.keys() & everyone.keys()
-        while children := {pid for pid, process in everyone.items() if process.parent in pids} - pids:
+        processes = _all_processes()
+        pids = self._members.keys() & processes.keys()
+        while children := {pid for pid, process in processes.items() if process.parent in pids} - pids:
             pids |= children
-        self._members = {pid: everyone[pid] for pid in pids}
+        self._members = {pid: processes[pid] for pid in pids}
         return self._members
 
     def ancestors_of(self, pids: Iterable[int]) -> set[int]:
+        """Returns the living members that have started these processes, directly or through others."""
         members, ancestors = self.living(), set()
-        for pid in pids:
-            while pid in members and (pid := members[pid].parent) in members:
-                ancestors.add(pid)
+        for pid in members.keys() & set(pids):
+            parent = members[pid].parent
+            while parent in members:
+                ancestors.add(parent)
+                parent = members[parent].parent
         return ancestors
 
     def send(self, name: str, pids: Iterable[int]) -> None:
-        """Sends the signal of that name to those of the processes that are living members."""
-        for pid in self.living().keys() & set(pids) if hasattr(signal, name) else ():
+        """Sends the signal of that name, if this system has it, to those of the processes that are living members."""
+        if not hasattr(signal, name):
+            return
+        for pid in self.living().keys() & set(pids):
             with suppress(OSError):
                 os.kill(pid, getattr(signal, name))
 
@@ -83,6 +88,7 @@ def _descriptors(pid: int) -> list[Path]:
 
 
 def _is_for_saving(pid: int, descriptor: int) -> bool:
+    """Says whether a descriptor is open for writing, and is neither a standard stream nor for appending."""
     words = Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text().split()
     flags = int(words[words.index("flags:") + 1], 8)
     return descriptor > 2 and bool(flags & (os.O_WRONLY | os.O_RDWR)) and not flags & os.O_APPEND
@@ -94,10 +100,12 @@ def _all_processes() -> dict[int, Process]:
     if sys.platform == "linux":
         for pid in filter(str.isdecimal, os.listdir("/proc")):
             with suppress(OSError, ValueError):
+                # The file reads "pid (name) state parent …", and the name may have brackets of its own.
                 start, _, end = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(")")
                 state, parent = end.split()[:2]
                 rows.append([pid, parent, state, start.partition("(")[2]])
     else:
         listing = subprocess.run(["ps", "-Aco", "pid=,ppid=,state=,comm="], capture_output=True, text=True).stdout
         rows = [line.split(maxsplit=3) for line in listing.splitlines()]
+    # One in the state Z has ended, and only waits for its parent to notice.
     return {int(pid): Process(int(parent), name) for pid, parent, state, name in rows if not state.startswith("Z")}

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lossctl.live.probe import events
-from lossctl.live.probe.nodes import WRITTEN, Frame, Node, Site
+from lossctl.live.probe.events import BATCH_SLOT
+from lossctl.live.probe.nodes import WRITTEN_FIELDS, Frame, Node, Site
 
 Event = TypeVar("Event")
-_RECORDS = {name: kind for name, kind in vars(events).items() if hasattr(kind, "_fields")} | {"Frame": Frame}
+_RECORD_TYPES = {name: kind for name, kind in vars(events).items() if hasattr(kind, "_fields")} | {"Frame": Frame}
 
 
 class Records:
@@ -33,29 +34,36 @@ class Records:
 
     def count(self, place: events.Place) -> int:
         """Returns how often a place was called."""
-        return sum(self._counts[place.slot : place.slot + 1])
+        return self._counts[place.slot] if self._counts else 0
 
     @property
     def batches(self) -> int:
-        return sum(self._counts[:1])
+        return self._counts[BATCH_SLOT] if self._counts else 0
 
     def _decoded(self, record: dict[str, Any]) -> object:
-        ((name, fields),) = record.items()
+        """Turns one JSON object of the log, which is {type: content}, back into what the probe wrote.
+
+        "=Site" and "=Node" define a site or a node and give None. "Site" and "Node" refer to one by its number.
+        """
+        ((name, content),) = record.items()
         match name:
             case "Node":
-                return self._node(fields)
+                return self._node(content)
             case "Site":
-                return self._sites[fields]
+                return self._sites[content]
             case "dict":
-                return {key: _with_tuples(value) for key, value in fields}
+                return {key: _with_tuples(value) for key, value in content}
             case "=Site":
-                self._sites[fields[0]] = Site(*_with_tuples(fields))
+                site = Site(*_with_tuples(content))
+                self._sites[site.number] = site
             case "=Node":
-                node = self._node(fields[0])
-                for field, value in zip(WRITTEN, fields[1:]):
-                    setattr(node, field, value if field in ("values", "operands") else _with_tuples(value))
+                number, *values = content
+                node = self._node(number)
+                for field, value in zip(WRITTEN_FIELDS, values):
+                    stays_a_list = field in ("values", "operands")
+                    setattr(node, field, value if stays_a_list else _with_tuples(value))
             case _:
-                return _RECORDS[name](*_with_tuples(fields))
+                return _RECORD_TYPES[name](*_with_tuples(content))
         return None
 
     def _node(self, number: int) -> Node:

@@ -20,7 +20,7 @@ from lossctl.live.training import Outcome
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For the probe's records. It is removed however lossctl ends."""
+    """Makes a folder for the probe's records, which is removed however lossctl ends."""
     folder = Path(tempfile.mkdtemp(prefix="lossctl-")).absolute()
     with cleanup.undone_by(lambda: shutil.rmtree(folder, ignore_errors=True)):
         yield folder
@@ -31,6 +31,7 @@ def _changed_since(backups: Path) -> list[str]:
     names = []
     for backup in sorted(filter(Path.is_file, backups.rglob("*"))):
         name = backup.relative_to(backups)
+        # A backup's name is its file's path from the working folder on, or else from the root.
         originals = filter(Path.is_file, (backups.parent / name, backups.anchor / name))
         if any(filecmp.cmp(backup, original, shallow=False) for original in originals):
             backup.unlink()
@@ -52,7 +53,7 @@ def _outcome(ending: Ending) -> Outcome:
 def run(
     args: Sequence[str], batches: int | None, keep: str | None, strict: bool, output_to_stderr: bool
 ) -> tuple[Verdict, int]:
-    """The verdict on a command, and the exit status."""
+    """Runs a command under the probe, and returns the verdict on it and lossctl's exit status."""
     command = command_for(args)
     if keep:
         Path(keep).mkdir(parents=True, exist_ok=True)
@@ -61,22 +62,35 @@ def run(
         ending = launch(command, folder, batches, backups, output_to_stderr)
         verdict = judge(folder, Path(keep) if keep else None, strict, _outcome(ending))
     verdict = verdict._replace(script_exit=ending.status)
-    verdict.diagnostics.extend(note(Code.SKIPPED, remark) for remark in ending.remarks)
-    if ending.status == 0:  # it ran to its end, so what it saved is what its user wants
-        shutil.rmtree(backups, ignore_errors=True)
-    elif names := _changed_since(backups):
-        message = f"the script changed or removed {listed(names, most=5)}; copy them back from {backups.name}"
-        verdict.diagnostics.append(note(Code.SKIPPED, message))
-    is_a_suite = any("pytest" in arg for arg in args[:3])
-    if ending.status is None and (is_a_suite or "--batches" in args):
-        left_out = "any later tests were not run" if is_a_suite else "options after the script's name go to the script"
-        verdict.diagnostics.append(note(Code.SKIPPED, f"{left_out}; lossctl run --batches all … lets it finish"))
-    if ending.signal or verdict.at_level("error"):
-        return verdict, 128 + ending.signal if ending.signal else 1
+    remarks = [*ending.remarks, *_settle_backups(backups, ending), *_remarks_on_the_stop(args, ending)]
+    verdict.diagnostics.extend(note(Code.SKIPPED, remark) for remark in remarks)
+    if ending.signal:
+        return verdict, 128 + ending.signal  # as a shell reports it
+    if verdict.at_level("error"):
+        return verdict, 1
     if ending.status:
         problem = f"the script failed with status {ending.status}, for no reason that lossctl can see in a loss"
     elif not verdict.calls and not verdict.gaps:
         problem = "the script ended before it reached a loss of torch.nn or a backward pass"
     else:
         return verdict, 0
-    return verdict._replace(diagnostics=[*verdict.diagnostics, error(Code.USAGE, problem)]), 2
+    verdict.diagnostics.append(error(Code.USAGE, problem))
+    return verdict, 2
+
+
+def _settle_backups(backups: Path, ending: Ending) -> list[str]:
+    """Removes the backups that nobody needs, and returns a sentence on the rest, if any are left."""
+    if ending.status == 0:  # it ran to its end, so what it saved is what its user wants
+        shutil.rmtree(backups, ignore_errors=True)
+    elif names := _changed_since(backups):
+        return [f"the script changed or removed {listed(names, most=5)}; copy them back from {backups.name}"]
+    return []
+
+
+def _remarks_on_the_stop(args: Sequence[str], ending: Ending) -> list[str]:
+    """Says how to avoid a stop that the user may not have expected: in a test suite, or with a misplaced --batches."""
+    is_a_suite = any("pytest" in arg for arg in args[:3])  # as far as in `python -m pytest`
+    if ending.status is not None or not (is_a_suite or "--batches" in args):
+        return []
+    left_out = "any later tests were not run" if is_a_suite else "options after the script's name go to the script"
+    return [f"{left_out}; lossctl run --batches all … lets it finish"]

@@ -1,14 +1,14 @@
 """The source of the script and its libraries, and the names that it gives its tensors. It is parsed, and never run."""
 
 import ast
-import warnings
 from collections.abc import Iterable
 from functools import cache
+from typing import NamedTuple
 
 from lossctl.core.words import shortened
 from lossctl.live.probe.events import Source
 from lossctl.live.probe.nodes import Frame, Node
-from lossctl.live.source import Line
+from lossctl.live.source import Line, parsed
 
 LONGEST_NAME = 30  # characters: a longer expression would bury the message that names it
 _LINES_OF_A_STATEMENT = 8
@@ -16,14 +16,20 @@ _LONGEST_LINE = 300
 _TRANSPARENT = ("item", "detach", "float", "to", "cpu")  # `box.item()` is still `box`
 
 
+class Variable(NamedTuple):
+    name: str
+    frame: Frame  # that assigns to it
+
+
 class Script:
     def __init__(self, sources: Iterable[Source], main_file: str) -> None:
         self._texts = {source.file: source.text for source in sources}
         self._lines = {file: text.split("\n") for file, text in self._texts.items()}
         self._main_file = main_file
-        self._parents, self._calls_by_end = cache(self._parse), cache(self._index)
+        self._parents, self._calls_by_end = cache(self._find_parents), cache(self._find_calls)
 
     def line(self, frame: Frame) -> Line:
+        """Returns a frame's line, with the source from the start of its statement on."""
         lines = self._lines.get(frame.file, [])
         start = frame.line - 1
         while start > max(frame.line - _LINES_OF_A_STATEMENT, 0) and _closes_more(lines[start : frame.line]):
@@ -33,18 +39,14 @@ class Script:
 
     def where(self, frame: Frame) -> str:
         """Returns "line 12" for a line of the script itself, and "model.py:12" for any other."""
-        return f"line {frame.line}" if frame.file == self._main_file else f"{self.line(frame).name}:{frame.line}"
+        return f"line {frame.line}" if frame.file == self._main_file else self.line(frame).location
 
-    def _parse(self, file: str) -> dict[ast.AST, ast.AST]:
+    def _find_parents(self, file: str) -> dict[ast.AST, ast.AST]:
         """Returns the parent of each node of a file's syntax tree."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(self._texts.get(file, ""))
-        except (SyntaxError, ValueError):
-            return {}
+        tree = parsed(self._texts.get(file, ""))
         return {child: parent for parent in ast.walk(tree) for child in ast.iter_child_nodes(parent)}
 
-    def _index(self, file: str) -> dict[object, list[ast.expr | ast.AugAssign]]:
+    def _find_calls(self, file: str) -> dict[object, list[ast.expr | ast.AugAssign]]:
         """Returns a file's calls and operators, by the line and the column where they end."""
         index: dict[object, list[ast.expr | ast.AugAssign]] = {}
         for node in self._parents(file):
@@ -56,65 +58,77 @@ class Script:
         """Returns the call or the operator that a frame was running. Only Python 3.11 and later tell which it is."""
         if frame.extent is None:
             return None
-        _, last_line, _, last_column = frame.extent
+        first_line, last_line, first_column, last_column = frame.extent
         ending_there = self._calls_by_end(frame.file).get((last_line, last_column), [])
-        exact = (node for node in ending_there if (node.lineno, node.col_offset) == frame.extent[::2])
+        for node in ending_there:
+            if (node.lineno, node.col_offset) == (first_line, first_column):
+                return node
         # A method call on a later line of a chain is said to start at the method's name.
-        return next(exact, next((node for node in ending_there if isinstance(node, ast.Call)), None))
+        return next((node for node in ending_there if isinstance(node, ast.Call)), None)
 
-    def variable(self, node: Node) -> tuple[str, Frame] | None:
-        """Returns the name that a node's tensor is assigned to. The user's name for a library's loss comes first."""
-        users = [] if node.site.frames[0].is_users else [frame for frame in node.site.frames if frame.is_users]
-        by_the_user = self._assigned(users)
-        return by_the_user if by_the_user and "loss" in by_the_user[0].lower() else self._assigned(node.site.frames)
+    def variable(self, node: Node) -> Variable | None:
+        """Returns the variable that a node's tensor is assigned to. The user's for a library's loss comes first."""
+        if not node.site.frames[0].is_users:
+            users = self._assigned(frame for frame in node.site.frames if frame.is_users)
+            if users and "loss" in users.name.lower():
+                return users
+        return self._assigned(node.site.frames)
 
-    def _assigned(self, frames: Iterable[Frame]) -> tuple[str, Frame] | None:
-        """Returns the name that the innermost frame assigns its result to, or the caller that it returns that to."""
+    def _assigned(self, frames: Iterable[Frame]) -> Variable | None:
+        """Returns the variable that the first frame assigns its result to, or the caller that it returns that to."""
         for frame in frames:
-            syntax = self.syntax(frame)
-            holder = self._parents(frame.file).get(syntax) if syntax else self._assignment_on(frame)
-            while isinstance(holder, ast.IfExp):
-                syntax, holder = holder, self._parents(frame.file).get(holder)
+            syntax, parents = self.syntax(frame), self._parents(frame.file)
+            parent = parents.get(syntax) if syntax else self._statement_on(frame)
+            while isinstance(parent, ast.IfExp):  # `x = a if … else b` names both a and b
+                syntax, parent = parent, parents.get(parent)
             if isinstance(syntax, ast.AugAssign):
-                return ast.unparse(syntax.target), frame
-            if name := self._name_in(holder, syntax, frame):
-                return name, frame
-            if not isinstance(holder, ast.Return | ast.Lambda):
+                return Variable(ast.unparse(syntax.target), frame)
+            if name := self._name_in(parent, syntax, frame):
+                return Variable(name, frame)
+            if not isinstance(parent, ast.Return | ast.Lambda):
                 break
         return None
 
-    def _assignment_on(self, frame: Frame) -> ast.AST | None:
+    def _statement_on(self, frame: Frame) -> ast.AST | None:
+        """Returns the assignment or the return on a frame's line, where Python has told no more than the line."""
+        if frame.extent:
+            return None
         statements = (node for node in self._parents(frame.file) if isinstance(node, ast.Assign | ast.Return))
-        return next((node for node in statements if node.lineno == frame.line), None) if not frame.extent else None
+        return next((node for node in statements if node.lineno == frame.line), None)
 
-    def _name_in(self, holder: ast.AST | None, value: ast.AST | None, frame: Frame) -> str | None:
-        match holder:
+    def _name_in(self, parent: ast.AST | None, value: ast.AST | None, frame: Frame) -> str | None:
+        """Returns the name that a value gets in `name = value`, `{"name": value}` or `name, b = value, 2`."""
+        match parent:
             case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target) | ast.NamedExpr(target=target):
                 return _as_name(target)
             case ast.Dict(keys=keys, values=values) if value in values:
                 key = dict(zip(values, keys))[value]
                 return str(key.value) if isinstance(key, ast.Constant) else None
             case ast.Tuple(elts=values) if value in values:
-                statement = self._parents(frame.file).get(holder)
+                statement = self._parents(frame.file).get(parent)
                 if isinstance(statement, ast.Assign) and isinstance(targets := statement.targets[0], ast.Tuple):
                     return _as_name(dict(zip(values, targets.elts)).get(value))
         return None
 
-    def operand_syntax(self, reader: Node, operand: Node) -> ast.AST | None:
-        """Returns the expression by which a call's own line refers to one of its operands."""
+    def _operand_syntax(self, reader: Node, operand: Node) -> ast.AST | None:
+        """Returns the expression by which the line of an operator, `reader`, refers to one of its operands."""
         sides: list[ast.expr] = []
         match self.syntax(reader.site.frames[0]):
             case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
-                is_swapped = reader.name in ("add", "mul") and len(reader.operands) < 2 and _is_a_number(left)
-                sides = [right, left] if is_swapped else [left, right]
-                if len(reader.operands) < 2 and reader.name in ("add", "mul") and not is_swapped:
-                    return left if _is_a_number(right) else None  # `a * x` and `x * a` are the same call
+                # `2 * x` and `x * 2` are the same call, so only a written number shows which side the tensor is on.
+                if reader.name not in ("add", "mul") or len(reader.operands) >= 2:
+                    sides = [left, right]
+                elif _is_a_number(left):
+                    sides = [right, left]
+                elif _is_a_number(right):
+                    return left
             case ast.UnaryOp(operand=only):
                 sides = [only]
-        return next((side for side, given in zip(sides, reader.arguments) if given is operand), None)
+        return next((side for side, argument in zip(sides, reader.arguments) if argument is operand), None)
 
     def name_by_reader(self, reader: Node, operand: Node) -> str | None:
-        syntax = self.operand_syntax(reader, operand)
+        """Returns what the line of an operator, `reader`, calls one of its operands: `kl` in `a + kl.item()`."""
+        syntax = self._operand_syntax(reader, operand)
         while isinstance(syntax, ast.Call) and isinstance(syntax.func, ast.Attribute):
             if syntax.func.attr not in _TRANSPARENT:
                 return None
@@ -153,6 +167,7 @@ def _closes_more(lines: list[str]) -> bool:
 
 
 def _as_name(syntax: ast.AST | None) -> str | None:
+    """Returns the name in `kl`, `self.kl` or `losses["kl"]`, and None for any other expression."""
     match syntax:
         case ast.Name() | ast.Attribute():
             return ast.unparse(syntax)

@@ -6,7 +6,8 @@ import re
 import warnings
 from typing import NamedTuple
 
-_LAYOUT = ("view", "reshape", "flatten", "contiguous")
+_RESHAPES = ("view", "reshape", "flatten", "contiguous")
+_NAMES_OF_LOSSES = r"(?i)loss|crit|entropy|kl|bce|mse|nll|\bce\b|cost|objective"
 _VARIABLE = r"(?<![\w.])(logits|probs|log_probs|pred|labels)\b(?!=)"  # the names in lossctl's lines of PyTorch
 
 
@@ -26,11 +27,11 @@ class Line(NamedTuple):
 
     @property
     def source(self) -> str:
-        """The statement, on one line."""
+        """The statement that starts here, joined into one line."""
         lines = [line.strip() for line in self.text.split("\n")]
         for count in range(1, len(lines) + 1):
             text = " ".join(lines[:count]).replace("( ", "(").replace(", )", ")").replace(" )", ")")
-            if text.count("(") <= text.count(")"):
+            if text.count("(") <= text.count(")"):  # no bracket is left open, so the statement is complete
                 return text
         return lines[0]
 
@@ -42,33 +43,41 @@ class Line(NamedTuple):
         return re.sub(_VARIABLE, lambda name: labels if name[0] == "labels" else pred, code)
 
     def operands(self, unflattened: bool = False) -> tuple[str, str] | None:
-        """The code of the loss's first two arguments. `unflattened` takes off their last views."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(self.source)
-        except (SyntaxError, ValueError):
-            return None
-        calls = [
-            node
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Call) and len(node.args) >= 2
-            if re.search(
-                r"(?i)loss|crit|entropy|kl|bce|mse|nll|\bce\b|cost|objective", ast.unparse(node.func).split("(")[-1]
-            )
-        ]
+        """Returns the code of the first two arguments, if the line has exactly one call that looks like a loss.
+
+        With `unflattened`, `logits.view(-1, 10)` gives `logits`.
+        """
+        tree = parsed(self.source)
+        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _looks_like_a_loss(node)]
         if len(calls) != 1:
             return None
-        pred, labels = (_code(argument, unflattened) for argument in calls[0].args[:2])
-        return pred, labels
+        pred, labels = calls[0].args[:2]
+        if unflattened:
+            pred, labels = _before_reshapes(pred), _before_reshapes(labels)
+        return _code(pred), _code(labels)
 
 
-def _code(node: ast.expr, unflattened: bool) -> str:
-    while (
-        unflattened
-        and isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Attribute)
-        and node.func.attr in _LAYOUT
-    ):
+def parsed(source: str) -> ast.Module:
+    """Returns the syntax tree of some source, which is empty if this Python cannot parse it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.parse("")
+
+
+def _looks_like_a_loss(call: ast.Call) -> bool:
+    name = ast.unparse(call.func).split("(")[-1]  # `loss_of(x).view` is no loss
+    return len(call.args) >= 2 and re.search(_NAMES_OF_LOSSES, name) is not None
+
+
+def _before_reshapes(node: ast.expr) -> ast.expr:
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _RESHAPES:
         node = node.func.value
+    return node
+
+
+def _code(node: ast.expr) -> str:
+    """Writes an expression so that a method call can follow it."""
     is_simple = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
     return ast.unparse(node) if is_simple else f"({ast.unparse(node)})"

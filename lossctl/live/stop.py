@@ -23,6 +23,7 @@ _LAST_CHANCE = 1.5  # for its atexit handlers, once it has been interrupted
 _QUIET = 0.3  # before the seal, for an open file to show that it is being written
 _POLL = 0.02
 
+_MOST_LATE_BYTES = 1 << 20  # of what the script prints as it unwinds, that are searched for these:
 _TERMINAL_MODE = rb"\x1b\[\?[\d;]+[hl]"  # such as the cursor's, or the alternate screen's
 _SHOW_THE_CURSOR = b"\x1b[?25h"
 
@@ -36,6 +37,7 @@ def stop(family: Family, markers: Markers) -> list[str]:
     _announce(SEALED, family, markers)
 
     def has_ended() -> bool:
+        """Says whether all processes have ended. The frozen wrappers are killed once the script itself has."""
         if family.living().keys().isdisjoint(markers.pids(STOPPING)):
             family.send("SIGKILL", wrappers)
         return not family.living()
@@ -67,16 +69,18 @@ def _names(family: Family, pids: set[int]) -> str:
 
 def _late_files(log: Path) -> list[str]:
     """Says which files the script tried to replace as it unwound, and which it wrote."""
-    entries = list(map(json.loads, log.read_text("ascii").splitlines())) if log.exists() else []
-    sentences = {"refused": "kept the stopped script from replacing {}", "written": "the stopped script wrote {}"}
+    entries = map(json.loads, log.read_text("ascii").splitlines()) if log.exists() else []
+    names: dict[str, set[str]] = {"refused": set(), "written": set()}
+    for outcome, path in entries:
+        name = path.removeprefix(os.getcwd() + os.sep)
+        is_lossctls_own = path.startswith(str(log.parent))
+        if os.path.exists(path) and not is_lossctls_own and "__pycache__" not in name:
+            names[outcome].add(name)
     remarks = []
-    for wanted, sentence in sentences.items():
-        paths = {path for outcome, path in entries if outcome == wanted and os.path.exists(path)}
-        names = sorted(
-            path.removeprefix(os.getcwd() + os.sep) for path in paths if not path.startswith(str(log.parent))
-        )
-        if names := [name for name in names if "__pycache__" not in name]:
-            remarks.append(sentence.format(listed(names, most=5)))
+    if names["refused"]:
+        remarks.append(f"kept the stopped script from replacing {listed(sorted(names['refused']), most=5)}")
+    if names["written"]:
+        remarks.append(f"the stopped script wrote {listed(sorted(names['written']), most=5)}")
     return remarks
 
 
@@ -109,10 +113,10 @@ def _wait(family: Family, seconds: float, until: Callable[[], bool]) -> bool:
 
 
 def _restore_the_terminal(late_output: Path) -> None:
-    """Of all that the script printed as it unwound, the terminal gets only what puts its modes back."""
+    """Shows the cursor, and passes on the changes of mode that the script printed as it unwound."""
     modes = []
     with suppress(OSError), late_output.open("rb") as file:
-        modes = re.findall(_TERMINAL_MODE, file.read(1 << 20))
+        modes = re.findall(_TERMINAL_MODE, file.read(_MOST_LATE_BYTES))
     terminal = next(filter(os.isatty, (1, 2)), None)
     if terminal:
         os.write(terminal, b"".join(modes) + _SHOW_THE_CURSOR)

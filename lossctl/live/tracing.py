@@ -8,29 +8,33 @@ from lossctl.core.arrays import Array
 from lossctl.live.probe.nodes import Node
 from lossctl.live.probe.operations import Kind
 
+_LONGEST_LINEAGE = 12  # operations, which fill two lines of the report
+
 
 def keeps_places(node: Node) -> bool:
+    """Says whether each value of an operation's result stands where its operand's did."""
     return node.kind in (Kind.ELEMENTWISE, Kind.SOFTMAX)
 
 
-def trace(node: Node, indices: Array, past: Callable[[Node], bool] = keeps_places) -> tuple[Node, Array]:
-    """Returns the earliest node that the values can be followed to, and their indices in it.
+def trace(node: Node, indices: Array, passes_through: Callable[[Node], bool] = keeps_places) -> tuple[Node, Array]:
+    """Returns the earliest node that the values at these indices can be followed back to, and their indices in it.
 
-    `indices` has the shape (axes, values). Beside the layout, they are followed through whatever `past` accepts.
+    `indices` has the shape (axes, values). They are followed through reshapes and views, and through any operation
+    that `passes_through` accepts.
     """
-    while (source := node.data) and (earlier := _indices_in(source, node, indices, past)) is not None:
-        node, indices = source, earlier
+    while (source := node.data) and source.shape and node.shape:
+        if node.kind in (Kind.RESHAPE, Kind.COPY) and node.size == source.size:
+            flat = np.ravel_multi_index(tuple(indices), node.shape)
+            indices = np.array(np.unravel_index(flat, source.shape))
+        elif node.is_a_view:
+            in_the_source = _by_memory(source, node, indices)
+            if in_the_source is None:
+                break
+            indices = in_the_source
+        elif not passes_through(node) or node.shape != source.shape:
+            break
+        node = source
     return node, indices
-
-
-def _indices_in(source: Node, node: Node, indices: Array, past: Callable[[Node], bool]) -> Array | None:
-    if not source.shape or not node.shape:
-        return None
-    if node.kind in (Kind.RESHAPE, Kind.COPY) and node.size == source.size:
-        return np.array(np.unravel_index(np.ravel_multi_index(tuple(indices), node.shape), source.shape))
-    if node.is_a_view:
-        return _by_memory(source, node, indices)
-    return indices if past(node) and node.shape == source.shape else None
 
 
 def _by_memory(source: Node, view: Node, indices: Array) -> Array | None:
@@ -39,19 +43,20 @@ def _by_memory(source: Node, view: Node, indices: Array) -> Array | None:
         return None
     (start, *strides), (view_start, *view_strides) = source.view, view.view
     offsets = view_start - start + np.array(view_strides) @ indices
-    found = np.zeros((len(strides), indices.shape[1]), int)
-    for axis in np.argsort(strides)[::-1]:
+    in_the_source = np.zeros((len(strides), indices.shape[1]), int)
+    for axis in np.argsort(strides)[::-1]:  # the longest stride first, as with the digits of a number
         if strides[axis] and source.shape[axis] > 1:
-            found[axis], offsets = np.divmod(offsets, strides[axis])
-    is_inside = not offsets.any() and (source.shape > found.T).all() and (found >= 0).all()
-    return found if is_inside else None
+            in_the_source[axis], offsets = np.divmod(offsets, strides[axis])
+    is_inside = not offsets.any() and (source.shape > in_the_source.T).all() and (in_the_source >= 0).all()
+    return in_the_source if is_inside else None
 
 
-def lineage(node: Node, most: int = 12) -> list[Node]:
-    """Returns the operations from the last layer on that made a node, but for mere copies."""
+def lineage(node: Node) -> list[Node]:
+    """Returns the operations that made a node, from the last layer on, without the copies that change nothing."""
     path = [node]
-    while path[-1].kind not in (Kind.LAYER, Kind.HIDDEN) and len(path) < most and (earlier := path[-1].data):
-        path.append(earlier)
+    while node.kind not in (Kind.LAYER, Kind.HIDDEN) and node.data and len(path) < _LONGEST_LINEAGE:
+        node = node.data
+        path.append(node)
     return [step for step in reversed(path) if step.kind is not Kind.COPY or step.is_a_cut]
 
 

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 
+from lossctl.live.classifications import Classification, find_classifications
 from lossctl.live.ledger import Ledger
 from lossctl.live.objectives import naming
 from lossctl.live.parts import in_a_few_words, part_names
@@ -26,7 +27,7 @@ class Outcome(Enum):
 
 
 class Training:
-    """`keep` is the folder to which the captured batches move."""
+    """What one process has recorded, sorted for the rules. The captured batches move to the folder `keep`."""
 
     def __init__(self, records: Records, keep: Path | None, outcome: Outcome) -> None:
         self.records, self.outcome = records, outcome
@@ -34,42 +35,56 @@ class Training:
         self.places = records.of(Place)
         self.failed_passes = records.of(FailedPass)
         sites = [*(place.site for place in self.places), *(crash.site for crash in records.of(Crash))]
-        users = [frame for site in sites for frame in site.frames if frame.is_users]
-        self.script = Script(records.of(Source), users[0].file if users else "")
+        users_files = (frame.file for site in sites for frame in site.frames if frame.is_users)
+        self.script = Script(records.of(Source), main_file=next(users_files, ""))
 
         self.passes: dict[Place, list[Pass]] = {}
-        for one in records.of(Pass):
-            self.passes.setdefault(one.place, []).append(one)
+        for backward in records.of(Pass):
+            self.passes.setdefault(backward.place, []).append(backward)
         calls: dict[Place, list[LossCall]] = {}
         for call in records.of(LossCall):
             calls.setdefault(call.place, []).append(call)
         self.evidence: dict[Place, list[Evidence]] = {
-            place: evidence_of(own, self.script.line(place.site.frames[0]), keep) for place, own in calls.items()
+            place: evidence_of(calls_there, self.script.line(place.site.frames[0]), keep)
+            for place, calls_there in calls.items()
         }
 
     @cached_property
     def measured(self) -> list[Pass]:
-        """The passes that were written with all that led to their totals: the first of each place, at least."""
-        return [one for one in self.records.of(Pass) if one.terms and one.terms[0].trains is not None]
+        """The backward passes that were written with all that led to their totals: each place's first, at least."""
+        return [backward for backward in self.records.of(Pass) if backward.terms and backward.terms[0].is_measured]
 
     @cached_property
     def totals(self) -> list[tuple[Pass, Node]]:
-        return [(one, one.total) for one in self.measured if one.total]
+        """Each of the measured passes, with the node of the total loss that it starts from."""
+        return [(backward, backward.total) for backward in self.measured if backward.total]
+
+    @cached_property
+    def classifications(self) -> list[Classification]:
+        return list(find_classifications(self.records.of(LossCall), self.totals))
 
     @cached_property
     def fatal_crash(self) -> Crash | None:
         """The exception that the script did not get over. A launcher or a test runner may have caught it."""
-        last = next((event for event in self.records.events[::-1] if isinstance(event, Crash | Survival)), None)
-        return last if isinstance(last, Crash) and (last.is_fatal or self.outcome is Outcome.FAILED) else None
+        last = next((event for event in reversed(self.records.events) if isinstance(event, Crash | Survival)), None)
+        if isinstance(last, Crash) and (last.is_fatal or self.outcome is Outcome.FAILED):
+            return last
+        return None
 
-    def twins_of(self, place: Place) -> list[Place]:
-        """Returns the other places that share this one's call, as the callers of one function do."""
+    def places_sharing_the_call(self, place: Place) -> list[Place]:
+        """Returns the other places that reach the same call as this one, as two callers of one function do."""
         return [other for other in self.places if other != place and other.site.frames[0] == place.site.frames[0]]
 
-    def caller_apart(self, place: Place, twins: list[Place]) -> Frame | None:
-        """Returns the first of the user's frames that tells a place from these twins."""
-        users = (frame for frame in place.site.frames if frame.is_users)
-        return next((frame for frame in users if any(frame not in twin.site.frames for twin in twins)), None)
+    def distinguishing_caller(self, place: Place, others: list[Place]) -> Frame | None:
+        """Returns the innermost of the user's frames that tells a place from these others."""
+        for frame in place.site.frames:
+            if frame.is_users and any(frame not in other.site.frames for other in others):
+                return frame
+        return None
+
+    def history_of(self, term: Term, place: Place) -> list[Term]:
+        """Returns a term as each of the place's backward passes has it."""
+        return [other for backward in self.passes[place] for other in backward.terms if other.key == term.key]
 
     def name_of(self, term: Term) -> str:
         return naming(term, self.script).name
@@ -77,17 +92,16 @@ class Training:
     def where(self, node: Node) -> str:
         return self.script.where(node.site.frame)
 
-    def parts(self, parameters: Collection[int]) -> str:
+    def name_of_parts(self, parameters: Collection[int]) -> str:
         """Names the parts of the model that these parameters make up."""
-        in_play = {*self.ledger.reached, *self.ledger.held, *parameters}
-        among = (parameter for key, parameter in self.ledger.parameters.items() if key in in_play)
-        return in_a_few_words(part_names(parameters, among)) or "the model"
+        in_use = {*self.ledger.reached, *self.ledger.held, *parameters}
+        return in_a_few_words(part_names(parameters, self.ledger.described(in_use))) or "the model"
 
-    def place_of(self, node: Node, one: Pass) -> Place:
-        """Returns the place of the loss of torch.nn that a node comes from, or else that of the pass."""
-        losses = (earlier for earlier in node.behind(lambda earlier: earlier.size > 1) if earlier.kind is Kind.LOSS)
-        frames = next((loss.site.frames for loss in losses), None)
-        return next((place for place in self.evidence if place.site.frames == frames), one.place)
+    def place_of(self, node: Node, backward: Pass) -> Place:
+        """Returns the place of the loss of torch.nn that a scalar comes from, or else that of the backward pass."""
+        scalars = node.behind(lambda earlier: earlier.size > 1)
+        frames_of_the_loss = next((earlier.site.frames for earlier in scalars if earlier.kind is Kind.LOSS), None)
+        return next((place for place in self.evidence if place.site.frames == frames_of_the_loss), backward.place)
 
 
 def parameters_behind(node: Node) -> set[int]:

@@ -38,12 +38,15 @@ _TENSOR_NAMES = {Role.PRED: "the prediction tensor", Role.LABELS: "the label ten
 
 
 class Evidence:
-    """Batches of one kind, from one place. With `kept`, their files stay, so fixes are commands too."""
+    """The batches that one place has given a loss, all with the same rank and classes, and their faults.
+
+    With `kept`, their files stay on disk, so each fix can be given as a command too.
+    """
 
     def __init__(self, loss: Loss, line: Line, batches: Sequence[LossCall], kept: bool) -> None:
         first = batches[0]
         self.loss, self.first, self._line, self._kept = loss, first, line, kept
-        self.batches = [
+        self.batches = [  # those that were saved, and can be the parts of one input
             batch
             for batch in batches
             if batch.operands and (batch.options, batch.unflattened) == (first.options, first.unflattened)
@@ -59,22 +62,24 @@ class Evidence:
         return self.nodes[0] if is_known else None
 
     def has_found(self, code: Code) -> bool:
-        return self.first.is_fault or any(found.code is code for found in self.suspicions)
+        """Says whether a diagnostic with this code may be about these batches. Any may, if the call went wrong."""
+        return self.first.is_fault or any(diagnostic.code is code for diagnostic in self.suspicions)
 
     @cached_property
     def suspicions(self) -> list[Diagnostic]:
-        """All that the engine finds. It is forced on, since the graph may rule out the first."""
+        """All that the engine finds. It is forced to go on after an error, since the tape may rule that one out."""
         return self._suspicions_in(self._distinct_batches())
 
     def findings(self, ruled_out: Collection[Code]) -> list[Diagnostic]:
-        """The first error or, without one, the warnings and notes."""
-        found = [one for one in self.suspicions if one.code not in ruled_out]
-        return [one for one in found if one.level == "error"][:1] or found
+        """Returns the first error that is not ruled out or, without one, the warnings and notes."""
+        remaining = [diagnostic for diagnostic in self.suspicions if diagnostic.code not in ruled_out]
+        errors = [diagnostic for diagnostic in remaining if diagnostic.level == "error"]
+        return [errors[0]] if errors else remaining
 
-    def batch_of(self, found: Diagnostic) -> LossCall:
-        """Returns the batch in which a finding has its place, or else the first."""
-        number = found.place and found.place.batch
-        return next((batch for batch in self.batches if batch.batch == number), self.first)
+    def batch_of(self, diagnostic: Diagnostic) -> LossCall:
+        """Returns the call in whose batch a diagnostic has its place, or else the first."""
+        number = diagnostic.place.batch if diagnostic.place else None
+        return next((call for call in self.batches if call.batch == number), self.first)
 
     def result(self, batch: LossCall) -> Result | None:
         """Returns lossctl's own loss of that batch, whatever is wrong with it."""
@@ -85,25 +90,30 @@ class Evidence:
             result = self._evaluate([batch], RunOptions(Detail.SUMMARY), unreduced)
         except LossError:
             return None
-        if result.values is not None and result.sum is not None:
+        if result.values is not None and result.sum is not None:  # PyTorch's unreduced losses were averaged too
             result = result._replace(number=result.sum / max(math.prod(result.values.shape), 1))
-        layout = result.layout and result.layout._replace(
-            operands=[line._replace(name="") for line in result.layout.operands]
-        )
-        return result._replace(layout=layout, diagnostics=[])
+        if result.layout:  # the script's line stands above the page, and names the operands
+            nameless = [operand._replace(name="") for operand in result.layout.operands]
+            result = result._replace(layout=result.layout._replace(operands=nameless))
+        return result._replace(diagnostics=[])
 
-    def with_fixes(self, found: Diagnostic) -> Diagnostic:
+    def with_fixes(self, diagnostic: Diagnostic) -> Diagnostic:
         """Works out a finding's fixes on the batch that it is reported for, in the script's own names."""
-        batch = self.batch_of(found)
-        if found.code is Code.KL_REDUCTION and batch.operands:  # it quotes losses, which must be that batch's too
-            found = next((one for one in self._suspicions_in([batch]) if one.code is found.code), found)
-        if batch.operands and any(fix.change for fix in found.fixes):
+        batch = self.batch_of(diagnostic)
+        if diagnostic.code is Code.KL_REDUCTION and batch.operands:  # it quotes losses, which must be that batch's too
+            diagnostic = next(
+                (again for again in self._suspicions_in([batch]) if again.code is diagnostic.code), diagnostic
+            )
+        if batch.operands and any(fix.change for fix in diagnostic.fixes):
             request = self._request_for_fixes(batch)
-            found = found._replace(fixes=tuple(fix for fix in found.fixes if _changes_the_script(fix, request)))
+            diagnostic = diagnostic._replace(
+                fixes=tuple(fix for fix in diagnostic.fixes if _changes_the_script(fix, request))
+            )
             with Sources() as sources:
-                (found,) = with_fixes([found], request, Reruns(sources), notes=True)
-        fixes = [self._for_the_script(fix, found.code) for fix in found.fixes if fix.pytorch or not fix.call]
-        return found._replace(fixes=tuple(fixes))
+                (diagnostic,) = with_fixes([diagnostic], request, Reruns(sources), notes=True)
+        # A fix that is only a command for lossctl is of no use in a script.
+        fixes = [self._for_the_script(fix, diagnostic.code) for fix in diagnostic.fixes if fix.pytorch or not fix.call]
+        return diagnostic._replace(fixes=tuple(fixes))
 
     def _distinct_batches(self) -> list[LossCall]:
         """Leaves out a batch that comes again. The checks weigh evidence, and the same rows are none the second time.
@@ -112,37 +122,37 @@ class Evidence:
         """
         distinct: dict[object, LossCall] = {}
         for batch in self.batches:
-            labels = _load(batch, batch.operands[min(len(batch.operands), len(self.loss.inputs)) - 1])
+            labels_file = batch.operands[: len(self.loss.inputs)][-1]
+            labels = _load(batch, labels_file)
             are_varied = labels.size and (labels != labels.flat[0]).any()
             distinct.setdefault(hash(labels.tobytes()) if are_varied else batch.operands[0], batch)
         return list(distinct.values())
 
     def _suspicions_in(self, batches: Sequence[LossCall]) -> list[Diagnostic]:
-        found = Findings(force=True)
+        """Runs every check on these batches. If the engine cannot take them, `obstacle` says why."""
+        findings = Findings(force=True)
         try:
-            if not batches or self.first.start is not None:  # a sample's shapes are not the script's
-                self._check_the_shapes(found)
+            is_a_sample = self.first.start is not None
+            if not batches or is_a_sample:  # the engine will not see the script's own shapes
+                self._check_the_shapes(findings)
             if batches:
-                found += self._evaluate(batches, RunOptions(every_finding=True), {}).diagnostics
+                findings += self._evaluate(batches, RunOptions(every_finding=True), {}).diagnostics
         except LossError as error:
             if error.exit_code == 2:  # it is past one of lossctl's limits, which is no mistake of the script's
                 self.obstacle = error.cause.message
             else:
-                found += error.diagnostics
-        # PyTorch's own default scales the loss, and does no further harm.
-        return [
-            one._replace(level="error") if one.forceable and one.code is not Code.KL_REDUCTION else one for one in found
-        ]
+                findings += error.diagnostics
+        return list(map(_as_if_not_forced, findings))
 
     def _check_the_shapes(self, findings: Findings) -> None:
-        shapes = zip(self._names, self.first.shapes)
-        previews = {role: OperandPreview(self._names[role], [shape]) for role, shape in shapes}
-        request = Request.of(
-            self.loss, tuple(self.first.shapes), self._settings(self.first._replace(unflattened=False))
-        )
-        arrange(request, previews, findings)
+        """Adds what is wrong with the shapes of the first call, as the script gave them."""
+        shapes = self.first.shapes
+        previews = {role: OperandPreview(name, [shape]) for (role, name), shape in zip(self._names.items(), shapes)}
+        settings = self._settings(self.first._replace(unflattened=False))
+        arrange(Request.of(self.loss, tuple(shapes), settings), previews, findings)
 
     def _evaluate(self, batches: Sequence[LossCall], run: RunOptions, settings: Mapping[str, object]) -> Result:
+        """Computes the loss of these batches as one input, and goes on past any error that can be forced."""
         forced = {Options.force.name: True, **settings}
         parts = (
             Part(self._request(batch, forced), None, number, len(batches), batch.batch, tuple(batch.start or ()))
@@ -194,21 +204,32 @@ class Evidence:
         return names
 
     def _for_the_script(self, fix: Fix, code: Code) -> Fix:
+        """Rewrites a fix's line of PyTorch with the script's own names for the operands."""
         unflattened = self.first.unflattened or code is Code.SCRAMBLED_AXES
         line = fix.pytorch and self._line.with_own_names(fix.pytorch, unflattened, swapped=code is Code.SWAPPED)
         return Fix(fix.text, args=fix.args, value=fix.value, pytorch=line)
 
 
+def _as_if_not_forced(diagnostic: Diagnostic) -> Diagnostic:
+    """Makes an error again of what --force has lowered. kl_div's default reduction only scales the loss, and stays."""
+    if diagnostic.forceable and diagnostic.code is not Code.KL_REDUCTION:
+        return diagnostic._replace(level="error")
+    return diagnostic
+
+
 def evidence_of(calls: Sequence[LossCall], line: Line, keep: Path | None) -> list[Evidence]:
-    """Sorts one place's calls by their kind, with any that went wrong first. Their files move to `keep`."""
-    kinds: dict[str, list[LossCall]] = {}
+    """Groups one place's calls as the probe has saved them, with any that went wrong first.
+
+    With `keep`, their files move into that folder.
+    """
+    by_folder: dict[str, list[LossCall]] = {}
     for call in sorted(calls, key=lambda call: not call.is_fault):
-        kinds.setdefault(call.folder, []).append(call)
+        by_folder.setdefault(call.folder, []).append(call)
     loss = losses.find(calls[0].place.function)
-    return [Evidence(loss, line, _kept(own, keep) if keep else own, bool(keep)) for own in kinds.values()]
+    return [Evidence(loss, line, _moved(group, keep) if keep else group, bool(keep)) for group in by_folder.values()]
 
 
-def _kept(calls: list[LossCall], keep: Path) -> list[LossCall]:
+def _moved(calls: list[LossCall], keep: Path) -> list[LossCall]:
     """Moves the calls' files to a folder that is named after the user's line, and never over an earlier one."""
     if not any(call.operands for call in calls):
         return calls

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .nodes import Node, Shape, Site, Span
 
 Ids = tuple[int, ...]
+BATCH_SLOT = 0  # the counter of the batches. The places' slots follow it
 
 
 class Source(NamedTuple):
@@ -62,6 +63,14 @@ class Term(NamedTuple):
         return self.path[-1]
 
     @property
+    def leaf_weight(self) -> float:
+        return self.weights[-1]
+
+    @property
+    def is_measured(self) -> bool:
+        return self.trains is not None
+
+    @property
     def key(self) -> tuple[int, str]:
         """What is the same for this term in every batch."""
         return self.leaf.site.number, self.leaf.name
@@ -76,7 +85,7 @@ class Pass(NamedTuple):
     total: Node | None  # where it was taped
     terms: tuple[Term, ...]
     losses: tuple[int, ...]  # the slots of the losses of torch.nn in its graph
-    reached: Ids | None  # the parameters in its graph. The rest is None or empty once they are followed no more
+    reached: Ids | None  # the parameters in its graph. None once they are followed no more
     reaches_inputs: bool = False  # it also gives a gradient to a tensor that is no parameter
     # These tell what has happened since the pass before.
     changed: Ids = ()
@@ -88,6 +97,10 @@ class Pass(NamedTuple):
     is_finite: bool = True  # so is every gradient
     is_returned: bool = False  # by autograd.grad, which leaves no gradient on the parameters
     is_in_a_closure: bool = False  # of an optimiser, which reads the gradient itself
+
+    @property
+    def follows_parameters(self) -> bool:
+        return self.reached is not None
 
 
 class Parameter(NamedTuple):
@@ -139,7 +152,7 @@ class Reach(NamedTuple):
     head: Node
     row: int
     source: Node
-    read: tuple[tuple[int, ...], tuple[int, ...]]  # the indices on the source's first two axes
+    indices_read: tuple[tuple[int, ...], tuple[int, ...]]  # on the source's first two axes
 
 
 class Unused(NamedTuple):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from .events import Complaint, Source
-from .nodes import WRITTEN, Node, Site
+from .nodes import WRITTEN_FIELDS, Node, Site
 from .sites import Sites
 from .taped import Taped
 
@@ -45,7 +45,7 @@ class Log:
             if isinstance(node, Taped) and not node.is_written:
                 node.is_written = True
                 node.settle()
-                self._add({"=Node": [node.number, *(self._encoded(getattr(node, field)) for field in WRITTEN)]})
+                self._add({"=Node": [node.number, *(self._encoded(getattr(node, field)) for field in WRITTEN_FIELDS)]})
 
     def add_history(self, node: Node, whole: bool = False) -> None:
         """The same for a node and all that led to it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .operations import ATTENTION, RECURRENT, Kind, Traits, traits_of
@@ -19,6 +19,12 @@ class Frame(NamedTuple):
     function: str
     is_users: bool  # and not an installed library's
     extent: tuple[int, int, int, int] | None  # of the running expression: its first and last line and column
+
+    def is_on_line_of(self, other: Frame) -> bool:
+        return (self.file, self.line) == (other.file, other.line)
+
+    def is_in_function_of(self, other: Frame) -> bool:
+        return (self.file, self.function) == (other.file, other.function)
 
 
 class Site(NamedTuple):
@@ -47,7 +53,7 @@ class Node:
     batch = 0
     arguments: tuple[Any, ...] = ()  # with a node in place of each tensor
     keywords: dict[str, Any] = {}  # noqa: RUF012 (it is only ever replaced)
-    result = 0  # which of the call's results it is
+    result_index = 0  # which of the call's results it is
     shape: Shape = ()
     dtype = ""
     view: tuple[int, ...] | None = None  # its offset and its strides
@@ -85,6 +91,10 @@ class Node:
     @property
     def is_float(self) -> bool:
         return "float" in self.dtype
+
+    @property
+    def all_arguments(self) -> tuple[Any, ...]:
+        return *self.arguments, *self.keywords.values()
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.arguments[position] if position < len(self.arguments) else self.keywords.get(name, default)
@@ -126,7 +136,7 @@ class Node:
         """Says whether it mixes the rows of axis 0, as sequence layers do unless they are given `batch_first`."""
         if self.kind is Kind.SOFTMAX:
             return len(self.shape) > 1 and self.softmax_axis == 0
-        if self.result or len(self.shape) != 3:
+        if self.result_index > 0 or len(self.shape) != 3:
             return False
         if self.name in RECURRENT:
             return self.arguments[-1] is False
@@ -158,8 +168,16 @@ class Node:
         """Returns the nodes that the gradient flows through from here to the last layers, and those layers."""
         return self.with_gradient(lambda node: node.is_a_layer or node.kind is Kind.HIDDEN)
 
+    def last_layers(self) -> list[Node]:
+        """Returns the first layer that this node's gradient meets on each of its paths."""
+        return [node for node in self.tail() if node.is_a_layer]
 
-WRITTEN = (
-    *("name", "site", "batch", "arguments", "keywords", "result", "shape", "dtype", "view", "is_a_view"),
+
+def in_call_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: node.number)
+
+
+WRITTEN_FIELDS = (
+    *("name", "site", "batch", "arguments", "keywords", "result_index", "shape", "dtype", "view", "is_a_view"),
     *("has_gradient", "is_from_the_model", "parameter", "span", "mean", "values", "operands"),
 )

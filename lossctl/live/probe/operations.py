@@ -39,6 +39,7 @@ LOSSES = (
     *("hinge_embedding_loss", "margin_ranking_loss", "cosine_embedding_loss", "triplet_margin_loss"),
 )
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
+IGNORE_INDEX = -100  # the label that they ignore by default
 DISTANCES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
 ARITHMETIC = ("add", "sub", "mul", "div")
 PRODUCTS = ("linear", "addmm", "matmul")  # each has its features on the last axis

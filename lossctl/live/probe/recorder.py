@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from .crashes import is_of_interest, uncaught
-from .events import Crash, GradientRead, Place, Survival, Unchecked
+from .events import BATCH_SLOT, Crash, GradientRead, Place, Survival, Unchecked
 from .finite import Finiteness
 from .log import MOST_PLACES, Log
 from .nodes import NOWHERE, Site
@@ -70,7 +70,7 @@ class Recorder:
 
     def end_batch(self) -> None:
         self.tape.batch += 1
-        self.log.count(0)
+        self.log.count(BATCH_SLOT)
         self.cleared_at = None
         self._idle_calls, self._cost_before_this_batch = 0, self.tape.cost
         was_taping, self.is_taping = self.is_taping, self._is_worth_taping()

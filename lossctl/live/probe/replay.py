@@ -89,7 +89,7 @@ def _replayed(node: Any, values: dict[Node, Tensor], parameters: dict[int, Tenso
     if not node.traits.is_pure:
         raise _CannotReplay
     result = node.function(*given(node.arguments), **{key: given(one) for key, one in node.keywords.items()})
-    return result[node.result] if isinstance(result, (tuple, list)) else result
+    return result[node.result_index] if isinstance(result, (tuple, list)) else result
 
 
 def _is_a_guard(node: Node) -> bool:

@@ -151,7 +151,7 @@ class Tape:
         elif call.name in ("tensor", "as_tensor") and not operands and not isinstance(call.arguments[0], (int, float)):
             operands = self._likely_source(tensor, call.site)
         node = Taped(call.name, call.site, self.batch, operands).describe(tensor)
-        node.function, node.result = call.function, position
+        node.function, node.result_index = call.function, position
         node.arguments, node.keywords = call.arguments, call.keywords
         if call.tensors and tensor is call.tensors[0]:
             self._note_overwritten(call.operands[0], call.site)

@@ -27,7 +27,7 @@ from lossctl.live.rules import (
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
 
-# Causes stand before their echoes, since a finding can only explain those of later rules.
+# Causes stand before their consequences, since a finding can only explain those of later rules.
 RULES: tuple[Callable[[Training], Iterable[Finding]], ...] = (
     graph_reuse.find,
     broadcast.find,
@@ -54,22 +54,23 @@ _LEVELS = ("error", "warning", "note")
 
 
 def findings_in(training: Training) -> list[Finding]:
-    """Runs each rule, and keeps one finding for each cause, the gravest first."""
+    """Runs each rule, and keeps one finding for each code and line, the gravest first."""
     by_cause: dict[object, list[Finding]] = {}
     for rule in RULES:
-        explained = {code for alike in by_cause.values() for code in alike[0].explains}
+        explained = {code for duplicates in by_cause.values() for code in duplicates[0].explains}
         for finding in rule(training):
             if finding.diagnostic.code not in explained:
                 cause = finding.diagnostic.code, finding.cause.file, finding.cause.line
                 by_cause.setdefault(cause, []).append(finding)
-    findings = (_with_its_caller(alike, training) for alike in by_cause.values())
+    findings = (_one_for_all(duplicates, training) for duplicates in by_cause.values())
     return sorted(findings, key=lambda finding: _LEVELS.index(finding.diagnostic.level))
 
 
-def _with_its_caller(alike: list[Finding], training: Training) -> Finding:
-    """Blames the caller where a function's loss is wrong for only one of its callers."""
-    finding, place = alike[0], alike[0].about
+def _one_for_all(duplicates: list[Finding], training: Training) -> Finding:
+    """Returns the first of several findings on one line. If a loss there is wrong for only one caller, it is blamed."""
+    finding, place = duplicates[0], duplicates[0].about
     if place is None or place not in training.evidence or finding.cause != place.site.frame:
         return finding
-    sound = [twin for twin in training.twins_of(place) if all(other.about != twin for other in alike)]
-    return finding._replace(cause=training.caller_apart(place, sound) or finding.cause)
+    faulty = [duplicate.about for duplicate in duplicates]
+    sound = [other for other in training.places_sharing_the_call(place) if other not in faulty]
+    return finding._replace(cause=training.distinguishing_caller(place, sound) or finding.cause)

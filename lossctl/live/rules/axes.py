@@ -19,54 +19,64 @@ def wrong_axes(scores: Node, axis: int) -> Proof | None:
     """Finds classes that are not on the axis that the loss reads, and a softmax that runs along another."""
     if len(scores.shape) < 2 or scores.shape[axis] < 2 or not scores.size:
         return None
-    layer, moved = _moved_axes(scores, axis)
-    features = _feature_axis(layer)
-    if features and layer.shape[features] % scores.shape[axis] == 0 and moved != {features}:
-        return _misplaced_classes(scores, axis, layer, features)
-    softmax, moved = _moved_axes(scores, axis, lambda node: node.kind is Kind.ELEMENTWISE)
-    if softmax.kind is Kind.SOFTMAX and moved and moved != {softmax.softmax_axis}:
+    layer, layer_axes = _trace_axis(scores, axis)
+    feature_axis = _feature_axis(layer)
+    if feature_axis:
+        features_are_classes = layer.shape[feature_axis] % scores.shape[axis] == 0  # perhaps of several heads
+        if features_are_classes and layer_axes != {feature_axis}:
+            return _misplaced_classes(scores, axis, layer, feature_axis)
+    softmax, class_axes = _trace_axis(scores, axis, lambda node: node.kind is Kind.ELEMENTWISE)
+    if softmax.kind is Kind.SOFTMAX and class_axes and class_axes != {softmax.softmax_axis}:
         along = f"axis {softmax.softmax_axis} of {softmax.shape}"
         message = f"the {softmax.name} runs along {along}, which is not that of the classes"
-        return error(Code.SOFTMAX_AXIS, message, Fix(f"give the {softmax.name} dim={max(moved)}")), softmax
+        return Proof(error(Code.SOFTMAX_AXIS, message, Fix(f"give the {softmax.name} dim={max(class_axes)}")), softmax)
     return None
 
 
-def _moved_axes(scores: Node, axis: int, past: Callable[[Node], bool] = keeps_places) -> tuple[Node, set[int]]:
-    """Returns the operation behind the scores, and the axes of its output that change along this axis of theirs."""
+def _trace_axis(
+    scores: Node, axis: int, passes_through: Callable[[Node], bool] = keeps_places
+) -> tuple[Node, set[int]]:
+    """Returns the operation behind the scores, and the axes of its output that this axis of theirs is made of.
+
+    It follows pairs of values back that are neighbours along the axis, and sees on which axes they differ there.
+    """
     rng = np.random.default_rng(0)
-    indices = np.array([np.tile(rng.integers(size, size=_PAIRS), 2) for size in scores.shape])
-    indices[axis, _PAIRS:] = (indices[axis, _PAIRS:] + 1) % scores.shape[axis]
-    source, indices = trace(scores, indices, past)
-    return source, set(np.flatnonzero((indices[:, :_PAIRS] != indices[:, _PAIRS:]).any(axis=1)).tolist())
+    places = np.array([rng.integers(size, size=_PAIRS) for size in scores.shape])
+    neighbours = places.copy()
+    neighbours[axis] = (places[axis] + 1) % scores.shape[axis]
+    source, traced = trace(scores, np.hstack([places, neighbours]), passes_through)
+    places, neighbours = np.hsplit(traced, 2)
+    return source, set(np.flatnonzero((places != neighbours).any(axis=1)).tolist())
 
 
 def _feature_axis(layer: Node) -> int | None:
-    """A product of two activations, such as a table of similarities, has none."""
+    """Returns the axis of a layer's output features. A product of two activations, such as similarities, has none."""
     if layer.name in PRODUCTS:
         has_weights_last = layer.name == "linear" or layer.operands[-1].maker().parameter
         return len(layer.shape) - 1 if layer.is_a_layer and has_weights_last else None
     if layer.name in CONVOLUTIONS:
-        return 1 if len(layer.shape) == len(layer.operands[1].shape) else None  # it may have no batch axis
+        has_a_batch_axis = len(layer.shape) == len(layer.operands[1].shape)  # it then has the rank of its kernel
+        return 1 if has_a_batch_axis else None
     return 1 if layer.name in ("batch_norm", "interpolate") else None
 
 
-def _misplaced_classes(scores: Node, read: int, layer: Node, features: int) -> Proof:
+def _misplaced_classes(scores: Node, axis_read: int, layer: Node, feature_axis: int) -> Proof:
+    """Says on which axis of the scores the layer's classes lie instead or, if on none, that a view has mixed them."""
     rank = len(scores.shape)
-    others = [
-        axis
-        for axis, size in enumerate(scores.shape)
-        if size == layer.shape[features] and _moved_axes(scores, axis)[1] == {features}
-    ]
-    if others:
-        axis = others[-1] if others[-1] < rank - 1 else -1
-        message = f"the {layer.name} layer puts the classes on axis {axis}, but the loss reads axis {read}"
-        return error(
-            Code.CLASS_AXIS, message, fix(f"read the classes from axis {axis}", Options.class_axis.to(axis))
-        ), scores
+    for axis in reversed(range(rank)):
+        _, layer_axes = _trace_axis(scores, axis)
+        if scores.shape[axis] == layer.shape[feature_axis] and layer_axes == {feature_axis}:
+            class_axis = -1 if axis == rank - 1 else axis
+            message = (
+                f"the {layer.name} layer puts the classes on axis {class_axis}, but the loss reads axis {axis_read}"
+            )
+            advice = fix(f"read the classes from axis {class_axis}", Options.class_axis.to(class_axis))
+            return Proof(error(Code.CLASS_AXIS, message, advice), scores)
     if layer.name in PRODUCTS:
         places, line = "positions", "F.cross_entropy(logits.movedim(-1, 1), labels)"
     else:
         places, line = "pixels", "F.cross_entropy(logits, labels)"
-    advice = "give the loss both tensors as they were before the view" if rank == 2 else "move the axis instead"
+    remedy = "give the loss both tensors as they were before the view" if rank == 2 else "move the axis instead"
     view = next((node for node in lineage(scores) if node.kind is Kind.RESHAPE), scores)
-    return error(Code.SCRAMBLED_AXES, f"the view mixes {places} into the classes", Fix(advice, pytorch=line)), view
+    message = f"the view mixes {places} into the classes"
+    return Proof(error(Code.SCRAMBLED_AXES, message, Fix(remedy, pytorch=line)), view)

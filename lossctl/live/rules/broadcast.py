@@ -6,7 +6,7 @@ PyTorch raises nothing, and the mean of the N × N table is a loss that teaches 
 from collections.abc import Iterator
 
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Fix, error
+from lossctl.core.diagnostics import Diagnostic, Fix, error
 from lossctl.live.probe.nodes import Node
 from lossctl.live.probe.operations import ARITHMETIC, Kind
 from lossctl.live.rules.finding import Finding
@@ -16,13 +16,15 @@ _VERBS = {"add": "adding", "sub": "subtracting", "mul": "multiplying", "div": "d
 
 
 def find(training: Training) -> Iterator[Finding]:
-    for one in training.measured:
-        for term in one.terms:
+    """Reports each operation in a term that broadcasts a column against a row, and whose table is only averaged."""
+    for backward in training.measured:
+        for term in backward.terms:
             nodes = list(term.leaf.behind(lambda node: not _only_averages(node)))
             for node in nodes:
                 sides = _column_and_row(node)
-                if sides and not _is_a_table_of_pairs(node, *sides, nodes):
-                    yield _finding(node, *sides, training)._replace(about=training.place_of(term.leaf, one))
+                if sides and not _is_meant_as_pairs(node, *sides, nodes):
+                    diagnostic, place = _diagnostic(node, *sides, training), training.place_of(term.leaf, backward)
+                    yield Finding(diagnostic, node.site.frame, place, explains=[Code.BROADCAST, Code.SHAPE_MISMATCH])
 
 
 def _only_averages(node: Node) -> bool:
@@ -32,6 +34,7 @@ def _only_averages(node: Node) -> bool:
 
 
 def _column_and_row(node: Node) -> tuple[Node, Node] | None:
+    """Returns the operands of arithmetic that meets a shape such as (N, 1) with (N,), in that order."""
     if node.name not in ARITHMETIC or len(node.operands) != 2:
         return None
     row, column = sorted(node.operands, key=lambda operand: len(operand.shape))
@@ -39,30 +42,31 @@ def _column_and_row(node: Node) -> tuple[Node, Node] | None:
     return (column, row) if has_the_same_rows and node.size > column.size else None
 
 
-def _is_a_table_of_pairs(node: Node, column: Node, row: Node, nodes: list[Node]) -> bool:
-    """A pairwise loss has one tensor on both sides, or makes a column on the spot, or meets a real table later."""
-    made_a_column = column.kind in (Kind.RESHAPE, Kind.PICK) and column.site.frame[:2] == node.site.frame[:2]
-    has_one_source = _source(column) is _source(row)
-    meets_a_table = any(other.shape == node.shape and not _only_averages(other) for other in nodes)
-    return has_one_source or meets_a_table or (made_a_column and column.is_from_the_model and row.is_from_the_model)
+def _is_meant_as_pairs(node: Node, column: Node, row: Node, nodes_of_the_term: list[Node]) -> bool:
+    """Says whether the N × N table that a node makes of a column and a row looks like that of a pairwise loss."""
+    if _source(column) is _source(row):  # as in x[:, None] - x
+        return True
+    meets_a_real_table = any(other.shape == node.shape and not _only_averages(other) for other in nodes_of_the_term)
+    made_a_column_here = column.kind in (Kind.RESHAPE, Kind.PICK) and column.site.frame.is_on_line_of(node.site.frame)
+    return meets_a_real_table or (made_a_column_here and column.is_from_the_model and row.is_from_the_model)
 
 
 def _source(node: Node) -> Node:
-    while node.operands and (
-        node.kind in (Kind.RESHAPE, Kind.COPY, Kind.TRANSPOSE) or node.size == node.operands[0].size
-    ):
-        if len(node.operands) > 1:
+    """Goes back through the operations that have one operand, and keep its number of values."""
+    while len(node.operands) == 1:
+        if node.kind not in (Kind.RESHAPE, Kind.COPY, Kind.TRANSPOSE) and node.size != node.operands[0].size:
             break
         node = node.operands[0]
     return node
 
 
-def _finding(node: Node, column: Node, row: Node, training: Training) -> Finding:
+def _diagnostic(node: Node, column: Node, row: Node, training: Training) -> Diagnostic:
+    """Words the error, with the advice to flatten the column."""
     first, second = (operand.shape for operand in node.operands)
-    message = (
-        f"{_VERBS[node.name]} {first} and {second} broadcasts to {node.shape}, which pairs every row with every other"
+    operation = f"{_VERBS[node.name]} {first} and {second}"
+    message = f"{operation} broadcasts to {node.shape}, which pairs every row with every other"
+    ordinal = "the first" if column is node.operands[0] else "the second"
+    name = training.script.name_by_reader(node, column) or ordinal
+    return error(
+        Code.BROADCAST, message, Fix(f"give both the shape {row.shape}: flatten {name}, which is {column.shape}")
     )
-    name = training.script.name_by_reader(node, column) or "the first" if column is node.operands[0] else None
-    name = name or training.script.name_by_reader(node, column) or "the second"
-    advice = Fix(f"give both the shape {row.shape}: flatten {name}, which is {column.shape}")
-    return Finding(error(Code.BROADCAST, message, advice), node.site.frame, None, (Code.BROADCAST, Code.SHAPE_MISMATCH))

@@ -22,49 +22,55 @@ _LEAST_TRAINING = 1e-4  # the sum of the learning rates. Less may not show in th
 
 
 def find(training: Training) -> Iterator[Finding]:
+    """Warns of each total that never changes, and of each term that is always 0."""
     for first, total in training.totals:
         yield from _terms_that_are_zero(first, training)
-        passes = [one for one in training.passes[first.place] if one.reached is not None]
-        values = [one.value for one in passes if one.value is not None]
-        if len(values) < _FEWEST_PASSES or not all(math.isclose(one, values[0], rel_tol=_ROUNDING) for one in values):
+        passes = [backward for backward in training.passes[first.place] if backward.follows_parameters]
+        values = [backward.value for backward in passes if backward.value is not None]
+        is_constant = all(math.isclose(value, values[0], rel_tol=_ROUNDING) for value in values)
+        if len(values) < _FEWEST_PASSES or not is_constant:
             continue
-        has_gradient = any(training.ledger.fed_by[one.batch] for one in passes)
+        has_gradient = any(training.ledger.fed_by[backward.batch] for backward in passes)
         if values[0] == 0 and (has_gradient or _may_rest_at_zero(total)):  # a policy's loss can be 0, and still train
             continue
         if has_gradient and not _has_trained(passes, training):
             continue
         reason = "while the weights change" if has_gradient else "and its gradient is 0"
         message = f"the loss is {values[0]:.4f} in each of {len(values)} batches, {reason}"
-        advice = Fix(
-            "look with --steps for the operation whose range is one value, as when a model is compared with itself"
-        )
-        yield Finding(warning(Code.CONSTANT_LOSS, message, advice), total_frame(first), first.place)
+        advice = "look with --steps for the operation whose range is one value, as when a model is compared with itself"
+        yield Finding(warning(Code.CONSTANT_LOSS, message, Fix(advice)), total_frame(first), first.place)
 
 
 def _terms_that_are_zero(first: Pass, training: Training) -> Iterator[Finding]:
     """Finds a loss of torch.nn that compares two things with no gradient, and finds them the same."""
-    later = [term for one in training.passes[first.place] for term in one.terms]
     for term in first.terms:
-        values = [other.leaf.mean for other in later if other.key == term.key]
-        is_zero = len(values) >= _FEWEST_PASSES and all(value is not None and abs(value) < _ZERO for value in values)
-        if term.leaf.name in (*DISTANCES, "kl_div") and not term.leaf.has_gradient and is_zero:
+        if term.leaf.name not in (*DISTANCES, "kl_div") or term.leaf.has_gradient:
+            continue
+        values = [later.leaf.mean for later in training.history_of(term, first.place)]
+        if len(values) >= _FEWEST_PASSES and all(value is not None and abs(value) < _ZERO for value in values):
             name = training.name_of(term)
             message = f"{name} is 0 in every batch and has no gradient, as if it compared a tensor with itself"
-            found = warning(Code.CONSTANT_LOSS, message, Fix("give it the output of the model that is being trained"))
-            yield Finding(found, term.leaf.site.frame, training.place_of(term.leaf, first))
+            advice = Fix("give it the output of the model that is being trained")
+            place = training.place_of(term.leaf, first)
+            yield Finding(warning(Code.CONSTANT_LOSS, message, advice), term.leaf.site.frame, place)
 
 
 def _may_rest_at_zero(total: Node) -> bool:
     """Says whether a loss has a margin that may be met, or a factor that is 0 for now."""
-    factors = (operand for node in total.tail() if node.name == "mul" for operand in node.arguments)
-    is_switched_off = any(
-        one == 0 or (isinstance(one, Node) and not one.has_gradient and one.span == (0, 0)) for one in factors
-    )
-    return is_switched_off or any(node.traits.is_a_hinge for node in total.tail())
+    nodes = total.tail()
+    factors = (factor for node in nodes if node.name == "mul" for factor in node.arguments)
+    return any(map(_is_a_constant_zero, factors)) or any(node.traits.is_a_hinge for node in nodes)
+
+
+def _is_a_constant_zero(factor: object) -> bool:
+    if isinstance(factor, Node):
+        return not factor.has_gradient and factor.span == (0, 0)
+    return factor == 0
 
 
 def _has_trained(passes: list[Pass], training: Training) -> bool:
+    """Says whether the weights behind these passes have changed, by steps that are large enough to show in the loss."""
     ledger = training.ledger
     steps = [step for step in ledger.steps if step.update.batch < passes[-1].batch and step.passes]
-    has_changed = any(ledger.fed_by[one.batch] & ledger.changed for one in passes)
+    has_changed = any(ledger.fed_by[backward.batch] & ledger.changed for backward in passes)
     return has_changed and (not steps or sum(step.update.rate or 0 for step in steps) >= _LEAST_TRAINING)

@@ -10,27 +10,26 @@ from lossctl.core.diagnostics import Fix, warning
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
 
-_FEWEST = 3
+_FEWEST_LOST = 3
 _LEAST_SHARE = 0.25  # of a place's passes. A script may skip the step of a bad batch now and then
 
 
 def find(training: Training) -> Iterator[Finding]:
+    """Warns of each place that loses the gradients of many passes, and blames the zero_grad() after the first."""
     ledger = training.ledger
     learning = ledger.held & ledger.changed
-    kept = {one.batch for step in ledger.steps for one in step.passes}
-    kept |= {one.batch for key in learning for one in ledger.waiting.get(key, ())}
-    kept |= {one.batch for one in ledger.passes if one.is_in_a_closure}
+    used = {backward.batch for step in ledger.steps for backward in step.passes}
+    still_in_grad = {backward.batch for parameter in learning for backward in ledger.waiting.get(parameter, ())}
+    in_closures = {backward.batch for backward in ledger.passes if backward.is_in_a_closure}
+    kept = used | still_in_grad | in_closures
+    for_a_step = [backward for backward in ledger.passes if backward.is_finite and not ledger.is_used_by_hand(backward)]
     for place in training.passes:
-        passes = [
-            one for one in ledger.passes if one.place == place and one.is_finite and not ledger.is_used_by_hand(one)
-        ]
-        lost = [one for one in passes if one.batch not in kept and ledger.fed_by[one.batch] & learning]
-        if len(lost) < max(_FEWEST, _LEAST_SHARE * len(passes)):
+        batches = [backward.batch for backward in for_a_step if backward.place == place]
+        lost = [batch for batch in batches if batch not in kept and ledger.fed_by[batch] & learning]
+        if len(lost) < max(_FEWEST_LOST, _LEAST_SHARE * len(batches)):
             continue
-        later = (one.cleared_at for one in ledger.passes if one.batch > lost[0].batch and one.cleared_at)
-        cause = next(later, place.site).frame
-        where = training.script.where(place.site.frame)
-        message = (
-            f"the gradients of {len(lost)} of the {len(passes)} backward passes on {where} are zeroed before any step"
-        )
+        clearings = (later.cleared_at for later in ledger.passes if later.batch > lost[0] and later.cleared_at)
+        cause = next(clearings, place.site).frame
+        passes = f"{len(lost)} of the {len(batches)} backward passes on {training.script.where(place.site.frame)}"
+        message = f"the gradients of {passes} are zeroed before any step"
         yield Finding(warning(Code.DISCARDED_GRADIENT, message, Fix("call zero_grad() only after a step")), cause)

@@ -9,8 +9,7 @@ import numpy as np
 
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Fix, warning
-from lossctl.live.classifications import Classification, classifications
-from lossctl.live.language import alignments, scored_rows
+from lossctl.live.classifications import Classification
 from lossctl.live.probe.events import EndOfText
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
@@ -19,8 +18,9 @@ _FEWEST_ENDS = 2  # of texts
 
 
 def find(training: Training) -> Iterator[Finding]:
+    """Warns if the end-of-text token follows the scored part of the texts, and no loss has it as a label."""
     end_tokens = [token for event in training.records.of(EndOfText) for token in event.tokens]
-    losses = [loss for loss in classifications(training) if loss.node.has_gradient and not loss.is_by_hand]
+    losses = [loss for loss in training.classifications if loss.node.has_gradient and not loss.is_by_hand]
     if not end_tokens or any(loss.labels is not None and np.isin(loss.labels, end_tokens).any() for loss in losses):
         return
     ends = [token for loss in losses for token in _tokens_after_the_texts(loss) if token in end_tokens]
@@ -32,11 +32,15 @@ def find(training: Training) -> Iterator[Finding]:
 
 def _tokens_after_the_texts(loss: Classification) -> Iterator[int]:
     """Yields the input token that follows the last label that each sequence scores."""
-    alignment = next((one for one in alignments(loss) if one.ahead == 1 and one.time_axis == 1), None)
-    scored = scored_rows(loss)
-    if alignment is None or scored is None or (positions := alignment.positions(scored[1])) is None:
+    batch_first = (alignment for alignment in loss.alignments if alignment.ahead == 1 and alignment.time_axis == 1)
+    alignment = next(batch_first, None)
+    positions = alignment.positions(alignment.scored_rows) if alignment else None
+    if alignment is None or positions is None:
         return
-    for number, tokens in enumerate(alignment.tokens):
-        times = positions[1, positions[0] == number]
-        if times.size and times.max() + 2 < len(tokens):
-            yield int(tokens[times.max() + 2])
+    scored_sequences, scored_times = positions
+    for sequence, tokens in enumerate(alignment.tokens):
+        times = scored_times[scored_sequences == sequence]
+        if times.size:
+            last_label_at = times.max() + 1
+            if last_label_at + 1 < len(tokens):
+                yield int(tokens[last_label_at + 1])

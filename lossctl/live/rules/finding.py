@@ -15,4 +15,4 @@ class Finding(NamedTuple):
     diagnostic: Diagnostic
     cause: Frame  # the line to change
     about: Place | None = None  # the loss or the backward pass, unless it is about the training step as a whole
-    explains: Collection[Code] = ()  # the later findings that would only be its echoes
+    explains: Collection[Code] = ()  # the findings of later rules that would only be its consequences

@@ -10,10 +10,9 @@ import numpy as np
 
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Fix, error
-from lossctl.live.classifications import classifications
-from lossctl.live.language import Alignment, alignments
+from lossctl.live.language import Alignment
 from lossctl.live.probe.events import Reach
-from lossctl.live.probe.nodes import Node
+from lossctl.live.probe.nodes import Node, in_call_order
 from lossctl.live.probe.operations import ATTENTION, CONVOLUTIONS, RECURRENT
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
@@ -28,52 +27,58 @@ _ADVICE = {
 
 
 def find(training: Training) -> Iterator[Finding]:
-    for loss in classifications(training):
-        alignment = next((one for one in alignments(loss) if one.ahead == 1), None)
+    """Reports each next-token loss whose gradient shows that a position has read the token after it."""
+    for loss in training.classifications:
+        alignment = loss.next_token_alignment
         if alignment is None or _has_an_encoder(alignment):
             continue
         for reach in token_reaches(alignment, training):
             position = alignment.positions(np.array([reach.row]))
             assert position is not None
             time = int(position[alignment.time_axis, 0])
-            if time + 1 in reach.read[alignment.time_axis]:
-                culprit = next((node for node in layers_between(alignment) if _may_look_ahead(node)), loss.node)
-                message = (
-                    f"the output at position {time} depends on the token at position {time + 1}, which is its label"
-                )
+            if time + 1 in reach.indices_read[alignment.time_axis]:
+                culprit = next(filter(_may_look_ahead, layers_between(alignment)), loss.node)
+                next_token = f"the token at position {time + 1}, which is its label"
+                message = f"the output at position {time} depends on {next_token}"
                 advice = _ADVICE.get(culprit.name, "let each position read only the earlier ones")
                 yield Finding(error(Code.FUTURE_LEAK, message, Fix(advice)), culprit.site.frame, loss.place)
                 break
 
 
 def token_reaches(alignment: Alignment, training: Training) -> list[Reach]:
-    """Returns what a row of the head has read of the tensors that hold this embedding's tokens."""
-    return [
-        reach
-        for reach in training.records.of(Reach)
-        if reach.head is alignment.head and not reach.source.runs_along_axis_0
-        if reach.source.shape[:2] == alignment.embedding.shape[:2] and alignment.embedding in reach.source.behind()
-    ]
+    """Returns the probe's measurements of which of this embedding's tokens one row of the last layer depends on."""
+    embedding = alignment.embedding
+
+    def holds_the_tokens(node: Node) -> bool:
+        return not node.runs_along_axis_0 and node.shape[:2] == embedding.shape[:2] and embedding in node.behind()
+
+    reaches = training.records.of(Reach)
+    return [reach for reach in reaches if reach.head is alignment.head and holds_the_tokens(reach.source)]
 
 
 def layers_between(alignment: Alignment) -> list[Node]:
     """Returns the nodes that lie between the embedding and the head, in the order of their calls."""
-    between = {alignment.embedding: None}
-    for node in sorted(alignment.head.behind(lambda node: not node.is_from_the_model), key=lambda node: node.number):
+    between = {alignment.embedding: None}  # as an ordered set
+    for node in in_call_order(alignment.head.behind(lambda node: not node.is_from_the_model)):
         if any(operand in between for operand in node.operands):
             between[node] = None
     return list(between)
 
 
 def _has_an_encoder(alignment: Alignment) -> bool:
-    """An autoencoder reads the whole text on purpose, into a code that has fewer rows than the text has tokens."""
-    tokens = alignment.embedding.shape[:2]
-    layers = (node for node in layers_between(alignment) if node.name == "linear" and node is not alignment.head)
-    states = (node for node in layers_between(alignment) if node.name in RECURRENT and node.result)
-    return any(math.prod(layer.shape[:-1]) in tokens for layer in layers) or any(True for _ in states)
+    """Says whether the model sums each text up in one vector, as an autoencoder does, which may read all of it."""
+    batch_and_time = alignment.embedding.shape[:2]
+    for node in layers_between(alignment):
+        is_a_final_state = node.name in RECURRENT and node.result_index > 0
+        is_an_inner_layer = node.name == "linear" and node is not alignment.head
+        if is_a_final_state or (is_an_inner_layer and math.prod(node.shape[:-1]) in batch_and_time):
+            return True
+    return False
 
 
 def _may_look_ahead(node: Node) -> bool:
+    """Says whether an operation can carry a later position's values to an earlier one."""
     if node.name in RECURRENT:
-        return bool(node.arguments[-2])  # bidirectional
+        *_, is_bidirectional, _batch_first = node.arguments
+        return bool(is_bidirectional)
     return node.name in _ADVICE and not node.keywords.get("is_causal")

@@ -13,6 +13,7 @@ from lossctl.live.training import Training
 
 
 def find(training: Training) -> Iterator[Finding]:
+    """Explains each backward pass that has raised one of the two errors, which only PyTorch's words tell apart."""
     for failed in training.failed_passes:
         if "second time" in failed.message:
             yield _freed(failed, training)
@@ -21,6 +22,7 @@ def find(training: Training) -> Iterator[Finding]:
 
 
 def _freed(failed: FailedPass, training: Training) -> Finding:
+    """Explains a pass through a graph that another loss's pass, or an earlier batch's, has freed."""
     script, this_pass = training.script, failed.place.site.frame
     tensor = "a tensor"
     if failed.needed:
@@ -41,6 +43,7 @@ def _freed(failed: FailedPass, training: Training) -> Finding:
 
 
 def _changed(failed: FailedPass, training: Training) -> Finding:
+    """Explains a pass that needs a tensor which a step or an in-place operation has changed."""
     script, this_pass = training.script, failed.place.site.frame
     needer = f"the {failed.needed.name} on {training.where(failed.needed)}" if failed.needed else "an operation"
     opening = f"the backward pass on {script.where(this_pass)} needs a tensor of {needer}"

@@ -6,14 +6,12 @@ and drops each suspicion that it proves false.
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Change, Diagnostic, Fix, error
 from lossctl.core.roles import Scale
-from lossctl.live.classifications import classifications
-from lossctl.live.language import alignments
-from lossctl.live.probe.events import LossCall, Place
-from lossctl.live.probe.nodes import Frame
+from lossctl.live.probe.events import LossCall
 from lossctl.live.probe.operations import CLASS_LOSSES
 from lossctl.live.rules import activations, axes
 from lossctl.live.rules.finding import Finding
@@ -25,90 +23,105 @@ from lossctl.losses.classes import CE, NLL
 from lossctl.losses.record import ReducedAxes
 
 _SCALES = {*activations.TWICE, Code.SQUASHED_LOGITS, Code.NOT_LOG_PROBS, Code.SOFTMAX_AXIS, Code.NOT_NORMALIZED}
-_OF_THE_TAPE = {*_SCALES, *SHIFTS, Code.CLASS_AXIS, Code.CLASS_ORDER, Code.SWAPPED}
+# The values can only suggest these. Once the tape has proved a mistake, they would be its consequences.
+_GUESSES_FROM_VALUES = {*_SCALES, *SHIFTS, Code.CLASS_AXIS, Code.CLASS_ORDER, Code.SWAPPED}
 _MASKED_BY_HAND = {Code.PADDING, Code.KL_REDUCTION, Code.ALL_IGNORED, Code.INFINITE_VALUE, Code.MISSING_VALUE}
 _ONLY_IF_RAISED = {Code.LABEL_DTYPE, Code.FLOAT16_OVERFLOW}
 _OF_SHAPES = {Code.BROADCAST, Code.EXTRA_AXIS, Code.SHAPE_MISMATCH, Code.FLAT_SCORES}
 _ECHOES = (Code.CONSTANT_LOSS, Code.UNREACHABLE_LABELS)
 
-Caused = tuple[Diagnostic, Frame]
-
 
 def find(training: Training) -> Iterator[Finding]:
-    for place, kinds in training.evidence.items():
-        found = [(evidence, *one) for evidence in kinds for one in _judged(evidence, place, training)]
-        only_notes = all(diagnostic.level == "note" for _, diagnostic, _ in found)
-        for evidence, diagnostic, cause in found:
-            if diagnostic.level != "note":
-                echoes = (*_ECHOES, Code.SHAPE_MISMATCH) if evidence.first.raised else _ECHOES
-                yield Finding(evidence.with_fixes(diagnostic), cause, place, echoes)
-            elif only_notes:
-                yield Finding(evidence.with_fixes(diagnostic), cause, place)
+    """Yields the errors and warnings of each place that calls a loss or, if it has none, its notes."""
+    for place, captures in training.evidence.items():
+        findings = [(capture, finding) for capture in captures for finding in _judged(capture, training)]
+        alarms = [(capture, finding) for capture, finding in findings if finding.diagnostic.level != "note"]
+        for capture, finding in alarms or findings:
+            explains = list(_ECHOES) if alarms else []
+            if alarms and capture.first.raised:
+                explains.append(Code.SHAPE_MISMATCH)
+            yield Finding(capture.with_fixes(finding.diagnostic), finding.cause, place, explains)
 
 
-def _judged(evidence: Evidence, place: Place, training: Training) -> list[Caused]:
-    first, line = evidence.first, place.site.frame
+def _judged(evidence: Evidence, training: Training) -> list[Finding]:
+    """Weighs what the tape proves of some calls against what their values suggest, and returns what is left."""
+    call, line = evidence.first, evidence.first.place.site.frame
     if swapped := _swapped(evidence):
-        return [(swapped, line)]  # whatever the values show is its echo
+        return [Finding(swapped, line)]  # whatever the values show follows from that
     proven = _proven(evidence)
-    ruled_out = _ruled_out(evidence, place, training) | (_OF_THE_TAPE if proven and not first.raised else set())
-    shown = [(found, line) for found in evidence.findings(ruled_out)]
-    if first.raised:
-        return _why_it_raised(first, [*proven, *shown], line)
-    if first.is_fault:
-        return [*proven, *((found, line) for found in filter(None, [why_not_finite(evidence)]))]
-    shown = [one for one in shown if one[0].code not in _ONLY_IF_RAISED]
-    if mixed := _mixed_dtypes_in_the_backward_pass(first, training):
-        return [(mixed, line)]
-    return [*proven, *(one for one in shown if one[0].level == "error" or not proven)]
+    ruled_out = _ruled_out(evidence, training)
+    if proven and not call.raised:
+        ruled_out |= _GUESSES_FROM_VALUES
+    suggested = [Finding(diagnostic, line) for diagnostic in evidence.findings(ruled_out)]
+    if call.raised:
+        return _why_it_raised(call, [*proven, *suggested])
+    if call.is_fault:
+        cause = why_not_finite(evidence)
+        return [*proven, Finding(cause, line)] if cause else proven
+    # Some losses take labels of another dtype, and only their backward pass refuses them.
+    if any("dtype" in failed.message for failed in training.failed_passes) and (mixed := _mixed_dtypes(call)):
+        return [Finding(mixed, line)]
+    suggested = [finding for finding in suggested if finding.diagnostic.code not in _ONLY_IF_RAISED]
+    if proven:
+        suggested = [finding for finding in suggested if finding.diagnostic.level == "error"]
+    return [*proven, *suggested]
 
 
-def _proven(evidence: Evidence) -> list[Caused]:
-    if not (pred := evidence.pred):
+def _proven(evidence: Evidence) -> list[Finding]:
+    """Returns the mistakes in the activations and the axes that the tape shows before a loss."""
+    pred, call = evidence.pred, evidence.first
+    if not pred:
         return []
     proofs = [activations.misplaced(pred, evidence.loss)]
-    if evidence.first.place.function in CLASS_LOSSES and not evidence.first.raised:
-        proofs.append(axes.wrong_axes(pred, 1))
-    line = evidence.first.place.site.frame
-    return [
-        (found, line if found.code in (Code.CLASS_AXIS, Code.NOT_LOG_PROBS) else cause.site.frame)
-        for found, cause in filter(None, proofs)
-    ]
+    if call.place.function in CLASS_LOSSES and not call.raised:
+        proofs.append(axes.wrong_axes(pred, axis=1))
+    findings = []
+    for diagnostic, cause in filter(None, proofs):
+        is_mended_at_the_call = diagnostic.code in (Code.CLASS_AXIS, Code.NOT_LOG_PROBS)
+        findings.append(Finding(diagnostic, call.place.site.frame if is_mended_at_the_call else cause.site.frame))
+    return findings
 
 
-def _ruled_out(evidence: Evidence, place: Place, training: Training) -> set[Code]:
-    first = evidence.first
+def _ruled_out(evidence: Evidence, training: Training) -> set[Code]:
+    """Returns the codes that the values may raise, and that what else is known of the call makes false alarms."""
+    call = evidence.first
     codes = activations.ruled_out(evidence.pred) if evidence.pred else _ruled_out_in_training(evidence, training)
     if training.passes:  # a model has yet to learn the order and the scale that it is given
         codes |= {Code.CLASS_ORDER, Code.SCALE_MISMATCH}
-    if not first.raised and len(first.shapes[1]) < len(first.shapes[0]) and evidence.loss.takes_indices:
+    if not call.raised and len(call.shapes[1]) < len(call.shapes[0]) and evidence.loss.takes_indices:
         codes.add(Code.CLASS_AXIS)  # sizes that are alike prove nothing, and the tape does
-    if any(loss.place == place and alignments(loss) for loss in classifications(training)):
+    if any(loss.place == call.place and loss.alignments for loss in training.classifications):
         codes.update(SHIFTS)  # the tokens tell, and the values can only suggest
-    if evidence.is_unreduced:
-        codes |= {Code.PADDING, Code.KL_REDUCTION} if first.is_fault else _MASKED_BY_HAND
-    if not first.raised and _is_broadcast_on_purpose(evidence):
+    if evidence.is_unreduced:  # the script may mask and reduce the losses itself
+        codes |= {Code.PADDING, Code.KL_REDUCTION} if call.is_fault else _MASKED_BY_HAND
+    if not call.raised and _is_broadcast_on_purpose(evidence):
         codes |= _OF_SHAPES
     return codes
 
 
 def _ruled_out_in_training(evidence: Evidence, training: Training) -> set[Code]:
-    """For predictions of unknown origin, returns the false suspicions that the same loss raises where that is known."""
+    """For predictions that the tape has not seen, returns what it rules out for other calls of the same loss.
+
+    After the first batch, a code counts only if the other call's values have raised it too.
+    """
     codes: set[Code] = set()
-    for other in (one for kinds in training.evidence.values() for one in kinds if one.loss is evidence.loss):
-        if other.pred:
-            shared = set(Code) if evidence.first.batch == 1 else {found.code for found in other.suspicions}
-            codes |= activations.ruled_out(other.pred) & shared
+    for other in chain.from_iterable(training.evidence.values()):
+        if other.loss is evidence.loss and other.pred:
+            false_there = activations.ruled_out(other.pred)
+            if evidence.first.batch != 1:
+                false_there &= {diagnostic.code for diagnostic in other.suspicions}
+            codes |= false_there
     return codes - {Code.SWAPPED}
 
 
 def _is_broadcast_on_purpose(evidence: Evidence) -> bool:
     """Says whether the shapes differ on purpose: one value or one row for all, or a table of pairs."""
     shapes = evidence.first.shapes[: len(evidence.loss.inputs)]
-    has_lost_its_batch = shapes[0][:1] == (1,) and math.prod(shapes[0]) < math.prod(shapes[1])
+    pred_shape, label_shape = shapes[:2]
+    has_lost_its_batch = pred_shape[:1] == (1,) and math.prod(pred_shape) < math.prod(label_shape)
     if has_lost_its_batch and evidence.pred and evidence.pred.maker("sigmoid").is_a_layer:
         return False
-    if min(map(math.prod, shapes[:2])) == 1:
+    if min(math.prod(pred_shape), math.prod(label_shape)) == 1:
         return True
     if evidence.loss.by_class:
         return False
@@ -122,53 +135,55 @@ def _is_broadcast_on_purpose(evidence: Evidence) -> bool:
 
 
 def _swapped(evidence: Evidence) -> Diagnostic | None:
-    """Finds the model's output in the labels' place, where the order matters and it is not a softmax of its own."""
+    """Finds the model's output in the labels' place, in a loss for which the order matters."""
     loss, nodes = evidence.loss, evidence.nodes
     takes_scores = loss in (BCE, NLL) or loss.scale is Scale.LOGITS or loss.name in ("poisson", "gaussian")
     if len(nodes) < 2 or nodes[0].has_gradient or not nodes[1].has_gradient or not takes_scores:
         return None
-    if loss is CE and nodes[1].maker().name == "softmax":
+    if loss is CE and nodes[1].maker().name == "softmax":  # soft labels may be learned
         return None
     message = "the model's output stands where the labels belong, and the first operand has no gradient"
     return error(Code.SWAPPED, message, Fix("put the predictions first", Change(swap=True)))
 
 
-def _why_it_raised(call: LossCall, found: list[Caused], line: Frame) -> list[Caused]:
-    causes = [one for one in found if one[0].level != "note" or one[0].code in _ONLY_IF_RAISED]
-    causes.sort(key=lambda one: one[0].level != "error")
-    is_about_dtypes = any(word in (call.raised or "") for word in ("type", "implemented for"))
-    has_an_error = bool(causes) and causes[0][0].level == "error"
-    if is_about_dtypes and not has_an_error and (mixed := _mixed_dtypes(call)):
-        return [(mixed, line)]
-    return [(found._replace(level="error"), cause) for found, cause in causes[:1]]
+def _could_break_a_call(diagnostic: Diagnostic) -> bool:
+    return diagnostic.level != "note" or diagnostic.code in _ONLY_IF_RAISED
+
+
+def _why_it_raised(call: LossCall, findings: list[Finding]) -> list[Finding]:
+    """Chooses the one finding, if any, that best explains PyTorch's exception, and makes it an error."""
+    causes = [finding for finding in findings if _could_break_a_call(finding.diagnostic)]
+    for finding in causes:
+        if finding.diagnostic.level == "error":
+            return [finding]
+    is_about_dtypes = any(words in (call.raised or "") for words in ("type", "implemented for"))
+    if is_about_dtypes and (mixed := _mixed_dtypes(call)):
+        return [Finding(mixed, call.place.site.frame)]
+    return [Finding(causes[0].diagnostic._replace(level="error"), causes[0].cause)] if causes else []
 
 
 def why_not_finite(evidence: Evidence) -> Diagnostic | None:
     """Returns what the checks find in a call whose loss is not finite, as an error."""
     ruled_out = {Code.LABEL_DTYPE, Code.PADDING, Code.KL_REDUCTION, Code.CLASS_ORDER, Code.SCALE_MISMATCH, Code.SWAPPED}
-    ruled_out |= activations.ruled_out(evidence.pred) if evidence.pred else set()
-    causes = [one for one in evidence.findings(ruled_out) if one.level != "note" or one.code in _ONLY_IF_RAISED]
-    if not causes:
+    if evidence.pred:
+        ruled_out |= activations.ruled_out(evidence.pred)
+    cause = next(filter(_could_break_a_call, evidence.findings(ruled_out)), None)
+    if cause is None:
         return None
     call = evidence.first
     what = "infinite" if call.value is not None and math.isinf(call.value) else "NaN"
-    return causes[0]._replace(
-        level="error", message=f"the loss is first {what} in batch {call.batch}: {causes[0].message}"
-    )
-
-
-def _mixed_dtypes_in_the_backward_pass(call: LossCall, training: Training) -> Diagnostic | None:
-    """Some losses take labels of another dtype, and only their backward pass refuses them."""
-    return _mixed_dtypes(call) if any("dtype" in failed.message for failed in training.failed_passes) else None
+    return cause._replace(level="error", message=f"the loss is first {what} in batch {call.batch}: {cause.message}")
 
 
 def _mixed_dtypes(call: LossCall) -> Diagnostic | None:
-    (pred, labels, *_), by_index = call.dtypes, len(call.shapes[1]) < len(call.shapes[0])
-    if "float" not in pred:
-        message = f"the predictions are {pred}, as after an argmax or a threshold, and have no gradient"
+    """Finds predictions that are no floats, and labels of another dtype than PyTorch wants."""
+    pred_dtype, label_dtype = call.dtypes[:2]
+    if "float" not in pred_dtype:
+        message = f"the predictions are {pred_dtype}, as after an argmax or a threshold, and have no gradient"
         return error(Code.NO_GRADIENT, message, Fix("give the loss the model's own output"))
-    if labels == ("int64" if by_index else pred):
+    labels_are_indices = len(call.shapes[1]) < len(call.shapes[0])
+    wanted, cast = ("int64", "labels.long()") if labels_are_indices else (pred_dtype, "labels.type_as(pred)")
+    if label_dtype == wanted:
         return None
-    cast = "labels.long()" if by_index else "labels.type_as(pred)"
-    message = f"the labels are {labels}, and PyTorch wants {'int64' if by_index else pred} here"
+    message = f"the labels are {label_dtype}, and PyTorch wants {wanted} here"
     return error(Code.LABEL_DTYPE, message, Fix("cast them", pytorch=cast))

@@ -12,13 +12,14 @@ from lossctl.live.objectives import total_frame
 from lossctl.live.operands import described, span_in_words
 from lossctl.live.probe.events import NotFinite
 from lossctl.live.probe.nodes import Node
-from lossctl.live.probe.operations import CLASS_LOSSES, Kind
+from lossctl.live.probe.operations import CLASS_LOSSES, IGNORE_INDEX, Kind
 from lossctl.live.rules.finding import NOT_FINITE, Finding
 from lossctl.live.rules.loss_calls import why_not_finite
 from lossctl.live.training import Training
 
 _BEFORE_AN_OVERFLOW = 1e4  # times its first value, or times 1: a loss that had grown so far was diverging
 _WITHOUT_AN_OVERFLOW = 1e8
+_MOST_OPERANDS = 3  # that are described under a message
 _MASKS = ("masked_fill", "full", "full_like", "fill", "where", "setitem", "tensor", "triu")
 _ECHOES = (
     *NOT_FINITE,
@@ -45,56 +46,62 @@ _OF_DATA = Fix("find the rows of the data that have it, and drop or fill them be
 
 
 def find(training: Training) -> Iterator[Finding]:
-    events = sorted(training.records.of(NotFinite), key=lambda event: event.batch)
+    """Explains the first value that was not finite: in a loss, in a gradient, or in the operand of a crash."""
+    event = min(training.records.of(NotFinite), key=lambda event: event.batch, default=None)
     crash = training.fatal_crash
-    spoilt = [operand for operand in crash.operands if _has_nan(operand)] if crash else []
-    if diverged := _diverged(events, training):
+    if diverged := _diverged(event, training):
         yield diverged
-    elif events and math.isfinite(events[0].value):
-        yield _in_the_gradient(events[0], training)
-    elif events:
-        yield from _in_the_loss(events[0], training)
-    elif crash and spoilt:
-        yield _born(spoilt[0], f"{crash.operation} is given a NaN in batch {crash.batch}", Code.MISSING_VALUE, training)
+    elif event and math.isfinite(event.value):
+        yield _in_the_gradient(event, training)
+    elif event:
+        yield from _in_the_loss(event, training)
+    elif crash and (operand := next(filter(_has_nan, crash.operands), None)):
+        opening = f"{crash.operation} is given a NaN in batch {crash.batch}"
+        yield _from_the_tape(operand, opening, Code.MISSING_VALUE, training)
 
 
-def _diverged(events: list[NotFinite], training: Training) -> Finding | None:
+def _diverged(overflow: NotFinite | None, training: Training) -> Finding | None:
+    """Finds a total that has grown by orders of magnitude, up to the overflow if there was one."""
+    end = overflow.batch if overflow else math.inf
     for place, passes in training.passes.items():
-        before = events[0].batch if events else math.inf
-        totals = [one.value for one in passes if one.value is not None and one.batch < before]
-        totals = next((list(event.earlier) for event in events[:1] if event.place == place), totals)
+        if overflow and overflow.place == place:
+            totals = list(overflow.earlier)
+        else:
+            totals = [backward.value for backward in passes if backward.value is not None and backward.batch < end]
         if len(totals) < 2:
             continue
         growth = abs(totals[-1]) / max(abs(totals[0]), 1)
-        if growth > (_BEFORE_AN_OVERFLOW if events else _WITHOUT_AN_OVERFLOW):
-            ending = f", and overflowed in batch {events[0].batch}" if events else ""
+        if growth > (_BEFORE_AN_OVERFLOW if overflow else _WITHOUT_AN_OVERFLOW):
+            ending = f", and overflowed in batch {overflow.batch}" if overflow else ""
             message = f"the loss grew from {totals[0]:.4g} to {totals[-1]:.4g}{ending}"
             advice = Fix("lower the learning rate, or scale the inputs and the labels to about 1")
-            steps = (step.update.site.frame for step in training.ledger.steps)
-            return Finding(error(Code.DIVERGED, message, advice), next(steps, total_frame(passes[0])), place, _ECHOES)
+            steps = training.ledger.steps
+            cause = steps[0].update.site.frame if steps else total_frame(passes[0])
+            return Finding(error(Code.DIVERGED, message, advice), cause, place, _ECHOES)
     return None
 
 
 def _in_the_loss(event: NotFinite, training: Training) -> Iterator[Finding]:
+    """Explains a loss that is not finite, unless the checks on the values of a call of torch.nn say it better."""
     is_infinite = math.isinf(event.value)
     code = Code.INFINITE_VALUE if is_infinite else Code.MISSING_VALUE
     opening = f"the loss is first {'infinite' if is_infinite else 'NaN'} in batch {event.batch}"
-    faults = [kinds[0] for kinds in training.evidence.values() if kinds[0].first.is_fault]
-    fault = next((evidence for evidence in faults if evidence.first.batch == event.batch), None)
-    in_the_call = fault and why_not_finite(fault)
+    faults = (captures[0] for captures in training.evidence.values() if captures[0].first.is_fault)
+    fault = next((capture for capture in faults if capture.first.batch == event.batch), None)
+    from_values = why_not_finite(fault) if fault else None
     birth = _birth(event.loss) if event.loss else event.node
-    if in_the_call and (
-        in_the_call.code not in NOT_FINITE or birth is None or (birth.kind is Kind.LOSS and event.loss)
-    ):
-        return  # the checks on that call's values have the cause
+    starts_in_the_call = birth is None or (birth.kind is Kind.LOSS and event.loss is not None)
+    if from_values and (from_values.code not in NOT_FINITE or starts_in_the_call):
+        return
     if event.loss:
-        finding = _born(event.loss, opening, code, training)
+        finding = _from_the_tape(event.loss, opening, code, training)
     else:
         finding = _from_the_graph(event, opening, code, training)
-    found = finding.diagnostic
-    if in_the_call and in_the_call.place:
-        found = found._replace(message=f"{found.message}; the loss gets it in {in_the_call.place}".rstrip(","))
-    yield finding._replace(diagnostic=found, about=fault.first.place if fault else event.place)
+    diagnostic = finding.diagnostic
+    if from_values and from_values.place:
+        message = f"{diagnostic.message}; the loss gets it in {from_values.place}".rstrip(",")
+        diagnostic = diagnostic._replace(message=message)
+    yield finding._replace(diagnostic=diagnostic, about=fault.first.place if fault else event.place)
 
 
 def _has_nan(node: Node) -> bool:
@@ -113,7 +120,8 @@ def _is_a_mask(node: Node) -> bool:
     """Says whether a node's infinities were put there on purpose."""
     while earlier := next(filter(_has_infinity, node.operands), None):
         node = earlier
-    return node.name in _MASKS or (node.name == "input" and node.span is not None and node.span[1] <= 0)
+    is_a_ready_mask = node.name == "input" and node.span is not None and node.span[1] <= 0  # of 0 and -inf
+    return node.name in _MASKS or is_a_ready_mask
 
 
 def _birth(node: Node) -> Node:
@@ -126,31 +134,38 @@ def _birth(node: Node) -> Node:
         node = min(causes, key=lambda operand: operand.number)
 
 
-def _born(node: Node, opening: str, code: Code, training: Training) -> Finding:
-    """Explains a tensor that is not finite by the tape."""
+def _from_the_tape(node: Node, opening: str, code: Code, training: Training) -> Finding:
+    """Explains a tensor that is not finite by the first operation or input behind it that is not."""
     birth = _birth(node)
     where = training.where(birth)
     if _divides_by_no_labels(birth):
         message = f"{opening}: every label is ignored, so the sum is divided by 0"
         advice = Fix("find out why no label counts: truncation may cut off the part that is scored")
-        return Finding(error(Code.ALL_IGNORED, message, advice), birth.site.frame, None, _ECHOES)
+        return Finding(error(Code.ALL_IGNORED, message, advice), birth.site.frame, explains=_ECHOES)
     if birth.name == "parameter":
-        message = f"{opening}: the weights of {training.parts([birth.parameter or 0])} are not finite"
-        found = error(code, message, Fix("look at how they are initialised, and at the step that last changed them"))
+        message = f"{opening}: the weights of {training.name_of_parts([birth.parameter or 0])} are not finite"
+        diagnostic = error(
+            code, message, Fix("look at how they are initialised, and at the step that last changed them")
+        )
     elif not birth.operands or birth.name == "setitem":
-        found = error(code, f"{opening}: it comes in with a tensor {birth.shape} on {where}", _OF_DATA)
+        diagnostic = error(code, f"{opening}: it comes in with a tensor {birth.shape} on {where}", _OF_DATA)
     else:
-        found = _at_an_operation(code, f"{opening}: it is born in the {birth.name} on {where}", birth.name)
-        found = found._replace(details=tuple(described(birth, operand, training) for operand in birth.operands[:3]))
-    return Finding(found, birth.site.frame, None, _ECHOES)
+        diagnostic = _at_an_operation(code, f"{opening}: it is born in the {birth.name} on {where}", birth.name)
+        diagnostic = diagnostic._replace(
+            details=tuple(described(birth, operand, training) for operand in birth.operands[:_MOST_OPERANDS])
+        )
+    return Finding(diagnostic, birth.site.frame, explains=_ECHOES)
 
 
 def _divides_by_no_labels(node: Node) -> bool:
-    total = node.operands[0].maker() if node.name == "div" else node
-    if total is node or total.name not in CLASS_LOSSES:
+    """Says whether a node divides a cross-entropy whose labels are all ignored."""
+    if node.name != "div":
         return False
-    ignored = total.keywords.get("ignore_index", -100)
-    return bool(total.operands[1].span == (ignored, ignored))
+    loss = node.operands[0].maker()
+    if loss.name not in CLASS_LOSSES:
+        return False
+    ignored, labels = loss.keywords.get("ignore_index", IGNORE_INDEX), loss.operands[1]
+    return bool(labels.span == (ignored, ignored))
 
 
 def _at_an_operation(code: Code, message: str, operation: str) -> Diagnostic:
@@ -159,22 +174,23 @@ def _at_an_operation(code: Code, message: str, operation: str) -> Diagnostic:
 
 
 def _from_the_graph(event: NotFinite, opening: str, code: Code, training: Training) -> Finding:
-    """Explains it by what autograd had saved, with the line of the same call in a taped batch."""
+    """Explains an untaped loss by what autograd had saved, at the line of the same call in a taped batch."""
     if event.operation is None:
         advice = Fix(f"run it with --batches {event.batch}, which tapes that batch")
-        return Finding(error(code, opening, advice), event.place.site.frame, None, _ECHOES)
+        return Finding(error(code, opening, advice), event.place.site.frame, explains=_ECHOES)
     name = event.node.name if event.node else event.operation
     frame = (event.node or event.place).site.frame
     where = f" on {training.script.where(frame)}" if event.node else ""
     if event.comes_in:
         advice = Fix(f"run it with --batches {event.batch}, which tapes that batch and follows it further back")
-        found = error(code, f"{opening}: it comes in with an operand of the {name}{where}", advice)
+        diagnostic = error(code, f"{opening}: it comes in with an operand of the {name}{where}", advice)
     else:
-        found = _at_an_operation(code, f"{opening}: it is born in the {name}{where}", name)
-    return Finding(found._replace(details=_saved_operands(event)), frame, None, _ECHOES)
+        diagnostic = _at_an_operation(code, f"{opening}: it is born in the {name}{where}", name)
+    return Finding(diagnostic._replace(details=_saved_operands(event)), frame, explains=_ECHOES)
 
 
 def _saved_operands(event: NotFinite) -> tuple[tuple[str, str], ...]:
+    """Gives the shape and the range of each tensor that autograd had saved for the operation."""
     labels = {"result": "result", "other": "divisor" if event.operation == "div" else "operand"}
     return tuple((labels.get(key, "operand"), f"{shape}, {span_in_words(span)}") for key, shape, span in event.operands)
 
@@ -185,20 +201,22 @@ def _is_born_in_the_model(node: Node, batch: int) -> bool:
 
 
 def _in_the_gradient(event: NotFinite, training: Training) -> Finding:
+    """Explains a gradient that is not finite although its loss is: by a masked NaN, or by a pole."""
     opening = f"in batch {event.batch} the loss is finite, but its gradient is not"
     name = event.node.name if event.node else event.operation
     frame = (event.node or event.place).site.frame
     where = f" on {training.script.where(frame)}" if event.node else ""
     if name is None:
-        found = error(Code.NAN_GRADIENT, opening, Fix("torch.autograd.detect_anomaly() names the operation"))
+        diagnostic = error(Code.NAN_GRADIENT, opening, Fix("torch.autograd.detect_anomaly() names the operation"))
     elif event.is_masked and event.node and _is_born_in_the_model(event.node, event.batch):
-        finding = _born(event.node, f"{opening}, since a NaN is only masked out later", Code.NAN_GRADIENT, training)
+        finding = _from_the_tape(
+            event.node, f"{opening}, since a NaN is only masked out later", Code.NAN_GRADIENT, training
+        )
         return finding._replace(about=event.place)
     elif event.is_masked:
         message = f"{opening}: the {name}{where} has values that are not finite, and masking them later leaves 0 × NaN"
-        found = error(Code.NAN_GRADIENT, message, Fix(f"mask or replace those values before the {name}"))
+        diagnostic = error(Code.NAN_GRADIENT, message, Fix(f"mask or replace those values before the {name}"))
     else:
-        found = _at_an_operation(
-            Code.NAN_GRADIENT, f"{opening}: the {name}{where} has no derivative at one of its values", name
-        )
-    return Finding(found._replace(details=_saved_operands(event)), frame, event.place, _ECHOES)
+        message = f"{opening}: the {name}{where} has no derivative at one of its values"
+        diagnostic = _at_an_operation(Code.NAN_GRADIENT, message, name)
+    return Finding(diagnostic._replace(details=_saved_operands(event)), frame, event.place, _ECHOES)

@@ -13,135 +13,151 @@ from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Outcome, Training
 
 _FEWEST = 3  # passes or steps, before anything is said never to happen
-_MANY = 10
+_MANY = 10  # the same, where the signs are weaker
+_STEPS_OF_OTHERS = 9  # one optimiser may step only after several steps of another, as a WGAN's generator does
 _HARDLY_ANY = 0.05  # of the weights
 _ECHOES = (Code.CONSTANT_LOSS, Code.DISCARDED_GRADIENT)
 
-Cause = tuple[Diagnostic, Frame]
-
 
 def find(training: Training) -> Iterator[Finding]:
+    """Reports each reason for which weights stay as they are or, without one, weights that hardly move."""
     ledger = training.ledger
-    unchanged = {key for key, times in ledger.times_fed.items() if times >= _FEWEST} - ledger.changed
-    causes = [
-        _of_optimiser(key, held & unchanged, training) for key, held in ledger.held_by.items() if held & unchanged
+    unchanged = {parameter for parameter, times in ledger.times_fed.items() if times >= _FEWEST} - ledger.changed
+    findings = [
+        _of_optimiser(optimiser, parameters & unchanged, training)
+        for optimiser, parameters in ledger.held_by.items()
+        if parameters & unchanged
     ]
-    causes.append(_in_no_optimiser(unchanged - ledger.held, training))
-    causes += [_made_anew(training), _with_no_pass(training)]
-    for found, cause in list(filter(None, causes)) or filter(None, [_mostly_rounded_away(training)]):
-        yield Finding(found, cause, None, _ECHOES)
+    if ledger.held_by:
+        findings.append(_left_out_of_the_optimisers(unchanged - ledger.held, training))
+    else:
+        findings.append(_with_no_optimiser(unchanged, training))
+    findings += [_made_anew(training), _with_no_pass(training)]
+    if not any(findings):
+        findings = [_mostly_rounded_away(training)]
+    for finding in filter(None, findings):
+        yield finding._replace(explains=_ECHOES)
 
 
-def _diagnostic(parameters: set[int], reason: str, advice: str, training: Training) -> Diagnostic:
-    """It is an error if nothing at all learns. A part may be left as it is on purpose."""
+def _never_change(parameters: set[int], reason: str, advice: str, training: Training) -> Diagnostic:
+    """Words the finding. It is an error only if nothing at all learns, since a part may be left alone on purpose."""
     level = warning if training.ledger.changed else error
-    message = f"the weights of {training.parts(parameters)} get gradients and never change: {reason}"
+    message = f"the weights of {training.name_of_parts(parameters)} get gradients and never change: {reason}"
     return level(Code.NOT_UPDATED, message, Fix(advice))
 
 
-def _of_optimiser(optimiser: int, unchanged: set[int], training: Training) -> Cause | None:
+def _of_optimiser(optimiser: int, unchanged: set[int], training: Training) -> Finding | None:
+    """Explains why an optimiser has changed none of its parameters."""
     ledger = training.ledger
-    updates = [update for update in ledger.updates_of(optimiser) if update.batch < ledger.passes[-1].batch]
     if ledger.held_by[optimiser] & ledger.changed:
         return None
-    if not ledger.updates_of(optimiser) and LateUpdate(optimiser) not in training.records.of(LateUpdate):
-        return _never_stepped(unchanged - {key for step in ledger.steps for key in step.update.used}, training)
+    updates = ledger.updates_of(optimiser)
+    if not updates and LateUpdate(optimiser) not in training.records.of(LateUpdate):
+        stepped_by_another = {parameter for step in ledger.steps for parameter in step.update.used}
+        return _never_stepped(unchanged - stepped_by_another, training)
+    updates = [update for update in updates if update.batch < ledger.passes[-1].batch]  # a change shows a pass later
     if len(updates) < _FEWEST:
         return None
     step = updates[0].site.frame
     if not any(update.used for update in updates):
-        clearings = (one.cleared_at.frame for one in ledger.passes[1:] if one.cleared_at)
+        clearings = (backward.cleared_at.frame for backward in ledger.passes[1:] if backward.cleared_at)
         reason = f"they are zeroed before the step on {training.script.where(step)}"
-        return _diagnostic(unchanged, reason, "call zero_grad() before backward(), or after step()", training), next(
-            clearings, step
-        )
+        advice = "call zero_grad() before backward(), or after step()"
+        return Finding(_never_change(unchanged, reason, advice, training), next(clearings, step))
     rates = [update.rate for update in updates if update.rate is not None]
     if rates and not any(rates):
-        return note(Code.NOT_UPDATED, f"the learning rate is 0 in each of the first {len(rates)} steps"), step
+        return Finding(note(Code.NOT_UPDATED, f"the learning rate is 0 in each of the first {len(rates)} steps"), step)
     if rates and rates[-1] > rates[0]:  # a warm-up
         return None
-    reason = "each step is so small that it rounds away"
-    return _diagnostic(unchanged, reason, "keep the weights in float32, or raise the learning rate", training), step
+    advice = "keep the weights in float32, or raise the learning rate"
+    return Finding(_never_change(unchanged, "each step is so small that it rounds away", advice, training), step)
 
 
-def _never_stepped(unchanged: set[int], training: Training) -> Cause | None:
-    """Gradients that are never cleared either may still be adding up for a step."""
-    ledger = training.ledger
-    are_cleared = any(ledger.times_cleared[key] >= _FEWEST - 1 for key in unchanged)
-    if not unchanged or not (are_cleared or training.outcome is Outcome.FINISHED or len(ledger.steps) >= 3 * _FEWEST):
+def _never_stepped(unchanged: set[int], training: Training) -> Finding | None:
+    """Reports an optimiser that takes no step, unless the gradients may still be adding up for its first."""
+    has_had_its_chance = training.outcome is Outcome.FINISHED or len(training.ledger.steps) >= _STEPS_OF_OTHERS
+    if not unchanged or not (has_had_its_chance or _are_cleared(unchanged, training)):
         return None
-    found = _diagnostic(unchanged, "their optimiser takes no step", "call its step() after backward()", training)
-    return found, _first_pass(unchanged, training)
+    advice = "call its step() after backward()"
+    diagnostic = _never_change(unchanged, "their optimiser takes no step", advice, training)
+    return Finding(diagnostic, _first_pass(unchanged, training))
 
 
-def _in_no_optimiser(unchanged: set[int], training: Training) -> Cause | None:
+def _with_no_optimiser(unchanged: set[int], training: Training) -> Finding | None:
+    """Reports gradients that are computed and zeroed, while nothing steps on them or reads them."""
     ledger = training.ledger
-    if not unchanged:
+    if ledger.changed or not _are_cleared(unchanged, training) or any(map(ledger.is_read_by_hand, ledger.passes)):
         return None
-    if not ledger.held_by:
-        are_cleared = any(ledger.times_cleared[key] >= _FEWEST - 1 for key in unchanged)
-        if ledger.changed or not are_cleared or any(map(ledger.is_read_by_hand, ledger.passes)):
-            return None
-        found = _diagnostic(
-            unchanged, "nothing uses the gradients", "give an optimiser the parameters, and step it", training
-        )
-        return found, _first_pass(unchanged, training)
-    if len(ledger.steps) < _FEWEST:
+    advice = "give an optimiser the parameters, and step it"
+    diagnostic = _never_change(unchanged, "nothing uses the gradients", advice, training)
+    return Finding(diagnostic, _first_pass(unchanged, training))
+
+
+def _left_out_of_the_optimisers(unchanged: set[int], training: Training) -> Finding | None:
+    """Reports parameters that no optimiser holds, where something shows that this is not meant."""
+    ledger = training.ledger
+    if not unchanged or len(ledger.steps) < _FEWEST:
         return None
     step = ledger.steps[0].update.site.frame
-    strays = [ledger.parameters[key] for key in ledger.held - ledger.reached if key in ledger.parameters]
+    held_but_unused = ledger.described(ledger.held - ledger.reached)
     # A pretrained part, or a target network, may be left out of the optimiser on purpose. Random weights are not.
-    untrained = {ledger.parameters[key].path[:-1] for key in unchanged if _is_untrained(key, training)}
+    random_layers = {parameter.path[:-1] for parameter in ledger.described(unchanged) if parameter.is_untrained}
     if not ledger.changed and not ledger.held & ledger.reached:
         reason = f"the optimiser on {training.script.where(step)} holds other parameters"
-    elif any(len(stray.path) == 1 and stray.is_in_a_module for stray in strays):
+    elif any(parameter.is_in_a_module and len(parameter.path) == 1 for parameter in held_but_unused):  # in no model
         reason = "the optimiser still holds the layer that they have replaced"
-    elif untrained:
+    elif random_layers:
         reason = "they are in no optimiser, and keep their random first values"
-        unchanged = {key for key in unchanged if ledger.parameters[key].path[:-1] in untrained}
+        unchanged = {parameter.id for parameter in ledger.described(unchanged) if parameter.path[:-1] in random_layers}
     else:
         return None
-    return _diagnostic(
-        unchanged, reason, "build the optimiser once the model is complete, from all its parameters", training
-    ), step
+    advice = "build the optimiser once the model is complete, from all its parameters"
+    return Finding(_never_change(unchanged, reason, advice, training), step)
 
 
-def _made_anew(training: Training) -> Cause | None:
+def _made_anew(training: Training) -> Finding | None:
+    """Reports a layer that is initialised again in each batch, as one that is built in `forward` is."""
     ledger = training.ledger
-    sites = [one.made_anew for one in ledger.passes if one.made_anew and not ledger.is_used_by_hand(one)]
-    trains_a_model = any(ledger.parameters[key].is_in_a_module for key in ledger.held if key in ledger.parameters)
-    if len(sites) < _MANY or not trains_a_model:  # a random network in each batch may serve to train something else
+    for_a_step = (backward for backward in ledger.passes if not ledger.is_used_by_hand(backward))
+    frames = [backward.made_anew.frame for backward in for_a_step if backward.made_anew]
+    trains_a_model = any(parameter.is_in_a_module for parameter in ledger.described(ledger.held))
+    if len(frames) < _MANY or not trains_a_model:  # a random network in each batch may serve to train something else
         return None
-    message = f"the layer on {training.script.where(sites[0].frame)} is made anew in each batch, with random weights"
-    return warning(Code.NOT_UPDATED, message, Fix("make it once, before the optimiser is built")), sites[0].frame
+    message = f"the layer on {training.script.where(frames[0])} is made anew in each batch, with random weights"
+    return Finding(warning(Code.NOT_UPDATED, message, Fix("make it once, before the optimiser is built")), frames[0])
 
 
-def _with_no_pass(training: Training) -> Cause | None:
+def _with_no_pass(training: Training) -> Finding | None:
+    """Reports a script that computes a loss and steps, and never calls backward()."""
     updates = [step.update for step in training.ledger.steps]
     has_a_loss = any(call.result and call.result.has_gradient for call in training.records.of(LossCall))
-    if training.records.batches or len(updates) < _FEWEST or any(update.used for update in updates) or not has_a_loss:
+    has_had_a_gradient = training.records.batches > 0 or any(update.used for update in updates)
+    if not has_a_loss or has_had_a_gradient or len(updates) < _FEWEST:
         return None
     message = f"the optimiser steps {len(updates)} times with no gradient, since no backward pass is made"
-    return error(Code.NOT_UPDATED, message, Fix("call loss.backward() before the step")), updates[0].site.frame
+    return Finding(error(Code.NOT_UPDATED, message, Fix("call loss.backward() before the step")), updates[0].site.frame)
 
 
-def _mostly_rounded_away(training: Training) -> Cause | None:
-    """In half precision, the weights nearest to 0 still move, so the tensors do change."""
+def _mostly_rounded_away(training: Training) -> Finding | None:
+    """Reports weights in half precision of which only a few move: those nearest to 0, where it is finest."""
     ledger = training.ledger
     updates = [step.update for step in ledger.steps if step.update.used]
     moved = ledger.passes[-1].moved if ledger.passes else None
-    if moved is None or moved > _HARDLY_ANY or len(updates) < _MANY or (updates[-1].rate or 0) > (updates[0].rate or 0):
+    if moved is None or moved > _HARDLY_ANY or len(updates) < _MANY:
+        return None
+    if (updates[-1].rate or 0) > (updates[0].rate or 0):  # a warm-up
         return None
     message = f"only {moved:.0%} of the weights have changed in {len(updates)} steps: the rest round away"
     advice = Fix("keep the weights in float32 and use autocast, or raise the learning rate")
-    return warning(Code.NOT_UPDATED, message, advice), updates[0].site.frame
+    return Finding(warning(Code.NOT_UPDATED, message, advice), updates[0].site.frame)
 
 
-def _is_untrained(key: int, training: Training) -> bool:
-    parameter = training.ledger.parameters.get(key)
-    return parameter is not None and parameter.is_untrained
+def _are_cleared(parameters: set[int], training: Training) -> bool:
+    """Says whether the gradient of any of these parameters has been zeroed between several passes."""
+    return any(training.ledger.times_cleared[parameter] >= _FEWEST - 1 for parameter in parameters)
 
 
 def _first_pass(parameters: set[int], training: Training) -> Frame:
+    """Returns the line of the first backward pass that gave any of these parameters a gradient."""
     ledger = training.ledger
-    return next(one for one in ledger.passes if ledger.fed_by[one.batch] & parameters).place.site.frame
+    return next(backward for backward in ledger.passes if ledger.fed_by[backward.batch] & parameters).place.site.frame

@@ -17,6 +17,7 @@ _OF_SHAPES = re.compile(r"(?i)\b(shapes?|sizes?|batch_size|dim|dims|dimensions?|
 
 
 def find(training: Training) -> Iterator[Finding]:
+    """Reports the exception that has ended the script, if its words are about shapes."""
     crash = training.fatal_crash
     if crash is None or not _OF_SHAPES.search(crash.message) or "index out of" in crash.message:
         return
@@ -28,5 +29,5 @@ def find(training: Training) -> Iterator[Finding]:
         advice = "find the first shape above that is not what you meant, and change that line"
     else:
         advice = f"run it with --batches {crash.batch}, which tapes that batch and shows where the shapes come from"
-    found = error(Code.SHAPE_MISMATCH, f"{subject} in batch {crash.batch}: {crash.message}", Fix(advice))
-    yield Finding(found._replace(details=tuple(histories(crash.operands, training))), crash.site.frame)
+    diagnostic = error(Code.SHAPE_MISMATCH, f"{subject} in batch {crash.batch}: {crash.message}", Fix(advice))
+    yield Finding(diagnostic._replace(details=tuple(histories(crash.operands, training))), crash.site.frame)

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, error, fix
 from lossctl.core.options import Options
-from lossctl.live.classifications import Classification, classifications
-from lossctl.live.language import alignments
+from lossctl.live.classifications import Classification
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
 
@@ -17,21 +16,24 @@ SHIFTS = (Code.UNSHIFTED, Code.SHIFTED_TWICE)
 
 
 def find(training: Training) -> Iterator[Finding]:
-    offsets = [(loss, {one.ahead for one in alignments(loss)}) for loss in classifications(training)]
-    trains_on_the_next_token = any(1 in ahead and loss.node.has_gradient for loss, ahead in offsets)
-    for loss, ahead in offsets:
-        is_a_further_head = trains_on_the_next_token and loss.node.has_gradient
-        if ahead and 1 not in ahead and not is_a_further_head:
-            found = _unshifted(loss, training) if 0 in ahead else _shifted_twice()
-            yield Finding(found, loss.node.site.frame, loss.place, (*SHIFTS, Code.PADDING))
+    """Reports each loss whose labels are the input tokens, but not the next ones."""
+    losses = training.classifications
+    trains_on_the_next_token = any(loss.next_token_alignment and loss.node.has_gradient for loss in losses)
+    for loss in losses:
+        is_a_further_head = trains_on_the_next_token and loss.node.has_gradient  # as in multi-token prediction
+        if loss.alignments and not loss.next_token_alignment and not is_a_further_head:
+            is_unshifted = any(alignment.ahead == 0 for alignment in loss.alignments)
+            diagnostic = _unshifted(loss, training) if is_unshifted else _shifted_twice()
+            yield Finding(diagnostic, loss.node.site.frame, loss.place, explains=(*SHIFTS, Code.PADDING))
 
 
 def _unshifted(loss: Classification, training: Training) -> Diagnostic:
+    """Words the error. For a loss of torch.nn, its fix comes with the value that shifted labels would give."""
     message = "each label is the input token at its own position, so the model only has to copy it"
     advice = "score each position against the next label"
     if loss.is_by_hand:
         return error(Code.UNSHIFTED, message, Fix(advice))
-    evidence = next(kind for kind in training.evidence[loss.place] if kind.pred)
+    evidence = next(capture for capture in training.evidence[loss.place] if capture.pred)
     return evidence.with_fixes(error(Code.UNSHIFTED, message, fix(advice, Options.shift.to(True))))
 
 

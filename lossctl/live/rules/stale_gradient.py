@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Fix, error
-from lossctl.live.probe.nodes import Frame
+from lossctl.live.probe.events import Pass
 from lossctl.live.rules.finding import NOT_FINITE, Finding
 from lossctl.live.training import Training
 
@@ -16,28 +16,39 @@ _FEWEST = 2  # passes that are used again. One may be left over from setting up
 
 
 def find(training: Training) -> Iterator[Finding]:
+    for optimiser in training.ledger.held_by:
+        yield from _under_an_optimiser(optimiser, training)
+    if not training.ledger.steps:
+        yield from _in_updates_by_hand(training)
+
+
+def _under_an_optimiser(optimiser: int, training: Training) -> Iterator[Finding]:
+    """Reports an optimiser that uses the gradient of one backward pass in several steps."""
     ledger = training.ledger
-    for optimiser in ledger.held_by:
-        steps = [step for step in ledger.steps if step.update.optimiser == optimiser]
-        uses = Counter(one.batch for step in steps for one in step.passes)
-        stale = [one for one in ledger.passes if uses[one.batch] > 1]
-        if len(stale) >= _FEWEST:
-            parameters = {key for key, passes in ledger.waiting.items() if stale[-1] in passes} & ledger.held_by[
-                optimiser
-            ]
-            step = steps[0].update.site.frame
-            whose = f" of {training.parts(parameters)}" if parameters else ""
-            where = training.script.where(step)
-            message = f"the gradients{whose} are never zeroed, so the step on {where} uses all the earlier ones again"
-            yield _finding(message, "call zero_grad() once for each step", stale[0].place.site.frame)
+    steps = [step for step in ledger.steps if step.update.optimiser == optimiser]
+    uses = Counter(backward.batch for step in steps for backward in step.passes)
+    stale = [backward for backward in ledger.passes if uses[backward.batch] > 1]
+    if len(stale) < _FEWEST:
+        return
+    uncleared = {parameter for parameter in ledger.held_by[optimiser] if stale[-1] in ledger.waiting.get(parameter, ())}
+    whose = f" of {training.name_of_parts(uncleared)}" if uncleared else ""
+    where = training.script.where(steps[0].update.site.frame)
+    message = f"the gradients{whose} are never zeroed, so the step on {where} uses all the earlier ones again"
+    yield _finding(message, "call zero_grad() once for each step", stale[0])
 
-    by_hand = [one for one in ledger.passes if set(one.changed) & set(one.carried) & set(one.reached or ())]
-    if not ledger.steps and len(by_hand) >= _FEWEST and not by_hand[0].is_returned:
+
+def _in_updates_by_hand(training: Training) -> Iterator[Finding]:
+    """Reports backward passes that add to the gradient of a parameter which has been updated since the last."""
+    stale = [
+        backward
+        for backward in training.ledger.passes
+        if set(backward.changed) & set(backward.carried) & set(backward.reached or ())
+    ]
+    if len(stale) >= _FEWEST and not stale[0].is_returned:
         message = "the weights are updated by hand, and each gradient is added to the earlier ones"
-        yield _finding(message, "zero each .grad after the update", by_hand[0].place.site.frame)
+        yield _finding(message, "zero each .grad after the update", stale[0])
 
 
-def _finding(message: str, advice: str, cause: Frame) -> Finding:
-    return Finding(
-        error(Code.STALE_GRADIENT, message, Fix(advice)), cause, None, (*NOT_FINITE, Code.ACCUMULATION_SCALE)
-    )
+def _finding(message: str, advice: str, backward: Pass) -> Finding:
+    diagnostic = error(Code.STALE_GRADIENT, message, Fix(advice))
+    return Finding(diagnostic, backward.place.site.frame, explains=(*NOT_FINITE, Code.ACCUMULATION_SCALE))

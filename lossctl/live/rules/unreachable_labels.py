@@ -23,22 +23,29 @@ _OF_A_DIFFERENCE = ("pow", "square", "abs", "norm")
 
 
 def find(training: Training) -> Iterator[Finding]:
-    for one, total in training.totals:
+    """Looks at each distance and each product in which the model's output meets its labels."""
+    for backward, total in training.totals:
         tail = total.tail()
-        differences = [node.operands[0] for node in tail if node.name in _OF_A_DIFFERENCE]
+        squared_or_absolute = [node.operands[0] for node in tail if node.name in _OF_A_DIFFERENCE]
         for node in tail:
             if not (sides := _output_and_labels(node)):
                 continue
             output, labels = sides
-            if node.name in DISTANCES or (node.name == "sub" and node in differences):
-                found, cause = _beyond_the_activation(output.maker("dropout"), labels), output.maker("dropout")
+            if node.name in DISTANCES or (node.name == "sub" and node in squared_or_absolute):
+                cause = output.maker("dropout")
+                diagnostic = _beyond_the_activation(cause, labels)
+            elif node.name == "mul" and not labels.is_from_the_model:
+                cause = node
+                diagnostic = _not_probabilities(output, labels, tail) or _not_signs(node, output, labels, tail)
             else:
-                found, cause = (node.name == "mul" and _outside_the_formula(node, output, labels, tail)) or None, node
-            if found:
-                yield Finding(found, cause.site.frame, training.place_of(node, one), (Code.CONSTANT_LOSS,))
+                continue
+            if diagnostic:
+                place = training.place_of(node, backward)
+                yield Finding(diagnostic, cause.site.frame, place, explains=[Code.CONSTANT_LOSS])
 
 
 def _output_and_labels(node: Node) -> tuple[Node, Node] | None:
+    """Returns a node's two operands as output and labels, if one is a known constant of the same size."""
     if len(node.operands) < 2:
         return None
     labels, output = sorted(node.operands[:2], key=lambda operand: operand.has_gradient)
@@ -47,38 +54,45 @@ def _output_and_labels(node: Node) -> tuple[Node, Node] | None:
 
 
 def _beyond_the_activation(activation: Node, labels: Node) -> Diagnostic | None:
+    """Warns if many labels lie outside the range of the model's last activation."""
     low, high = activation.traits.low, activation.traits.high
     values = np.ravel(labels.values)
     margin = _MARGIN * np.ptp(values)
     share = np.mean((values < low - margin) | (values > high + margin))
     if share <= _MANY or not labels.span:
         return None
-    reach = f"{format_number(low)} to {format_number(high)}" if math.isfinite(low + high) else "no negative value"
-    reach = "no positive value" if high == 0 else reach
+    if high == 0:
+        reach = "no positive value"
+    elif math.isinf(high):
+        reach = "no negative value"
+    else:
+        reach = f"{format_number(low)} to {format_number(high)}"
     message = (
         f"the model ends in a {activation.name}, which gives {reach}, but {share:.0%} of the labels lie outside that: "
         f"they run from {labels.span[0]:.4g} to {labels.span[1]:.4g}"
     )
-    return warning(
-        Code.UNREACHABLE_LABELS, message, Fix(f"drop the last {activation.name}, or scale the labels to its range")
-    )
+    advice = Fix(f"drop the last {activation.name}, or scale the labels to its range")
+    return warning(Code.UNREACHABLE_LABELS, message, advice)
 
 
-def _outside_the_formula(product: Node, output: Node, labels: Node, tail: list[Node]) -> Diagnostic | None:
-    """Looks at the labels that a loss written by hand multiplies the model's output with."""
-    low, high = labels.span or (0, 1)
-    if labels.is_from_the_model:
+def _not_probabilities(output: Node, labels: Node, loss_nodes: list[Node]) -> Diagnostic | None:
+    """Warns of labels outside 0 to 1 that multiply a probability or its log, as in a cross-entropy or a Dice loss."""
+    if output.maker("log", "add", "clamp").name not in ("sigmoid", "logsigmoid", "softmax"):
         return None
-    is_a_probability = output.maker("log", "add", "clamp").name in ("sigmoid", "logsigmoid", "softmax")
-    has_a_complement = any(_is_one_minus(operand, labels) for node in tail for operand in node.operands)
+    low, high = labels.span or (0, 1)
+    has_a_complement = any(_is_one_minus(operand, labels) for node in loss_nodes for operand in node.operands)
     is_a_mask_of_255 = high == 255 and set(np.ravel(labels.values)) <= {0, 255}
-    if is_a_probability and ((has_a_complement and (low < 0 or high > 1)) or is_a_mask_of_255):
-        message = (
-            f"this formula is for labels from 0 to 1, and they run from {format_number(low)} to {format_number(high)}"
-        )
+    if is_a_mask_of_255 or (has_a_complement and (low < 0 or high > 1)):
+        actual = f"{format_number(low)} to {format_number(high)}"
+        message = f"this formula is for labels from 0 to 1, and they run from {actual}"
         return warning(Code.UNREACHABLE_LABELS, message, Fix("bring the labels to 0 and 1"))
-    margins = [node for node in tail if _is_one_minus(node, product)]
-    is_a_hinge = any(node.traits.is_a_hinge and set(node.operands) & set(margins) for node in tail)
+    return None
+
+
+def _not_signs(product: Node, output: Node, labels: Node, loss_nodes: list[Node]) -> Diagnostic | None:
+    """Warns of labels of 0 and 1 in a hinge loss, `relu(1 - labels * output)`."""
+    margins = {node for node in loss_nodes if _is_one_minus(node, product)}
+    is_a_hinge = any(node.traits.is_a_hinge and margins.intersection(node.operands) for node in loss_nodes)
     if is_a_hinge and output.maker().is_a_layer and set(np.ravel(labels.values)) == {0, 1}:
         message = "a hinge loss is for labels of -1 and 1, and the rows with a 0 train nothing"
         return warning(Code.UNREACHABLE_LABELS, message, Fix("bring the labels to -1 and 1", pytorch="2 * labels - 1"))

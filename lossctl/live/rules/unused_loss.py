@@ -19,21 +19,25 @@ _FEWEST_BATCHES = 3
 
 
 def find(training: Training) -> Iterator[Finding]:
-    repeated = list(_repeated(training))
-    yield from repeated[:1] or _unused(training)  # where one term is pasted in for another, the other is unused
+    if repeated := next(_repeated(training), None):
+        yield repeated  # where one term is pasted in for another, that explains why the other is unused
+    else:
+        yield from _unused(training)
 
 
 def _repeated(training: Training) -> Iterator[Finding]:
-    for one in training.measured:
-        if terms := [term for term in one.terms if term.is_repeated and term.sum]:
+    """Warns of each total that adds one tensor twice."""
+    for backward in training.measured:
+        if terms := [term for term in backward.terms if term.is_repeated and term.sum]:
             names = " and ".join(map(training.name_of, terms))
             message = f"{names} {'is' if len(terms) == 1 else 'are each'} added to the total twice"
             advice = Fix("see whether another term was meant in one of the two places")
             assert terms[0].sum
-            yield Finding(warning(Code.REPEATED_TERM, message, advice), terms[0].sum.site.frame, one.place)
+            yield Finding(warning(Code.REPEATED_TERM, message, advice), terms[0].sum.site.frame, backward.place)
 
 
 def _unused(training: Training) -> Iterator[Finding]:
+    """Warns of each line of the user's whose scalar reaches no backward pass in several batches, if that matters."""
     by_site: dict[int, list[Unused]] = {}
     for unused in training.records.of(Unused):
         by_site.setdefault(unused.node.site.number, []).append(unused)
@@ -41,40 +45,45 @@ def _unused(training: Training) -> Iterator[Finding]:
         node = left_out[0].node
         if len({unused.node.batch for unused in left_out}) < _FEWEST_BATCHES or not node.site.frames[0].is_users:
             continue
-        if found := _why_it_matters(node, left_out, training):
-            message, advice = found
-            yield Finding(warning(Code.UNUSED_LOSS, message, Fix(advice)), node.site.frame, None, (Code.NOT_UPDATED,))
+        if reason := _why_it_matters(node, left_out, training):
+            message, advice = reason
+            yield Finding(warning(Code.UNUSED_LOSS, message, Fix(advice)), node.site.frame, explains=[Code.NOT_UPDATED])
 
 
 def _why_it_matters(node: Node, left_out: list[Unused], training: Training) -> tuple[str, str] | None:
-    """Tells a forgotten loss from one that is computed for the log, or is to be added in a later epoch."""
+    """Returns a message and advice if a loss seems forgotten, and None if it is for the log or for a later epoch."""
     script, ledger = training.script, training.ledger
     name, frame = script.variable(node) or ("", node.site.frame)
     subject = name or f"the {node.name}"
     was_read = any(unused.was_read for unused in left_out)
 
-    terms = [node for one in training.measured for term in one.terms for node in term.path]
-    if any(node.site == used.site for used in terms):
+    in_terms = [used for backward in training.measured for term in backward.terms for used in term.path]
+    if any(node.site == used.site for used in in_terms):
         return _overwritten_in_a_loop(subject, left_out, was_read)
-    trained_on = [*terms, *(total for _, total in training.totals)]
-    later = filter(None, (script.variable(used) for used in trained_on if used.site.frame.line > frame.line))
-    if not was_read and any((other, where.function) == (name, frame.function) for other, where in later):
+    trained_on = [*in_terms, *(total for _, total in training.totals)]
+    assigned_later = filter(None, (script.variable(used) for used in trained_on if used.site.frame.line > frame.line))
+    if not was_read and any(later.name == name and later.frame.function == frame.function for later in assigned_later):
         return f"{subject} is overwritten before anything uses it", "add the later value to it, with +="
-    if name and script.is_an_addend(name, frame.file):
+    if name and script.is_an_addend(name, frame.file):  # a branch that has not run yet may add it
         return None
     if starved := parameters_behind(node) & (ledger.held - ledger.fed):
-        return f"{subject} never reaches backward(), so nothing trains {training.parts(starved)}", "add it to the total"
+        return (
+            f"{subject} never reaches backward(), so nothing trains {training.name_of_parts(starved)}",
+            "add it to the total",
+        )
     is_a_loss = "loss" in name.lower() or any(earlier.kind is Kind.LOSS for earlier in node.tail())
-    if name.isidentifier() and name != "_" and is_a_loss and not was_read and not script.is_read(name, frame.file):
+    is_a_plain_variable = name.isidentifier() and name != "_"
+    if is_a_loss and is_a_plain_variable and not was_read and not script.is_read(name, frame.file):
         return f"{subject} is computed with a gradient, and never used", "add it to the total"
     return None
 
 
 def _overwritten_in_a_loop(subject: str, left_out: list[Unused], was_read: bool) -> tuple[str, str] | None:
-    """One loss that is read and left out for each pass may be the validation's, from the same line."""
-    *whole_batches, _ = Counter(unused.node.batch for unused in left_out).values()
-    count = whole_batches[0]
-    if len(set(whole_batches)) > 1 or (count == 1 and was_read):
+    """Returns a message and advice if a line computes equally many losses in each batch, and only one is trained on."""
+    *counts, _ = Counter(unused.node.batch for unused in left_out).values()  # the last batch may be cut short
+    count = counts[0]
+    may_be_validation = count == 1 and was_read
+    if len(set(counts)) > 1 or may_be_validation:
         return None
     message = f"{subject} is computed {counted(count + 1, 'time')} for each backward pass, and only one is used"
     return message, "add them up, or call backward() inside the loop"

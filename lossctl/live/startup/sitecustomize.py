@@ -19,12 +19,12 @@ def _install_the_probe() -> None:
 def _run_the_users_sitecustomize() -> None:
     """Imports the sitecustomize that this one hides, if there is one."""
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
-    own = sys.modules.pop("sitecustomize")
+    this_module = sys.modules.pop("sitecustomize")
     try:
         if util.find_spec("sitecustomize"):
             import_module("sitecustomize")
     finally:
-        sys.modules.setdefault("sitecustomize", own)
+        sys.modules.setdefault("sitecustomize", this_module)
 
 
 try:
