@@ -1,11 +1,11 @@
 """Mistakes with yes-or-no labels."""
 
 import math
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
-from lossctl.checks.check import LOW_TEMPERATURE, WIDE_SPREAD, Check, Run, all_hold, in_unit
+from lossctl.checks.check import LOW_TEMPERATURE, WIDE_SPREAD, Check, Run, all_hold, in_unit_interval
 from lossctl.checks.ranges import Ranges
 from lossctl.checks.values import CLIP_THEM
 from lossctl.core.arrays import Array
@@ -44,7 +44,7 @@ class SigmoidTwice(Check):
     Logits early in training may all lie in [0, 1] too, so the labels decide which reading explains them better.
     """
 
-    code: ClassVar[Code] = Code.SIGMOID_TWICE
+    code = Code.SIGMOID_TWICE
     leaves_unit_range: bool = False  # some prediction is outside [0, 1]
     span: Span = Span()  # of the predictions, while all are in [0, 1]
     loss_as_logits: float = 0.0
@@ -54,7 +54,7 @@ class SigmoidTwice(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         """Scores a block of values in [0, 1] twice: as logits, and as probabilities."""
         plan, x = scored.plan, scored.block.pred
-        if not all_hold(x, in_unit):
+        if not all_hold(x, in_unit_interval):
             return cls(leaves_unit_range=True)
         if plan.loss.is_filter:  # there are no labels to score
             return cls(span=Span.of(x))
@@ -68,13 +68,13 @@ class SigmoidTwice(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports predictions that all lie in [0, 1]: as an error if they seem to be probabilities, else as a note."""
         loss, pred, count = run.plan.loss, run.plan.operands[Role.PRED], run.totals.values
-        if self.leaves_unit_range or not self.span or count < _FEWEST_VALUES:
+        if self.leaves_unit_range or not self.span or count < _FEWEST_VALUES:  # an empty span means all are NaN
             return None
         low, high = self.span.ends
         seen = f"all {count:,} values of {pred.title()} lie in [0, 1] (from {low:.4g} to {high:.4g})"
         if loss.is_filter:
             remedy = Fix("leave this step out, since it has been applied already")
-        elif loss.on_probabilities:
+        elif loss.on_probabilities:  # bce is this very loss, without its sigmoid
             remedy = fix("score them as probabilities", loss=BCE.name)
         else:
             remedy = fix("score them with bce, which takes probabilities", loss=BCE.name)
@@ -109,7 +109,7 @@ class SigmoidTwice(Check):
 class TwoLogits(Check):
     """Finds a sigmoid on each of two logits, where the labels are one-hot and so call for a softmax."""
 
-    code: ClassVar[Code] = Code.SIGMOID_ON_TWO_LOGITS
+    code = Code.SIGMOID_ON_TWO_LOGITS
     has_other_labels: bool = False  # than [0, 1] and [1, 0]
 
     @classmethod
@@ -134,7 +134,7 @@ class TwoLogits(Check):
 class Capped(Check):
     """Finds a probability of 0 for the true label, whose infinite loss bce caps at 100, as PyTorch does."""
 
-    code: ClassVar[Code] = Code.ZERO_PROBABILITY
+    code = Code.ZERO_PROBABILITY
     capped: Fault = Fault()
     loss: float = 0.0  # of the capped terms
 

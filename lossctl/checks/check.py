@@ -93,6 +93,6 @@ def all_hold(values: Array, test: Callable[[Array], Array]) -> bool:
     return bool(test(corner(values)).all() and test(values).all())
 
 
-def in_unit(values: Array) -> Array:
+def in_unit_interval(values: Array) -> Array:
     """Tells for each value whether it is in [0, 1]. NaN passes, since another check reports it."""
     return ~((values < 0) | (values > 1))

@@ -1,10 +1,10 @@
 """Whether kl and poisson were given logs where they take them, and nowhere else."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
-from lossctl.checks.check import Check, Run, all_hold, error_unless_tiny, in_unit
+from lossctl.checks.check import Check, Run, all_hold, error_unless_tiny, in_unit_interval
 from lossctl.checks.sums import LOGSUMEXP_TOLERANCE, SUM_TOLERANCE, logsumexp
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Change, Diagnostic, Fix, Setting, fix, overridable_error
@@ -27,7 +27,7 @@ _RATE_FACTOR, _SPARE_EVENTS = 3, 10
 class KlOperands(Check):
     """Finds predictions for kl that are not log-probabilities, and labels that are not what --log-target says."""
 
-    code: ClassVar[Code] = Code.NOT_LOG_PROBS
+    code = Code.NOT_LOG_PROBS
     positive_logs: Fault = Fault()
     leaves_unit_range: bool = False  # some prediction is outside [0, 1], so they are no probabilities either
     is_unnormalised: bool = False
@@ -36,23 +36,14 @@ class KlOperands(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Finds a block's log-probabilities that are above 0, and its labels that are out of range."""
-        block, x, y = scored.block, scored.block.pred, scored.block.labels
-        positive_logs, wrong_labels = Fault(), Fault()
-        leaves_unit_range = bool(x.flat[0] < 0)  # one value is enough for real logs, and the rest are tested only below
-        if scored.plan.scale is Scale.LOG_PROBS and x.max(initial=0) > LOGSUMEXP_TOLERANCE:
-            positive_logs = Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED)
-            leaves_unit_range = not all_hold(x, in_unit)
-        if scored.plan.options.value(LOG_TARGET):
-            low, high = -np.inf, LOGSUMEXP_TOLERANCE
-        else:
-            low, high = 0, _LARGEST_PROBABILITY
-        if not low <= y.min(initial=0) <= y.max(initial=0) <= high:
-            wrong_labels = Fault.where((y < low) | (y > high), y, block, Role.LABELS)
+        block, x = scored.block, scored.block.pred
+        has_positive_logs = scored.plan.scale is Scale.LOG_PROBS and x.max(initial=0) > LOGSUMEXP_TOLERANCE
         return cls(
-            positive_logs=positive_logs,
-            leaves_unit_range=leaves_unit_range,
+            positive_logs=Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED) if has_positive_logs else Fault(),
+            # In a healthy block the first value is negative, which saves testing the others.
+            leaves_unit_range=not all_hold(x, in_unit_interval) if has_positive_logs else bool(x.flat[0] < 0),
             is_unnormalised=_starts_unnormalised(block),
-            wrong_labels=wrong_labels,
+            wrong_labels=_labels_out_of_range(block),
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -97,6 +88,15 @@ class KlOperands(Check):
             fixes = [fix("take their log first", *_as_probabilities(plan))]
         diagnostic = error_unless_tiny(run, self.code, message, *fixes)
         return diagnostic.at(fault.first_place) if fault else diagnostic
+
+
+def _labels_out_of_range(block: Block) -> Fault:
+    """Finds the labels that are no probabilities or, under --log-target, no log-probabilities."""
+    y = block.labels
+    low, high = (-np.inf, LOGSUMEXP_TOLERANCE) if block.plan.options.value(LOG_TARGET) else (0, _LARGEST_PROBABILITY)
+    if low <= y.min(initial=0) and y.max(initial=0) <= high:  # quicker than testing each value
+        return Fault()
+    return Fault.where((y < low) | (y > high), y, block, Role.LABELS)
 
 
 def _log_softmax_first(plan: Plan) -> Fix:
@@ -151,7 +151,7 @@ def _starts_unnormalised(block: Block) -> bool:
 class NegativeRate(Check):
     """Finds a negative prediction for poisson under --no-log-input, whose logarithm is NaN."""
 
-    code: ClassVar[Code] = Code.NEGATIVE_RATE
+    code = Code.NEGATIVE_RATE
     negative: Fault = Fault()
 
     @classmethod
@@ -173,7 +173,7 @@ class NegativeRate(Check):
 class NotLogRates(Check):
     """Finds predictions for poisson that explain the counts far better as rates than as the log-rates that it takes."""
 
-    code: ClassVar[Code] = Code.NOT_LOG_RATES
+    code = Code.NOT_LOG_RATES
     has_negatives: bool = False
     gain: float = 0.0  # the loss as log-rates, less that as rates
     sum_of_predictions: float = 0.0

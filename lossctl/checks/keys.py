@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Agreement(Statistic):
 class Keys(Check):
     """Finds a row on which two tables disagree in a column that they share, such as an id."""
 
-    needs_rows: ClassVar[bool] = False
+    needs_rows = False  # the keys of rows that do not count must agree too
     pairs: Each[Agreement] = Each()
 
     @classmethod
@@ -72,7 +72,7 @@ class Keys(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         """Compares each pair of key columns on the block's rows."""
         block, pairs = scored.block, scored.plan.binding.metadata.keys
-        row_numbers = range(block.tile[0].start if block.tile else 0, sys.maxsize)
+        row_numbers = range(block.tile[0].start if block.tile else 0, sys.maxsize)  # onwards from the block's first
         cells = block.metadata
         return cls(pairs=Each(compare_keys(pair, cells[pair.first], cells[pair.second], row_numbers) for pair in pairs))
 
@@ -83,9 +83,9 @@ class Keys(Check):
             if not agreement.conflict:
                 continue
             # An index that only numbers the rows may differ from real ids, unless those are the same numbers reordered.
-            if agreement.same_values or not has_counter(pair):
+            if agreement.same_values or not has_row_counter(pair):
                 seen = _describe_disagreement(pair, agreement.conflict)
-                return key_mismatch_error(seen, binding.on, has_counter(pair), is_reordered=agreement.same_values)
+                return key_mismatch_error(seen, binding.on, has_row_counter(pair), is_reordered=agreement.same_values)
             message = "one table's index is just the row number, so the rows are paired by position"
             position_note = note(Code.COLUMNS, message)
         return position_note
@@ -94,8 +94,9 @@ class Keys(Check):
 def early_key_mismatch(binding: Binding) -> Diagnostic | None:
     """Returns an error if the shared columns disagree in their first rows, which are known before the pass."""
     for pair in binding.metadata.keys:
-        conflict = compare_keys(pair, pair.first.sample, pair.second.sample, range(sys.maxsize)).conflict
-        if conflict and not has_counter(pair):
+        first, second = pair.first.sample, pair.second.sample
+        conflict = compare_keys(pair, first, second, row_numbers=range(first.size)).conflict
+        if conflict and not has_row_counter(pair):  # an index of row numbers can be judged only on all the rows
             return key_mismatch_error(_describe_disagreement(pair, conflict), binding.on)
     return None
 
@@ -137,7 +138,10 @@ def _could_be_in_any_fold(labels: Array) -> bool:
 
 
 def compare_keys(pair: KeyPair, first: Array, second: Array, row_numbers: Sequence[int] | Array) -> Agreement:
-    """Compares some cells of two key columns, row by row. The cells are bytes, and any beyond the shorter are left."""
+    """Compares the cells of two key columns, which are bytes, as far as the shorter of the two arrays goes.
+
+    Where they disagree, it also keeps the difference of their hashes, which shows if they only differ in order.
+    """
     first, second = first.ravel()[: second.size], second.ravel()[: first.size]
     first_varies, second_varies = _has_several_values(pair.first, first), _has_several_values(pair.second, second)
     differing = np.flatnonzero(first != second)
@@ -230,12 +234,12 @@ def _date_and_time(text: str) -> tuple[list[int], list[int]]:
     return sorted(numbers[:3]), [hour, minute, second]
 
 
-def has_counter(pair: KeyPair) -> bool:
+def has_row_counter(pair: KeyPair) -> bool:
     """Whether either column is an unnamed index that only counts the rows."""
-    return _is_counter(pair.first) or _is_counter(pair.second)
+    return _is_row_counter(pair.first) or _is_row_counter(pair.second)
 
 
-def _is_counter(ids: Operand) -> bool:
+def _is_row_counter(ids: Operand) -> bool:
     first_ids = texts_of(ids.sample.ravel()).tolist()
     counts_from_0_or_1 = any(first_ids == [str(start + step) for step in range(len(first_ids))] for start in (0, 1))
     return counts_from_0_or_1 and meaning_of(ids.columns[0]) is Meaning.INDEX

@@ -1,6 +1,6 @@
 """Checks on the labels, judged on all of them."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -28,7 +28,7 @@ _AS_A_MASK = fix("read 255 as the foreground", Options.classes.to("0,255"), Opti
 class Swapped(Check):
     """Finds labels in the place of the predictions: those are all 0 or 1, while the "labels" are continuous."""
 
-    code: ClassVar[Code] = Code.SWAPPED
+    code = Code.SWAPPED
     has_scores: bool = False  # predictions other than 0 and 1
     hard_predictions: Span = Span()
     continuous_labels: int = 0
@@ -52,6 +52,7 @@ class Swapped(Check):
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports a swap if the predictions hold just 0 and 1, both of them, and some labels are fractions."""
         are_zeros_and_ones = not self.has_scores and self.hard_predictions.ends == (0, 1)
         if not are_zeros_and_ones or not self.continuous_labels:
             return None
@@ -162,7 +163,7 @@ def ignoring_too(run: Run, labels: list[int]) -> Setting:
 class SoftLabels(Check):
     """Finds labels in the predictions' shape that are no distribution: they are negative, or do not sum to 1."""
 
-    code: ClassVar[Code] = Code.SOFT_LABELS
+    code = Code.SOFT_LABELS
     negative: Fault = Fault()
     wrong_sums: Fault = Fault()
     has_fractions: bool = False  # in a block with a wrong sum
@@ -234,7 +235,7 @@ class PositiveLabel(Check):
         """Reports labels with two values besides the positive one, or in which the positive one never occurs."""
         labels, positive = run.plan.operands[Role.LABELS], quoted(run.plan.options.positive or "")
         low, high = run.label_census.negatives.ends  # of the labels that are not the positive one
-        if low < high:
+        if low < high:  # those have at least two values
             others = f"{labels.show(low)} and {labels.show(high)}"
             if not run.label_census.positives:
                 return error(Code.LABEL_RANGE, f"no label is {positive}; {labels.title()} holds {others}")
@@ -250,7 +251,7 @@ class PositiveLabel(Check):
 class IndexLists(Check):
     """Finds labels for multilabel-margin that are no lists of classes, such as a mask of 0 and 1."""
 
-    code: ClassVar[Code] = Code.MASK_LABELS
+    code = Code.MASK_LABELS
     is_no_mask: bool = False  # some label is neither 0 nor 1
     no_class: Fault = Fault()
 
@@ -262,6 +263,7 @@ class IndexLists(Check):
         return cls(is_no_mask=not all_hold(y, zero_or_one), no_class=no_class)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports a label that is neither a class nor -1, or else labels that are all 0 and 1, as a mask's are."""
         loss, classes = run.plan.loss, run.plan.fit.width
         if fault := self.no_class:
             valid = f"each list must hold classes from 0 to {classes - 1}, followed by -1"

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -46,11 +46,11 @@ _MOST_CLASSES_IN_A_FIX = 200  # with more, the command would be too long to read
 class SquashedLogits(Check):
     """Finds logits that went through a ReLU, a tanh or a clamp, since values pile up where those cut them off."""
 
-    code: ClassVar[Code] = Code.SQUASHED_LOGITS
+    code = Code.SQUASHED_LOGITS
     values: int = 0
     rows: int = 0
     span: Span = Span()
-    not_round: int = 0  # the values that are no multiple of 0.5
+    not_round: int = 0
     distinct: int = 0  # among the input's first values
     zeros: int = 0
     near_minus_one: int = 0
@@ -75,7 +75,7 @@ class SquashedLogits(Check):
             values=x.size,
             rows=len(x),
             span=span,
-            not_round=int(np.count_nonzero(np.rint(2 * x) != 2 * x)),
+            not_round=int(np.count_nonzero(np.rint(2 * x) != 2 * x)),  # no multiple of 0.5, so hardly typed by hand
             distinct=len(set(x.flat[:_VALUES_FOR_DISTINCT].tolist())) if is_first_block else 0,
             zeros=int(np.count_nonzero(x == 0)),
             near_minus_one=int(np.count_nonzero(x < -_NEAR_ONE)),
@@ -137,7 +137,7 @@ class ClassOrder(Check):
     The sign is a model that is sure of its answers, and gives most rows of some classes to one other column each.
     """
 
-    code: ClassVar[Code] = Code.CLASS_ORDER
+    code = Code.CLASS_ORDER
     answers: tuple[tuple[int, int], ...] = ()  # for each sampled row, its label and the column with the highest score
     against_own_answers: Rescoring = Rescoring()  # the rows that the model gets wrong, scored as if it were right
 

@@ -1,6 +1,6 @@
 """Checks on the mean and what it divides by."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class AllIgnored(Check):
 class KlReduction(Check):
     """Asks for kl's --reduction, since PyTorch's default is not the KL divergence."""
 
-    code: ClassVar[Code] = Code.KL_REDUCTION
+    code = Code.KL_REDUCTION
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Unless --reduction is given, returns an error that quotes the value of each choice."""
@@ -91,7 +91,7 @@ class RootReduction(Check):
 class WeightedMean(Check):
     """Notes that a mean with --weight divides by the count. PyTorch divides by the weights only for class indices."""
 
-    code: ClassVar[Code] = Code.WEIGHTED_MEAN
+    code = Code.WEIGHTED_MEAN
     has_soft_labels: bool = False
     weights: float = 0.0  # their sum
 

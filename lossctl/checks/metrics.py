@@ -46,6 +46,7 @@ class LabelsAreClasses(Check):
         return cls(fractional=fractional, not_one_hot=Fault.where(is_wrong, sums, block, Role.LABELS))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports a label that is a fraction, or else a row of labels that is not one-hot."""
         name = run.plan.loss.name
         if fault := self.fractional:
             message = f"{name} takes the true classes as labels, but {fault.description}"

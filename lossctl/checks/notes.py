@@ -1,8 +1,8 @@
 """Things worth knowing about a result that is right."""
 
-from typing import ClassVar, Self
+from typing import Self
 
-from lossctl.checks.check import Check, Run, all_hold, in_unit
+from lossctl.checks.check import Check, Run, all_hold, in_unit_interval
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix, fix, note
 from lossctl.core.roles import Role
@@ -64,7 +64,7 @@ class Float16Overflow(Check):
 class MseOnClasses(Check):
     """Notes mse on probabilities and 0/1 labels, which is a fair score but a poor loss to train with."""
 
-    code: ClassVar[Code] = Code.MSE_ON_CLASSES
+    code = Code.MSE_ON_CLASSES
     has_real_values: bool = False  # labels other than 0 and 1, or predictions outside [0, 1]
     has_probabilities: bool = False  # predictions between 0 and 1
     labels: Span = Span()
@@ -72,7 +72,7 @@ class MseOnClasses(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         x, y = scored.block.pred, scored.block.labels
-        if not (all_hold(y, zero_or_one) and all_hold(x, in_unit)):
+        if not (all_hold(y, zero_or_one) and all_hold(x, in_unit_interval)):
             return cls(has_real_values=True)
         return cls(labels=Span.of(y), has_probabilities=not all_hold(x, zero_or_one))
 

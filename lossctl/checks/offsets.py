@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -81,7 +81,8 @@ class Rescoring(Statistic):
         gain, remaining = self.mean_gain, self.mean_loss - self.mean_gain
         standard_error = math.sqrt(max(self.squared_gain / self.rows - gain * gain, 0) / self.rows)
         is_clear = gain > share * self.mean_loss and gain > _STANDARD_ERRORS * standard_error
-        if is_clear and _LOWEST_LOSS < remaining < _PREDICTED_AT_ALL * math.log(classes):
+        uniform_guess = math.log(classes)
+        if is_clear and _LOWEST_LOSS < remaining < _PREDICTED_AT_ALL * uniform_guess:
             return f"on {self.rows:,} rows, the loss falls from {self.mean_loss:.4g} to {remaining:.4g}"
         return None
 
@@ -89,7 +90,7 @@ class Rescoring(Statistic):
 class OneBased(Check):
     """Finds labels that count from 1, where the last class never occurs and so no label is out of range."""
 
-    code: ClassVar[Code] = Code.ONE_BASED
+    code = Code.ONE_BASED
     one_lower: Rescoring = Rescoring()
 
     @classmethod
@@ -131,7 +132,7 @@ class Shift(Check):
     A label that only repeats its neighbour, as padding does, says nothing here and is left out.
     """
 
-    code: ClassVar[Code] = Code.UNSHIFTED
+    code = Code.UNSHIFTED
     later: Rescoring = Rescoring()
     earlier: Rescoring = Rescoring()
 

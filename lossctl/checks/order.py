@@ -121,5 +121,5 @@ def _most_important(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     """
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.level == "error"]
     if not errors:
-        return diagnostics[:1]
+        return [diagnostics[0]] if diagnostics else []
     return [errors[0], *(error for error in errors[1:] if not error.forceable)]

@@ -1,7 +1,7 @@
 """Labels that count although they only pad their sequences."""
 
 from collections import Counter
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class UnusedMask(Check):
     An encoder's mask may have the labels' shape too, so the labels under its zeros must all be one id.
     """
 
-    code: ClassVar[Code] = Code.PADDING
+    code = Code.PADDING
     count: int = 0  # of the positions where the mask is 0
     labels: Span = Span()  # at those positions
 
@@ -59,6 +59,7 @@ class UnusedMask(Check):
         return cls(count=int(np.count_nonzero(is_masked)), labels=labels)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Returns an error that offers the file's mask, if the positions under its zeros all have one label."""
         if not self.count or self.labels.low != self.labels.high:
             return None
         mask = run.plan.operands[Role.UNUSED_MASK].selector
@@ -74,8 +75,8 @@ class UnusedMask(Check):
 class PaddedEnds(Check):
     """Finds padding that counts: one id that fills an end of many sequences, and is rare inside them."""
 
-    code: ClassVar[Code] = Code.PADDING
-    needs_rows: ClassVar[bool] = False
+    code = Code.PADDING
+    needs_rows = False  # the first block may be all ignored, and the sample must be taken all the same
     sequences: int = 0
     # A run is one label repeated at the start or the end of a sequence. These three count by the run's label.
     runs: Counter[float] = Counter()
@@ -85,6 +86,7 @@ class PaddedEnds(Check):
 
     @classmethod
     def applies(cls, plan: Plan) -> bool:
+        """Tells whether the labels are (batch, time) ids of enough classes, with no --mask to mark their padding."""
         if not super().applies(plan) or not plan.fit.labels_are_indices or Role.MASK in plan.operands:
             return False
         labels = plan.operands[Role.LABELS]

@@ -1,11 +1,20 @@
 """Whether the predictions for a softmax are what the loss takes: logits, probabilities or log-probabilities."""
 
 import os
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
-from lossctl.checks.check import LOW_TEMPERATURE, WIDE_SPREAD, Check, Run, all_hold, corner, error_unless_tiny, in_unit
+from lossctl.checks.check import (
+    LOW_TEMPERATURE,
+    WIDE_SPREAD,
+    Check,
+    Run,
+    all_hold,
+    corner,
+    error_unless_tiny,
+    in_unit_interval,
+)
 from lossctl.checks.sums import (
     LOGSUMEXP_TOLERANCE,
     PROBED_CLASSES,
@@ -50,7 +59,7 @@ class RowSums(Statistic):
             return cls(are_no_probabilities=True)
         takes_logs = plan.scale is Scale.LOG_PROBS
         wrong_logsumexps = _wrong_logsumexps(block) if takes_logs else Fault()
-        if plan.scale is Scale.PROBS or all_hold(x, in_unit):
+        if plan.scale is Scale.PROBS or all_hold(x, in_unit_interval):
             return cls._of_probabilities(block, wrong_logsumexps)
         may_be_logs_along_another_axis = bool(wrong_logsumexps) if takes_logs else _are_unnormalised_logs(x)
         if not may_be_logs_along_another_axis:
@@ -76,7 +85,7 @@ class RowSums(Statistic):
         )
 
     @property
-    def all_in_unit(self) -> bool:
+    def all_in_unit_interval(self) -> bool:
         """Whether there are predictions, and all lie in [0, 1]."""
         return bool(self.span) and not self.are_no_probabilities
 
@@ -87,7 +96,7 @@ class RowSums(Statistic):
 
     def are_probabilities(self, run: Run) -> bool:
         """Tells whether all rows are distributions. Typed rows, such as 0.9,0.2, get no allowance for rounding."""
-        if not self.all_in_unit or self.wrong_sums:
+        if not self.all_in_unit_interval or self.wrong_sums:
             return False
         return self.sum_closely_to_one or not run.is_tiny
 
@@ -128,7 +137,9 @@ class SoftmaxAxis(Check):
             return None
         across = "the batch" if axis == 0 else f"axis {axis}"
         message = f"{plan.operands[Role.PRED].title()} is normalised across {across}, and not across the classes"
-        function = "log_softmax" if sums.are_no_probabilities else "softmax"
+        function = (
+            "log_softmax" if sums.are_no_probabilities else "softmax"
+        )  # the one that the user seems to have taken
         remedy = Fix(f"take the softmax along axis {class_axis}", pytorch=f"F.{function}(logits, dim={class_axis})")
         return error_unless_tiny(run, Code.SOFTMAX_AXIS, message, remedy)
 
@@ -136,13 +147,13 @@ class SoftmaxAxis(Check):
 class SoftmaxTwice(Check):
     """Finds the output of a softmax, or of a sigmoid, where logits belong."""
 
-    code: ClassVar[Code] = Code.SOFTMAX_TWICE
+    code = Code.SOFTMAX_TWICE
     shared = (RowSums,)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports logits that all lie in [0, 1]: as a softmax's output if the rows sum to 1, or else as a sigmoid's."""
         plan, sums = run.plan, run.tally[RowSums]
-        if plan.scale is not Scale.LOGITS or not sums.all_in_unit or plan.fit.width == 1:
+        if plan.scale is not Scale.LOGITS or not sums.all_in_unit_interval or plan.fit.width == 1:
             return None
         title, takes_from = plan.operands[Role.PRED].title(), plan.options.takes(Options.from_)
         insisting = Options.from_.to(Scale.LOGITS) if takes_from else Options.force.to(True)
@@ -194,7 +205,7 @@ class TeacherProbabilities(Check):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         y = scored.block.labels
-        are_probabilities = all_hold(y, in_unit) and (np.abs(row_sums(y) - 1) <= _TYPED_SUM_TOLERANCE).all()
+        are_probabilities = all_hold(y, in_unit_interval) and (np.abs(row_sums(y) - 1) <= _TYPED_SUM_TOLERANCE).all()
         return cls(has_logits=not are_probabilities)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -215,10 +226,11 @@ class TeacherProbabilities(Check):
 class NotNormalized(Check):
     """Finds probabilities that do not sum to 1, and log-probabilities whose logsumexp is not 0."""
 
-    code: ClassVar[Code] = Code.NOT_NORMALIZED
+    code = Code.NOT_NORMALIZED
     shared = (RowSums,)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
+        """Reports the first row that is not normalised, with a fix for what its values seem to be."""
         sums = run.tally[RowSums]
         if run.plan.scale is Scale.PROBS and sums.wrong_sums:
             fault = sums.wrong_sums

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -42,7 +42,7 @@ _FLOAT_ERROR = 1e-9  # by which a clipped loss may fall short of its limit
 class ScaleMismatch(Check):
     """Finds predictions that follow the labels closely but on another scale, as when a scaler was not undone."""
 
-    code: ClassVar[Code] = Code.SCALE_MISMATCH
+    code = Code.SCALE_MISMATCH
     sample: First[tuple[Array, Array]] = First()  # predictions and labels from the first block, as (rows, columns)
 
     @classmethod

@@ -1,10 +1,10 @@
 """Whether dice's labels and axes are what it takes them for."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
-from lossctl.checks.check import Check, Run, all_hold, in_unit
+from lossctl.checks.check import Check, Run, all_hold, in_unit_interval
 from lossctl.checks.values import MASK_OUT_255
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.codes import Code
@@ -29,7 +29,7 @@ _MOST_COLOURS = 4  # as in RGBA
 class Segments(Check):
     """Finds a segmentation whose axis 1 does not hold the classes, or whose labels do not suit the activation."""
 
-    code: ClassVar[Code] = Code.MASK_255
+    code = Code.MASK_255
     fractional: Fault = Fault()
     not_one_hot_on_axis_1: bool = False
     not_one_hot_on_last_axis: bool = False
@@ -43,7 +43,8 @@ class Segments(Check):
         plan, block, y = scored.plan, scored.block, scored.block.labels
         if plan.labels_are_segments:  # each pixel has a class index, which can only be wrong by being a fraction
             return cls(fractional=Fault.where(y % 1 > 0, y, block, Role.LABELS)) if y.dtype.kind == "f" else cls()
-        if plan.shown_width == 1:  # with one class, there is no class axis to mistake
+        has_one_class = plan.shown_width == 1  # and so no class axis to mistake
+        if has_one_class:
             return cls()
         labels_per_pixel = _sums_over_classes(y, plan)
         may_leave_pixels_out = Role.MASK in block.arrays  # and those need no label
@@ -155,7 +156,9 @@ class ActivatedTwice(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        are_probabilities = all_hold(scored.block.pred, in_unit) and scored.block.pred.any()  # logits may start at 0
+        are_probabilities = (
+            all_hold(scored.block.pred, in_unit_interval) and scored.block.pred.any()
+        )  # logits may start at 0
         return cls(has_logits=not are_probabilities)
 
     def diagnose(self, run: Run) -> Diagnostic | None:

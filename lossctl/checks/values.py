@@ -1,7 +1,7 @@
 """Values out of range, missing values and losses that are not finite. These are checked on every row."""
 
 import math
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -67,20 +67,24 @@ def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
     fault = scan.outside
     if not fault:
         return None
-    spec, valid = next((spec, valid) for spec, valid in ranged_inputs(plan) if spec.role is fault.role)
-    subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid.code, spec.description)
-    message = f"{subject} must be {valid.text}, but {fault.description}"
+    loss_input, valid_range = next(
+        (loss_input, valid_range) for loss_input, valid_range in ranged_inputs(plan) if loss_input.role is fault.role
+    )
+    subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(
+        valid_range.code, loss_input.description
+    )
+    message = f"{subject} must be {valid_range.text}, but {fault.description}"
     is_only_rounding = fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING
-    code = valid.code
+    code = valid_range.code
     fixes: list[Fix] = []
     if code is Code.LABEL_RANGE:
-        code, fixes = _code_and_fixes_for_labels(plan, scan, valid)
+        code, fixes = _code_and_fixes_for_labels(plan, scan, valid_range)
     elif code is Code.NOT_PROBS and is_only_rounding:
         message += ", which looks like a rounding error"
         fixes = [fix("clip them", _KERAS_CLIP)] if plan.options.takes(Options.clip) else []
     elif code is Code.NOT_PROBS:
         fixes = _fixes_for_non_probabilities(plan, fault.span.low)
-    return Diagnostic(code, message, tuple(fixes), forceable=not valid.enforced, place=fault.first_place)
+    return Diagnostic(code, message, tuple(fixes), forceable=not valid_range.enforced, place=fault.first_place)
 
 
 def _code_and_fixes_for_labels(plan: Plan, scan: RangeScan, valid: Range) -> tuple[Code, list[Fix]]:
@@ -100,7 +104,10 @@ def _code_and_fixes_for_labels(plan: Plan, scan: RangeScan, valid: Range) -> tup
 
 
 def _as_label_maps(plan: Plan) -> list[Fix]:
-    """Returns fixes that read both operands as maps of class indices. One that fails when tried is not shown."""
+    """Returns the fixes that read both operands as images of class indices, in place of a mask for each class.
+
+    Three axes may be a batch of images or one volume, so then there is a fix for each.
+    """
     shape, as_maps = plan.operands[Role.PRED].shape, Options.label_maps.to(True)
     if len(shape) < 3 or plan.options.layout:
         return [fix("both hold class indices", as_maps)]
@@ -260,7 +267,7 @@ class Infinite(Check):
 class ZeroProbability(Check):
     """Finds a probability of 0 for the true class, where the loss has no cap and so is infinite."""
 
-    code: ClassVar[Code] = Code.ZERO_PROBABILITY
+    code = Code.ZERO_PROBABILITY
     shared = (NotFinite,)
 
     @classmethod

@@ -100,14 +100,12 @@ class Checkup(NamedTuple):
 def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory: bool = True) -> Checkup:
     """Says whether the operands fit the loss or, without one, which losses they fit.
 
-    Each operand is a shape or data. With `inventory`, it also says what the data holds.
+    Each operand is a shape or data, and `given` holds the options. With `inventory`, it also says what the data holds.
     """
     shapes = typed_shapes(operands)
-    # A bare shape is called after its role. There are spare names, so that no operand is lost if there are too many.
-    names = [spec.role.upper() for spec in (loss or CE).inputs] + [Role.OTHER.upper()] * len(operands)
     weights = {role: given[role] for role in _WEIGHTS if given.get(role) is not None}
     if None not in shapes and not weights:  # all are bare shapes, which need neither the readers nor NumPy
-        previews = [OperandPreview(name, [shape or ()]) for name, shape in zip(names, shapes)]
+        previews = [_preview_of_shape(loss, index, shape or ()) for index, shape in enumerate(shapes)]
         return _checkup_of_shapes(loss, operands, given, previews, weights={})
 
     from lossctl.read.source import Sources
@@ -118,22 +116,30 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
         contents = _inventory(request, shapes, sources) if inventory else []
         if all(shape is None for shape in shapes):
             return _checkup_of_data(loss, operands, given, sources)._replace(contents=contents)
-        # Some operands are files and some are bare shapes, so only the shapes can be checked.
+        # Some operands are bare shapes, so only the shapes of the files can be checked too.
         previews = [
-            _preview(spec, given, sources) if shape is None else OperandPreview(name, [shape])
-            for name, spec, shape in zip(names, operands, shapes)
+            _preview_of_file(operand, given, sources) if shape is None else _preview_of_shape(loss, index, shape)
+            for index, (operand, shape) in enumerate(zip(operands, shapes))
         ]
-        weight_previews = {role: _preview(spec, {}, sources) for role, spec in weights.items()}
+        weight_previews = {role: _preview_of_file(weight, {}, sources) for role, weight in weights.items()}
         return _checkup_of_shapes(loss, operands, given, previews, weight_previews)._replace(contents=contents)
 
 
+def _preview_of_shape(loss: Loss | None, index: int, shape: Shape) -> OperandPreview:
+    """Describes a bare shape, under the name of the role that the operand at this index has."""
+    inputs = (loss or CE).inputs
+    role = inputs[index].role if index < len(inputs) else Role.OTHER
+    return OperandPreview(role.upper(), [shape])
+
+
 def _inventory(request: Request, shapes: list[Shape | None], sources: Sources) -> list[Contents]:
-    """Describes each operand that is data and no bare shape. Of several files, it describes the first."""
+    """Describes each operand that is data, and so has None in `shapes`. Of several files, it describes the first."""
     from lossctl.bind.files import files_of
     from lossctl.commands.contents import contents_of
 
-    operands = zip(request.operands, shapes, (Role.PRED, Role.LABELS, None))
-    return [contents_of(request, files_of(spec)[0], role, sources) for spec, shape, role in operands if shape is None]
+    roles = (Role.PRED, Role.LABELS, None)  # the first two have reading options of their own, such as --pred-header
+    operands = zip(request.operands, shapes, roles)
+    return [contents_of(request, files_of(data)[0], role, sources) for data, shape, role in operands if shape is None]
 
 
 def _make_request(loss: Loss, operands: Sequence[object], given: Given, lenient: bool) -> Request:
@@ -164,14 +170,14 @@ def _checkup_of_shapes(
     if lacks_labels:  # so there is nothing to fit, and the checkup holds just the predictions' shape
         request = _make_request(loss or CE, operands, given, lenient=loss is None)
         return Checkup(loss, loss_checks=[], pred=pred, class_axis=request.options.class_axis)
-    if loss and len(previews) not in (len(loss.inputs), len(loss.inputs) + len(loss.optional)):
+    if loss and len(previews) - len(loss.inputs) not in (0, len(loss.optional)):  # ctc takes both lengths, or none
         wanted = " ".join(spec.role.upper() for spec in loss.inputs)
         raise failure(Code.USAGE, f"{loss.name} takes {wanted}, and {len(previews)} were given")
 
     loss_checks = []
     for candidate in [loss] if loss else _losses_taking(len(previews)):
         request = _make_request(candidate, operands, given, lenient=loss is None)
-        is_one_column = pred[1:] in ((), (1,))
+        is_one_column = pred[1:] in ((), (1,))  # as in (N,) and (N, 1)
         if candidate.of_one_column and is_one_column:  # such a loss has another form for one column of predictions
             request = request._replace(loss=candidate.of_one_column)
         loss_checks.append(_check_shapes(request, previews, weights, with_fixes=loss is not None))
@@ -209,12 +215,12 @@ def _as_check_command(request: Request) -> Command:
     return Command(None if args is None else ["check", *args], request.call("check"))
 
 
-def _preview(spec: object, given: Given, sources: Sources) -> OperandPreview:
+def _preview_of_file(file: object, given: Given, sources: Sources) -> OperandPreview:
     """Describes a file for the shape checks, by reading it as a filter would: as predictions with no labels."""
     from lossctl.bind.binding import Wanted
     from lossctl.bind.models import bind
 
-    request = _make_request(SIGMOID, [spec], given, lenient=True)
+    request = _make_request(SIGMOID, [file], given, lenient=True)
     operand = bind(request, sources, Findings(force=True), Wanted())[0].operands[Role.PRED]
     sample = operand.sample  # a stream shows it only before it is read to its end, for its length
     operand.finish()
@@ -225,7 +231,7 @@ def _checkup_of_data(loss: Loss | None, operands: Sequence[object], given: Given
     """Runs the loss on the data or, without one, each of the likely losses."""
     needs_labels = not (loss and loss.is_filter)
     if needs_labels and len(operands) == 1 and not _holds_labels(operands[0], given, sources):
-        return _checkup_of_shapes(loss, operands, given, [_preview(operands[0], given, sources)], weights={})
+        return _checkup_of_shapes(loss, operands, given, [_preview_of_file(operands[0], given, sources)], weights={})
     if loss:
         request = _make_request(loss, operands, given, lenient=False)
         return Checkup(loss, [_check_data(request, sources, with_fixes=True, is_named=True)])
@@ -258,7 +264,9 @@ def _check_data(request: Request, sources: Sources, with_fixes: bool, is_named: 
     try:
         evaluation = run(request, RunOptions(notes=True), sources)
     except LossError as error:
-        if error.cause.code in (Code.TOO_LARGE, Code.UNWRITABLE) or (is_named and error.exit_code == 2):
+        would_stop_any_loss = error.cause.code in (Code.TOO_LARGE, Code.UNWRITABLE)
+        input_is_unusable = error.exit_code == 2
+        if would_stop_any_loss or (is_named and input_is_unusable):
             raise
         shapes = {role: error.shapes[role.key] for role in Role if role.key in error.shapes}
         return LossCheck(request, shapes, diagnostics=error.diagnostics)
@@ -266,7 +274,7 @@ def _check_data(request: Request, sources: Sources, with_fixes: bool, is_named: 
     return LossCheck(request, fit.operand_shapes, fit, result.diagnostics, result.number)
 
 
-def _holds_labels(spec: object, given: Given, sources: Sources) -> bool:
+def _holds_labels(operand: object, given: Given, sources: Sources) -> bool:
     """Whether a lone operand seems to hold labels beside its predictions, so that a loss can be run on it."""
     from lossctl.bind.columns import Columns
     from lossctl.bind.files import files_of
@@ -274,7 +282,7 @@ def _holds_labels(spec: object, given: Given, sources: Sources) -> bool:
     from lossctl.bind.operands import read_options
     from lossctl.read.opening import open_operand
 
-    request, files = _make_request(SIGMOID, [spec], given, lenient=True), files_of(spec)
+    request, files = _make_request(SIGMOID, [operand], given, lenient=True), files_of(operand)
     container = open_operand(files[0], "operand", sources, read_options(request, None))
     if request.options.has(Options.label) or len(files) > 1:  # among several files, one may be the labels
         return True

@@ -73,10 +73,10 @@ def compare(operands: tuple[object, ...], given: Mapping[str, object], run: RunO
     run = run._replace(detail=Detail.ROWS, statistics=[_PairingTotals])
     with Sources(keep_pipes=True) as sources:
         request = Request.of(COMPARE, operands, given)
-        try:
+        try:  # `evaluate` comes first, since `score` would spend time on the fixes of an error that is handled below
             evaluation = evaluate(request, run, sources)
             if any(diagnostic.fixes for diagnostic in evaluation.result.diagnostics):
-                evaluation = score(request, run, sources)  # unlike `evaluate`, it gives each fix its value
+                evaluation = score(request, run, sources)  # it gives each fix its value
         except LossError as error:
             if _has_one_logit_a_row(error):
                 takes = {option.name for option in COMPARE_ONE_LOGIT.all_options()}

@@ -125,12 +125,15 @@ def _means_of_means(plan: Plan, groups: Groups) -> Iterator[tuple[str, float]]:
 
 
 def _batchings(plan: Plan, groups: Groups) -> dict[str, Array]:
-    """Returns the ways in which the groups may have been batched. Each gives the number of every group's batch."""
+    """Returns the ways in which a loop may have batched the groups, each as its description and each group's batch.
+
+    For example, "each 2 sequences" gives the batch numbers [0, 0, 1, 1, …].
+    """
     numbers = np.arange(len(groups))
     batchings = {f"each {plan.options.by}": numbers}
     if plan.part_name and plan.options.by == By.SEQUENCE:
         files = [name.rpartition(":")[0] for name in groups.names]  # a sequence of a part is named FILE:N
-        batchings["each file"] = np.unique(files, return_inverse=True)[1]
+        _, batchings["each file"] = np.unique(files, return_inverse=True)
     return batchings | {f"each {size} sequences": numbers // size for size in _BATCH_SIZES if size < len(groups)}
 
 
@@ -220,7 +223,9 @@ def _denominator_conventions(plan: Plan, result: Result) -> Iterator[Convention]
     if counted_terms not in (all_terms, result.denominator):
         text = f"the weighted sum divided by the {counted_terms:,} counted places, as Keras does"
         yield divided_by(counted_terms, text)
-    if plan.fit.is_elementwise and plan.fit.width > 1 and not (plan.reduction and plan.reduction.divides_by_samples):
+    has_several_terms_a_row = plan.fit.is_elementwise and plan.fit.width > 1
+    divides_by_rows_already = plan.reduction is not None and plan.reduction.divides_by_samples
+    if has_several_terms_a_row and not divides_by_rows_already:
         yield divided_by(result.rows_counted, "the sum of each row, averaged over the rows")
         yield divided_by(plan.fit.width, "the mean of each row, summed over the rows, as Keras's sum is")
 

@@ -132,7 +132,8 @@ class Expectation:
             rerun = reruns.run_to_end(request, RunOptions(Detail.ROWS if by else Detail.NUMBER))
         except LossError:
             return None
-        self._out_of_time |= rerun is None
+        if rerun is None:
+            self._out_of_time = True
         return rerun
 
 

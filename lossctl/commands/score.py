@@ -48,7 +48,7 @@ def score_models(
     try:
         try:
             evaluations = evaluate_models(request, run, sources, several)
-        finally:
+        finally:  # the time of a failed run is needed too, for its fixes
             run_seconds = time.monotonic() - start
         if expectation:
             expectation.verify(evaluations[0], reruns())
@@ -128,7 +128,10 @@ def _has_fixes_to_show(diagnostic: Diagnostic, notes: bool) -> bool:
 
 
 def with_fixes(diagnostics: list[Diagnostic], request: Request, reruns: "Reruns", notes: bool) -> list[Diagnostic]:
-    """Returns the diagnostics with each fix's command and, if time allows, its value. Notes count only with `notes`."""
+    """Returns the diagnostics with each fix's command and, if time allows, its value.
+
+    The fixes of a note are worked out only if `notes` is true, since otherwise they are not shown.
+    """
     from lossctl.pipeline.fixes import attempt_with, resolve
 
     return [
@@ -144,8 +147,7 @@ def side_by_side(evaluations: Sequence[Evaluation]) -> Scorecard:
         result, loss, model = evaluation.result, evaluation.plan.loss.name, evaluation.plan.binding.model
         groups = result.groups[:] if result.groups else []  # a slice of the groups is a list of them
         by_group = [GroupScores(group.name, group.rows, {loss: group.value}) for group in groups]
-        models.append(
-            ScoredModel(model.name, model.labels, result.rows_counted, {loss: result.number}, groups=by_group)
-        )
+        scores = {loss: result.number}
+        models.append(ScoredModel(model.name, model.labels, result.rows_counted, scores, groups=by_group))
     diagnostics = [diagnostic for evaluation in evaluations for diagnostic in evaluation.result.diagnostics]
     return Scorecard(models, diagnostics, evaluations[0].plan.options.by)

@@ -159,8 +159,8 @@ def _columns_to_join_on(cause: Diagnostic) -> str | None:
 
 def _run_all_models(plans: Plans, run: RunOptions) -> list[Evaluation]:
     """Takes every model through the whole input, and returns their evaluations."""
-    with np.errstate(all="ignore"):
-        models = InStep(plans, lambda *_: run)
+    with np.errstate(all="ignore"):  # the checks report NaN and overflow, with their places
+        models = InStep(plans, run_for=lambda number, plan: run)
         for _ in models.blocks():  # drawing the blocks is what runs the pass
             pass
         return models.evaluations()

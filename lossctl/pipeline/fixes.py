@@ -93,7 +93,8 @@ def attempt_with(reruns: Reruns) -> Attempt:
     """
 
     def attempt(request: Request) -> Outcome:
-        if (evaluation := reruns.glance(request)) is None:
+        evaluation = reruns.glance(request)
+        if evaluation is None:  # there is no time left, so the fix will have no value
             return Outcome()
         if not evaluation.complete and not Outcome.of(evaluation).warning:
             evaluation = reruns.run_to_end(request) or evaluation
@@ -203,7 +204,7 @@ class _Trial:
     def _finished_fix(self, outcome: Outcome) -> Fix:
         """Returns the steps so far as one fix, with its command, its value and any line of PyTorch."""
         line = self._fix.pytorch
-        if not line and not self._only_about_reading:
+        if not line and not self._only_about_reading:  # how a file is read means nothing in PyTorch
             line = line_for(self._request, self._original, outcome.fit, outcome.tensors)
         args, call = self._write(self._request)
         adds_groups = self._request.options.by not in (None, self._original.options.by)  # which have a value each
@@ -245,22 +246,19 @@ class _Trial:
         return remedy.change
 
     def _would_undo(self, change: Change, code: Code) -> bool:
-        """Whether the change goes back to the first loss, or sets an option that an earlier step has set.
-
-        Such a step would make the fix contradict itself. `code` is that of the mistake which it would mend.
-        """
+        """Whether a change for the mistake `code` would contradict an earlier step, in the loss or in an option."""
         original_loss, current_loss = self._original.loss.own_name, self._request.loss.own_name
         if change.loss == original_loss and current_loss != original_loss:
             return True
-        before, now = self._original.options.given, self._request.options.given
-        names = {setting.name for setting in change.settings}
-        # An option's value may be an array, which only `is` can compare.
-        replaced = {name for name in names if now.get(name) is not before.get(name)}
-        set_earlier = {name for name in replaced if now.get(name) != before.get(name)}
-        if code is Code.PADDING:  # the padding's label joins those that are ignored already
-            return bool(set_earlier - {Options.ignore_index.name})
+        changed_earlier = {setting.name for setting in change.settings if self._has_changed(setting.name)}
+        if code is Code.PADDING:  # the padding's label only joins those that are ignored already
+            return bool(changed_earlier - {Options.ignore_index.name})
         # An option that an earlier step removed may be given again, except --shift, which would go on and off for ever.
-        return any(name in now or name == Options.shift.name for name in set_earlier)
+        return any(name in self._request.options.given or name == Options.shift.name for name in changed_earlier)
+
+    def _has_changed(self, option: str) -> bool:
+        before, now = self._original.options.given.get(option), self._request.options.given.get(option)
+        return now is not before and now != before  # an array can be compared only with `is`
 
 
 def _only_the_user_can_mend(cause: Diagnostic) -> bool:

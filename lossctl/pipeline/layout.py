@@ -61,8 +61,8 @@ def _table_layout(plan: Plan, shapes: Mapping[str, tuple[int | None, ...]]) -> P
 
 
 def _constant_name(plan: Plan) -> str:
-    """Says what the best constant prediction is, as it follows "always predicting"."""
-    if plan.scale:
+    """Names the best constant prediction for this loss, such as "the mean", for the table's baseline."""
+    if plan.scale:  # only a classifier's predictions have one
         return "each class's frequency"
     if plan.loss.constant is Constant.MEAN:
         return "the mean"

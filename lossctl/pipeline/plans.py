@@ -124,7 +124,7 @@ class Plans:
 
     def _bind_first_part(self, request: Request) -> list[Binding]:
         """Chooses each model's columns. For a scorecard, it also tells whether they hold probabilities or logits."""
-        bindings = bind(request, self.sources, self.findings, self.wanted, [])
+        bindings = bind(request, self.sources, self.findings, self.wanted)
         if not request.loss.is_scorecard:
             return bindings
         from lossctl.bind.scorecard import with_scale_told

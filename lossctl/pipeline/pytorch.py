@@ -65,7 +65,8 @@ def line_for(request: Request, original: Request, fit: Fit | None, tensors: Mapp
 def _needs_more_than_a_line(request: Request, shapes_are_known: bool) -> bool:
     """Whether the options ask for what one call cannot do, or for axes that cannot be named without the shapes."""
     options = request.options
-    ignores_several = len(options.ignore_index) > len(request.loss.ignores)  # PyTorch takes one ignore_index
+    # PyTorch's function takes as many ignored labels as the loss has by default: one, or none at all.
+    ignores_several = len(options.ignore_index) > len(request.loss.ignores)
     clips_logits = bool(options.clip) and request.scale is not Scale.PROBS  # clamp would need probabilities
     lacks_shapes = not shapes_are_known and (options.squeeze or options.shift)
     return ignores_several or clips_logits or lacks_shapes
@@ -190,7 +191,7 @@ class _CallWriter:
         """Writes the cast that the predictions need, if any, and that every other float then needs as well."""
         dtype = self._tensor(Role.PRED).dtype
         if 0 < self.options.clip < _FINEST_FLOAT32_CLIP and dtype != "float64":
-            return ".double()"
+            return ".double()"  # in float32, 1 - clip would be rounded
         return "" if dtype in (None, "float32", "float64") else ".float()"
 
     def _cast(self, role: Role, always: bool = False) -> str:
@@ -221,17 +222,16 @@ class _CallWriter:
         """Writes the labels in the dtype and the numbering that PyTorch takes, or returns None if it cannot."""
         if self.options.positive is not None:
             return self._yes_or_no_labels(self.options.positive)
-        dtype = self._tensor(Role.LABELS).dtype
-        # With no dtype to go by, the labels are taken to suit the loss that the user began with.
-        suit_another_loss = (
-            self.loss is not self.original.loss and self.labels_are_indices != self.original.loss.takes_indices
-        )
-        if not (self.labels_are_indices or spec.integers):
-            cast = self._cast(Role.LABELS, always=suit_another_loss and not dtype)
+        dtype, original_loss = self._tensor(Role.LABELS).dtype, self.original.loss
+        # Labels of unknown dtype presumably suit the user's loss, so a change between indices and floats needs a cast.
+        changes_kind = self.loss is not original_loss and self.labels_are_indices != original_loss.takes_indices
+        guess_a_cast = changes_kind and not dtype
+        must_be_integers = self.labels_are_indices or spec.integers
+        if not must_be_integers:
+            cast = self._cast(Role.LABELS, always=guess_a_cast)
             return self._with_classes_on_axis_1(Role.LABELS) + self._shift_index("1:") + cast
-        labels = self._squeezed(Role.LABELS) + self._shift_index("1:")
-        may_not_be_long = (dtype != "int64") if dtype else suit_another_loss
-        indices = self._class_indices(f"{labels}.long()" if may_not_be_long else labels)
+        cast = ".long()" if guess_a_cast or dtype not in (None, "int64") else ""
+        indices = self._class_indices(self._squeezed(Role.LABELS) + self._shift_index("1:") + cast)
         if indices is None or not self.options.has(Options.mask):
             return indices
         return self._with_masked_ignored(indices)
@@ -253,7 +253,10 @@ class _CallWriter:
         return f"torch.where({is_positive}, 1.0, -1.0){cast}"
 
     def _class_indices(self, labels: str) -> str | None:
-        """Writes what turns the labels into indices from 0, under --classes or --one-based."""
+        """Writes the expression that turns the labels into indices from 0, under --classes or --one-based.
+
+        It returns None where one expression cannot do that, as for classes that are names.
+        """
         options, is_ignoring = self.options, self.options.has(Options.ignore_index)
         if options.classes is not None and not class_names(options.classes).from_file:
             numbers = [label_number(text) for text in split_names(options.classes)]

@@ -19,6 +19,7 @@ from lossctl.request import Request
 
 _WITH_A_VALUE_PER_PIXEL = (Role.PRED, Role.LABELS, Role.MASK)
 _MOST_TYPED_WEIGHTS = 100  # a fix types the weights out in their new shape, and more would fill the screen
+_NUMBER_STARTS = tuple("-.0123456789")
 
 
 def arrange(request: Request, previews: Previews, findings: Findings) -> Fit:
@@ -111,7 +112,7 @@ def _raise_or_force(misfits: Misfits, doubtful: Fit | None, findings: Findings) 
 def _require_agreement(request: Request, name: str, fits: list[Fit]) -> None:
     """Raises unless the fits give the same loss. A table with one row or one column fits in two ways."""
     term_counts = {math.prod(fit.positions_shape) for fit in fits}
-    sample_counts = {math.prod(fit.pred_shape[:1]) for fit in fits}
+    sample_counts = {fit.pred_shape[0] if fit.pred_shape else 1 for fit in fits}
     divides_by_samples = request.reduction is not None and request.reduction.divides_by_samples
     denominators_differ = divides_by_samples and len(sample_counts) > 1
     if len(term_counts) > 1 or denominators_differ:
@@ -120,7 +121,7 @@ def _require_agreement(request: Request, name: str, fits: list[Fit]) -> None:
 
 def _ambiguous_shape_error(request: Request, name: str, fits: list[Fit]) -> LossError:
     """Returns the error for a table that may be a vector or a matrix, with a way to ask for each."""
-    are_typed_numbers = all(isinstance(text, str) and text[:1] in set("-.0123456789") for text in request.operands)
+    are_typed_numbers = all(isinstance(text, str) and text.startswith(_NUMBER_STARTS) for text in request.operands)
     flat, table = min(fits, key=_axis_count), max(fits, key=_axis_count)
     fixes = [fix(f"read it as {flat.pred_shape}", Options.squeeze.to(True))]
     if fits[0] is not flat:  # --force takes the first fit
@@ -167,11 +168,10 @@ def _report_ambiguous_axis(
 ) -> None:
     """Adds an error if a weight for the channels fits only because the last axis happens to be just as long."""
     pred_shape = _shape_to_match(fit, spec)
-    if (
-        fit.is_elementwise
-        and _is_meant_for_channels(spec, preview, pred_shape)
-        and pred_shape[1] == pred_shape[-1] != 1
-    ):
+    if not (fit.is_elementwise and _is_meant_for_channels(spec, preview, pred_shape)):
+        return
+    channels = pred_shape[1]
+    if channels != 1 and channels == pred_shape[-1]:
         option = _option_for(request, spec.role)
         message = f"{option.flag} fits both axis 1 and the last axis of {pred_shape}, and PyTorch would use the last"
         findings.add(overridable_error(Code.WEIGHT_AXIS, message, *_reshaping_fixes(option, preview, pred_shape)))

@@ -87,7 +87,7 @@ def flat_scores_error(request: Request, size: int) -> Diagnostic:
 
 
 class Misfits:
-    """Tries the usual mistakes on some operands' shapes. Each private method looks for one of them.
+    """Tries the usual mistakes on some operands' shapes. Each `_find` method looks for one of them.
 
     A table with one row or column has several possible shapes. `candidates` has every combination of the operands'
     possible shapes, and `shapes` is the likeliest.
@@ -95,7 +95,7 @@ class Misfits:
 
     def __init__(self, request: Request, previews: Previews) -> None:
         self.request, self.loss, self.previews = request, request.loss, previews
-        self.class_axis = request.axis
+        self.class_axis = request.axis  # as the user named it, or None
         roles = [spec.role for spec in self.loss.inputs]
         combinations = product(*(previews[role].possible_shapes for role in roles))
         self.candidates = [dict(zip(roles, shapes)) for shapes in combinations]
@@ -106,8 +106,8 @@ class Misfits:
     def squeezed(self) -> Fit | None:
         """Returns the fit that drops the fewest axes of size 1, if dropping any helps."""
         for shapes in self.candidates:
-            for fewer, class_axis in rules.squeezings(shapes, self.class_axis):
-                fit = rules.fit(self.loss, fewer, class_axis)
+            for squeezed_shapes, class_axis in rules.squeezings(shapes, self.class_axis):
+                fit = rules.fit(self.loss, squeezed_shapes, class_axis)
                 if fit and not self.doubt_about(fit):
                     return fit
         return None
@@ -121,7 +121,7 @@ class Misfits:
             message = f"the input has {len(fit.pred_shape)} axes; say which one holds the classes with --class-axis"
             return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         if fit.width == 1:
-            return self._one_class()
+            return self._one_class_error()
         if not self.loss.takes_indices:
             return None
         is_one_row_with_soft_labels = len(fit.pred_shape) == 1 and not fit.labels_are_indices
@@ -136,7 +136,7 @@ class Misfits:
             return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         return None
 
-    def _one_class(self) -> Diagnostic:
+    def _one_class_error(self) -> Diagnostic:
         """Reports a class axis of size 1."""
         if self.loss.is_filter:
             remedy = fix("with one logit per row, use a sigmoid", loss=SIGMOID.name)
@@ -146,19 +146,22 @@ class Misfits:
         return overridable_error(Code.ONE_CLASS, message, _binary_instead(self.request))
 
     def diagnose(self, broadcast_fit: Fit | None) -> Diagnostic:
-        """Names the mistake behind shapes that do not fit. `broadcast_fit` is what PyTorch would broadcast them to."""
-        if self.loss.is_filter or not self.loss.shape.takes_rank(self.pred_shape):
-            return self._extra_axis(broadcast_fit) or self._mismatch()
+        """Returns the error for shapes that do not fit: that of the first usual mistake which explains them, if any.
+
+        `broadcast_fit` is what PyTorch would broadcast them to, if it would.
+        """
+        if self.loss.is_filter or not self.loss.shape.takes_rank(self.pred_shape):  # the labels cannot be to blame
+            return self._find_extra_axis(broadcast_fit) or self._mismatch_error()
         return (
-            self._other_layout()
-            or self._swapped()
-            or self._misread_classes()
-            or self._extra_axis(broadcast_fit)
-            or self._index_labels()
-            or (self._broadcast(broadcast_fit) if broadcast_fit else self._mismatch())
+            self._find_other_ctc_layout()
+            or self._find_swap()
+            or self._find_misread_classes()
+            or self._find_extra_axis(broadcast_fit)
+            or self._find_index_labels()
+            or (self._broadcast_error(broadcast_fit) if broadcast_fit else self._mismatch_error())
         )
 
-    def _other_layout(self) -> Diagnostic | None:
+    def _find_other_ctc_layout(self) -> Diagnostic | None:
         """Reports ctc's predictions if they would fit with the axes of the frames and the batch exchanged."""
         batch_first = self.request.options.batch_first
         other_batch_axis = None if batch_first else 0  # None stands for PyTorch's layout, with the batch on axis 1
@@ -171,7 +174,7 @@ class Misfits:
         message = f"the predictions seem to be {actual_layout}, but {self.loss.name} reads {expected_layout}"
         return error(Code.CLASS_AXIS, message, fix("read them in that order", Options.batch_first.to(not batch_first)))
 
-    def _swapped(self) -> Diagnostic | None:
+    def _find_swap(self) -> Diagnostic | None:
         """Looks for class indices in the predictions' place."""
         if not self.loss.takes_indices or not self.previews[Role.PRED].may_be_integers():
             return None
@@ -182,18 +185,18 @@ class Misfits:
         message = "the inputs fit only when swapped: predictions come first, as in PyTorch, and labels second"
         return error(Code.SWAPPED, message, swap(self.request, *(self.previews[role].selector for role in self.shapes)))
 
-    def _misread_classes(self) -> Diagnostic | None:
+    def _find_misread_classes(self) -> Diagnostic | None:
         """Looks for predictions that have no classes, or have them elsewhere, and for labels that are no indices."""
         if not self.loss.takes_indices:
             return None
         pred, labels = self.pred_shape, self.shapes[Role.LABELS]
         if self.reduced_axes and pred[self.reduced_axes.start] == 1 and squeezed(pred) == squeezed(labels):
-            return self._one_class()
+            return self._one_class_error()
         if len(pred) == 1 and pred == labels and not self.previews[Role.LABELS].may_be_a_distribution():
             return flat_scores_error(self.request, pred[0])
-        return self._other_class_axis() or self._one_hot_labels()
+        return self._find_other_class_axis() or self._find_one_hot_labels()
 
-    def _other_class_axis(self) -> Diagnostic | None:
+    def _find_other_class_axis(self) -> Diagnostic | None:
         """Looks for another axis without which the predictions have the labels' shape. The last is likeliest."""
         pred, labels, last = self.pred_shape, self.shapes[Role.LABELS], len(self.pred_shape) - 1
         candidates = [axis for axis in reversed(range(len(pred))) if pred[axis] > 1]
@@ -206,7 +209,7 @@ class Misfits:
         fixes = (fix(f"read the classes from axis {axis}", Options.class_axis.to(axis)) for axis in choices)
         return error(Code.CLASS_AXIS, message, *fixes)
 
-    def _one_hot_labels(self) -> Diagnostic | None:
+    def _find_one_hot_labels(self) -> Diagnostic | None:
         """Looks for one-hot rows where the loss takes only class indices."""
         if self.pred_shape != self.shapes[Role.LABELS] or not self.previews[Role.LABELS].may_be_within(0, 1):
             return None
@@ -216,19 +219,19 @@ class Misfits:
         message = f"{self.loss.name} takes class indices, and these labels are one-hot rows"
         return error(Code.ONE_HOT_LABELS, message, remedy)
 
-    def _extra_axis(self, broadcast_fit: Fit | None) -> Diagnostic | None:
+    def _find_extra_axis(self, broadcast_fit: Fit | None) -> Diagnostic | None:
         """Looks for an axis of size 1 without which the shapes would fit."""
         squeezed_fit = None if self.loss.is_filter else self.squeezed()
         if not squeezed_fit:
             return None
         remedy = fix("drop the size-1 axis", Options.squeeze.to(True))
         if broadcast_fit:
-            return self._broadcast(broadcast_fit, remedy)
+            return self._broadcast_error(broadcast_fit, remedy)
         role = next(role for role, shape in self.shapes.items() if shape != squeezed_fit.operand_shapes[role])
         change = f"{self.shapes[role]} should be {squeezed_fit.operand_shapes[role]}"
         return error(Code.EXTRA_AXIS, f"{self.previews[role].name} has an extra axis of size 1: {change}", remedy)
 
-    def _index_labels(self) -> Diagnostic | None:
+    def _find_index_labels(self) -> Diagnostic | None:
         """Reports labels that would suit ce as class indices, where the loss takes a label for each prediction."""
         if self.loss.takes_indices or set(self.shapes) != {Role.PRED, Role.LABELS}:
             return None
@@ -239,9 +242,9 @@ class Misfits:
             return None
         as_ce = fix("ce takes class indices", Options.from_.to(None if scale is Scale.LOGITS else scale), loss=CE.name)
         message = f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
-        return error(Code.INDEX_LABELS, message, as_ce, *self._positive_column())
+        return error(Code.INDEX_LABELS, message, as_ce, *self._positive_column_fixes())
 
-    def _positive_column(self) -> list[Fix]:
+    def _positive_column_fixes(self) -> list[Fix]:
         """Offers to score only the column of the positive class, among two columns of probabilities."""
         columns = split_names(self.previews[Role.PRED].selector)
         if self.request.scale is not Scale.PROBS or len(columns) != 2:
@@ -253,7 +256,7 @@ class Misfits:
             if normalized_name(name) == positive
         ]
 
-    def _broadcast(self, broadcast_fit: Fit, *fixes: Fix) -> Diagnostic:
+    def _broadcast_error(self, broadcast_fit: Fit, *fixes: Fix) -> Diagnostic:
         """Reports shapes that PyTorch would broadcast against each other."""
         pairs = " against ".join(map(str, self.shapes.values()))
         harmless = all(math.prod(shape) == math.prod(broadcast_fit.pred_shape) for shape in self.shapes.values())
@@ -261,7 +264,7 @@ class Misfits:
         message = f"the shapes differ: PyTorch would broadcast {pairs} to {broadcast_fit.pred_shape}{effect}"
         return error(Code.BROADCAST, message, *fixes, fix("broadcast as PyTorch does", Options.force.to(True)))
 
-    def _mismatch(self) -> Diagnostic:
+    def _mismatch_error(self) -> Diagnostic:
         """Says what the loss expects, where no known mistake explains the shapes."""
         loss, pred, axes = self.loss, self.pred_shape, self.reduced_axes
         if not loss.shape.takes_rank(pred) or any(pred[axis] == 0 for axis in axes):
@@ -283,12 +286,12 @@ class Misfits:
             seen = f"{self.previews[Role.PRED].name} has {rows}, but {name} has {shape[0]}:"
         else:
             seen = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axes)},"
-        fixes = self._other_losses()
+        fixes = self._other_loss_fixes()
         if loss.shape.per_class and shape == pred[:-1]:
             fixes.insert(0, fix("the classes are on the last axis", Options.channels_last.to(True)))
         return error(Code.SHAPE_MISMATCH, f"{seen} {loss.name} expects {either(choices)}", *fixes)
 
-    def _other_losses(self) -> list[Fix]:
+    def _other_loss_fixes(self) -> list[Fix]:
         """Offers the first two of the main losses that would take these shapes."""
         if len(self.loss.inputs) != 2 or not self.loss.labels:
             return []
@@ -303,6 +306,7 @@ class Misfits:
         """Returns each operand's role with a line on its shape, and on the shape that it should have had."""
         pred = shapes[Role.PRED]
         axes = rules.reduced_axes_of(self.loss, len(pred), self.class_axis)
+        # If the predictions lack their class axis, nothing can be said of what the others should be.
         has_its_axes = bool(axes) or self.loss.shape.reduces is ReducedAxes.NONE
         lines = [(Role.PRED.key, self._name(Role.PRED) + describe(self.loss, pred, axes))]
         for spec in self.loss.inputs[1:]:

@@ -34,9 +34,9 @@ def with_ids_of(first_model: Request, labels: Container, sources: Sources) -> Ar
     model_key, label_key = sides_of(first_model.options.on or "")  # as in --on id=image_id
     model_files = files_of(first_model.operands[0])
     ids = np.concatenate([_read_ids(first_model, file, model_key, sources) for file in model_files])
-    is_text = labels.fields[0].kind == "text"
+    is_text = labels.fields[0].kind == "text"  # bare labels have just this one field
     column = labels.open([FieldSelection((0,), "strings" if is_text else None)])[0].materialized()
-    values = column.rows(slice(None)).reshape(column.possible_shapes()[0])
+    values = column.rows(slice(None)).reshape(column.possible_shapes()[0])  # a column of (rows, 1) becomes (rows,)
     if values.shape[:1] != ids.shape[:1]:
         rows = counted(len(ids), "row")
         message = f"{labels.name} has no ids, so it needs a label for each of the first model's {rows}"

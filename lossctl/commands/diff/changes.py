@@ -32,7 +32,7 @@ class Changes:
 
     def __init__(self, rows_to_list: int) -> None:
         self._rows_to_list, self._rows_seen = rows_to_list, 0
-        self.became_right: int | None = None
+        self.became_right: int | None = None  # both stay None for a loss with no right answers
         self.became_wrong: int | None = None
         self.kl_sum, self.kl_rows = 0.0, 0
         self.gained: list[Moved] = []

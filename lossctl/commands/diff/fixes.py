@@ -31,8 +31,9 @@ class DiffFixes:
         """
 
         def attempt(changed: Request) -> Outcome:
+            """Runs the start of a diff with this change made to every model. It raises if that fails."""
             request = self._for_all_models(changed, original)
-            if time.monotonic() > self._end:
+            if time.monotonic() > self._end:  # the fix is then offered untried
                 return Outcome()
             deadline = time.monotonic() + GLANCE_SECONDS * len(request.models)
             trial = PairedPass(request, RunOptions(deadline=deadline), self._pipes)
@@ -85,7 +86,8 @@ def _as_diff_command(request: DiffRequest) -> Command:
     call = first_model.call("diff", "*models" if request.labels is None else "*models, labels=labels")
     models_are_paths = all(isinstance(model, str | os.PathLike) for model in request.models)
     loss_and_flags = first_model._replace(operands=()).args()
-    if not models_are_paths or loss_and_flags is None or first_model.args() is None:
+    labels_are_a_path = request.labels is None or isinstance(request.labels, str | os.PathLike)
+    if not (models_are_paths and labels_are_a_path) or loss_and_flags is None:
         return Command(None, call)
     _, *flags = loss_and_flags
     labels = [] if request.labels is None else ["--labels", str(request.labels)]

@@ -43,5 +43,5 @@ class PlaceGroups:
         counts = np.add.reduceat(np.concatenate(self._row_counts), starts)
         sums = np.add.reduceat(np.concatenate(self._sums), starts)
         names = list(map(row_names.of_part if self._by_file else row_names.of_unit, numbers.tolist()))
-        weights, *losses = sums.swapaxes(0, 1)
+        weights, *losses = sums.swapaxes(0, 1)  # each is (groups, columns)
         return [Groups(names, reduction.value(loss, weights), counts, loss.sum(axis=1) / loss.sum()) for loss in losses]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lossctl.bind.binding import Binding, KeyPair
 from lossctl.bind.columns import Columns
 from lossctl.bind.keys import add_indexes, counterparts, join_option
-from lossctl.checks.keys import Agreement, Disagreement, compare_keys, has_counter
+from lossctl.checks.keys import Agreement, Disagreement, compare_keys, has_row_counter
 from lossctl.commands.diff.rows import ModelRows
 from lossctl.read.container import Field
 
@@ -16,7 +16,7 @@ class KeyConflict(NamedTuple):
     column: str
     disagreement: Disagreement
     on: str | None  # what --on would say, if some key tells the rows apart
-    has_counter: bool  # one side only counts its rows, so they may belong together after all
+    has_row_counter: bool  # one side only counts its rows, so they may belong together after all
     is_reordered: bool  # both sides have the same values
 
 
@@ -30,7 +30,7 @@ class _Key:
         self.agreement = Agreement()
 
     def is_an_agreeing_id(self) -> bool:
-        return self.field.distinct and not has_counter(self.operands) and not self.agreement.conflict
+        return self.field.distinct and not has_row_counter(self.operands) and not self.agreement.conflict
 
     def shows_other_rows(self, an_id_agrees: bool) -> bool:
         """Tells whether its disagreement shows that the rows differ. A fold or a latency may differ by model."""
@@ -38,7 +38,7 @@ class _Key:
         if an_id_agrees:
             return is_reordered and self.field.distinct
         is_a_measurement = self.field.kind == "decimal"
-        return is_reordered or not (is_a_measurement or has_counter(self.operands))
+        return is_reordered or not (is_a_measurement or has_row_counter(self.operands))
 
 
 class SharedKeys:
@@ -79,7 +79,7 @@ class SharedKeys:
                 joinable = [candidate.positions for candidate in self._keys if candidate not in agreeing_ids]
                 on = join_option(self._first, self._other, joinable)
                 return KeyConflict(
-                    name, key.agreement.conflict, on, has_counter(key.operands), key.agreement.same_values
+                    name, key.agreement.conflict, on, has_row_counter(key.operands), key.agreement.same_values
                 )
         return None
 

@@ -88,11 +88,12 @@ def _skipped_row_mismatch(first: ModelRows, other: ModelRows, row_names: RowName
 def _class_mismatch(first: ModelRows, other: ModelRows) -> Diagnostic | None:
     """Returns an error if two models have different numbers of classes, or name them in different orders."""
     first_width, other_width = first.plan.fit.width, other.plan.fit.width
-    if first_width != other_width and first.plan.part_count == other.plan.part_count == 1:
+    are_single_files = first.plan.part_count == other.plan.part_count == 1  # across parts, a row's length may vary
+    if are_single_files and first_width != other_width:
         message = f"{first.name} has {first_width:,} values per row, but {other.name} has {other_width:,}"
         return error(Code.SHAPE_MISMATCH, message)
     first_classes, other_classes = first.plan.classes, other.plan.classes
-    if not (first_classes.matched and other_classes.matched):
+    if not (first_classes.matched and other_classes.matched):  # only columns that were matched by name have an order
         return None
     if list(map(normalized_name, first_classes.names)) == list(map(normalized_name, other_classes.names)):
         return None

@@ -1,7 +1,7 @@
 """One pass over all the models, with their rows kept in step."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from lossctl.checks.keys import key_mismatch_error
@@ -107,7 +107,7 @@ class PairedPass:
         with ExitStack() as closing:
             self._start(request, closing)
             self.changes = [Changes(request.worst) for _ in self.models[1:]]
-            streams = [self._stream(number) for number in range(len(self.models))]
+            streams = [merge_split_rows(self._stream(number)) for number in range(len(self.models))]
             is_joined = self.models[0].request.options.on is not None
             for rows_by_model in in_step(self._in_one_order(streams) if is_joined else streams):
                 self._check_and_add(rows_by_model)
@@ -145,7 +145,8 @@ class PairedPass:
         if first.options.on is None or request.is_one_table:
             return request
         with Sources(pipes_from=self._pipes) as sources:
-            if (labels := bare_labels(first, sources)) is None:
+            labels = bare_labels(first, sources)
+            if labels is None:
                 return request
             message = f"{labels.name} has no ids, so its rows are taken to be in the order of the first model"
             self.findings.add(note(Code.COLUMNS, message))
@@ -160,27 +161,17 @@ class PairedPass:
                 return []
             return [SharedKeys(first, other) for other in others]
 
-    @contextmanager
-    def _recording_model_at_fault(self, number: int) -> Iterator[None]:
-        """Notes that an error from within is about that model."""
+    def _stream(self, number: int) -> Iterator[Rows]:
+        """Runs one model, and yields its rows as they are scored. If it fails, it is recorded as the one at fault."""
         try:
-            yield
+            for block, rows in self.models[number].evaluator.blocks():
+                if number == 0:  # rows are named as the first model's files have them
+                    self.row_names.add(block.plan)
+                if isinstance(rows, Rows):
+                    yield rows
         except LossError:
             self.at_fault = number
             raise
-
-    def _stream(self, number: int) -> Iterator[Rows]:
-        """Runs one model, and yields its rows as they are scored."""
-
-        def pieces() -> Iterator[Rows]:
-            with self._recording_model_at_fault(number):
-                for block, rows in self.models[number].evaluator.blocks():
-                    if number == 0:
-                        self.row_names.add(block.plan)
-                    if isinstance(rows, Rows):
-                        yield rows
-
-        return merge_split_rows(pieces())
 
     def _in_one_order(self, streams: list[Iterator[Rows]]) -> list[Iterator[Rows]]:
         """Reads every model to its end, and returns streams of the same rows in the order of the first model's ids."""
@@ -191,7 +182,7 @@ class PairedPass:
         first_name, *other_names = (model.name for model in self.models)
         try:
             others = [in_order_of(first, rows, first_name, name) for rows, name in zip(others, other_names)]
-        except LossError as problem:
+        except LossError as problem:  # the ids differ; that is raised after the models' own checks, which may say why
             self._mismatch = problem.cause
             return []
         return [iter([rows]) for rows in (first, *others)]
@@ -256,8 +247,8 @@ class PairedPass:
             row, first_cell, other_cell = conflict.disagreement
             place = f"{quoted(conflict.column)} on row {self.row_names.of(row)}"
             seen = f"{place} is {quoted(first_cell)} in {first.name}, but {quoted(other_cell)} in {other.name}"
-            diagnostic = key_mismatch_error(seen, conflict.on, conflict.has_counter, conflict.is_reordered)
-            join_on = None if conflict.has_counter else conflict.on  # row numbers are no ids to join on unasked
+            diagnostic = key_mismatch_error(seen, conflict.on, conflict.has_row_counter, conflict.is_reordered)
+            join_on = None if conflict.has_row_counter else conflict.on  # row numbers are no ids to join on unasked
             labels_name = self._name_of_bare_labels(first.request) if join_on else None
             if join_on and labels_name:  # labels with no ids could be in either order, so the user must decide
                 return diagnostic._replace(fixes=(self._join_fix_for_bare_labels(labels_name, join_on),))

@@ -45,7 +45,7 @@ def _what_f1_is_for(plan: Plan, scope: Scope) -> str | None:
         return "f1 is the mean over the two classes; --positive takes it for one"
     if plan.options.positive:
         return None
-    positive_name = class_name(plan, scope.positive or 0)
+    positive_name = class_name(plan, scope.positive)
     return None if positive_name == "1" else f"f1 is for the class {quoted(positive_name)}"
 
 
