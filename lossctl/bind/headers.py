@@ -7,7 +7,6 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, error, fix
 from lossctl.core.options import Options, Side, one_sided
 from lossctl.read.container import Container
-from lossctl.read.guesses import guesses_about
 
 _RARE = 0.1  # what a smaller share of the rows does is unlikely to happen in the top row by chance
 
@@ -17,7 +16,7 @@ def numbers_for_a_header(first: Container, second: Container) -> Diagnostic | No
     both = fix("both are headers", Options.header.to(True)), fix("neither is a header", Options.header.to(False))
     rows = [_first_rows(container) for container in (first, second)]
     for headed, other, found, side in ((first, second, rows[1], Side.LABEL), (second, first, rows[0], Side.PRED)):
-        if guesses_about(headed).numbered_header and _counts(found):
+        if headed.guesses.numbered_header and _counts(found):
             message = f"{headed.name} starts with pandas' header 0,1,…, so the same first line of {other.name}"
             only_one = fix(f"only {headed.name} has one", one_sided(Options.header, side).to(False))
             return error(Code.AMBIGUOUS_TABLE, f"{message} may be a header too, or data", *both, only_one)

@@ -12,7 +12,6 @@ from lossctl.core.words import listed
 from lossctl.read import names
 from lossctl.read.cells import normalized_name, texts_of
 from lossctl.read.container import SAMPLE_ROWS, Container, FieldSelection
-from lossctl.read.guesses import guesses_about
 from lossctl.read.names import Meaning
 from lossctl.read.operand import UNTYPED, Operand
 
@@ -56,7 +55,7 @@ def _keys(columns: Columns) -> _Keys | None:
     if in_a_column := _keys_in_a_column(columns):
         return in_a_column
     one_row = len(numbers) > 1 and all(len(container.fields[column].sample) == 1 for column in numbers)
-    if columns.named and one_row and not guesses_about(container).numbered_header:  # 0,1,2 may be weights too
+    if columns.named and one_row and not container.guesses.numbered_header:  # 0,1,2 may be weights too
         return _Keys(names.class_names(columns.names(numbers)), None, numbers)
     return None
 

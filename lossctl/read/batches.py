@@ -18,34 +18,28 @@ _HELD_VALUES = 1 << 20  # more than this go to a temporary file, to keep memory 
 
 
 def joined(name: str, pieces: Sequence[LazyArray]) -> LazyArray:
-    """Returns the pieces end to end, as one array. Single values are stacked."""
-    if len(pieces) == 1 or pieces[0].dtype == UNUSABLE:
+    """Returns the pieces end to end, as one array. Scalars are stacked into a vector."""
+    if len(pieces) == 1 or pieces[0].dtype == UNUSABLE:  # an unusable one keeps its own error
         return pieces[0]
-    if not all(piece.shape for piece in pieces):
+    if any(piece.shape == () for piece in pieces):
         return stacked(name, pieces)
     return _concatenated(name, pieces, [piece.shape for piece in pieces])
 
 
 def stacked(name: str, pieces: Sequence[LazyArray]) -> LazyArray:
     """Returns one array with a row for each piece."""
-    if len({piece.shape for piece in pieces}) > 1:
-        return _mismatch(name)
     return _concatenated(name, pieces, [(1, *piece.shape) for piece in pieces])
 
 
 def _concatenated(name: str, pieces: Sequence[LazyArray], shapes: list[Shape]) -> LazyArray:
-    """Joins the pieces along axis 0 of the shapes that they are taken to have."""
+    """Joins the pieces along axis 0, taking them to have these shapes. If they do not fit, opening it is an error."""
     dtypes = {"str" if piece.dtype.startswith("str") else piece.dtype for piece in pieces}  # text of any width
-    if len(dtypes) > 1 or len({shape[1:] for shape in shapes}) > 1:
-        return _mismatch(name)
-    starts = [0, *accumulate(shape[0] for shape in shapes)]
-    shape = (starts[-1], *shapes[0][1:])
+    row_shapes = {shape[1:] for shape in shapes}
+    if len(dtypes) > 1 or len(row_shapes) > 1:
+        return refused_array(failure(Code.UNREADABLE, f"the batches of {name} differ in shape or dtype"))
+    starts = [0, *accumulate(shape[0] for shape in shapes)]  # each piece's first row, and then the number of rows
+    shape = (starts[-1], *row_shapes.pop())
     return LazyArray(shape, dtypes.pop(), lambda: _Joined(pieces, starts, shape))
-
-
-def _mismatch(name: str) -> LazyArray:
-    """Returns a member that, if it is chosen, reports that the pieces cannot be joined."""
-    return refused_array(failure(Code.UNREADABLE, f"the batches of {name} differ in shape or dtype"))
 
 
 class _Joined(Stream):
@@ -71,14 +65,14 @@ class _Joined(Stream):
             return np.empty(extent(index, self.shape))
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    def _read(self, number: int, start: int, stop: int, other_axes: Index) -> Array:
-        """Reads rows that all lie in the piece of this number. `start` and `stop` are rows of the joined array."""
-        if number != self._open_number:
-            self._open_number, self._open_values = number, _open_for_random_access(self._pieces[number])
-        if self._is_stacked:
-            return np.asarray(self._open_values[other_axes])[None]
-        first = self._starts[number]
-        return np.asarray(self._open_values[(slice(start - first, stop - first), *other_axes)])
+    def _read(self, piece_number: int, start: int, stop: int, other_axes: Index) -> Array:
+        """Reads rows that all lie in one piece. `start` and `stop` are rows of the joined array."""
+        if piece_number != self._open_number:
+            self._open_number, self._open_values = piece_number, _open_for_random_access(self._pieces[piece_number])
+        if self._is_stacked:  # the whole piece is one row
+            return np.asarray(self._open_values[other_axes])[np.newaxis]
+        first_row = self._starts[piece_number]
+        return np.asarray(self._open_values[(slice(start - first_row, stop - first_row), *other_axes)])
 
     def peek(self, index: Index) -> Array:
         return self[index]
@@ -87,7 +81,7 @@ class _Joined(Stream):
         """Returns all the values: in memory if they are few or are text, and otherwise in a temporary file."""
         if math.prod(self.shape) <= _HELD_VALUES or self._pieces[0].dtype.startswith("str"):
             return self[(slice(None),) * len(self.shape)]
-        first_value = self[(slice(1),) * len(self.shape)]
+        first_value = self[(slice(1),) * len(self.shape)]  # read only for its dtype
         copy = Stored.temporary(self.shape, first_value.dtype)
         for tile in tiles(self.shape, _HELD_VALUES):
             copy[tile] = self[tile]

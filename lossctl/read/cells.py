@@ -38,31 +38,33 @@ class UncomputedFormula(str):
     __slots__ = ()
 
 
-def number(text: str, decimal: str = ".") -> float | None:
-    """Returns the cell's value, NaN if it is missing, and None if it is no number."""
-    if decimal != "." and not isinstance(text, StoredNumber):
+def parse_number(text: str, decimal_mark: str = ".") -> float | None:
+    """Returns the cell's value, NaN if it is missing, and None if it is no number with this decimal mark."""
+    if decimal_mark != "." and not isinstance(text, StoredNumber):  # a workbook's stored number always has a point
         if "." in text:
             return None
-        text = text.replace(decimal, ".")
+        text = text.replace(decimal_mark, ".")
     if not text.isascii():
         text = text.strip().replace("\N{MINUS SIGN}", "-")
-    try:  # float() would also accept 1_000 and the digits of other scripts
-        return float(text) if text.isascii() and "_" not in text else None
+    if not text.isascii() or "_" in text:  # float() would accept the digits of other scripts, and 1_000
+        return None
+    try:
+        return float(text)
     except ValueError:
         return math.nan if text.strip() in MISSING else None
 
 
 def label_number(text: str) -> float | None:
     """Returns the number that a class name or a label stands for, as in `2`, `2.0` and `True`."""
-    value = BOOLEANS.get(text.strip().lower(), number(text))
+    value = BOOLEANS.get(text.strip().lower(), parse_number(text))
     return value if value is not None and math.isfinite(value) else None
 
 
 def as_text(value: Any) -> str:
     """Returns an id or a group as a table would write it: 7.0 as 7, and NaN as nothing."""
-    if isinstance(value, bytes):
-        long_id = re.fullmatch(_SHORTENED, value) if len(value) > _SHOWN_BYTES else None
-        without_digest = long_id[1] if long_id else value
+    if isinstance(value, bytes):  # a very long id was cut short and given a digest, which is not for showing
+        shortened_id = re.fullmatch(_SHORTENED, value) if len(value) > _SHOWN_BYTES else None
+        without_digest = shortened_id[1] if shortened_id else value
         return without_digest.decode(errors="replace").strip()
     if value is None or value != value:  # only NaN differs from itself
         return ""
@@ -79,7 +81,7 @@ def as_ids(texts: Iterable[str] | Array) -> Array:
     if isinstance(texts, np.ndarray) and texts.dtype.kind == "S":
         return _normalized_ids(np.strings.strip(texts))
     encoded = [text.strip().encode(errors="replace") for text in texts]
-    if max(map(len, encoded), default=0) > ID_BYTES:
+    if max(map(len, encoded), default=0) > ID_BYTES:  # every id would take the room of the longest
         encoded = list(map(_shortened, encoded))
     return _normalized_ids(np.array(encoded, "S"))
 
@@ -96,8 +98,9 @@ def _normalized_ids(ids: Array) -> Array:
     if len(ids) and re.match(_TIMESTAMP, ids[0]):
         return _normalized_times(ids)
     for row in np.flatnonzero(np.strings.endswith(ids, b".0")):
-        if ids[row][:-2].lstrip(b"-").isdigit():
-            ids[row] = ids[row][:-2]
+        integer_part = ids[row].removesuffix(b".0")
+        if integer_part.lstrip(b"-").isdigit():
+            ids[row] = integer_part
     return ids
 
 
@@ -107,7 +110,7 @@ def _normalized_times(times: Array) -> Array:
         times = np.strings.replace(times, old, new)
     has_fraction = np.strings.find(times, b".") > 0
     times = np.where(has_fraction, np.strings.rstrip(np.strings.rstrip(times, b"0"), b"."), times)
-    dates = times.astype(f"S{len('2000-01-01')}")
+    dates = times.astype(f"S{len('2000-01-01')}")  # a narrower dtype cuts off the time of day
     return np.where(np.strings.endswith(times, b" 00:00:00"), dates, times)
 
 
@@ -134,36 +137,37 @@ class Vocabulary:
 
     def __init__(self, classes: Sequence[str] = ()) -> None:
         self.names = list(classes)
-        # Loose spelling is for matching labels with classes, unless it would merge two classes.
-        self._matches_loosely = len(set(map(normalized_name, classes))) == len(classes)
-        self._codes = {self._key(name): float(code) for code, name in enumerate(classes)}
-        self._seen: dict[str, float] = {}  # the code of each exact spelling so far
+        # Labels match classes whatever their case and punctuation, unless that would merge two classes.
+        self._normalizes = len(set(map(normalized_name, classes))) == len(classes)
+        self._code_by_key = {self._key(name): float(code) for code, name in enumerate(classes)}
+        self._code_by_spelling: dict[str, float] = {}  # of each label so far, exactly as it was written
         self._lock = Lock()
 
     def _key(self, name: str) -> str:
-        return normalized_name(name) if self._matches_loosely else name
+        """Returns the spelling under which a name is looked up."""
+        return normalized_name(name) if self._normalizes else name
 
     def code(self, name: str) -> float:
         """Returns the name's number, which is the next free one if it is new, and NaN for a missing value."""
-        if name in self._seen:
-            return self._seen[name]
+        if name in self._code_by_spelling:
+            return self._code_by_spelling[name]
         key = self._key(name.strip())
         with self._lock:
-            if key not in self._codes:
+            if key not in self._code_by_key:
                 if name.strip() in MISSING:  # a class that is called NA has a code already, and never gets here
                     return math.nan
                 _require_room_for(len(self.names) + 1)
-                self._codes[key] = float(len(self.names))
+                self._code_by_key[key] = float(len(self.names))
                 self.names.append(name.strip())
-            self._seen[name] = self._codes[key]
-        return self._codes[key]
+            self._code_by_spelling[name] = self._code_by_key[key]
+        return self._code_by_key[key]
 
     def encode(self, names: Iterable[str]) -> Array:
         return np.fromiter(map(self.code, names), np.float64)
 
     def used(self) -> list[str]:
         """Returns the names that have occurred as labels."""
-        codes = set(self._seen.values())
+        codes = set(self._code_by_spelling.values())
         return [name for code, name in enumerate(self.names) if code in codes]
 
 
@@ -179,8 +183,8 @@ class GroupNames(Vocabulary):
         with self._lock:
             codes = np.fromiter(map(self._numbers.__getitem__, map(str.strip, names)), np.float64)
             _require_room_for(len(self._numbers))
-            new_names = len(self._numbers) - len(self.names)
-            newest_first = list(islice(reversed(self._numbers), new_names))
+            new_count = len(self._numbers) - len(self.names)
+            newest_first = list(islice(reversed(self._numbers), new_count))  # from the end, to skip the older ones
             self.names += newest_first[::-1]
         return codes
 
@@ -200,6 +204,6 @@ class OneName(Vocabulary):
         return np.fromiter((name.strip() == self._name for name in names), np.float64)
 
 
-def _require_room_for(names: int) -> None:
-    if names > limits.DISTINCT_NAMES:
+def _require_room_for(name_count: int) -> None:
+    if name_count > limits.DISTINCT_NAMES:
         raise failure(Code.TOO_LARGE, f"a column has over {limits.DISTINCT_NAMES:,} different names")

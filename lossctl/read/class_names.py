@@ -8,6 +8,7 @@ from lossctl.core import limits
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read.cells import split_names
+from lossctl.read.source import reporting_damage
 
 
 class ClassNames(NamedTuple):
@@ -17,24 +18,24 @@ class ClassNames(NamedTuple):
     by_id: bool = False  # the file gives each name an id, and a label that is a number is such an id
 
 
-def class_names(text: str | None) -> ClassNames:
+def class_names(option: str | None) -> ClassNames:
     """Returns the names that --classes gives: those in the file of that name, or else a list such as a,b,c."""
-    if text and os.path.isfile(text):
-        status = os.stat(text)
+    if not option:
+        return ClassNames([])
+    if os.path.isfile(option):
+        status = os.stat(option)
         if status.st_size > limits.HEADER_BYTES:
-            raise failure(Code.TOO_LARGE, f"{text} is over {limits.HEADER_BYTES >> 20} MB, too large for class names")
-        return _from_file(os.path.abspath(text), text, status.st_mtime_ns, status.st_size)
-    if text and "," not in text and text.lower().endswith((".json", ".txt")):
-        raise failure(Code.UNREADABLE, f"--classes: there is no file {text}")
-    return ClassNames(split_names(text) if text else [])
+            raise failure(Code.TOO_LARGE, f"{option} is over {limits.HEADER_BYTES >> 20} MB, too large for class names")
+        return _from_file(os.path.abspath(option), option, version=(status.st_mtime_ns, status.st_size))
+    if "," not in option and option.lower().endswith((".json", ".txt")):
+        raise failure(Code.UNREADABLE, f"--classes: there is no file {option}")
+    return ClassNames(split_names(option))
 
 
 @lru_cache(maxsize=1)  # each of several files asks for the same names
-def _from_file(path: str, name: str, *version: int) -> ClassNames:
+def _from_file(path: str, name: str, version: tuple[int, int]) -> ClassNames:
     """Reads JSON, or one name a line. `version` is only there so that the cache misses once the file has changed."""
     import json
-
-    from lossctl.read.source import reporting_damage
 
     with reporting_damage(name), open(path, encoding="utf-8-sig") as file:
         text = file.read()
@@ -58,7 +59,7 @@ def _from_json(document: Any) -> ClassNames:
     if isinstance(document.get("model"), dict):
         return _from_tokenizer(document)
     if all(isinstance(value, int) for value in document.values()):
-        return _as_tokens(_listed_by_id(_tokens_by_id(document)))
+        return _from_vocabulary(document)
     return _from_id2label(document)
 
 
@@ -68,18 +69,20 @@ def _from_id2label(labels: dict[str, object]) -> ClassNames:
 
 
 def _from_tokenizer(document: Any) -> ClassNames:
+    """Reads Hugging Face's tokenizer.json: its model's vocabulary, and the tokens that were added to that."""
     vocabulary = document["model"]["vocab"]
     if isinstance(vocabulary, list):  # a Unigram model lists each token with its score
-        vocabulary_by_id = dict(enumerate(token for token, _ in vocabulary))
+        tokens = _as_tokens(_listed_by_id(dict(enumerate(token for token, _score in vocabulary))))
     else:
-        vocabulary_by_id = _tokens_by_id(vocabulary)
-    tokens = _as_tokens(_listed_by_id(vocabulary_by_id))
-    added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}  # these are plain text
-    return tokens._replace(names=_listed_by_id(dict(enumerate(tokens.names)) | added))
+        tokens = _from_vocabulary(vocabulary)
+    by_id = dict(enumerate(tokens.names))
+    for added in document.get("added_tokens") or ():  # these are plain text, with no mark for a space
+        by_id[added["id"]] = added["content"]
+    return tokens._replace(names=_listed_by_id(by_id))
 
 
-def _tokens_by_id(numbers: dict[str, int]) -> dict[int, str]:
-    return {number: token for token, number in numbers.items()}
+def _from_vocabulary(id_by_token: dict[str, int]) -> ClassNames:
+    return _as_tokens(_listed_by_id({number: token for token, number in id_by_token.items()}))
 
 
 def _listed_by_id(names: dict[int, str]) -> list[str]:
@@ -108,7 +111,7 @@ def _as_tokens(tokens: list[str]) -> ClassNames:
 
 
 def _decoded(token: str) -> str:
-    """Reads a token whose characters stand for bytes as UTF-8."""
+    """Decodes a token whose characters stand for bytes as UTF-8. One with any other character stays as it is."""
     if token.isascii() or max(token) > "\xff":
         return token
     return token.encode("latin-1").decode(errors="backslashreplace")

@@ -8,31 +8,32 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import quoted
 from lossctl.read import arrow
-from lossctl.read.container import Field, FieldSelection, field_of
+from lossctl.read.container import Field, FieldSelection, field_from_array
 from lossctl.read.nested import Malformed, rows_to_array, to_array
-from lossctl.read.table import Names, gather_names, names_of, side_by_side
+from lossctl.read.table import TextColumn, side_by_side, stack_text_columns, text_column_of
 
 
-def field_from(name: str, values: list[Any]) -> Field:
-    """Describes a column by its first value, so that a later one that differs is reported with its place."""
+def field_from_values(name: str, values: list[Any]) -> Field:
+    """Describes a column of Python's values. The first one that is present decides its kind and shape.
+
+    A value that is faulty or of another kind is no error here. It is reported with its row when the column is read.
+    """
     present = [value for value in values if value is not None]
     try:
         first = to_array(present[0] if present else None)
     except Malformed:
-        if isinstance(present[0], list):
-            return Field(name, "decimal", (len(present[0]),))  # the fault is reported later, with its row
-        return Field(name, "other")
+        return Field(name, "decimal", (len(present[0]),)) if isinstance(present[0], list) else Field(name, "other")
     is_text = first.dtype == object
-    if first.shape:
-        return Field(name, "other", first.shape) if is_text else field_of(name, first, first.shape)
-    like_the_first = [value for value in present if isinstance(value, str) == is_text]
+    if first.shape:  # a list, which is of use only if it holds numbers
+        return Field(name, "other", first.shape) if is_text else field_from_array(name, first, first.shape)
+    of_the_same_kind = [value for value in present if isinstance(value, str) == is_text]
     try:
-        return field_of(name, to_array(like_the_first), ())
+        return field_from_array(name, to_array(of_the_same_kind), row_shape=())
     except Malformed:
         return Field(name, "decimal")
 
 
-def arrays_from(
+def selected_arrays(
     selections: Sequence[FieldSelection],
     fields: Sequence[Field],
     column_at: Callable[[int], Any],
@@ -44,6 +45,7 @@ def arrays_from(
     """
 
     def numbers_in(position: int) -> Array:
+        """Converts a field's values to numbers, and stops at the first row that holds anything else."""
         field, values = fields[position], column_at(position)
         if not isinstance(values, list):
             converted = arrow.numbers(values, field.row_shape)
@@ -53,20 +55,19 @@ def arrays_from(
         try:
             return rows_to_array(values, field.row_shape)
         except Malformed as error:
-            raise failure(
-                Code.BAD_CELL, f"{describe_row(error.index[0])}, {quoted(field.name or 'list')}: {error}"
-            ) from None
+            place = f"{describe_row(error.index[0])}, {quoted(field.name or 'list')}"
+            raise failure(Code.BAD_CELL, f"{place}: {error}") from None
 
-    def names_in(position: int, as_codes: bool) -> Names:
+    def texts_in(position: int, as_codes: bool) -> TextColumn:
         values = column_at(position)
         if isinstance(values, list):
-            return names_of(values)
-        return arrow.names(values.dictionary_encode() if as_codes else values)
+            return text_column_of(values)
+        return arrow.text_column(values.dictionary_encode() if as_codes else values)
 
     def array_of(selection: FieldSelection) -> Array:
         if selection.numeric:
             return side_by_side([numbers_in(position) for position in selection.fields])
         as_codes = selection.vocabulary is not None
-        return gather_names(selection, [names_in(position, as_codes) for position in selection.fields])
+        return stack_text_columns(selection, [texts_in(position, as_codes) for position in selection.fields])
 
     return [array_of(selection) for selection in selections]

@@ -17,7 +17,7 @@ def without_compression_suffix(path: str) -> str:
 
 def decompressor_for(start: bytes) -> Decompress | None:
     """Returns the function that decompresses data with these first bytes, or None if it is not compressed."""
-    if start.startswith(b"\x1f\x8b"):
+    if start.startswith(b"\x1f\x8b"):  # gzip
         module = import_module("isal.igzip" if find_spec("isal") else "gzip")  # isal is three times as fast
         return cast(Decompress, module.open)
     if re.match(rb"BZh\d(1AY&SY|\x17rE8P\x90)", start):  # bz2, with a first block or an empty stream
@@ -28,7 +28,7 @@ def decompressor_for(start: bytes) -> Decompress | None:
         from lzma import FORMAT_XZ, LZMADecompressor
 
         return lambda file: io.BufferedReader(_ConcatenatedStreams(file, lambda: LZMADecompressor(FORMAT_XZ)))
-    if start.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):  # pzstd starts with a skippable frame
+    if start.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):  # zstd, or the skippable frame of pzstd
         return lambda file: _with_pyarrow(file, "zstd")
     if start.startswith(b"\x04\x22\x4d\x18"):
         return lambda file: _with_pyarrow(file, "lz4")

@@ -45,12 +45,13 @@ class Field(NamedTuple):
         return len(set(self.sample)) == len(self.sample)
 
 
-def field_of(name: str, first_rows: Array, row_shape: Shape) -> Field:
-    """Describes a field by its first values."""
+def field_from_array(name: str, first_rows: Array, row_shape: Shape) -> Field:
+    """Describes a field by its first values. Floats such as 1.0 count as integers, even beside missing values."""
     flat = first_rows.ravel()
-    if flat.dtype.kind in "OUS":
+    if flat.dtype.kind in "OUS":  # objects, strings or bytes
         return Field(name, "text", row_shape, [str(item) for item in flat.tolist()])
-    are_integers = flat.dtype.kind in "biu" or ((flat == np.floor(flat)) | np.isnan(flat)).all()
+    has_integer_dtype = flat.dtype.kind in "biu"
+    are_integers = has_integer_dtype or ((flat == np.floor(flat)) | np.isnan(flat)).all()
     sample = () if row_shape else flat.astype(float).tolist()
     return Field(name, "integer" if are_integers else "decimal", row_shape, sample)
 
@@ -104,6 +105,14 @@ def ragged_lengths(columns: Mapping[str, Sequence[object]]) -> dict[str, list[in
     return ragged
 
 
+class Guesses(NamedTuple):
+    """What the reader of a table had to guess. Later stages see the other operands too, and may find a guess wrong."""
+
+    numbered_header: bool = False  # a first line of 0,1,2 was taken for pandas' header
+    integer_pairs: bool = False  # lines such as 1,5 were taken for two integers, and not for one and a half
+    blank_lines: tuple[int, ...] = ()  # those skipped in a table of one column, counted from its first row
+
+
 class Container:
     """An opened operand. Its fields are known, and their values are read only once they are asked for."""
 
@@ -113,6 +122,7 @@ class Container:
     lacks_brackets = False  # typed without brackets, as 1,2,3 is
     is_table = False  # whether its fields are columns
     notes: Sequence[Diagnostic] = ()  # complete once it has been read to its end
+    guesses = Guesses()  # likewise; only CSV and workbooks leave anything to guess
     index: RowIndex | None = None
     length: int | None = None  # its number of rows, where a table's file states that
     index_added = False  # the index has been made its last field
@@ -146,7 +156,7 @@ class Container:
 
     def add_index(self, index: RowIndex) -> None:
         """Makes the index a field, so that it can be read like one."""
-        self.positions.setdefault(index.name.lower(), []).append(len(self.fields))
+        self.positions.setdefault(index.name.lower(), []).append(len(self.fields))  # this and `names` are cached
         self.names.append(index.name)
         self.fields.append(Field(index.name, "text", (), texts_of(index.values[:SAMPLE_ROWS]).tolist()))
         self.index_added = True
@@ -158,13 +168,10 @@ class Container:
     def open(self, selections: Sequence[FieldSelection]) -> list[Operand]:
         """Returns an operand for each selection, all from one reading of the input."""
         for selection in selections:
-            chosen = [self.fields[position] for position in selection.fields]
-            nested = next((field for field in chosen if field.row_shape), None)
-            if nested and len(chosen) > 1:
-                raise failure(
-                    Code.USAGE,
-                    f"{quoted(nested.name)} in {self.name} holds lists, so it cannot be combined with other columns",
-                )
+            list_names = [self.names[position] for position in selection.fields if self.fields[position].row_shape]
+            if list_names and len(selection.fields) > 1:
+                problem = "holds lists, so it cannot be combined with other columns"
+                raise failure(Code.USAGE, f"{quoted(list_names[0])} in {self.name} {problem}")
         return list(map(self._with_names, self.values(selections), selections))
 
     def _with_names(self, operand: Operand, selection: FieldSelection) -> Operand:
@@ -181,9 +188,10 @@ class Container:
         """Returns the shortest --pred or --label that chooses these fields: `3:`, `first:last` or `a,b,c`."""
         names = [self.names[position] for position in fields]
         if len(names) < 2:
-            return "".join(names)
+            return "".join(names)  # the one name, or nothing
         are_adjacent = list(fields) == list(range(fields[0], fields[-1] + 1))
-        if are_adjacent and not self.named and fields[-1] == len(self.fields) - 1:
+        reach_the_end = fields[-1] == len(self.fields) - 1
+        if are_adjacent and reach_the_end and not self.named:
             return f"{names[0]}:"
         if are_adjacent and len(names) > 2 and not any(":" in name for name in names):
             return f"{names[0]}:{names[-1]}"
@@ -196,17 +204,17 @@ class LazyArray(NamedTuple):
     shape: Shape
     dtype: str
     open: Callable[[], Values]
-    lists: list[Any] | None = None  # the saved lists, where they make no array
-    is_held: bool = False  # in memory already
+    ragged_lists: list[Any] | None = None  # the saved lists, where they make no array
+    is_in_memory: bool = False
 
 
 def array_in_memory(array: Array, dtype: str | None = None) -> LazyArray:
-    """Returns a member for an array that is in memory already."""
-    return LazyArray(array.shape, array.dtype.name if dtype is None else dtype, lambda: array, is_held=True)
+    """Wraps an array that is in memory already. `dtype` overrides the name of its own."""
+    return LazyArray(array.shape, array.dtype.name if dtype is None else dtype, lambda: array, is_in_memory=True)
 
 
 def refused_array(refusal: LossError, shape: Shape = (), lists: object = None) -> LazyArray:
-    """Returns a member for something that is no array. It raises its refusal only if it is chosen."""
+    """Returns a stand-in for something that is no array. It raises `refusal` only if it is opened."""
 
     def refuse() -> Values:
         raise refusal
@@ -221,36 +229,38 @@ class Arrays(Container):
         self.name, self.lacks_brackets = name, lacks_brackets
         self.fields, self.members = [], []
         for key, stored in members:
-            self.fields.append(self._field(key, stored))
+            self.fields.append(self._describe(key, stored))
             self.members.append(stored)
         self.named = self.names != [""]
 
-    def in_batches(self, pieces: Mapping[str, Sequence[LazyArray]]) -> None:
-        """Records which arrays were joined from lists. If those are equally long, the batches can be opened singly."""
+    def set_batches(self, pieces: Mapping[str, Sequence[LazyArray]]) -> None:
+        """Records the pieces that each array was joined from. If all have as many, each batch can be opened singly."""
         self.pieces = pieces
-        lengths = set(map(len, pieces.values()))
-        if len(lengths) == 1:
-            self.batches = [partial(self._batch, number) for number in range(lengths.pop())]
+        batch_counts = set(map(len, pieces.values()))
+        if len(batch_counts) == 1:
+            self.batches = [partial(self._batch, number) for number in range(batch_counts.pop())]
             self.ragged = _are_ragged(pieces)
 
     def _batch(self, number: int) -> Arrays:
         return Arrays(f"{self.name}[{number}]", [(key, pieces[number]) for key, pieces in self.pieces.items()])
 
     def list_lengths(self) -> dict[str, list[int]]:
-        return ragged_lengths({name: array.lists for name, array in zip(self.names, self.members) if array.lists})
+        return ragged_lengths(
+            {name: array.ragged_lists for name, array in zip(self.names, self.members) if array.ragged_lists}
+        )
 
     def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
         """Yields these arrays as Python's lists, all in one batch. They have no line numbers."""
-        members = dict(zip(self.names, self.members))
-        rows = max(len(members[name].lists or ()) for name in names)
+        by_name = dict(zip(self.names, self.members))
+        row_count = max(len(by_name[name].ragged_lists or ()) for name in names)
+        columns = {}
+        for name in names:
+            array = by_name[name]
+            values = array.ragged_lists or Operand(self.name, array.open()).rows(slice(None)).tolist()
+            columns[name] = values if isinstance(values, list) else [values] * row_count  # a scalar holds for every row
+        yield columns, None
 
-        def column(array: LazyArray) -> list[Any]:
-            values = array.lists or Operand(self.name, array.open()).rows(slice(None)).tolist()
-            return values if isinstance(values, list) else [values] * rows  # a single value holds for every row
-
-        yield {name: column(members[name]) for name in names}, None
-
-    def _field(self, key: str, array: LazyArray) -> Field:
+    def _describe(self, key: str, array: LazyArray) -> Field:
         """Describes an array. Only text and vectors are opened for that; the others go by their dtype."""
         row_shape = array.shape[1:]
         if array.dtype == UNUSABLE:
@@ -260,7 +270,8 @@ class Arrays(Container):
             are_integers = "int" in array.dtype or array.dtype == "bool"
             return Field(key, "integer" if are_integers else "decimal", row_shape)
         sample = Operand(self.name, array.open(), array.dtype, as_text="strings" if is_text else None).sample
-        return field_of(key, sample[:SAMPLE_ROWS] if array.shape else sample, row_shape)
+        first_rows = sample[:SAMPLE_ROWS] if array.shape else sample  # a scalar cannot be sliced
+        return field_from_array(key, first_rows, row_shape)
 
     def add_index(self, index: RowIndex) -> None:
         super().add_index(index)
@@ -281,21 +292,22 @@ class Arrays(Container):
             return self._side_by_side(members, selection.text)
         return Operand(self.name, members[0].open(), members[0].dtype, from_table=self.lacks_brackets)
 
-    def _side_by_side(self, members: Sequence[LazyArray], text: TextForm | None) -> Operand:
+    def _side_by_side(self, vectors: Sequence[LazyArray], as_text: TextForm | None) -> Operand:
         """Returns several vectors as the columns of one operand, of the shape (rows, vectors)."""
-        if len({array.shape for array in members}) > 1:
+        first = vectors[0]
+        if any(vector.shape != first.shape for vector in vectors):
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
-        columns = (Operand(self.name, array.open(), array.dtype, as_text=text) for array in members)
-        shape = (math.prod(members[0].shape), len(members))
-        is_long = len(members[0].shape) == 1 and math.prod(shape) > _HELD_VALUES
-        if is_long and not text and not members[0].is_held:
+        columns = (Operand(self.name, vector.open(), vector.dtype, as_text=as_text) for vector in vectors)
+        shape = (math.prod(first.shape), len(vectors))
+        is_too_large_to_load = not first.is_in_memory and len(first.shape) == 1 and math.prod(shape) > _HELD_VALUES
+        if is_too_large_to_load and not as_text:  # a temporary file holds only numbers
             return Operand(self.name, _copy_to_temporary_file(columns, shape), UNTYPED, from_table=True)
         table = np.stack([column.rows(slice(None)).ravel() for column in columns]).T
-        return Operand(self.name, table) if text else Operand(self.name, table, UNTYPED, from_table=True)
+        return Operand(self.name, table) if as_text else Operand(self.name, table, UNTYPED, from_table=True)
 
 
 def _are_ragged(pieces: Mapping[str, Sequence[LazyArray]]) -> bool:
-    """Says whether the batches must be scored one by one, because their tensors make no one array."""
+    """Says whether batches must be scored one by one, because they make no one array. `pieces` has each field's."""
     tensor_lists = [batches for batches in pieces.values() if batches[0].dtype not in (UNUSABLE, UNTYPED, "str")]
     for batches in tensor_lists:
         ranks_and_row_shapes = {(len(batch.shape), batch.shape[1:]) for batch in batches}
@@ -303,14 +315,15 @@ def _are_ragged(pieces: Mapping[str, Sequence[LazyArray]]) -> bool:
             return True
     # A scalar for each batch, alone or beside a vector, means that a batch is one sample, with no axis to join along.
     ranks = {len(batches[0].shape) for batches in tensor_lists}
-    return 0 in ranks and (1 in ranks or len(pieces) == 1)
+    has_scalars, has_vectors = 0 in ranks, 1 in ranks
+    return has_scalars and (has_vectors or len(pieces) == 1)
 
 
 def _copy_to_temporary_file(columns: Iterable[Operand], shape: Shape) -> Values:
     """Copies the columns side by side into a temporary file. Only one is open at a time."""
-    table = Stored.temporary(shape, fortran=True)
+    table = Stored.temporary(shape, fortran=True)  # so that each column is written in one run
     for position, column in enumerate(columns):
-        for (rows,) in tiles(shape[:1], _HELD_VALUES):
+        for (rows,) in tiles((shape[0],), _HELD_VALUES):
             table[rows, slice(position, position + 1)] = column.rows(rows)[:, None]
         column.finish()
     return Slabs(table)

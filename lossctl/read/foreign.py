@@ -111,11 +111,11 @@ _CONTROL_BYTES = frozenset(range(1, 32)) - frozenset(b"\t\n\r")
 _MOST_CONTROL_BYTES_IN_TEXT = 4  # different ones, such as a form feed, an escape or an odd separator
 
 
-def foreign_by_suffix(suffix: str) -> Foreign | None:
+def kind_by_suffix(suffix: str) -> Foreign | None:
     return next((foreign for foreign in _KINDS if suffix in foreign.suffixes), None)
 
 
-def foreign_by_content(head: bytes) -> Foreign | None:
+def kind_by_content(head: bytes) -> Foreign | None:
     """Returns the kind of unreadable file that starts with these bytes, or None."""
     if head.isascii() and b"\0" not in head:  # this spares plain text the time to compile the patterns
         return None

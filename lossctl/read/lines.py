@@ -31,15 +31,19 @@ class Chunk(NamedTuple):
 
     def starting_at(self, line: int) -> Chunk:
         """Returns the chunk without the lines above this one."""
-        skipped = min(max(line - self.lines.start, 0), len(self.lines))
-        return Chunk(self.data.split(b"\n", skipped)[-1], self.lines[skipped:]) if skipped else self
+        if line <= self.lines.start:
+            return self
+        skipped = min(line - self.lines.start, len(self.lines))
+        *_above, rest = self.data.split(b"\n", maxsplit=skipped)
+        return Chunk(rest, self.lines[skipped:])
 
 
 def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     """Yields the stream's text as UTF-8, in pieces of about CHUNK_BYTES and without a byte order mark."""
     if not encoding:
         # Each piece is read on to the end of its line, if that is near, which spares cutting and joining it later.
-        pieces = iter(lambda: stream.read(CHUNK_BYTES) + stream.readline(CHUNK_BYTES >> 8), b"")
+        near = CHUNK_BYTES // 256
+        pieces = iter(lambda: stream.read(CHUNK_BYTES) + stream.readline(near), b"")
         yield next(pieces, b"").removeprefix(codecs.BOM_UTF8)
         yield from pieces
         return
@@ -57,8 +61,9 @@ def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
 
 def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chunk]:
     """Yields the text without the lines that the user left out. With `quoting`, no chunk ends inside a quoted cell."""
+    first_line = (options.skip_lines or 0) + 1
     for as_read in _cut_into_chunks(source, options.encoding, quoting):
-        chunk = _without_lines(as_read.starting_at((options.skip_lines or 0) + 1), options.drop_line)
+        chunk = _with_lines_emptied(as_read.starting_at(first_line), options.dropped_lines)
         _require_text(chunk, source.name, options)
         if chunk.lines:
             yield chunk
@@ -70,11 +75,11 @@ def _cut_into_chunks(source: Source, encoding: str | None, quoting: bool) -> Ite
     pending = b""  # what has been read, but not yet yielded
     for piece in as_utf8(source.open(), encoding):
         pending = _with_newlines(pending + piece)
-        cut = pending.rfind(b"\n") + 1
+        cut = pending.rfind(b"\n") + 1  # after the last complete line, or 0 if there is none
         first_line_bytes = pending.find(b"\n") if cut else len(pending)
         if first_line_bytes > limits.LINE_BYTES:
             raise failure(Code.TOO_LARGE, f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
-        if quoting and len(pending) < _QUOTED_BYTES:
+        if quoting and len(pending) < _QUOTED_BYTES:  # beyond that, a quote is taken to be never closed
             cut = _cut_outside_quotes(pending, cut)
         if cut:
             data, pending = pending[:cut], pending[cut:]
@@ -92,18 +97,18 @@ def count_byte(data: bytes, byte: bytes, end: int = -1) -> int:
 
 
 def _with_newlines(data: bytes) -> bytes:
-    """Turns each lone \\r into \\n. One at the very end may yet be followed by its \\n."""
+    """Turns each \\r that has no \\n after it into \\n. One at the very end stays, since its \\n may yet come."""
     if b"\r" not in data:
         return data
     view = np.frombuffer(data, np.uint8)
-    lone = (view[:-1] == ord("\r")) & (view[1:] != ord("\n"))
-    if not lone.any():
+    is_lone_return = (view[:-1] == ord("\r")) & (view[1:] != ord("\n"))  # for each byte but the last
+    if not is_lone_return.any():
         return data
-    return np.where(np.append(lone, False), np.uint8(ord("\n")), view).tobytes()
+    return np.where(np.append(is_lone_return, False), np.uint8(ord("\n")), view).tobytes()
 
 
 def _cut_outside_quotes(data: bytes, cut: int) -> int:
-    """Moves a cut back to the last start of a line that has an even number of quotes before it."""
+    """Moves a cut back to the start of a line that is in no quoted cell, and so has an even number of quotes above."""
     quotes = count_byte(data, b'"', cut) if b'"' in data else 0
     while quotes % 2:
         last_quote = data.rfind(b'"', 0, cut)
@@ -113,7 +118,7 @@ def _cut_outside_quotes(data: bytes, cut: int) -> int:
     return cut
 
 
-def _without_lines(chunk: Chunk, dropped: tuple[int, ...]) -> Chunk:
+def _with_lines_emptied(chunk: Chunk, dropped: tuple[int, ...]) -> Chunk:
     """Empties the dropped lines, so that the others keep their numbers."""
     if not any(line in chunk.lines for line in dropped):
         return chunk
@@ -123,14 +128,14 @@ def _without_lines(chunk: Chunk, dropped: tuple[int, ...]) -> Chunk:
 
 def _require_text(chunk: Chunk, name: str, options: ReadOptions) -> None:
     """Stops the run at a NUL, or at bytes that are not UTF-8."""
-    offset = chunk.data.find(b"\0")
+    bad_offset = chunk.data.find(b"\0")
     try:
         if not chunk.data.isascii():
             chunk.data.decode()
     except UnicodeDecodeError as error:
-        offset = error.start
-    if offset >= 0:
-        raise not_utf8(name, chunk.data, offset, chunk.lines.start, options)
+        bad_offset = error.start
+    if bad_offset >= 0:
+        raise not_utf8(name, chunk.data, bad_offset, chunk.lines.start, options)
 
 
 def not_utf8(name: str, data: bytes, offset: int, first_line: int, options: ReadOptions) -> LossError:

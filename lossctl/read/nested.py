@@ -29,9 +29,10 @@ def to_array(value: Any) -> Array:
         return value
     items, shape, types = _flattened(value)
     types.discard(type(None))
-    if types == {str} and not all(item in _NOT_FINITE or item is None for item in items):
+    if types == {str} and not all(item in _NOT_FINITE or item is None for item in items):  # "inf" is a number
         return texts_of(items).reshape(shape)
-    if types != {bool} and not types <= {int, float}:  # other types, or a mix, are checked item by item
+    are_surely_numbers = types == {bool} or types <= {int, float}
+    if not are_surely_numbers:
         _require_all(_fits_among_numbers, items, shape, lambda item: f"{_show(item)} is not a number")
     try:
         return np.array(items, np.float64).reshape(shape)
@@ -40,34 +41,36 @@ def to_array(value: Any) -> Array:
 
 
 def _flattened(value: Any) -> tuple[list[Any], Shape, set[type]]:
-    """Returns the innermost items of nested lists, the shape that they make, and their types."""
-    items, shape, types = [value], list[int](), {type(value)}
-    while types & {list, tuple}:
-        width = next(len(item) for item in items if _is_list(item))
+    """Returns the innermost items of nested lists, the shape that they make, and their types.
+
+    Each round removes one level of nesting. It checks the set of types first, since checking each item is slow.
+    """
+    items, types = [value], {type(value)}
+    shape: Shape = ()
+    while list in types or tuple in types:
+        length = next(len(item) for item in items if _is_list(item))
         if type(None) in types:  # a null stands for a whole list of them
-            items = [[None] * width if item is None else item for item in items]
+            items = [[None] * length if item is None else item for item in items]
         if not types <= {list, tuple, type(None)}:
             _require_all(_is_list, items, shape, lambda item: f"{_show(item)} was found where a list was expected")
         if len(set(map(len, items))) > 1:
-            _require_equal_lengths(width, items, shape)
-        shape.append(width)
+            _require_equal_lengths(length, items, shape)
+        shape += (length,)
         if len(shape) > limits.NESTING:
             raise Malformed(f"lists are nested more than {limits.NESTING} deep")
         items = list(chain.from_iterable(items))
         types = set(map(type, items))
-    return items, tuple(shape), types
+    return items, shape, types
 
 
-def _require_all(
-    fits: Callable[[Any], bool], items: list[Any], shape: Sequence[int], problem: Callable[[Any], str]
-) -> None:
-    """Raises the problem of the first item that does not fit, with that item's index in the shape."""
+def _require_all(fits: Callable[[Any], bool], items: list[Any], shape: Shape, problem: Callable[[Any], str]) -> None:
+    """Raises Malformed at the first item that does not fit, with `problem(item)` and the item's index in the shape."""
     for position, item in enumerate(items):
         if not fits(item):
             raise Malformed(problem(item), tuple(map(int, np.unravel_index(position, shape))))
 
 
-def _require_equal_lengths(length: int, lists: list[Any], shape: Sequence[int]) -> None:
+def _require_equal_lengths(length: int, lists: list[Any], shape: Shape) -> None:
     def problem(item: Any) -> str:
         return f"a list of {counted(len(item), 'value')} was found among lists of {length:,}"
 
@@ -89,7 +92,7 @@ def _show(item: Any) -> str:
 
 
 def rows_to_array(rows: list[Any], row_shape: Shape) -> Array:
-    """Returns one field of many records, in the shape (rows, *row_shape). An error has the row as its index."""
+    """Returns a value for each row as an array of (rows, *row_shape), or raises Malformed with the row at fault."""
     if all(row is None for row in rows):
         return np.full((len(rows), *row_shape), math.nan)
     # A first row of the right shape and type makes `to_array` hold the others to it.

@@ -39,41 +39,42 @@ _TEXT_START_BYTES = 1 << 16  # the first line nearly always ends within these
 _QUOTED_PATH_LENGTH = 40  # quoting would cut a longer path short
 
 
-def is_path(spec: object) -> bool:
+def is_path(operand: object) -> bool:
     """Says whether an operand names a file, as opposed to being typed values or a Python object."""
-    if not isinstance(spec, str):
-        return isinstance(spec, os.PathLike)
-    if re.fullmatch(_TYPED_NUMBERS, spec):  # even beside a file of that name, as a stray `2>1` leaves behind
+    if not isinstance(operand, str):
+        return isinstance(operand, os.PathLike)
+    if re.fullmatch(_TYPED_NUMBERS, operand):  # even beside a file of that name, as a stray `2>1` leaves behind
         return False
-    if spec == "-" or os.path.exists(spec):
+    if operand == "-" or os.path.exists(operand):  # - is standard input
         return True
-    if re.match(_TYPED_VALUE, spec):
+    if re.match(_TYPED_VALUE, operand):  # such as [1, 2], tensor(…) or nan
         return False
-    return "," not in spec or re.search(_SLASH_OR_SUFFIX, spec) is not None  # cat,dog is a list of names
+    is_list_of_names = "," in operand and not re.search(_SLASH_OR_SUFFIX, operand)  # such as cat,dog
+    return not is_list_of_names  # anything else is taken for a file that is missing
 
 
 def open_operand(
-    spec: object, name: str, sources: Sources, options: ReadOptions, classes: Collection[str] = ()
+    operand: object, name: str, sources: Sources, options: ReadOptions, classes: Collection[str] = ()
 ) -> Container:
     """Opens a path, typed values or a Python object.
 
     `name` is what messages call an operand that is no file. `classes` are known to be labels, and so are no header.
     """
-    if isinstance(spec, Container):
-        return spec
-    if is_path(spec):
-        path = os.fspath(cast(str, spec))
+    if isinstance(operand, Container):
+        return operand
+    if is_path(operand):
+        path = os.fspath(cast(str, operand))
         _require_file(path)
         source = sources.get(path)
         with reporting_damage(source.name):
-            return _open(source, options.for_file(source.name), classes)
-    if isinstance(spec, str):
+            return _open_source(source, options._replace(file=source.name), classes)
+    if isinstance(operand, str):
         from lossctl.read.formats.document import parse_text
 
-        return parse_text(name.upper(), spec)
+        return parse_text(name.upper(), operand)
     from lossctl.read.formats.memory import from_memory
 
-    return from_memory(name, spec)
+    return from_memory(name, operand)
 
 
 def _require_file(path: str) -> None:
@@ -91,9 +92,10 @@ def _require_file(path: str) -> None:
     raise failure(Code.UNREADABLE, f"there is no file {shown}{suggestion(name, siblings)}")
 
 
-def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Container:
+def _open_source(source: Source, options: ReadOptions, classes: Collection[str]) -> Container:
     """Hands the source to the reader of its format."""
-    if source.head(_TAR_MAGIC.stop)[_TAR_MAGIC] in (b"ustar\0", b"ustar "):
+    is_tar = source.head(_TAR_MAGIC.stop)[_TAR_MAGIC] in (b"ustar\0", b"ustar ")
+    if is_tar:
         return _open_tar(source, options, classes)
     # Each reader is imported only for its own format, to keep start-up short.
     match options.format or _detect_format(source, options):
@@ -106,7 +108,7 @@ def _open(source: Source, options: ReadOptions, classes: Collection[str]) -> Con
         case Format.FEATHER:
             from lossctl.read.formats.parquet import ArrowStream, Feather
 
-            return Feather(source) if source.head(6) == b"ARROW1" else ArrowStream(source)
+            return Feather(source) if source.head(len(b"ARROW1")) == b"ARROW1" else ArrowStream(source)
         case Format.SAFETENSORS:
             from lossctl.read.formats.safetensors import read_safetensors
 
@@ -135,13 +137,13 @@ def _open_zip(source: Source, options: ReadOptions, classes: Collection[str]) ->
     """Opens a zip file: an NPZ, a PyTorch file, a workbook, or an archive of one file in any format."""
     import zipfile
 
-    file = source.seekable()
+    file = source.open_seekable()
     try:
         archive = zipfile.ZipFile(file)
     except NotImplementedError as error:
         raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
     entries = [name for name in archive.namelist() if _is_content(name)]
-    if any(name.endswith("/data.pkl") for name in entries):
+    if any(name.endswith("/data.pkl") for name in entries):  # as torch.save writes
         from lossctl.read.formats.torch.archive import read_torch
 
         return read_torch(source.name, file, archive)
@@ -154,10 +156,10 @@ def _open_zip(source: Source, options: ReadOptions, classes: Collection[str]) ->
             from lossctl.read.formats.npy import read_npz
 
             return read_npz(source, archive, entries)
-        if len(entries) > 1 or source.is_in_archive:
+        if len(entries) > 1 or source.is_in_archive:  # an archive within an archive is not opened
             raise _unpack_first_error(source, entries, "unzip")
-        inner = source.within(entries[0], lambda raw: zipfile.ZipFile(raw).open(entries[0]))  # noqa: SIM115
-        return _open(inner, options._replace(format=None), classes)
+        entry = source.archive_entry(entries[0], lambda raw: zipfile.ZipFile(raw).open(entries[0]))  # noqa: SIM115
+        return _open_source(entry, options._replace(format=None), classes)  # a given format was that of the zip file
     except (NotImplementedError, RuntimeError) as error:  # a password, or an unknown method
         raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
 
@@ -166,15 +168,16 @@ def _open_tar(source: Source, options: ReadOptions, classes: Collection[str]) ->
     """Opens the one file in a tar archive, which is what pandas writes for a name such as x.csv.tar.gz."""
     import tarfile
 
-    with tarfile.TarFile(fileobj=source.seekable()) as archive:
+    with tarfile.TarFile(fileobj=source.open_seekable()) as archive:
         entries = [entry for entry in archive if not entry.isdir() and _is_content(entry.name)]
-    if len(entries) != 1 or not entries[0].isfile() or source.is_in_archive:
+    has_one_file = len(entries) == 1 and entries[0].isfile()
+    if not has_one_file or source.is_in_archive:  # an archive within an archive is not opened
         raise _unpack_first_error(source, [entry.name for entry in entries], "tar -xf")
 
     def extract(raw: IO[bytes]) -> IO[bytes]:
         return cast(IO[bytes], tarfile.TarFile(fileobj=raw).extractfile(entries[0]))
 
-    return _open(source.within(entries[0].name, extract), options, classes)
+    return _open_source(source.archive_entry(entries[0].name, extract), options, classes)
 
 
 def _is_content(entry: str) -> bool:
@@ -187,7 +190,7 @@ def _unpack_first_error(source: Source, entries: list[str], tool: str) -> LossEr
     """Returns the error for an archive that is not just one file, with the command that unpacks it."""
     if not entries:
         return failure(Code.UNREADABLE, f"{source.name} is an archive with no file in it")
-    remedy = f"unpack it with {tool} PATH, and name the files to read"
+    remedy = f"unpack it with {tool} PATH, and name the files to read"  # `refusal` fills in PATH
     return foreign.Foreign(f"an archive of {listed(entries)}", remedy).refusal(source.name)
 
 
@@ -196,15 +199,16 @@ def _detect_format(source: Source, options: ReadOptions) -> Format:
     head = source.head(START_BYTES)
     if not head:
         raise failure(Code.UNREADABLE, f"{source.name} is empty")
-    if kind := foreign.foreign_by_suffix(source.suffix):
-        raise (foreign.foreign_by_content(head) or kind).refusal(source.name)  # the content may say more
+    if kind_by_suffix := foreign.kind_by_suffix(source.suffix):
+        unsupported_kind = foreign.kind_by_content(head) or kind_by_suffix  # the content may say more
+        raise unsupported_kind.refusal(source.name)
     for magic, binary_format in _MAGIC.items():
         if head.startswith(magic):
             return binary_format
-    if head[5:9] == b"\0\0\0{":  # the end of the header's length, and the start of the header
+    if head[5:9] == b"\0\0\0{":  # the high bytes of an 8-byte length, and then the start of a JSON header
         return Format.SAFETENSORS
-    if kind := foreign.foreign_by_content(head):
-        raise kind.refusal(source.name)
+    if kind_by_content := foreign.kind_by_content(head):
+        raise kind_by_content.refusal(source.name)
     if decompressor_for(head):
         raise failure(Code.UNREADABLE, f"{source.name} holds a file that is compressed too; unpack it once")
     if source.suffix in _BINARY_SUFFIXES:
@@ -215,14 +219,14 @@ def _detect_format(source: Source, options: ReadOptions) -> Format:
 
 
 def _detect_text_format(source: Source, options: ReadOptions) -> Format:
-    """Tells a JSON document, JSON Lines and delimited text apart."""
+    """Tells a JSON document, JSON Lines and delimited text apart. A pasted array counts as a JSON document."""
     text = _start_of_text(source, options, _TEXT_START_BYTES)
-    starts_with_records = re.match(r"\[\s*\{", text)
-    if source.suffix in (".jsonl", ".ndjson") and not starts_with_records:
+    is_list_of_records = re.match(r"\[\s*\{", text)  # that is one document, whatever the suffix says
+    if source.suffix in (".jsonl", ".ndjson") and not is_list_of_records:
         return Format.JSONL
     if not re.match(_DOCUMENT_START, text):
         return Format.JSON if source.suffix == ".json" else Format.CSV
-    if "\n" not in text:
+    if "\n" not in text:  # the first line is very long, so look further for its end
         text = _start_of_text(source, options, HELD_BYTES)
     first_line, _, rest = text.replace("\r", "\n").partition("\n")
     return _format_by_first_line(first_line.rstrip()) if rest.strip() else Format.JSON
@@ -231,13 +235,13 @@ def _detect_text_format(source: Source, options: ReadOptions) -> Format:
 def _format_by_first_line(line: str) -> Format:
     """Tells the format of several lines of text, the first of which starts like JSON or a printed array."""
     is_balanced = line.count("[") + line.count("{") == line.count("]") + line.count("}")
-    if not is_balanced:
+    if not is_balanced:  # the value goes on in the next line
         return Format.JSON
-    if line.endswith("}") or (line.endswith("]") and "," in line):
+    if line.endswith("}") or (line.endswith("]") and "," in line):  # a complete record or list: [1, 2]
         return Format.JSONL
-    if line.endswith(("]", ")", ",", ":")):
+    if line.endswith(("]", ")", ",", ":")):  # printed by Python, as [1. 2.] and tensor([1, 2]) are
         return Format.JSON
-    return Format.CSV  # its first cell is a list
+    return Format.CSV  # its first cell is a list: [1 2],0
 
 
 def _start_of_text(source: Source, options: ReadOptions, size: int) -> str:
@@ -246,4 +250,5 @@ def _start_of_text(source: Source, options: ReadOptions, size: int) -> str:
         text = source.head(size).decode(options.encoding or "utf-8", "ignore")
     except LookupError:
         raise failure(Code.USAGE, f"there is no text encoding {options.encoding!r}") from None
-    return text.split("\n", options.skip_lines or 0)[-1].lstrip("\ufeff \t\r\n")
+    *_skipped, rest = text.split("\n", maxsplit=options.skip_lines or 0)
+    return rest.lstrip("\ufeff \t\r\n")

@@ -70,18 +70,18 @@ class Operand:
         return None if self.dtype in ("", UNTYPED) else self.dtype
 
     def possible_shapes(self) -> list[Shape]:
-        """Returns the shapes that it may be taken for, likeliest first. A lone row or column may be a vector."""
-        shape = self.shape
-        if not self.from_table or len(shape) != 2:
-            return [shape]
-        rows, width = shape
-        if shape == (1, 1):
-            return [(1,), shape, ()] if self.columns else [(), (1,), shape]
+        """Returns the shapes that it may be taken for, likeliest first. One row or one column may be a vector."""
+        if not self.from_table or len(self.shape) != 2:
+            return [self.shape]
+        rows, width = matrix = self.shape
+        if matrix == (1, 1):  # under a column's name it is likely one row, and a typed value is likely a scalar
+            return [(1,), matrix, ()] if self.columns else [(), (1,), matrix]
         if width == 1:
-            return [(rows,), shape]
+            return [(rows,), matrix]
         if rows == 1:  # a file's one row is likely one sample, and a typed 1,2,3 is likely a vector
-            return [shape, (width,)] if self.line or self.columns else [(width,), shape]
-        return [shape]
+            is_from_a_file = self.line or self.columns
+            return [matrix, (width,)] if is_from_a_file else [(width,), matrix]
+        return [matrix]
 
     def read(self, index: Index) -> Array:
         """Returns the values at the index. Names come as the codes of its vocabulary."""
@@ -97,7 +97,7 @@ class Operand:
         """Turns stored values into the numbers, the text or the codes that were asked for."""
         if self.dtype == "bfloat16":  # the upper half of a float32
             return np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
-        if not self.dtype:
+        if not self.dtype:  # a table's reader has converted them already
             return raw
         if raw.dtype.kind in "Mm":  # times and durations
             raw = raw.astype(str)
@@ -109,12 +109,16 @@ class Operand:
 
     @cached_property
     def sample(self) -> Array:
-        """Returns its first few thousand values. The last axes stay whole, as far as that allows."""
+        """Returns its first few thousand values, without using up a stream.
+
+        The last axes stay whole as far as that allows: of (5000, 1000) it takes (4, 1000).
+        """
         index: Index = ()
-        values_left = SAMPLE_VALUES
+        room = SAMPLE_VALUES  # how many entries of the next axis still fit
         for size in reversed(self.shape):
-            index = (slice(min(size, max(values_left, 1))), *index)
-            values_left //= max(size, 1)
+            taken = min(size, max(room, 1))
+            index = (slice(taken), *index)
+            room //= max(size, 1)
         with reporting_damage(self.name):
             raw = self.values.peek(index) if isinstance(self.values, Stream) else self.values[index]
         values = self._decoded(np.asarray(raw))
@@ -122,7 +126,7 @@ class Operand:
 
     @cached_property
     def rounding(self) -> float:
-        """Returns the most that a value can have changed by being written with few decimals."""
+        """Returns the most that rounding can have changed a value: 0.005 if all have two decimals, and 0 if many."""
         finite = self.sample[np.isfinite(self.sample)]
         for decimals in range(1, _MOST_ROUNDED_DECIMALS + 1):
             if np.allclose(finite.round(decimals), finite, rtol=_FLOAT32_ERROR, atol=0):
@@ -146,20 +150,22 @@ class Operand:
 
     def title(self) -> str:
         """Returns its file and its columns, as a message names them."""
-        named = self.columns and not self.columns[0].isdecimal()
-        return f"{self.name} ({listed(self.columns, 4)})" if named else self.name
+        has_column_names = self.columns and not self.columns[0].isdecimal()
+        return f"{self.name} ({listed(self.columns, 4)})" if has_column_names else self.name
 
     def place(self, index: Sequence[int]) -> Place:
-        """Returns where a value is, in the user's own terms."""
+        """Returns where the value at this index is, as the user sees it: a line and a column, or a key and indices."""
         if not index:
             return Place(self.name)
-        line = self.line(index[0]) if self.line else None
+        row, column = index[0], index[-1]
+        line = self.line(row) if self.line else None
         if self.from_table and self.columns:
-            return Place(self.name, line=line, row=(index[0],), column=self.columns[index[-1]])
+            return Place(self.name, line=line, row=(row,), column=self.columns[column])
         if self.from_table:  # typed without brackets, as one row
-            return Place(self.name, indices=(index[-1],))
+            return Place(self.name, indices=(column,))
         key = self.columns[0] if self.columns else None
-        return Place(self.name, key, line, indices=tuple(index if line is None else index[1:]))
+        indices = index if line is None else index[1:]  # a line stands for the first index
+        return Place(self.name, key, line, indices=tuple(indices))
 
     def show(self, value: float) -> str:
         """Returns a value as the user wrote it."""
@@ -170,7 +176,7 @@ class Operand:
 
 def _as_text(raw: Array, form: TextForm) -> Array:
     """Returns the values as ids, which are bytes, or as Python's strings."""
-    if form == "ids" and raw.dtype.kind in "iu":
+    if form == "ids" and raw.dtype.kind in "iu":  # NumPy spells integers much faster than Python does
         return raw.astype("S")
     # As a Python float, float32's 0.1 would be written 0.10000000149011612.
     texts = texts_of(raw.ravel() if raw.dtype.kind == "f" else raw.ravel().tolist())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import counted, quoted
-from lossctl.read.columnar import arrays_from, field_from
+from lossctl.read.columnar import field_from_values, selected_arrays
 from lossctl.read.container import SAMPLE_ROWS, Container, FieldSelection, PythonRows
 from lossctl.read.table import Batch, Table
 
@@ -22,51 +22,59 @@ class _Rows(NamedTuple):
 class Sequences(Table):
     """A table with a row for each position of another container's lists.
 
-    `lists` names the fields that have a value for each position. Single values are repeated for each position of their
-    sequence, and any other lists are dropped.
+    `list_names` are the fields that have a value for each position. Single values are repeated for each position of
+    their sequence, and any other lists are dropped.
     """
 
-    def __init__(self, inner: Container, lists: Sequence[str]) -> None:
-        self.name, self.named, self._lists = inner.name, inner.named, lists
-        scalar_fields = {field.name for field in inner.fields if not field.row_shape and field.kind != "other"}
-        self._keys = [name for name in inner.names if name in lists or name in scalar_fields]
-        self.counters = (len(self._keys), len(self._keys) + 1)
-        self._later = self._flattened(inner.python_rows(self._keys))
-        self._first = next(self._later)
-        names = [*self._keys, "(sequence)", "(position)"]
-        self.fields = [field_from(name, column[:SAMPLE_ROWS]) for name, column in zip(names, self._first.columns)]
+    def __init__(self, container: Container, list_names: Sequence[str]) -> None:
+        """Flattens the first batch, to describe the fields: the container's own, and then two that count."""
+        self.name, self.named, self._list_names = container.name, container.named, list_names
+        scalar_names = {field.name for field in container.fields if not field.row_shape and field.kind != "other"}
+        self._kept_names = [name for name in container.names if name in list_names or name in scalar_names]
+        names = [*self._kept_names, "(sequence)", "(position)"]
+        self.counters = (len(names) - 2, len(names) - 1)
+        self._later_batches = self._flattened(container.python_rows(self._kept_names))
+        self._first_batch = next(self._later_batches)
+        samples = (column[:SAMPLE_ROWS] for column in self._first_batch.columns)
+        self.fields = list(map(field_from_values, names, samples))
 
     def _flattened(self, batches: Iterator[PythonRows]) -> Iterator[_Rows]:
-        """Turns each batch of sequences into the rows of their positions."""
+        """Turns each batch of sequences into the rows of their positions.
+
+        A sequence {"id": "a", "tokens": [7, 9]} gives the rows ("a", 7, 0, 0) and ("a", 9, 0, 1).
+        """
         first_sequence = 0
         for columns, lines in batches:
-            sequences = range(first_sequence, first_sequence + len(columns[self._lists[0]]))
+            sequence_count = len(columns[self._list_names[0]])
+            sequences = range(first_sequence, first_sequence + sequence_count)
             lengths = []
             for row, sequence in enumerate(sequences):
-                lists = {key: columns[key][row] for key in self._lists}
+                lists = {name: columns[name][row] for name in self._list_names}
                 lengths.append(_common_length(lists, self._place(sequence, lines[row] if lines else None)))
-            values = [
-                _chained(columns[key]) if key in self._lists else _repeated(columns[key], lengths) for key in self._keys
+            flat_columns = [
+                _chained(columns[name]) if name in self._list_names else _repeated(columns[name], lengths)
+                for name in self._kept_names
             ]
-            positions = _chained(map(range, lengths))
-            yield _Rows([*values, _repeated(sequences, lengths), positions], _repeated(lines or (), lengths) or None)
+            flat_columns += [_repeated(sequences, lengths), _chained(map(range, lengths))]
+            yield _Rows(flat_columns, _repeated(lines, lengths) if lines else None)
             first_sequence = sequences.stop
 
     def _place(self, sequence: int, line: int | None) -> str:
         return f"{self.name} line {line}" if line else f"{self.name} row {sequence}"
 
     def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
-        for rows in chain([self._first], self._later):
-            if rows.columns[0]:
+        for rows in chain([self._first_batch], self._later_batches):
+            if rows.columns[0]:  # a batch of empty lists has no rows
                 yield self._batch(rows, selections)
 
     def _batch(self, rows: _Rows, selections: Sequence[FieldSelection]) -> Batch:
-        sequences = rows.columns[-2]
+        """Converts the selected columns of these rows to arrays."""
+        *_, sequences, _positions = rows.columns
 
-        def place(row: int) -> str:
+        def describe_row(row: int) -> str:
             return self._place(sequences[row], rows.lines[row] if rows.lines else None)
 
-        return Batch(arrays_from(selections, self.fields, rows.columns.__getitem__, place), rows.lines)
+        return Batch(selected_arrays(selections, self.fields, rows.columns.__getitem__, describe_row), rows.lines)
 
 
 def _common_length(lists: Mapping[str, object], place: str) -> int:

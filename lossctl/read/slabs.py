@@ -21,18 +21,18 @@ class Slabs(Stream):
         self.shape = stored.shape
         self._stored = stored
         row_bytes = math.prod(self.shape[1:]) * stored.dtype.itemsize
-        self._height = min(_SLAB_BYTES // row_bytes, _MOST_ROWS)
-        self._rows, self._slab = range(0), np.empty(0)
+        self._slab_rows = min(_SLAB_BYTES // row_bytes, _MOST_ROWS)
+        self._rows_held, self._slab = range(0), np.empty(0)
 
     def __getitem__(self, index: Index) -> Array:
         """Returns the values from the slab in memory, and first fetches a new slab if the rows lie outside it."""
         rows = range(*index[0].indices(self.shape[0]))
-        if len(rows) > self._height:
+        if len(rows) > self._slab_rows:  # no slab would hold them
             return self._stored[index]
-        if rows.start < self._rows.start or rows.stop > self._rows.stop:
-            self._rows = range(rows.start, rows.start + self._height)
-            self._slab = self._stored[(slice(rows.start, self._rows.stop), *[slice(None)] * (len(index) - 1))]
-        rows_in_slab = slice(rows.start - self._rows.start, rows.stop - self._rows.start)
+        if rows.start < self._rows_held.start or rows.stop > self._rows_held.stop:
+            self._rows_held = range(rows.start, rows.start + self._slab_rows)
+            self._slab = self._stored[(slice(rows.start, self._rows_held.stop), *[slice(None)] * (len(index) - 1))]
+        rows_in_slab = slice(rows.start - self._rows_held.start, rows.stop - self._rows_held.start)
         return self._slab[(rows_in_slab, *index[1:])]
 
     def peek(self, index: Index) -> Array:

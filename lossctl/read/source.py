@@ -26,7 +26,7 @@ _LIBRARIES = ("zipfile", "tarfile", "pyarrow", "_lzma", "igzip_lib", "python_cal
 
 @contextmanager
 def reporting_damage(name: str) -> Iterator[None]:
-    """Turns a library's complaint about a damaged file into an error that names the file."""
+    """Turns a library's complaint about a damaged file into an error that names the file. Other errors pass through."""
     try:
         yield
     except LossError:
@@ -39,24 +39,25 @@ def reporting_damage(name: str) -> Iterator[None]:
         raise failure(Code.UNREADABLE, f"cannot read {name}: {cause}") from error
 
 
-class _Rejoined(io.RawIOBase):
-    """A pipe, with the bytes already taken from it put back in front.
+class _RewoundPipe(io.RawIOBase):
+    """Reads a pipe from its start: first the bytes that were already taken from it, and then the rest.
 
     While `peeking`, whatever more is taken from the pipe joins those bytes, so that the next reader gets it too.
     """
 
     def __init__(self, taken: bytearray, pipe: Any, peeking: bool) -> None:
-        self._taken, self._pipe, self._peeking = taken, pipe, peeking
-        self._offset = 0
+        self._taken, self._rest, self._peeking = taken, pipe, peeking
+        self._offset = 0  # in the bytes that were taken
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fills the buffer from the bytes already taken or, once past them, from the pipe. Returns how many bytes."""
         if self._offset == len(self._taken):
             if not self._peeking:
-                return int(self._pipe.readinto(buffer))
-            self._taken += self._pipe.read(len(buffer))
+                return int(self._rest.readinto(buffer))
+            self._taken += self._rest.read(len(buffer))
         data = self._taken[self._offset : self._offset + len(buffer)]
         buffer[: len(data)] = data
         self._offset += len(data)
@@ -84,7 +85,8 @@ class _Cursor(io.RawIOBase):
         return self._offset
 
     def readinto(self, buffer: Any) -> int:
-        with SEEKING:
+        """Fills the buffer from this cursor's place, and returns how many bytes it got."""
+        with SEEKING:  # this lock keeps other threads from moving the file between the seek and the read
             self._file.seek(self._offset)
             count = int(self._file.readinto(buffer))
         self._offset += count
@@ -98,53 +100,54 @@ class Source:
     read only once, or an open file that stands in for the path, such as the temporary copy of a long pipe.
     """
 
-    def __init__(self, path: str, closing: ExitStack) -> None:
+    def __init__(self, path: str, exit_stack: ExitStack) -> None:
+        """Opens the path, or standard input for `-`. Whatever it opens is closed with `exit_stack`."""
         self.name = "standard input" if path == "-" else path
         self.suffix = _suffix(path)
         self.size: int | None = None  # of the stored bytes; that of a long pipe is not known
         self.is_regular = False  # it is a file on disk, which can be opened again
         self.is_in_archive = False
-        self._path, self._closing = path, closing
-        self._held: bytes | None = None
-        self._pipe: IO[bytes] | None = None
+        self._path, self._exit_stack = path, exit_stack
+        self._short_pipe_bytes: bytes | None = None
+        self._long_pipe: IO[bytes] | None = None
         self._taken = bytearray()  # what has been read of the long pipe so far
-        self._open_file: IO[bytes] | None = None
-        self._current: IO[bytes] | None = None  # the latest reader's stream, which shows the progress
+        self._open_file: IO[bytes] | None = None  # read in place of the path
+        self._latest_stream: IO[bytes] | None = None  # its position shows the progress
         with reporting_damage(self.name):
-            self._attach()
-            self._start = self._stored_bytes(peek=True).read(START_BYTES)
-            self._decompress = decompressor_for(self._start)
+            self._find_stored_bytes()
+            self._first_bytes = self._stored_bytes(peek=True).read(START_BYTES)
+            self._decompress = decompressor_for(self._first_bytes)
 
-    def _attach(self) -> None:
+    def _find_stored_bytes(self) -> None:
         """Finds out whether the path is a file or a pipe, and reads the start of a pipe."""
         if self._path == "-":
             if sys.stdin is None:
                 raise failure(Code.UNREADABLE, "standard input is closed")
-            self._attach_pipe(sys.stdin.buffer)
+            self._start_reading_pipe(sys.stdin.buffer)
             return
         status = os.stat(self._path)
         if not stat.S_ISREG(status.st_mode):
-            self._attach_pipe(self._open_path())
+            self._start_reading_pipe(self._open_path())
             return
         self.size, self.is_regular = status.st_size, True
-        if self._path.startswith("/dev/"):  # on macOS, all that open /dev/stdin share one offset
+        if self._path.startswith("/dev/"):  # opened only once: on macOS, each opening of /dev/stdin shares one offset
             self._open_file = self._open_path()
 
-    def _attach_pipe(self, pipe: IO[bytes]) -> None:
+    def _start_reading_pipe(self, pipe: IO[bytes]) -> None:
         """Reads the start of a pipe. A short pipe is then held in memory, and a long one is left to be streamed."""
         start = pipe.read(HELD_BYTES)
         if len(start) < HELD_BYTES:
-            self._held, self.size = start, len(start)
+            self._short_pipe_bytes, self.size = start, len(start)
         else:
-            self._pipe, self._taken = pipe, bytearray(start)
+            self._long_pipe, self._taken = pipe, bytearray(start)
             _enlarge_pipe_buffer(pipe)
 
-    def within(self, entry: str, extract: Decompress) -> "Source":
+    def archive_entry(self, entry: str, extract: Decompress) -> "Source":
         """Returns the source of one file in this archive. `extract` opens that file, given the archive's bytes."""
         self._make_seekable()
-        inner = copy(self)
-        inner._decompress, inner.suffix, inner.is_in_archive = extract, _suffix(entry), True
-        return inner
+        entry_source = copy(self)  # it has the same stored bytes, and extracting takes the place of decompressing
+        entry_source._decompress, entry_source.suffix, entry_source.is_in_archive = extract, _suffix(entry), True
+        return entry_source
 
     @property
     def is_compressed(self) -> bool:
@@ -153,10 +156,10 @@ class Source:
     @property
     def is_file(self) -> bool:
         """Says whether `open` gives a real file, which can be read by position."""
-        return self._held is None and not self._pipe and not self.is_compressed
+        return self._short_pipe_bytes is None and not self._long_pipe and not self.is_compressed
 
     @property
-    def plain_path(self) -> str | None:
+    def direct_path(self) -> str | None:
         """Returns the path at which a library can read the same bytes by itself, if there is one."""
         return self._path if self.is_file and not self._open_file else None
 
@@ -170,67 +173,67 @@ class Source:
     def head(self, size: int) -> bytes:
         """Returns the first bytes, without using them up."""
         if size <= START_BYTES and not self.is_compressed:
-            return self._start[:size]
+            return self._first_bytes[:size]
         return self._decompressed(self._stored_bytes(peek=True)).read(size)
 
     def open(self) -> IO[bytes]:
         """Opens it for reading from start to end."""
-        self._current = self._stored_bytes()
-        return self._decompressed(self._current)
+        self._latest_stream = self._stored_bytes()
+        return self._decompressed(self._latest_stream)
 
-    def seekable(self) -> IO[bytes]:
+    def open_seekable(self) -> IO[bytes]:
         """Opens it for reading in any order."""
         self._make_seekable()
         return self.open()
 
-    def keep(self) -> None:
+    def copy_long_pipe(self) -> None:
         """Copies a long pipe to a temporary file, so that it can be read again."""
-        if self._pipe:
+        if self._long_pipe:
             self._replace_with_copy(self._stored_bytes())
 
     def close(self) -> None:
-        self._closing.close()
+        self._exit_stack.close()
 
     def on_close(self, callback: Callable[[], object]) -> None:
-        self._closing.callback(callback)
+        self._exit_stack.callback(callback)
 
     def progress(self) -> float | None:
         """Returns the share of it that has been read, where that is known."""
-        if not self.size or not self._current or self._current.closed:
+        if not self.size or not self._latest_stream or self._latest_stream.closed:
             return None
-        return self._current.tell() / self.size
+        return self._latest_stream.tell() / self.size
 
     def _make_seekable(self) -> None:
         """Copies compressed data, or a long pipe, to a temporary file that can be read in any order."""
         if self.is_compressed:
             self._replace_with_copy(self.open())
             self._decompress = None
-        self.keep()
+        self.copy_long_pipe()
 
     def _replace_with_copy(self, stream: IO[bytes]) -> None:
         """Writes the stream to a temporary file, which from then on holds the stored bytes."""
         import shutil
         import tempfile
 
-        file = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file = self._exit_stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(stream, file, _PIECE_BYTES)
         file.flush()
         self._open_file, self.size = file, file.tell()
-        self._pipe, self._held, self._taken = None, None, bytearray()
-        self._start = self._stored_bytes().read(START_BYTES)
+        self._long_pipe, self._short_pipe_bytes, self._taken = None, None, bytearray()
+        self._first_bytes = self._stored_bytes().read(START_BYTES)
 
     def _stored_bytes(self, peek: bool = False) -> IO[bytes]:
         """Opens the bytes as they are stored. With `peek`, what is read of a long pipe is kept for the next reader."""
         if self._open_file:
             return io.BufferedReader(_Cursor(self._open_file))
-        if self._pipe:
-            return io.BufferedReader(_Rejoined(self._taken, self._pipe, peek))
-        if self._held is not None:
-            return io.BytesIO(self._held)
+        if self._long_pipe:
+            return io.BufferedReader(_RewoundPipe(self._taken, self._long_pipe, peek))
+        if self._short_pipe_bytes is not None:
+            return io.BytesIO(self._short_pipe_bytes)
         return self._open_path()
 
     def _open_path(self) -> IO[bytes]:
-        return self._closing.enter_context(open(self._path, "rb"))
+        return self._exit_stack.enter_context(open(self._path, "rb"))
 
     def _decompressed(self, stream: IO[bytes]) -> IO[bytes]:
         return self._decompress(stream) if self._decompress else stream
@@ -254,14 +257,13 @@ class Sources(ExitStack):
     """The sources of one run, shared with the reruns that work out its fixes."""
 
     def __init__(self, keep_pipes: bool = False, pipes_from: "Sources | None" = None) -> None:
-        """With `keep_pipes`, a long pipe is copied so that it can be read again.
+        """Starts with no source open. With `keep_pipes`, each long pipe will be copied so that it can be read again.
 
         With `pipes_from`, pipes are taken from those sources, so that several runs at once can read the same one.
         """
         super().__init__()
-        self._pipes_from = pipes_from
+        self._keep_pipes, self._pipes_from = keep_pipes, pipes_from
         self._opened: dict[str, Source] = {}
-        self._keep_pipes = keep_pipes
 
     def get(self, path: str) -> Source:
         """Returns the source at this path, and opens it if this is the first time."""
@@ -270,12 +272,13 @@ class Sources(ExitStack):
         return self._opened[path]
 
     def _open(self, path: str) -> Source:
+        """Opens a new source, unless it is a pipe that is shared with another run."""
         if self._pipes_from and (path == "-" or not os.path.isfile(path)):
             return self._pipes_from.get(path)
-        source = Source(path, self.enter_context(ExitStack()))
+        source = Source(path, self.enter_context(ExitStack()))  # a stack of its own lets it be closed early
         if self._keep_pipes:
             with reporting_damage(source.name):
-                source.keep()
+                source.copy_long_pipe()
         return source
 
     def release(self, path: str) -> None:

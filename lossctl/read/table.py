@@ -26,37 +26,37 @@ class Batch(NamedTuple):
     lines: Sequence[int] | None = None  # each row's line in the file
 
 
-class Names(NamedTuple):
-    """A column of text: each row's name or, with `codes`, each row's place among the names."""
+class TextColumn(NamedTuple):
+    """A column of text: each row's text or, with `codes`, the distinct texts and each row's index among them."""
 
-    names: Sequence[str] | Array  # an array holds UTF-8 bytes, which cost no Python objects
+    texts: Sequence[str] | Array  # an array holds UTF-8 bytes, which cost no Python objects
     codes: Array | None = None
 
     def for_each_row(self, values: Array) -> Array:
-        """Turns a value for each of the names into a value for each row."""
+        """Turns a value for each of the texts into a value for each row."""
         return values if self.codes is None else values[self.codes]
 
-    def distinct(self) -> Sequence[str]:
-        """Returns the names as strings. Only with `codes` is each of them there just once."""
-        return list(map(bytes.decode, self.names.tolist())) if isinstance(self.names, np.ndarray) else self.names
+    def strings(self) -> Sequence[str]:
+        """Returns the texts as Python's strings."""
+        return list(map(bytes.decode, self.texts.tolist())) if isinstance(self.texts, np.ndarray) else self.texts
 
 
-def gather_names(selection: FieldSelection, columns: list[Names]) -> Array:
+def stack_text_columns(selection: FieldSelection, columns: list[TextColumn]) -> Array:
     """Returns columns of text as (rows, columns), in the form that the selection asks for: codes, ids or strings."""
     arrays = []
     for column in columns:
         if selection.vocabulary:
-            values = selection.vocabulary.encode(column.distinct())
+            values = selection.vocabulary.encode(column.strings())
         elif selection.text == "ids":
-            values = as_ids(column.names)
+            values = as_ids(column.texts)
         else:
-            values = np.fromiter(map(str.strip, column.distinct()), object)
+            values = np.fromiter(map(str.strip, column.strings()), object)
         arrays.append(column.for_each_row(values))
     return side_by_side(arrays)
 
 
-def names_of(values: Sequence[object]) -> Names:
-    return Names(texts_of(values).tolist())
+def text_column_of(values: Sequence[object]) -> TextColumn:
+    return TextColumn(texts_of(values).tolist())
 
 
 def side_by_side(columns: list[Array]) -> Array:
@@ -77,22 +77,25 @@ class Table(Container):
         raise NotImplementedError
 
     def values(self, selections: Sequence[FieldSelection]) -> list[Operand]:
+        """Starts to read the table, and returns an operand for each selection. They all share that one reading."""
         batches = self.read_batches(selections)
         if self.source:
-            self.source.on_close(batches.close)
+            self.source.on_close(batches.close)  # stops any threads that read ahead
         feed = Feed(self.name, batches, len(selections))
         if not feed.rows:
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
+        line_of_row = feed.line if feed.has_lines else None
         operands = []
-        for selection, column in zip(selections, feed.columns()):
-            has_lists = bool(self.fields[selection.fields[0]].row_shape)
-            line = feed.line if feed.has_lines else None
-            operands.append(Operand(self.name, column, from_table=not has_lists, line=line))
+        for selection, values in zip(selections, feed.columns()):
+            has_lists = bool(self.fields[selection.fields[0]].row_shape)  # lists state their shape, unlike columns
+            operands.append(Operand(self.name, values, from_table=not has_lists, line=line_of_row))
         return operands
 
 
-def _compress_line_numbers(lines: Sequence[int]) -> bytes:
-    """Stores line numbers as the steps between them, which are nearly all the same and so take next to no room."""
+def _compress_line_numbers(lines: Sequence[int]) -> range | bytes:
+    """Compresses line numbers as the steps between them, which are nearly all the same. A range is small already."""
+    if isinstance(lines, range):
+        return lines
     steps = np.diff(np.asarray(lines, np.int64), prepend=0)
     is_shuffled = steps.min() < 0  # as after a join; then compressing would only cost time
     return zlib.compress(steps.tobytes(), level=0 if is_shuffled else 1)
@@ -101,16 +104,17 @@ def _compress_line_numbers(lines: Sequence[int]) -> bytes:
 class Feed:
     """Draws batches from a table as they are needed, and queues each of their arrays for its own operand."""
 
-    def __init__(self, name: str, batches: Iterator[Batch], operands: int) -> None:
-        self.rows = 0
+    def __init__(self, name: str, batches: Iterator[Batch], operand_count: int) -> None:
+        """Queues the first few batches, which shows whether the table is short enough to be held whole."""
+        self.rows = 0  # queued so far
         self.ended = False
-        self.queues: list[deque[Array]] = [deque() for _ in range(operands)]
-        self.spools: list[Stored | None] = [None] * operands
+        self.queues: list[deque[Array]] = [deque() for _ in range(operand_count)]
+        self.temporary_files: list[Stored | None] = [None] * operand_count
         self._name, self._batches = name, batches
-        self._starts: list[int] = []  # the first row of each batch
-        self._lines: list[range | bytes] = []  # the lines of each batch
-        while len(self.queues[0]) < _FIRST_BATCHES and self.pull():
-            pass
+        self._first_rows: list[int] = []  # of each batch
+        self._lines: list[range | bytes] = []  # the line numbers of each batch, compressed
+        while len(self.queues[0]) < _FIRST_BATCHES and not self.ended:
+            self.queue_next_batch()
 
     @property
     def has_lines(self) -> bool:
@@ -122,50 +126,50 @@ class Feed:
             return [np.concatenate(queue) for queue in self.queues]
         return [Queued(self, position) for position in range(len(self.queues))]
 
-    def pull(self) -> bool:
-        """Queues the next batch, and says whether there was one."""
+    def queue_next_batch(self) -> bool:
+        """Adds each array of the next batch to its operand's queue. Returns False if the table has ended."""
         with reporting_damage(self._name):
             batch = next(self._batches, None)
-        self.ended = batch is None
-        if batch and len(batch.arrays[0]):
+        if batch is None:
+            self.ended = True
+            return False
+        if row_count := len(batch.arrays[0]):
             if batch.lines is not None:
-                self._starts.append(self.rows)
-                self._lines.append(
-                    batch.lines if isinstance(batch.lines, range) else _compress_line_numbers(batch.lines)
-                )
+                self._first_rows.append(self.rows)
+                self._lines.append(_compress_line_numbers(batch.lines))
             for queue, array in zip(self.queues, batch.arrays):
                 queue.append(array)
-            self.rows += len(batch.arrays[0])
-        return not self.ended
+            self.rows += row_count
+        return True
 
     def line(self, row: int) -> int:
         """Returns the line of the file on which a row starts."""
-        batch = bisect_right(self._starts, row) - 1
-        lines, row_in_batch = self._lines[batch], row - self._starts[batch]
+        batch = bisect_right(self._first_rows, row) - 1
+        lines, row_in_batch = self._lines[batch], row - self._first_rows[batch]
         if isinstance(lines, range):
             return lines[row_in_batch]
-        steps = np.frombuffer(zlib.decompress(lines), np.int64)
+        steps = np.frombuffer(zlib.decompress(lines), np.int64)  # from each row's line to the next
         return int(steps[: row_in_batch + 1].sum())
 
-    def spool(self) -> None:
-        """Reads to the end, and moves the numbers and the ids to temporary files."""
+    def move_to_temporary_files(self) -> None:
+        """Reads the table to its end, and moves each operand's numbers or ids from its queue to a temporary file."""
         rows_written = [0] * len(self.queues)
         while True:
             for position, queue in enumerate(self.queues):
                 while queue and queue[0].dtype != object:  # Python's strings stay in the queue
                     array = queue.popleft()
-                    self._write_to_spool(position, array, first_row=rows_written[position])
+                    self._write_rows(position, array, first_row=rows_written[position])
                     rows_written[position] += len(array)
-            if not self.pull():
+            if not self.queue_next_batch():
                 return
 
-    def _write_to_spool(self, position: int, array: Array, first_row: int) -> None:
+    def _write_rows(self, position: int, array: Array, first_row: int) -> None:
         """Writes rows to the temporary file of the operand at this position, which the first rows create."""
         storage = StoredIds if array.dtype.kind == "S" else Stored
-        spool = self.spools[position] or storage.temporary((UNKNOWN, *array.shape[1:]))
-        rows = slice(first_row, first_row + len(array))
-        spool[(rows, *[slice(None)] * (array.ndim - 1))] = array
-        self.spools[position] = spool
+        file = self.temporary_files[position] or storage.temporary((UNKNOWN, *array.shape[1:]))
+        other_axes = [slice(None)] * (array.ndim - 1)
+        file[(slice(first_row, first_row + len(array)), *other_axes)] = array
+        self.temporary_files[position] = file
 
 
 class Queued(Stream):
@@ -174,38 +178,42 @@ class Queued(Stream):
     def __init__(self, feed: Feed, position: int) -> None:
         self._feed, self._position = feed, position
         self._queue = feed.queues[position]
-        self._first = self._queue[0]
+        self._first_batch = self._queue[0]
 
     @property
     def shape(self) -> Shape:  # type: ignore[override]
-        return (self._feed.rows if self._feed.ended else UNKNOWN, *self._first.shape[1:])
+        return (self._feed.rows if self._feed.ended else UNKNOWN, *self._first_batch.shape[1:])
 
     def __getitem__(self, index: Index) -> Array:
-        """Takes the next rows, as many as the index spans. They must be asked for in order."""
+        """Takes the next rows off the queue, as many as the index spans or as are left. They come only in order."""
         pieces = []
-        rows_left = len(range(*index[0].indices(UNKNOWN)))
-        while rows_left and (self._queue or self._feed.pull()):
+        rows_wanted = len(range(*index[0].indices(UNKNOWN)))  # UNKNOWN is larger than any real number of rows
+        while rows_wanted:
             if self._queue:
                 piece = self._queue.popleft()
-                if len(piece) > rows_left:
-                    self._queue.appendleft(piece[rows_left:])
-                pieces.append(piece[:rows_left])
-                rows_left -= len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces or [self._first[:0]])
+                if len(piece) > rows_wanted:
+                    self._queue.appendleft(piece[rows_wanted:])
+                pieces.append(piece[:rows_wanted])
+                rows_wanted -= len(pieces[-1])
+            elif not self._feed.queue_next_batch():
+                break
+        if not pieces:
+            return self._first_batch[:0]  # no rows, of the right dtype and width
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def peek(self, index: Index) -> Array:
-        return self._first[index]
+        return self._first_batch[index]
 
     def finish(self) -> None:
-        while self._feed.pull():
+        while self._feed.queue_next_batch():
             for queue in self._feed.queues:
                 queue.clear()
 
     def materialized(self) -> Array | Stored:
         """Reads the table to its end, and returns all the rows: in a temporary file, unless they are strings."""
-        self._feed.spool()
-        spool = self._feed.spools[self._position]
-        if spool is None:
+        self._feed.move_to_temporary_files()
+        file = self._feed.temporary_files[self._position]
+        if file is None:
             return np.concatenate(self._queue)
-        spool.shape = self.shape
-        return spool
+        file.shape = self.shape  # only now is the number of rows known
+        return file

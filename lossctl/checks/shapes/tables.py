@@ -10,8 +10,7 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Role
 from lossctl.losses.shape_rules import Fit
 from lossctl.read.container import Container
-from lossctl.read.guesses import guesses_about, one_column_or_two
-from lossctl.read.options import ReadOptions
+from lossctl.read.options import ReadOptions, one_column_or_two_error
 from lossctl.request import Request
 
 # These are the errors that follow when 1,5 is read as two columns.
@@ -24,8 +23,8 @@ def with_table_hints(request: Request, binding: Binding, diagnostic: Diagnostic)
     tables = [(table, read_options(request, role)) for table, role in zip(binding.containers, (Role.PRED, Role.LABELS))]
     # Lines such as 1,5 may be one column with a decimal comma. That question then replaces the error.
     for table, options in tables:
-        if guesses_about(table).integer_pairs and diagnostic.code in _SYMPTOMS_OF_A_DECIMAL_COMMA:
-            return one_column_or_two(table.name, options).cause
+        if table.guesses.integer_pairs and diagnostic.code in _SYMPTOMS_OF_A_DECIMAL_COMMA:
+            return one_column_or_two_error(table.name, options).cause
 
     # Lengths that differ may come from a header, or from blank lines, that was read the wrong way.
     operands = (binding.operands.get(role) for role in (Role.PRED, Role.LABELS))
@@ -42,7 +41,7 @@ def with_table_hints(request: Request, binding: Binding, diagnostic: Diagnostic)
 def _ways_to_gain_rows(table: Container, options: ReadOptions, extra_rows: int) -> list[Fix]:
     """Returns a fix for each other reading of a table that gives it `extra_rows` more rows, which may be negative."""
     fixes = []
-    if len(guesses_about(table).blank_lines) == extra_rows:
+    if len(table.guesses.blank_lines) == extra_rows:
         text = f"if the blank lines of {table.name} are missing values"
         fixes.append(options.fix(text, Options.keep_blank_lines, True))
     if table.is_table and table.named and extra_rows == 1:
@@ -54,7 +53,7 @@ def _ways_to_gain_rows(table: Container, options: ReadOptions, extra_rows: int) 
 
 def integer_pairs(binding: Binding, fit: Fit) -> Diagnostic | None:
     """Returns a diagnostic if every operand has only lines such as 1,5, which fit both as two columns and as one."""
-    if fit.reduced_axes or not all(guesses_about(container).integer_pairs for container in binding.containers):
+    if fit.reduced_axes or not all(container.guesses.integer_pairs for container in binding.containers):
         return None
     names = " and ".join(container.name for container in binding.containers)
     make_diagnostic = overridable_error if fit.pred_shape[0] > _MOST_EXAMPLE_ROWS else note
@@ -71,7 +70,7 @@ def blank_lines(binding: Binding) -> Diagnostic | None:
 
     Those may be missing values. Skipping them would shift the rows, and the lengths would not show it.
     """
-    skipped = {container.name: guesses_about(container).blank_lines for container in binding.containers}
+    skipped = {container.name: container.guesses.blank_lines for container in binding.containers}
     gaps = {name: lines for name, lines in skipped.items() if lines}
     are_in_different_places = len(set(gaps.values())) > 1
     are_equally_many = len({len(lines) for lines in gaps.values()}) == 1

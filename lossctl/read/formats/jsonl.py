@@ -10,7 +10,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.threads import ordered_map
 from lossctl.read import arrow
-from lossctl.read.columnar import arrays_from, field_from
+from lossctl.read.columnar import field_from_values, selected_arrays
 from lossctl.read.container import SAMPLE_ROWS, FieldSelection, PythonRows, ragged_lengths
 from lossctl.read.lines import Chunk, chunks
 from lossctl.read.names import UNNAMED
@@ -39,7 +39,7 @@ class JsonLines(Table):
         self._sample = columns_of(list(islice(records, SAMPLE_ROWS)))
         self._keys = list(self._sample)
         self.named = self._keys != [""]
-        self.fields = [field_from(key, values) for key, values in self._sample.items()]
+        self.fields = [field_from_values(key, values) for key, values in self._sample.items()]
         if self.named:
             self.fields = [field._replace(name=field.name or UNNAMED) for field in self.fields]
 
@@ -88,7 +88,7 @@ class JsonLines(Table):
         table = _arrow_table(chunk, schema)
         if table is None:
             return self._parse_with_json(chunk, selections)
-        return self._batch(selections, lambda position: arrow.one_array(table[self._keys[position]]), chunk.lines)
+        return self._batch(selections, lambda position: arrow.as_one_array(table[self._keys[position]]), chunk.lines)
 
     def _parse_with_json(self, chunk: Chunk, selections: Sequence[FieldSelection]) -> Batch:
         lines, records = zip(*self._records(chunk))
@@ -101,7 +101,9 @@ class JsonLines(Table):
         return self._batch(selections, column, lines if has_blank_lines else chunk.lines)  # a range takes less room
 
     def _batch(self, selections: Sequence[FieldSelection], column: Callable[[int], Any], lines: Sequence[int]) -> Batch:
-        return Batch(arrays_from(selections, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines)
+        return Batch(
+            selected_arrays(selections, self.fields, column, lambda row: f"{self.name} line {lines[row]}"), lines
+        )
 
 
 def _first_chunks(source: Iterator[Chunk]) -> list[Chunk]:

@@ -15,8 +15,16 @@ from lossctl.core.errors import failure
 from lossctl.core.stored import Stored
 from lossctl.core.words import quoted
 from lossctl.read import arrow
-from lossctl.read.columnar import arrays_from, field_from
-from lossctl.read.container import SAMPLE_ROWS, Field, FieldSelection, PythonRows, RowIndex, field_of, fields_of_numbers
+from lossctl.read.columnar import field_from_values, selected_arrays
+from lossctl.read.container import (
+    SAMPLE_ROWS,
+    Field,
+    FieldSelection,
+    PythonRows,
+    RowIndex,
+    field_from_array,
+    fields_of_numbers,
+)
 from lossctl.read.names import UNNAMED
 from lossctl.read.source import Source
 from lossctl.read.table import Batch, Table
@@ -188,7 +196,7 @@ class ArrowTable(Table):
     def _array(self, batch: Any, selection: FieldSelection, first_row: int) -> Array:
         """Returns one selection's values in a record batch."""
         column = partial(self._column, batch, first_row)
-        return arrays_from([selection], self.fields, column, lambda row: self._place(first_row + row))[0]
+        return selected_arrays([selection], self.fields, column, lambda row: self._place(first_row + row))[0]
 
     def _place(self, row: int) -> str:
         return f"{self.name} row {row}"
@@ -276,7 +284,7 @@ class ArrowStream(_ArrowFile):
         return ipc.open_stream(file, options=_options_for_columns(columns))
 
     def _schema_and_length(self) -> tuple[Any, int]:
-        file = self.source.seekable()
+        file = self.source.open_seekable()
         reader = self._open(file, columns=None)
         rows = sum(map(len, reader))
         # pyarrow objects neither to a stream that was cut between two batches, nor to a second one after it.
@@ -288,16 +296,16 @@ class ArrowStream(_ArrowFile):
         return reader.schema, rows
 
     def _record_batches(self, columns: Sequence[int] | None, rows: int) -> Iterator[Any]:
-        return _sliced(self._open(self.source.seekable(), columns), rows)
+        return _sliced(self._open(self.source.open_seekable(), columns), rows)
 
 
 def _open_for_arrow(source: Source) -> Any:
     """Opens the source for pyarrow, which reads a file of its own without Python's interpreter lock."""
     import pyarrow as pa
 
-    if source.plain_path is None:
-        return source.seekable()
-    file = pa.OSFile(source.plain_path)
+    if source.direct_path is None:
+        return source.open_seekable()
+    file = pa.OSFile(source.direct_path)
     source.on_close(file.close)
     return file
 
@@ -343,9 +351,9 @@ def _field(name: str, column: Any) -> Field:
 
     numbers = None if column.null_count else arrow.numbers(column)
     if numbers is not None:
-        return field_of(name, numbers, row_shape=())
+        return field_from_array(name, numbers, row_shape=())
     if arrow.is_time(column.type):
-        return field_from(name, arrow.as_strings(column).to_pylist())
+        return field_from_values(name, arrow.as_strings(column).to_pylist())
     item_type = column.type
     while hasattr(item_type, "value_type"):
         item_type = item_type.value_type
@@ -353,4 +361,4 @@ def _field(name: str, column: Any) -> Field:
         return Field(name, "other")
     if types.is_nested(column.type):
         column = column.slice(0, 2)  # each list may be long, and the first shows their shape
-    return field_from(name, column.to_pylist())
+    return field_from_values(name, column.to_pylist())

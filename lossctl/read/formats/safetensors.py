@@ -26,7 +26,7 @@ _DTYPES = {
 
 def read_safetensors(source: Source) -> Arrays:
     """Opens a safetensors file. Its first 8 bytes give the length of its header."""
-    file = source.seekable()
+    file = source.open_seekable()
     header_size = int.from_bytes(file.read(8), "little")
     start = 8 + header_size
     available = file.seek(0, io.SEEK_END) - start

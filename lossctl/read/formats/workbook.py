@@ -65,7 +65,7 @@ def read_workbook(source: Source, archive: ZipFile, options: ReadOptions, classe
     """Opens the sheet that the user named, or else the visible one that holds the predictions."""
     if sum(entry.file_size for entry in archive.infolist()) > limits.WORKBOOK_BYTES:
         raise failure(Code.TOO_LARGE, f"{source.name} is too large as a workbook; save the sheet as CSV")
-    book = CalamineWorkbook.from_filelike(source.seekable())
+    book = CalamineWorkbook.from_filelike(source.open_seekable())
     xml = WorkbookXml(source.name, archive)
     worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     titles = [sheet.name for sheet in worksheets]
@@ -157,7 +157,7 @@ def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) 
 def _records(rows: list[list[Any]], options: ReadOptions) -> Iterator[Record]:
     """Yields a record for each row. One that is empty, or that the user left out, has no cells."""
     skipped = min(options.skip_lines or 0, len(rows))
-    left_out = {*range(1, skipped + 1), *options.drop_line}
+    left_out = {*range(1, skipped + 1), *options.dropped_lines}
     for line, values in enumerate(rows, 1):
         cells = list(map(_cell_text, values))
         yield Record(line, cells if any(cells) and line not in left_out else [])

@@ -16,7 +16,7 @@ from lossctl.read.formats.csv.dialect import Dialect
 from lossctl.read.formats.csv.kinds import MANY_COLUMNS, looks_numeric
 from lossctl.read.formats.csv.records import Record
 from lossctl.read.options import ReadOptions
-from lossctl.read.table import Names
+from lossctl.read.table import TextColumn
 
 _SHOWN_CELLS = 8
 
@@ -107,7 +107,7 @@ class CarefulReader:
         cells = f"{counted(len(record.cells), 'cell')} ({quoted(', '.join(record.cells[:_SHOWN_CELLS]))})"
         message = f"{self.name} line {record.line} has {cells}, and the table has {len(self.fields):,}"
         as_text = [self.options.fix("read quotes as plain text", Options.quotes, False)] if record.span > 1 else []
-        return failure(Code.UNREADABLE, message, *as_text, self.options.dropping(record.line))
+        return failure(Code.UNREADABLE, message, *as_text, self.options.fix_by_dropping(record.line))
 
     def _read_number(self, record: Record, column: int, notation: Notation) -> float:
         """Returns a cell's value, or stops the run with the reason why it is not a number."""
@@ -125,10 +125,10 @@ class CarefulReader:
         remedy = "correct the cell, or give the mark with --decimal"
         raise failure(Code.BAD_CELL, f"{self._place(record.line, column)}: {problem}; {remedy}")
 
-    def _read_names(self, records: list[Record], column: int) -> Names:
+    def _read_names(self, records: list[Record], column: int) -> TextColumn:
         for record in records:
             self._require_computed(record, column)
-        return Names([str(record.cells[column]) for record in records])
+        return TextColumn([str(record.cells[column]) for record in records])
 
     def _require_computed(self, record: Record, column: int) -> None:
         if isinstance(record.cells[column], UncomputedFormula):
@@ -136,7 +136,7 @@ class CarefulReader:
             raise self.bad_cell(record.line, column, problem)
 
     def bad_cell(self, line: int, column: int, problem: str) -> LossError:
-        return failure(Code.BAD_CELL, f"{self._place(line, column)}: {problem}", self.options.dropping(line))
+        return failure(Code.BAD_CELL, f"{self._place(line, column)}: {problem}", self.options.fix_by_dropping(line))
 
     def _place(self, line: int, column: int) -> str:
         name = quoted(self.fields[column].name) if self.dialect.header else column + 1

@@ -16,7 +16,7 @@ from lossctl.read.cells import MISSING
 from lossctl.read.formats.csv.decimal_mark import Notation
 from lossctl.read.formats.csv.records import SPACES
 from lossctl.read.lines import Chunk
-from lossctl.read.table import Names
+from lossctl.read.table import TextColumn
 
 _ARROW_COLUMNS = 2000  # pyarrow spends time and memory on each column of each chunk, so NumPy is quicker beyond this
 _NEWLINE = ord("\n")
@@ -35,7 +35,7 @@ class ColumnTypes(NamedTuple):
 
 class Converted(NamedTuple):
     numbers: Array  # (rows, len(types.numbers))
-    texts: dict[int, Names]
+    texts: dict[int, TextColumn]
 
 
 def suits_arrow(chunk: Chunk, types: ColumnTypes) -> bool:
@@ -82,7 +82,9 @@ def with_arrow(chunk: Chunk, types: ColumnTypes) -> Converted | None:
         has_c_style_nan = b"(" in chunk.data and b"nan(" in chunk.data.lower()  # only pyarrow reads C's nan(1)
         if may_be_an_empty_row or has_c_style_nan:
             return None
-    return Converted(numbers, {column: arrow.names(arrow.one_array(table[str(column)])) for column in types.texts})
+    return Converted(
+        numbers, {column: arrow.text_column(arrow.as_one_array(table[str(column)])) for column in types.texts}
+    )
 
 
 def _arrow_table(chunk: Chunk, types: ColumnTypes) -> Any:
@@ -139,7 +141,7 @@ def with_numpy(chunk: Chunk, types: ColumnTypes) -> Converted | None:
             texts.update(zip(run, cells.T.tolist()))
     if mark != ".":
         texts = {column: _translated(cells, swap) for column, cells in texts.items()}
-    return Converted(np.concatenate(numbers, axis=1), {column: Names(cells) for column, cells in texts.items()})
+    return Converted(np.concatenate(numbers, axis=1), {column: TextColumn(cells) for column, cells in texts.items()})
 
 
 def _runs_of_columns(types: ColumnTypes) -> list[tuple[range, str]]:

@@ -13,7 +13,7 @@ from lossctl.core.diagnostics import Fix
 from lossctl.core.errors import LossError, failure
 from lossctl.core.options import Decimal, Options
 from lossctl.core.words import quoted
-from lossctl.read.cells import StoredNumber, number
+from lossctl.read.cells import StoredNumber, parse_number
 from lossctl.read.container import SAMPLE_ROWS
 from lossctl.read.formats.csv.formatted import formatted_number
 from lossctl.read.formats.csv.records import Record
@@ -48,7 +48,7 @@ class Notation:
 
     def value(self, cell: str, line: int, column: int) -> float | None:
         """Returns the cell's value, NaN if it is missing, and None if it is no number in this notation."""
-        plain = number(cell, self.mark)
+        plain = parse_number(cell, self.mark)
         if plain is not None:
             return plain
         if self.mark == UNKNOWN_MARK and has_mark(cell) and possible_marks(cell):
@@ -61,7 +61,7 @@ class Notation:
         """In a column of plain decimals such as 1.5, a cell of 1,250 is as likely a slip for 1.250."""
         if column not in self._allows_thousands:
             cells = [row.cells[column] for row in self._evidence]
-            not_plain = (cell for cell in cells if number(cell, self.mark) is None)
+            not_plain = (cell for cell in cells if parse_number(cell, self.mark) is None)
             is_formatted = any(self.mark in possible_marks(cell) and not _is_ambiguous(cell) for cell in not_plain)
             self._allows_thousands[column] = is_formatted or not any(self.mark in cell for cell in cells)
         return self._allows_thousands[column]
@@ -81,7 +81,7 @@ def has_mark(cell: str) -> bool:
 
 def possible_marks(cell: str) -> str:
     """Returns the decimal marks with which the cell is a number: neither, one, or both."""
-    if "," not in cell and number(cell) is not None:
+    if "," not in cell and parse_number(cell) is not None:
         is_sure = has_mark(cell) and not _ONE_GROUP_OF_THREE.fullmatch(cell)
         return "." if is_sure else ".,"
     marks = "".join(mark for mark in ".," if formatted_number(cell, mark) is not None)
@@ -127,7 +127,7 @@ class Votes:
         points, commas = self._sure["."], self._sure[","]
         if len(points) > len(commas):
             return "."
-        plain_points = [cell for _, cell in self.ambiguous if number(cell) is not None]
+        plain_points = [cell for _, cell in self.ambiguous if parse_number(cell) is not None]
         if commas:
             # One stray 3,5 must not turn every 12.345 into 12345. With the point, it is refused as a bad cell.
             return "." if plain_points and not self._commas_suit_thousands() else ","
@@ -148,7 +148,7 @@ class Votes:
         points = self._sure["."] or [cell for _, cell in self.ambiguous if "." in cell]
         if not points or not any("," in cell for _, cell in self.ambiguous):
             return None
-        largest = max(abs(number(cell) or formatted_number(cell, ".") or 0) for cell in points)
+        largest = max(abs(parse_number(cell) or formatted_number(cell, ".") or 0) for cell in points)
         for column in self._columns:
             marked = [(row.line, row.cells[column]) for row in self.rows if has_mark(row.cells[column])]
             if marked and all("," in cell and _is_ambiguous(cell) for _, cell in marked):

@@ -159,11 +159,11 @@ class Delimited(Grid[Chunk]):
             return True  # it may be a comment
         for column, names in columns.texts.items():
             if column in self.dialect.empty_columns:
-                if any(map(str.strip, names.distinct())):
+                if any(map(str.strip, names.strings())):
                     return True  # a value stands where none should
-            elif self.named and types.texts[column] and self.fields[column].name in names.distinct():
+            elif self.named and types.texts[column] and self.fields[column].name in names.strings():
                 return True  # it may be the header again
-            elif not len(types.numbers) and not all(map(str.strip, names.distinct())):
+            elif not len(types.numbers) and not all(map(str.strip, names.strings())):
                 return True  # it may be a row of empty cells
         return False
 

@@ -14,9 +14,8 @@ from lossctl.read.formats.csv.header import SURE_ROWS, Sample
 from lossctl.read.formats.csv.kinds import MANY_COLUMNS, fields_of, holds_literals, holds_numbers
 from lossctl.read.formats.csv.records import SPACES, Record, split
 from lossctl.read.formats.csv.separators import are_integer_pairs, find_delimiter, look_like_decimals, usual_width
-from lossctl.read.guesses import one_column_or_two
 from lossctl.read.names import UNNAMED
-from lossctl.read.options import ReadOptions
+from lossctl.read.options import ReadOptions, one_column_or_two_error
 
 
 class Dialect(NamedTuple):
@@ -45,7 +44,7 @@ def sniff(name: str, lines: Sequence[str], first: int, options: ReadOptions, cla
     has_one_name_at_most = header is None or len(header.cells) == 1
     integer_pairs = delimiter == "," and options.delimiter is None and has_one_name_at_most and are_integer_pairs(body)
     if integer_pairs and (header or look_like_decimals(body)):
-        raise one_column_or_two(name, options)
+        raise one_column_or_two_error(name, options)
     dialect = describe(sample, header, body, has_semicolons=delimiter == ";")
     return dialect._replace(delimiter=delimiter, integer_pairs=integer_pairs)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from lossctl.read.cells import number
+from lossctl.read.cells import parse_number
 
 _CURRENCY = r"(?:(?:US|R|C|A)?\$|[€£¥₹₩₽])"
 # An accountant's brackets mean a minus. Either may stand outside the currency or inside it: ($4), $(4), -$4, $-4.
@@ -20,7 +20,7 @@ _LONGEST = 40  # characters; a longer cell is prose, and not worth matching
 
 def formatted_number(cell: str, mark: str) -> float | None:
     """Returns the cell's value with this decimal mark: NaN if it is missing, and None if it is no number."""
-    unformatted = number(cell, mark)
+    unformatted = parse_number(cell, mark)
     if unformatted is not None or len(cell) > _LONGEST:
         return unformatted
     parts = re.fullmatch(_FORMATTED, cell)

@@ -13,8 +13,8 @@ from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, note
 from lossctl.core.words import counted, listed
 from lossctl.read import literal
-from lossctl.read.cells import BOOLEANS, MISSING, number
-from lossctl.read.container import FieldSelection
+from lossctl.read.cells import BOOLEANS, MISSING, parse_number
+from lossctl.read.container import FieldSelection, Guesses
 from lossctl.read.formats.csv.careful import Blanks, CarefulReader, Rows
 from lossctl.read.formats.csv.converters import ColumnTypes, load_text
 from lossctl.read.formats.csv.decimal_mark import (
@@ -28,10 +28,9 @@ from lossctl.read.formats.csv.decimal_mark import (
 from lossctl.read.formats.csv.dialect import Dialect
 from lossctl.read.formats.csv.records import Record
 from lossctl.read.formats.csv.summary_rows import PieceSummary, SummaryRowDetector
-from lossctl.read.guesses import Guessed, Guesses
 from lossctl.read.nested import Malformed, rows_to_array
 from lossctl.read.options import ReadOptions
-from lossctl.read.table import Batch, Names, Table, gather_names, side_by_side
+from lossctl.read.table import Batch, Table, TextColumn, side_by_side, stack_text_columns
 
 Piece = TypeVar("Piece")  # some consecutive lines, in the form in which a subclass gets them
 _KEPT_BLANK_LINES = 1000  # two files' blank lines are compared, and the first thousand are enough for that
@@ -48,7 +47,7 @@ class Parsed(NamedTuple):
     summary: PieceSummary | None  # None if the piece had no rows
 
 
-class Grid(Table, Guessed, Generic[Piece]):
+class Grid(Table, Generic[Piece]):
     """A table with a known dialect. A subclass supplies its lines in pieces, and says how to get at their cells."""
 
     def __init__(self, name: str, dialect: Dialect, options: ReadOptions, pieces: Iterator[Piece]) -> None:
@@ -191,7 +190,7 @@ class Grid(Table, Guessed, Generic[Piece]):
         """Returns a selection's values in these rows, as (rows, columns), or as (rows, …) for a column of lists."""
         selection, (numbers, texts) = wanted.selection, rows.columns
         if not selection.numeric:
-            return gather_names(selection, [texts[column] for column in selection.fields])
+            return stack_text_columns(selection, [texts[column] for column in selection.fields])
         if wanted.places is not None:
             return numbers[:, wanted.places]
         columns = []
@@ -202,14 +201,14 @@ class Grid(Table, Guessed, Generic[Piece]):
                 columns.append(numbers[:, types.numbers.searchsorted(column)])
         return side_by_side(columns)
 
-    def _from_text(self, column: int, texts: Names, lines: Sequence[int], notation: Notation) -> Array:
+    def _from_text(self, column: int, texts: TextColumn, lines: Sequence[int], notation: Notation) -> Array:
         """Converts what was handed over as text: True and False, lists, and numbers that also serve as names."""
         shape = self.fields[column].row_shape
-        lists = _flat_lists(texts.distinct(), length=shape[0]) if len(shape) == 1 else None
+        lists = _flat_lists(texts.strings(), length=shape[0]) if len(shape) == 1 else None
         if lists is not None:
             return texts.for_each_row(lists)
         values, is_literal = [], column in self.dialect.literal_columns
-        for position, text in enumerate(texts.distinct()):
+        for position, text in enumerate(texts.strings()):
             try:
                 value = None if is_literal else notation.value(text, lines[0], column)
                 cell = _python_value(text.strip(), notation.mark) if value is None else value
@@ -227,7 +226,7 @@ def _python_value(text: str, mark: str) -> object:
     """Parses a cell as None if it is missing, and otherwise as a boolean, a number or a list."""
     if text in MISSING:
         return None
-    value = BOOLEANS.get(text.lower(), number(text, mark))
+    value = BOOLEANS.get(text.lower(), parse_number(text, mark))
     return literal.parse(text) if value is None else value
 
 

@@ -208,7 +208,7 @@ class Sample(NamedTuple):
             Code.AMBIGUOUS_TABLE,
             f"{self.name} has two lines that could be its header: line {lower.line} "
             f"({quoted(', '.join(lower.cells[:_SHOWN_CELLS]))}) may be a row of units, or the header under a title",
-            self.options.dropping(lower.line),
+            self.options.fix_by_dropping(lower.line),
             self.options.fix(f"line {lower.line} is the header", Options.skip_lines, lower.line - 1),
         )
 

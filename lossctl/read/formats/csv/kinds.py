@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 
 from lossctl.read import literal
-from lossctl.read.cells import BOOLEANS, FORMULA_ERROR, MISSING, UncomputedFormula, number
-from lossctl.read.container import Field, field_of, fields_of_numbers
+from lossctl.read.cells import BOOLEANS, FORMULA_ERROR, MISSING, UncomputedFormula, parse_number
+from lossctl.read.container import Field, field_from_array, fields_of_numbers
 from lossctl.read.formats.csv.decimal_mark import has_mark, possible_marks
 from lossctl.read.formats.csv.formatted import formatted_number
 from lossctl.read.nested import Malformed, to_array
@@ -64,7 +64,7 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     present = [cell for cell in cells if cell not in MISSING]
     numbers = sum(map(looks_numeric, present))
     if 2 * numbers == len(present):  # a decimal point breaks the tie, but not a comma: 3,5 may be a list of tags
-        return any("." in cell and number(cell) is not None for cell in present)
+        return any("." in cell and parse_number(cell) is not None for cell in present)
     return 2 * numbers > len(present)
 
 
@@ -104,7 +104,7 @@ def _list_field(title: str, first_cell: str) -> Field:
         values = to_array(literal.parse(first_cell))
     except Malformed:
         return Field(title, "decimal", (1,))  # the fault is reported later, with its line
-    return field_of(title, values, values.shape) if values.shape else Field(title, "decimal")
+    return field_from_array(title, values, values.shape) if values.shape else Field(title, "decimal")
 
 
 def _commonest_mark(cells: Sequence[str]) -> str | None:

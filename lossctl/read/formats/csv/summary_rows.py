@@ -13,7 +13,7 @@ from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error
 from lossctl.core.options import Options
 from lossctl.core.words import listed
 from lossctl.read import names
-from lossctl.read.cells import normalized_name, number
+from lossctl.read.cells import normalized_name, parse_number
 from lossctl.read.container import SAMPLE_ROWS, Field
 from lossctl.read.formats.csv.kinds import MANY_COLUMNS
 from lossctl.read.formats.csv.subtotals import MOST_SUBTOTALS, Subtotals
@@ -93,13 +93,13 @@ class SummaryRowDetector:
     def _has_a_word_among_numbers(self, piece: PieceSummary, line: int) -> bool:
         """Says whether a row has a word in a column whose other cells are numbers, such as ids."""
         cells = (cell for cell, field in zip(piece.cells_at(line), self._fields) if field.kind == "integer")
-        return any(cell[:1].isalpha() and number(cell) is None for cell in cells)
+        return any(cell[:1].isalpha() and parse_number(cell) is None for cell in cells)
 
     def _captions(self, piece: PieceSummary, line: int) -> tuple[str, ...]:
         """Returns a row's empty cells, and those of its text cells that are not ordinary values of their column."""
         captions = []
         for cell, field in zip(piece.cells_at(line), self._fields[:MANY_COLUMNS]):  # captions stand on the left
-            is_text = field.kind == "text" or number(cell) is None  # a word may close a column of row numbers
+            is_text = field.kind == "text" or parse_number(cell) is None  # a word may close a column of row numbers
             is_rare_text = is_text and field.sample.count(cell) < 2
             if not cell or (is_rare_text and not self._is_a_class_name(cell)):
                 captions.append(cell)
@@ -136,7 +136,7 @@ class SummaryRowDetector:
 
     def _error(self, lines: list[int], likeness: str) -> Diagnostic:
         message = f"{self._name} line {listed(list(map(str, lines)))} looks like {likeness}, which would count as data"
-        fixes = self._options.dropping(*lines), fix("it is data", Options.force.to(True))
+        fixes = self._options.fix_by_dropping(*lines), fix("it is data", Options.force.to(True))
         return overridable_error(Code.AMBIGUOUS_TABLE, message, *fixes)
 
 

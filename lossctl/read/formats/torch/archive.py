@@ -64,7 +64,7 @@ def read_torch(name: str, file: IO[bytes], archive: zipfile.ZipFile) -> Arrays:
     arrays = Arrays(
         name, [(path, joined(f"{path or 'the list'} in {name}", pieces)) for path, pieces in by_path.items()]
     )
-    arrays.in_batches({path: pieces for path, pieces in by_path.items() if len(pieces) > 1})
+    arrays.set_batches({path: pieces for path, pieces in by_path.items() if len(pieces) > 1})
     return arrays
 
 
