@@ -11,7 +11,7 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.read import arrow, literal
 from lossctl.read.container import Arrays, LazyArray, array_in_memory, ragged_lengths, refused_array
-from lossctl.read.formats.json_arrays import EXACT_INTEGERS, with_arrays
+from lossctl.read.formats.json_arrays import EXACT_INTEGERS, parse_with_numpy_arrays
 from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.lines import as_utf8, not_utf8
 from lossctl.read.nested import Malformed, columns_of, to_array
@@ -19,27 +19,28 @@ from lossctl.read.operand import UNTYPED
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
 
+_LARGEST_INT64 = 2**63 - 1
 _GLANCE = 100  # this many characters or rows show what kind of thing a value is meant to be
 
 
 def read_document(source: Source, options: ReadOptions) -> Arrays:
-    """Opens a JSON file, or a file with an array pasted into it."""
+    """Opens a JSON file, or a file with an array pasted into it. A large one is first tried in a faster way."""
     too_large = f"{source.name} is over {limits.DOCUMENT_BYTES >> 30} GB, and JSON is read whole: save JSONL or NPY"
     data = bytearray()
     if (source.size or 0) > limits.DOCUMENT_BYTES:
         raise failure(Code.TOO_LARGE, too_large)
     for piece in as_utf8(source.open(), options.encoding):
         data += piece
-        if len(data) > limits.DOCUMENT_BYTES:
+        if len(data) > limits.DOCUMENT_BYTES:  # a pipe or a compressed file shows its size only now
             raise failure(Code.TOO_LARGE, too_large)
     if len(data) > arrow.WORTH_LOADING and arrow.available():
-        document = with_arrays(data)
+        document = parse_with_numpy_arrays(data)
         if document is not None:
             return from_python(source.name, document)
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        raise not_utf8(source.name, bytes(data), error.start, 1, options) from None
+        raise not_utf8(source.name, bytes(data), error.start, first_line=1, options=options) from None
     del data  # frees the bytes before parsing takes more memory
     return parse_text(source.name, text)
 
@@ -47,23 +48,27 @@ def read_document(source: Source, options: ReadOptions) -> Arrays:
 def parse_text(name: str, text: str) -> Arrays:
     """Parses JSON or, failing that, values as Python prints them."""
     try:
-        return from_python(name, json.loads(text), bare=not text.lstrip().startswith(("[", "{")))
-    except LossError:
+        return from_python(name, json.loads(text), lacks_brackets=not text.lstrip().startswith(("[", "{")))
+    except LossError:  # this is a ValueError too, but not one of syntax
         raise
     except RecursionError:
         raise failure(Code.TOO_LARGE, f"{name}: lists are nested more than {limits.NESTING} deep") from None
     except ValueError as error:
-        if "{" in text[:_GLANCE] or len(text) > limits.LINE_BYTES:  # it is no pasted array either
+        could_be_pasted = "{" not in text[:_GLANCE] and len(text) <= limits.LINE_BYTES
+        if not could_be_pasted:
             raise failure(Code.UNREADABLE, f"{name} is not valid JSON: {error}") from None
     try:
         value = literal.parse(text)
     except Malformed as error:
-        raise _refusal(name, error) from None
-    return from_python(name, value, bare=isinstance(value, tuple))
+        raise _malformed_error(name, error) from None
+    return from_python(name, value, lacks_brackets=isinstance(value, tuple))
 
 
-def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
-    """Opens a parsed document. With `bare`, the values had no brackets, and so state no shape."""
+def from_python(name: str, value: Any, lacks_brackets: bool = False) -> Arrays:
+    """Opens parsed values: records or a dict as named columns, and nested lists as one array.
+
+    With `lacks_brackets`, they were written as 1,2,3, and so make one row whose true shape is left open.
+    """
     if isinstance(value, dict) and value.keys() == {"schema", "data"}:  # pandas' orient="table"
         value = value["data"]
     if isinstance(value, dict):
@@ -77,10 +82,10 @@ def from_python(name: str, value: Any, bare: bool = False) -> Arrays:
     except Malformed as error:
         if isinstance(value, list) and ragged_lengths({"": value}):  # these may yet be read as sequences
             return Arrays(name, [("", array_from_lists(name, value))])
-        raise _refusal(name, error) from None
-    if bare and array.ndim < 2:
-        return Arrays(name, [("", _untyped_member(array.reshape(1, -1)))], lacks_brackets=True)
-    return Arrays(name, [("", _untyped_member(array))])
+        raise _malformed_error(name, error) from None
+    if lacks_brackets and array.ndim < 2:
+        return Arrays(name, [("", _untyped_array(array.reshape(1, -1)))], lacks_brackets=True)
+    return Arrays(name, [("", _untyped_array(array))])
 
 
 def _are_records(value: Any) -> bool:
@@ -88,14 +93,16 @@ def _are_records(value: Any) -> bool:
 
 
 def _records_within(document: dict[str, Any]) -> Any:
-    """Returns the records that stand under one key, if the document's other keys hold nothing as long."""
+    """Returns the records in a document such as {"model": "a", "rows": [{…}, {…}]}, or None if it is not like that.
+
+    There must be one list of records, and it must be longer than any other list.
+    """
     record_lists = [value for value in document.values() if _are_records(value)]
     if len(record_lists) != 1:
         return None
-    other_lists = [
-        value for value in document.values() if isinstance(value, list | np.ndarray) and value is not record_lists[0]
-    ]
-    return None if any(len(value) >= len(record_lists[0]) for value in other_lists) else record_lists[0]
+    (records,) = record_lists
+    others = (value for value in document.values() if isinstance(value, list | np.ndarray) and value is not records)
+    return records if all(len(other) < len(records) for other in others) else None
 
 
 def array_from_lists(name: str, value: Any) -> LazyArray:
@@ -103,14 +110,14 @@ def array_from_lists(name: str, value: Any) -> LazyArray:
     try:
         array = to_array(value)
     except Malformed as error:
-        shape = (len(value), 1) if _are_rows_of_numbers(value) else ()
-        return refused_array(_refusal(name, error), shape, value)
+        shape = (len(value), 1) if _are_rows_of_numbers(value) else ()  # so that it shows as a column of lists
+        return refused_array(_malformed_error(name, error), shape, lists=value)
     if _are_long_ids(value, array):
         return array_in_memory(np.array(value), UNTYPED)
-    return _untyped_member(array)
+    return _untyped_array(array)
 
 
-def _untyped_member(array: Array) -> LazyArray:
+def _untyped_array(array: Array) -> LazyArray:
     return array_in_memory(array, "str" if array.dtype == object else UNTYPED)
 
 
@@ -120,16 +127,17 @@ def _are_long_ids(value: Any, array: Array) -> bool:
         return False
     if not (abs(array) >= EXACT_INTEGERS).any():
         return False
-    return all(type(item) is int and abs(item) < 2**63 for item in value)
+    return all(type(item) is int and abs(item) <= _LARGEST_INT64 for item in value)
 
 
 def _are_rows_of_numbers(value: Any) -> bool:
     """Says whether a value that makes no array is a list of lists, none of which starts with text."""
     if not (isinstance(value, list) and value and isinstance(value[0], list)):
         return False
-    return not any(isinstance(row, list) and row and isinstance(row[0], str) for row in value[:_GLANCE])
+    first_items = (row[0] for row in value[:_GLANCE] if isinstance(row, list) and row)
+    return not any(isinstance(item, str) for item in first_items)
 
 
-def _refusal(name: str, error: Malformed) -> LossError:
+def _malformed_error(name: str, error: Malformed) -> LossError:
     where = f" at {list(error.index)}" if error.index else ""
     return failure(Code.UNREADABLE, f"{name}{where}: {error}")

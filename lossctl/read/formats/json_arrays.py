@@ -18,21 +18,21 @@ EXACT_INTEGERS = 2**53  # float64 tells whole numbers apart only below this
 _MOST_STRINGS = 1000  # a document with more is made of records or text, and has no large arrays to speak of
 
 
-def with_arrays(data: bytearray) -> Any:
-    """Parses a document that is one array or an object, and returns it with each large array already in NumPy.
+def parse_with_numpy_arrays(data: bytearray) -> Any:
+    """Parses JSON that is one array or an object, with each large array in NumPy. Returns None if it cannot.
 
     The large arrays are converted by pyarrow, and a string stands in for each while `json` parses the rest.
     """
     spans = _large_array_spans(data)
     if spans is None:
         return None
-    arrays: dict[str, Array] = {}
+    arrays: dict[str, Array] = {}  # by the string that stands in for each
     without_arrays, copied_up_to = b"", 0
     for start, stop in spans:
         array = _parse_array(data, start, stop)
         if array is None:
             return None
-        stand_in = f"\0{len(arrays)}"
+        stand_in = f"\0{len(arrays)}"  # no real string starts with NUL
         arrays[stand_in] = array
         without_arrays += data[copied_up_to:start] + json.dumps(stand_in).encode()
         copied_up_to = stop
@@ -40,32 +40,40 @@ def with_arrays(data: bytearray) -> Any:
         document = json.loads(without_arrays + data[copied_up_to:])
     except (ValueError, RecursionError):
         return None
+
+    # Put each array in the place of its stand-in. One that is left over was nested more deeply.
     if isinstance(document, dict):
         document = {key: arrays.pop(item, item) if isinstance(item, str) else item for key, item in document.items()}
     elif isinstance(document, str):
         document = arrays.pop(document, None)
-    return None if arrays else document  # an array that is left over was nested more deeply
+    return None if arrays else document
 
 
 def _large_array_spans(data: bytearray) -> list[tuple[int, int]] | None:
-    """Returns where each long run of brackets between two strings starts and stops, or None if that is unsure."""
-    quotes = [-1]  # the offset of each quote, as if a string had closed just before the document
-    while (quote := data.find(b'"', quotes[-1] + 1)) >= 0:
-        quotes.append(quote)
-        if len(quotes) > 2 * _MOST_STRINGS or data[quote - 1] == ord("\\"):  # an escaped quote breaks the pairing
+    """Returns where each large array starts and stops, or None if the document has many strings or odd ones.
+
+    Between one string and the next, such as two keys, an array reaches from the first [ to the last ].
+    """
+    quotes: list[int] = []  # the offset of each
+    offset = data.find(b'"')
+    while offset >= 0:
+        quotes.append(offset)
+        is_escaped = data[offset - 1] == ord("\\")  # then opening and closing quotes would not take turns
+        if is_escaped or len(quotes) >= 2 * _MOST_STRINGS:
             return None
+        offset = data.find(b'"', offset + 1)
+    opening_quotes, closing_quotes = quotes[::2], quotes[1::2]
     least_bytes = lines.CHUNK_BYTES // 16  # `json` is as quick on fewer
     spans = []
-    for closing_quote, opening_quote in zip(quotes[::2], [*quotes[1::2], len(data)]):
-        start = data.find(b"[", closing_quote + 1, opening_quote)
-        stop = data.rfind(b"]", closing_quote + 1, opening_quote) + 1
+    for gap_start, gap_stop in zip([0, *closing_quotes], [*opening_quotes, len(data)]):
+        start, stop = data.find(b"[", gap_start, gap_stop), data.rfind(b"]", gap_start, gap_stop) + 1
         if start >= 0 and stop - start > least_bytes:
             spans.append((start, stop))
     return spans
 
 
 def _parse_array(data: bytearray, start: int, stop: int) -> Array | None:
-    """Converts a span of the document, if it is a rectangular array of plain numbers."""
+    """Converts a span of the document, or returns None unless it is a rectangular array that float64 holds well."""
     numbers, outlines = zip(*ordered_map(_numbers_and_outline, _pieces(data, start, stop)))
     shape = _shape_of_outline(b"".join(outlines))
     if shape is None or any(piece is None for piece in numbers):
@@ -88,11 +96,11 @@ def _numbers_and_outline(piece: memoryview) -> tuple[Array | None, bytes]:
     """Returns a piece's numbers, and its outline: the brackets and commas, with a 0 for each number."""
     text = np.frombuffer(piece, np.uint8)
     is_punctuation = (text == ord(",")) | (text == ord("[")) | (text == ord("]"))
-    is_between_numbers = is_punctuation | (text <= ord(" "))
-    edges = np.flatnonzero(np.diff(is_between_numbers, prepend=True, append=True))
+    is_between_numbers = is_punctuation | (text <= ord(" "))  # or white space
+    edges = np.flatnonzero(np.diff(is_between_numbers, prepend=True, append=True))  # where that flag changes
     spans = edges.reshape(-1, 2)  # the start and the end of each number
     numbers = arrow.floats(piece, spans) if len(spans) else np.empty(0)
-    outline = text * is_punctuation  # every other byte becomes NUL, and is dropped below
+    outline = text * is_punctuation  # all bytes but punctuation become NUL, and are dropped below
     outline[spans[:, 0]] = ord("0")
     return numbers, outline[outline > 0].tobytes()
 
@@ -100,14 +108,14 @@ def _numbers_and_outline(piece: memoryview) -> tuple[Array | None, bytes]:
 def _shape_of_outline(outline: bytes) -> Shape | None:
     """Returns (2, 3) for [[0,0,0],[0,0,0]], or None if the outline is that of no rectangular array.
 
-    The first list at each level gives that axis its size, from the innermost outwards.
+    The first list at each level gives that axis its size. The outline of that shape is then built and compared.
     """
     depth = len(outline) - len(outline.lstrip(b"["))
     shape: Shape = ()
     item = b"0"  # the outline of one item of the list at this level
-    for level in range(1, min(depth, limits.NESTING) + 1):
-        start, stop = depth - level, outline.find(b"]" * level) + level
-        size = max((stop - start - 1) // (len(item) + 1), 1)  # after the [, each item has a comma or the ]
+    for level in range(1, min(depth, limits.NESTING) + 1):  # from the innermost list outwards
+        list_start, list_stop = depth - level, outline.find(b"]" * level) + level
+        size = max((list_stop - list_start - 1) // (len(item) + 1), 1)  # after the [, each item has a comma or the ]
         shape = (size, *shape)
         item = b"[" + (item + b",") * (size - 1) + item + b"]"
     return shape if item == outline else None

@@ -29,18 +29,19 @@ class JsonLines(Table):
     source: Source
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
+        """Reads the first records, and describes a field for each of their keys."""
         self.source, self.name = source, source.name
-        later = (chunk for chunk in chunks(source, options, quoting=False) if not chunk.data.isspace())
-        first = _first_chunks(later)
-        if not first:
+        unread = (chunk for chunk in chunks(source, options, quoting=False) if not chunk.data.isspace())
+        sample_chunks = _take_sample_chunks(unread)
+        if not sample_chunks:
             raise failure(Code.UNREADABLE, f"{self.name} is empty")
-        self._chunks = chain(first, later)
-        records = (record for chunk in first for _, record in self._records(chunk))
+        self._chunks = chain(sample_chunks, unread)
+        records = (record for chunk in sample_chunks for _line, record in self._records(chunk))
         self._sample = columns_of(list(islice(records, SAMPLE_ROWS)))
         self._keys = list(self._sample)
-        self.named = self._keys != [""]
+        self.named = self._keys != [""]  # lines with bare values have only that key
         self.fields = [field_from_values(key, values) for key, values in self._sample.items()]
-        if self.named:
+        if self.named:  # beside others, an empty key needs a name by which it can be chosen
             self.fields = [field._replace(name=field.name or UNNAMED) for field in self.fields]
 
     def _records(self, chunk: Chunk) -> Generator[tuple[int, dict[str, Any]]]:
@@ -50,6 +51,7 @@ class JsonLines(Table):
                 try:
                     record = json.loads(text)
                 except (ValueError, RecursionError) as error:
+                    # json saw only this line, so of the place that it names, only the column is right.
                     cause = str(error).replace("line 1 column", "column").partition(" (char")[0]
                     raise failure(Code.UNREADABLE, f"{self.name} line {line} is not valid JSON: {cause}") from None
                 yield line, record if isinstance(record, dict) else {"": record}
@@ -63,6 +65,7 @@ class JsonLines(Table):
             yield {name: [record.get(name) for record in records] for name in names}, lines
 
     def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
+        """Yields a batch for each chunk of lines. Records in a large file are parsed by pyarrow, on several threads."""
         if self.named and self.source.estimated_bytes > arrow.WORTH_LOADING and arrow.available():
             parse = partial(self._parse_with_arrow, selections=selections, schema=self._schema(selections))
             yield from ordered_map(parse, self._chunks, ahead=2)
@@ -73,13 +76,15 @@ class JsonLines(Table):
         """Returns pyarrow's types for the selected keys, going by the first value of each."""
         import pyarrow as pa
 
+        selected = {position for selection in selections for position in selection.fields}
         as_text = {position for selection in selections if not selection.numeric for position in selection.fields}
         types = {}
-        for position in {position for selection in selections for position in selection.fields}:
+        for position in selected:
             key = self._keys[position]
-            first = next((value for value in self._sample[key] if value is not None), None)
-            integer = pa.int64() if position in as_text else pa.float64()  # an id must keep all its digits
-            types[key] = {str: pa.string(), bool: pa.bool_(), int: integer}.get(type(first), pa.float64())
+            first_value = next((value for value in self._sample[key] if value is not None), None)
+            integer_type = pa.int64() if position in as_text else pa.float64()  # an id must keep all its digits
+            arrow_types = {str: pa.string(), bool: pa.bool_(), int: integer_type}
+            types[key] = arrow_types.get(type(first_value), pa.float64())
             for _axis in self.fields[position].row_shape:
                 types[key] = pa.list_(types[key])
         return pa.schema(types)
@@ -91,6 +96,7 @@ class JsonLines(Table):
         return self._batch(selections, lambda position: arrow.as_one_array(table[self._keys[position]]), chunk.lines)
 
     def _parse_with_json(self, chunk: Chunk, selections: Sequence[FieldSelection]) -> Batch:
+        """Parses a chunk line by line with Python's json, which is slow but names the line of any fault."""
         lines, records = zip(*self._records(chunk))
 
         def column(position: int) -> list[Any]:
@@ -106,16 +112,16 @@ class JsonLines(Table):
         )
 
 
-def _first_chunks(source: Iterator[Chunk]) -> list[Chunk]:
-    """Takes as many chunks as the sample needs."""
-    first, line_count, size = [], 0, 0
-    for chunk in source:
-        first.append(chunk)
+def _take_sample_chunks(unread: Iterator[Chunk]) -> list[Chunk]:
+    """Takes chunks off the iterator until they have enough lines, or bytes, to describe the fields."""
+    taken, line_count, byte_count = [], 0, 0
+    for chunk in unread:
+        taken.append(chunk)
         line_count += len(chunk.lines)
-        size += len(chunk.data)
-        if line_count >= _LEAST_SAMPLE_LINES or size > _MOST_SAMPLE_BYTES:
+        byte_count += len(chunk.data)
+        if line_count >= _LEAST_SAMPLE_LINES or byte_count > _MOST_SAMPLE_BYTES:
             break
-    return first
+    return taken
 
 
 def _arrow_table(chunk: Chunk, schema: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,42 +15,41 @@ from lossctl.core.words import listed, quoted
 from lossctl.read import names
 from lossctl.read.container import SAMPLE_ROWS, Arrays, LazyArray, RowIndex
 
-Keys: TypeAlias = "Sequence[object] | Array"
-Reading = tuple[Mapping[str, object], "Keys | None"]  # the columns, and the rows' keys if there are any
+RowKeys: TypeAlias = "Sequence[object] | Array | None"  # None where the rows have no keys
 
 _ROWS_PER_COLUMN = 2  # where names do not tell, the keys that outnumber the others by more than this name the rows
 
 
-def from_mapping(name: str, mapping: Mapping[Any, Any], array_from_lists: Callable[[str, object], LazyArray]) -> Arrays:
-    """Opens the mapping's columns, with any row keys as their index. `array_from_lists` turns a value into an array."""
+def from_mapping(name: str, mapping: Mapping[Any, Any], as_array: Callable[[str, object], LazyArray]) -> Arrays:
+    """Opens a mapping as named columns, with any keys of rows as their index. `as_array` converts one column."""
 
-    def arrays_of(columns: Mapping[str, object], index: Keys | None) -> Arrays:
-        members = [(key, array_from_lists(f"{name} {quoted(key)}", values)) for key, values in columns.items()]
-        arrays = Arrays(name, members)
-        if index is not None and len(index):
-            arrays.index = RowIndex(names.UNNAMED, index)
+    def open_columns(columns: Mapping[str, object], row_keys: RowKeys) -> Arrays:
+        arrays = Arrays(name, [(key, as_array(f"{name} {quoted(key)}", values)) for key, values in columns.items()])
+        if row_keys is not None and len(row_keys):
+            arrays.index = RowIndex(names.UNNAMED, row_keys)
         return arrays
 
-    arrays = arrays_of(*_columns(name, mapping))
-    if arrays.index is None:
-        arrays.keyed_by_row = lambda: arrays_of({"": list(mapping.values())}, list(mapping))
+    arrays = open_columns(*_columns_and_row_keys(name, mapping))
+    if arrays.index is None:  # the keys were taken for columns, but another operand may yet show them to be ids
+        arrays.keyed_by_row = lambda: open_columns({"": list(mapping.values())}, row_keys=list(mapping))
     return arrays
 
 
-def _columns(name: str, mapping: Mapping[Any, Any]) -> Reading:
-    """Works out whether the keys name columns or rows, and returns the columns either way."""
-    if split := _pandas_split(mapping):
-        return split
+def _columns_and_row_keys(name: str, mapping: Mapping[Any, Any]) -> tuple[Mapping[str, object], RowKeys]:
+    """Works out whether the mapping's keys name columns or rows, and returns the columns and the rows' keys."""
+    if columns_and_row_keys := _from_pandas_split(mapping):
+        return columns_and_row_keys
     keys, values = [str(key) or names.UNNAMED for key in mapping], list(mapping.values())
     all_have_the_same_keys = all(isinstance(value, Mapping) and value.keys() == values[0].keys() for value in values)
     if values and all_have_the_same_keys:
         inner_keys = list(values[0])
-        if _outer_keys_name_rows(name, keys, list(map(str, inner_keys))):
+        if _outer_keys_name_rows(name, keys, list(map(str, inner_keys))):  # {row: {column: value}}
             return {str(column): [row[column] for row in values] for column in inner_keys}, keys
-        return {key: [column[row] for row in inner_keys] for key, column in zip(keys, values)}, inner_keys
-    if _has_a_value_for_each_id(name, keys, values):
+        columns = {key: [column[row] for row in inner_keys] for key, column in zip(keys, values)}
+        return columns, inner_keys  # {column: {row: value}}
+    if _has_a_value_for_each_id(name, keys, values):  # {row: value}
         return {"": values}, keys
-    return dict(zip(keys, values)), None
+    return dict(zip(keys, values)), None  # {column: values}
 
 
 def _has_a_value_for_each_id(name: str, keys: Sequence[str], values: Sequence[object]) -> bool:
@@ -60,23 +59,23 @@ def _has_a_value_for_each_id(name: str, keys: Sequence[str], values: Sequence[ob
     if all(isinstance(value, str | int | float | None) for value in values):
         return True
     lengths = {len(value) if isinstance(value, list) else 0 for value in values}
-    if len(lengths) > 1 or lengths == {0}:
+    if len(lengths) > 1 or lengths == {0}:  # they are not all lists of one length
         return False
     return _outer_keys_name_rows(name, outer=keys, inner=[""] * lengths.pop())  # a list's items have no keys
 
 
-def _pandas_split(mapping: Mapping[Any, Any]) -> Reading | None:
-    """Reads what to_json(orient="split") writes for a frame or a series. Any other mapping gives None."""
+def _from_pandas_split(mapping: Mapping[Any, Any]) -> tuple[Mapping[str, object], RowKeys] | None:
+    """Returns the columns and the index that pandas' to_json(orient="split") wrote, or None for any other mapping."""
     index = mapping.get("index")
     if not isinstance(index, list | np.ndarray):
         index = None
     keys = mapping.keys() - {"index"}
-    if keys == {"name", "data"}:
+    if keys == {"name", "data"}:  # a series
         return {"": mapping["data"]}, index
     if keys != {"columns", "data"}:
         return None
     try:
-        columns = map(list, zip(*mapping["data"], strict=True))
+        columns = map(list, zip(*mapping["data"], strict=True))  # a frame's data is a list of rows
         return dict(zip(map(str, mapping["columns"]), columns, strict=True)), index
     except (TypeError, ValueError):
         return None
@@ -92,7 +91,7 @@ def _outer_keys_name_rows(name: str, outer: Sequence[str], inner: Sequence[str])
     if any(map(names.is_known_column_name, inner[:SAMPLE_ROWS])):
         return True
     has_far_more_outer = len(outer) > _ROWS_PER_COLUMN * len(inner)
-    if _look_like_ids(inner):
+    if _look_like_ids(inner):  # those are the rows, as pandas writes by default; its outer 0, 1, 2 would be columns
         return has_far_more_outer and _look_like_ids(outer) and not all(map(str.isdecimal, outer))
     if not _look_like_ids(outer):
         return has_far_more_outer
@@ -102,10 +101,13 @@ def _outer_keys_name_rows(name: str, outer: Sequence[str], inner: Sequence[str])
     return len(outer) > len(inner)
 
 
-def _look_like_ids(keys: Collection[str]) -> bool:
+def _look_like_ids(keys: Sequence[str]) -> bool:
     """Says whether each key has a digit or a file's suffix in it. Column names such as p0 and label_1 do not count."""
-    first = next(iter(keys), "")
-    numbered = names.numbered(first)
-    if names.is_known_column_name(first) or (numbered and names.is_known_column_name(numbered.stem.replace("#", ""))):
+    first = keys[0] if keys else ""
+    if names.is_known_column_name(first):
         return False
+    if numbered := names.numbered(first):
+        without_number = numbered.stem.replace("#", "")  # the stem has a # in place of the number
+        if names.is_known_column_name(without_number):
+            return False
     return all(re.search(r"\d|\.\w+$", key) for key in keys)

@@ -19,13 +19,14 @@ from lossctl.read.names import UNNAMED
 def from_memory(name: str, value: Any) -> Arrays:
     """Opens whatever a caller in Python passed as an operand."""
     if isinstance(value, Mapping):
-        return from_mapping(name, value, _column)
-    if hasattr(type(value), "collect") or hasattr(type(value), "compute"):
+        return from_mapping(name, value, _array_or_refusal)
+    if hasattr(type(value), "collect") or hasattr(type(value), "compute"):  # as polars' LazyFrame and Dask have
         raise failure(Code.UNREADABLE, f"{name} is a lazy {type(value).__name__}: collect or compute it first")
-    if hasattr(value, "columns"):
-        arrays = Arrays(name, [(str(key), _column(f"{name}[{key!r}]", column)) for key, column in _columns(value)])
+    if hasattr(value, "columns"):  # a data frame
+        columns = [(str(key), _array_or_refusal(f"{name}[{key!r}]", column)) for key, column in _named_columns(value)]
+        arrays = Arrays(name, columns)
     else:
-        arrays = Arrays(name, [("", _member(name, value))])
+        arrays = Arrays(name, [("", _as_array(name, value))])
     if _is_from_pandas(value) and len(value.index):
         arrays.index = _pandas_index(value.index)
     return arrays
@@ -35,7 +36,7 @@ def _is_from_pandas(value: object) -> bool:
     return hasattr(value, "iloc")
 
 
-def _columns(frame: Any) -> Iterable[tuple[object, object]]:
+def _named_columns(frame: Any) -> Iterable[tuple[object, object]]:
     """Returns the name and values of each column of a pandas, Arrow or polars table. Names may repeat."""
     if _is_from_pandas(frame):
         return list(frame.items())
@@ -49,15 +50,15 @@ def _pandas_index(index: Any) -> RowIndex:
     return RowIndex(UNNAMED if index.name is None else str(index.name), values)
 
 
-def _column(name: str, value: object) -> LazyArray:
+def _array_or_refusal(name: str, value: object) -> LazyArray:
     """Returns a column as an array. One that cannot be read is an error only if it is chosen."""
     try:
-        return _member(name, value)
+        return _as_array(name, value)
     except LossError as refusal:
         return refused_array(refusal)
 
 
-def _member(name: str, value: Any) -> LazyArray:
+def _as_array(name: str, value: Any) -> LazyArray:
     """Returns a list, an array, a series or a tensor as an array of numbers or text."""
     if isinstance(value, list | tuple | int | float):
         return _from_lists(name, value)
@@ -66,15 +67,15 @@ def _member(name: str, value: Any) -> LazyArray:
     torch = sys.modules.get("torch")  # whoever passes a tensor has imported it
     try:
         if torch and isinstance(value, torch.Tensor):
-            value = value.detach().cpu().resolve_neg()
+            value = value.detach().cpu().resolve_neg()  # NumPy cannot view a tensor whose minus sign is pending
             if value.dtype == torch.bfloat16:  # NumPy has no such dtype, so its bits are kept as uint16
                 return array_in_memory(value.view(torch.int16).numpy().view(np.uint16), "bfloat16")
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # sparse, meta and float8 tensors, and arrays on a GPU
         raise failure(Code.UNREADABLE, f"{name} is not a dense array of numbers: {error}") from None
-    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # as JAX has
         return array_in_memory(array.view(np.uint16), "bfloat16")
-    if array.dtype.kind in "Mm":  # times and durations
+    if array.dtype.kind in "Mm":  # times and durations can only be keys
         return array_in_memory(array, "str")
     if array.dtype.kind in "OT":  # objects, and strings of any length
         return _from_objects(name, value, array.astype(object, copy=False))
@@ -85,8 +86,8 @@ def _member(name: str, value: Any) -> LazyArray:
 
 
 def _from_objects(name: str, value: Any, array: Array) -> LazyArray:
-    """Reads `array`, which is `value` as an array of objects, as text or as numbers, going by its first item."""
-    if not array.ndim and not isinstance(array.item(), str | int | float):
+    """Reads an array of Python's objects as text or as numbers, going by its first item. It was made from `value`."""
+    if not array.ndim and not isinstance(array.item(), str | int | float):  # NumPy only wrapped an unknown object
         raise failure(Code.UNREADABLE, f"{name} is a {type(value).__name__}, not a dense array of numbers")
     if hasattr(value, "isna"):  # pandas has several kinds of missing value
         array = array.copy()

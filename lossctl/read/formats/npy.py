@@ -42,7 +42,7 @@ def read_npy(source: Source) -> Arrays:
     stream = source.open()
     header = _read_header(stream, source.name)
     require_usable(header.dtype, source.name)
-    if source.size is not None and not source.is_compressed:
+    if source.size is not None and not source.is_compressed:  # otherwise the size is checked as it is read
         _require_size(header, source.size - stream.tell(), source.name)
     values = _values_of(stream, header, source.name, is_file=source.is_file)
     return Arrays(source.name, [("", LazyArray(header.shape, header.dtype.name, lambda: values))])
@@ -52,6 +52,7 @@ def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> 
     """Opens the arrays among these entries of a zip file. The name of a zipped folder is no part of their keys."""
 
     def open_entry(entry: "zipfile.ZipInfo", name: str) -> tuple[IO[bytes], ArrayHeader]:
+        """Returns a stream that stands at the start of the entry's values, and the header that it has read."""
         try:
             stream = archive.open(entry)  # streamed, so that its checksum is verified
         except (NotImplementedError, RuntimeError, ValueError) as error:
@@ -59,6 +60,7 @@ def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> 
         return stream, _read_header(stream, name)
 
     def open_values(entry: "zipfile.ZipInfo", name: str) -> Values:
+        """Opens the array in an entry, once it has been chosen. Only then is a bad dtype or size an error."""
         stream, header = open_entry(entry, name)
         if _dtype_name(header.dtype) == UNUSABLE:
             require_usable(header.dtype, name)  # raises the error that says why
@@ -79,13 +81,18 @@ def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> 
 
 
 def _dtype_name(dtype: np.dtype[Any]) -> str:
-    """Returns the dtype as a member names it. Times are read as text, since they can only be keys."""
+    """Returns the name of the dtype that an array is read as. Times are read as text, since they can only be keys."""
     if dtype.kind == "M":
         return "str"
-    return dtype.name if dtype.kind in "biufUS" and dtype.itemsize else UNUSABLE
+    return dtype.name if _is_number_or_text(dtype) else UNUSABLE
+
+
+def _is_number_or_text(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufUS" and dtype.itemsize > 0
 
 
 def _read_header(stream: IO[bytes], name: str) -> ArrayHeader:
+    """Reads an NPY header, and stops if it cannot be parsed or states an impossible shape."""
     from tokenize import TokenError
 
     try:
@@ -104,7 +111,7 @@ def require_usable(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind == "O":
         advice = "save it with .astype(str) for names, or .astype(float) for numbers"
         raise failure(Code.UNREADABLE, f"{name} holds Python objects, which need pickle: {advice}")
-    if dtype.kind not in "biufUS" or not dtype.itemsize:
+    if not _is_number_or_text(dtype):
         raise failure(Code.UNREADABLE, f"{name} holds {dtype.name} values, and a loss needs real numbers")
 
 
@@ -149,18 +156,17 @@ class _Sequential(Stream):
     def __init__(self, stream: IO[bytes], header: ArrayHeader, name: str) -> None:
         self.shape = header.shape
         self._stream, self._header, self._name = stream, header, name
-        self._ahead = np.empty(0, np.uint8)  # bytes that were peeked at, and will be read again
-        self._received = 0
+        self._peeked = np.empty(0, np.uint8)  # bytes that were peeked at, and will be read again
+        self._bytes_read = 0
 
     def _take(self, size: int) -> Array:
-        """Returns the next bytes, starting with any that were peeked at."""
-        ahead, self._ahead = self._ahead[:size], self._ahead[size:]
-        more = self._stream.read(size - len(ahead))
-        self._received += len(more)
-        if len(ahead) + len(more) < size:
-            raise _truncated_error(self._name, self._header, self._received)
-        fresh = np.frombuffer(more, np.uint8)
-        return np.concatenate([ahead, fresh]) if len(ahead) else fresh
+        """Returns the next `size` bytes, starting with any that were peeked at. Stops if the stream ends first."""
+        peeked, self._peeked = self._peeked[:size], self._peeked[size:]
+        fresh = np.frombuffer(self._stream.read(size - len(peeked)), np.uint8)
+        self._bytes_read += len(fresh)
+        if len(peeked) + len(fresh) < size:
+            raise _truncated_error(self._name, self._header, self._bytes_read)
+        return np.concatenate([peeked, fresh]) if len(peeked) else fresh
 
     def __getitem__(self, index: Index) -> Array:
         sizes, dtype = extent(index, self.shape), self._header.dtype
@@ -168,13 +174,13 @@ class _Sequential(Stream):
 
     def peek(self, index: Index) -> Array:
         values = self[index]
-        self._ahead = np.concatenate([values.reshape(-1).view(np.uint8), self._ahead])
+        self._peeked = np.concatenate([values.reshape(-1).view(np.uint8), self._peeked])
         return values
 
     def _remaining_bytes(self) -> Iterator[Array]:
         """Yields the bytes that are left, in pieces, and then makes sure that nothing follows them."""
-        while left := self._header.nbytes - self._received + len(self._ahead):
-            yield self._take(min(left, _LOADED_BYTES))
+        while bytes_left := self._header.nbytes - self._bytes_read + len(self._peeked):
+            yield self._take(min(bytes_left, _LOADED_BYTES))
         if self._stream.read(1):
             raise _overlong_error(self._name)
 

@@ -13,8 +13,6 @@ from lossctl.core.words import listed, quoted
 from lossctl.read import names
 from lossctl.read.cells import StoredNumber, UncomputedFormula, as_text
 from lossctl.read.container import SAMPLE_ROWS
-from lossctl.read.formats.csv.careful import Rows
-from lossctl.read.formats.csv.converters import ColumnTypes
 from lossctl.read.formats.csv.dialect import describe, take_sample
 from lossctl.read.formats.csv.grid import Grid
 from lossctl.read.formats.csv.records import Record
@@ -37,22 +35,21 @@ class Sheet(Grid[list[Record]]):
     """The table on one sheet. A row's number serves as its line."""
 
     def __init__(self, name: str, rows: list[list[Any]], options: ReadOptions, classes: Collection[str]) -> None:
-        first_rows = islice((record for record in _records(rows, options) if record.cells), SAMPLE_ROWS)
+        """Finds the header and the columns in the first rows. `classes` are known to be labels, and so no header."""
+        first_rows = islice((record for record in _records_of(rows, options) if record.cells), SAMPLE_ROWS)
         sample = take_sample(name, first_rows, options)
         dialect = describe(sample, *sample.split(classes))
-        body = (record for record in _records(rows, options) if record.line >= dialect.start)
+        body = (record for record in _records_of(rows, options) if record.line >= dialect.start)
         pieces = iter(lambda: list(islice(body, _PIECE_ROWS)), [])  # lists of records, until one comes back empty
         super().__init__(name, dialect, options, pieces)
 
     def records(self, piece: list[Record]) -> Iterator[Record]:
+        """Yields the piece's records, without any remark that stands to the right of the named columns."""
         width = len(self.fields)
         for record in piece:
-            # A sheet's cells cannot slip as a line's can, so one beyond the named columns is a remark on the side.
+            # In text, an extra cell means that the others may have slipped. On a sheet, they cannot.
             has_remark = self.named and any(record.cells[width:]) and any(record.cells[:width])
             yield record._replace(cells=record.cells[:width]) if has_remark else record
-
-    def rows(self, piece: list[Record], types: ColumnTypes) -> Rows:
-        return self.careful.read(self.records(piece), types)
 
     def cells_at(self, piece: list[Record], line: int) -> list[str]:
         return piece[line - piece[0].line].cells
@@ -70,7 +67,7 @@ def read_workbook(source: Source, archive: ZipFile, options: ReadOptions, classe
     worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     titles = [sheet.name for sheet in worksheets]
     visible = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible] or titles
-    if not titles:
+    if not titles:  # it has only charts
         raise failure(Code.UNREADABLE, f"{source.name} has no sheet with cells")
 
     def open_sheet(title: str) -> Sheet:
@@ -81,7 +78,7 @@ def read_workbook(source: Source, archive: ZipFile, options: ReadOptions, classe
         return open_sheet(_title_like(options.sheet, titles, source.name))
     if len(visible) == 1:
         return open_sheet(visible[0])
-    return _choose_sheet(source.name, _try_each(open_sheet, visible), options)
+    return _choose_sheet(source.name, _open_each(open_sheet, visible), options)
 
 
 def _title_like(wanted: str, titles: list[str], workbook: str) -> str:
@@ -92,7 +89,7 @@ def _title_like(wanted: str, titles: list[str], workbook: str) -> str:
     raise failure(Code.USAGE, f"{workbook} has no sheet {quoted(wanted)}; it has {listed(titles)}")
 
 
-def _try_each(open_sheet: Callable[[str], Sheet], titles: list[str]) -> dict[str, Sheet | LossError]:
+def _open_each(open_sheet: Callable[[str], Sheet], titles: list[str]) -> dict[str, Sheet | LossError]:
     """Returns each sheet, or the error in opening it. A sheet of notes must not stop the run."""
     opened: dict[str, Sheet | LossError] = {}
     for title in titles:
@@ -104,18 +101,19 @@ def _try_each(open_sheet: Callable[[str], Sheet], titles: list[str]) -> dict[str
 
 
 def _choose_sheet(name: str, opened: dict[str, Sheet | LossError], options: ReadOptions) -> Sheet:
-    """Takes the only sheet with numbers or, among several, the only one with usual names such as y_true and y_pred."""
-    with_numbers, with_usual_names = [], []
+    """Takes the only sheet with numbers or, among several, the only one with names such as y_true and y_pred."""
+    with_numbers, with_known_names = [], []
     for title, sheet in opened.items():
         if isinstance(sheet, LossError):
-            if sheet.cause.fixes or sheet.cause.code is Code.TOO_LARGE:  # it may hold the data, once it can be read
+            may_hold_the_data = sheet.cause.fixes or sheet.cause.code is Code.TOO_LARGE  # once it can be read
+            if may_hold_the_data:
                 with_numbers.append(title)
-                with_usual_names.append(title)
+                with_known_names.append(title)
         elif any(field.numeric for field in sheet.fields):
             with_numbers.append(title)
-            if sum(map(names.is_known_column_name, sheet.names)) >= 2:
-                with_usual_names.append(title)
-    candidates = with_usual_names or with_numbers
+            if sum(map(names.is_known_column_name, sheet.names)) >= 2:  # for the predictions and for the labels
+                with_known_names.append(title)
+    candidates = with_known_names or with_numbers
     if len(candidates) != 1:
         offered = candidates[:_OFFERED_SHEETS]
         fixes = (options.fix(f"read the sheet {quoted(title)}", Options.sheet, title) for title in offered)
@@ -137,7 +135,7 @@ def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) 
     sheet = book.get_sheet_by_name(title, load_merged_cells=True)
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
 
-    # calamine takes a formula with no result for an empty cell, and leaves those out at the edges.
+    # calamine takes a formula with no result for an empty cell, and trims those at the edges. So pad, and mark them.
     rows += [[] for _ in range(survey.height - len(rows))]
     width = max(survey.width, len(rows[0])) if rows else 0
     for cells in rows:
@@ -154,13 +152,13 @@ def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) 
     return rows
 
 
-def _records(rows: list[list[Any]], options: ReadOptions) -> Iterator[Record]:
+def _records_of(rows: list[list[Any]], options: ReadOptions) -> Iterator[Record]:
     """Yields a record for each row. One that is empty, or that the user left out, has no cells."""
-    skipped = min(options.skip_lines or 0, len(rows))
-    left_out = {*range(1, skipped + 1), *options.dropped_lines}
+    skipped, dropped = options.skip_lines or 0, set(options.dropped_lines)
     for line, values in enumerate(rows, 1):
         cells = list(map(_cell_text, values))
-        yield Record(line, cells if any(cells) and line not in left_out else [])
+        is_kept = any(cells) and line > skipped and line not in dropped
+        yield Record(line, cells if is_kept else [])
 
 
 def _cell_text(value: Any) -> str:
@@ -168,9 +166,9 @@ def _cell_text(value: Any) -> str:
     if isinstance(value, UncomputedFormula):
         return value
     if isinstance(value, str):
-        return " ".join(value.split())
+        return " ".join(value.split())  # a title may be wrapped over several lines
     if isinstance(value, CellError):
         return value.value
-    if type(value) in (float, int):
+    if type(value) in (float, int):  # isinstance would take in True and False
         return StoredNumber(as_text(value))
     return as_text(value)

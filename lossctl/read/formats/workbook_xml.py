@@ -31,15 +31,17 @@ class Survey(NamedTuple):
 
 class WorkbookXml:
     def __init__(self, name: str, archive: ZipFile) -> None:
+        """Reads the workbook's table of contents, to find which entry of the zip file has each sheet."""
         self._name, self._archive = name, archive
+        # Some programs write the entries' names with backslashes, or in another case.
         self._entries = {entry.replace("\\", "/").lower(): entry for entry in archive.namelist()}
         book, links = self._parse("xl/workbook.xml"), self._parse("xl/_rels/workbook.xml.rels")
-        targets = {link.get("Id"): link.get("Target", "") for link in links}
+        path_by_link_id = {link.get("Id"): link.get("Target", "") for link in links}
         self._sheet_paths = {}
-        for sheet in book.iterfind("{*}sheets/{*}sheet"):
-            link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
-            path = targets.get(link, "").removeprefix("/").removeprefix("xl/")
-            self._sheet_paths[sheet.get("name")] = f"xl/{path}"
+        for sheet in book.iterfind("{*}sheets/{*}sheet"):  # {*} is any namespace
+            link_id = next((value for key, value in sheet.items() if key.endswith("}id")), None)
+            relative_path = path_by_link_id.get(link_id, "").removeprefix("/").removeprefix("xl/")
+            self._sheet_paths[sheet.get("name")] = f"xl/{relative_path}"
         # A library that cannot compute formulas asks the spreadsheet program to do so when it opens the file.
         settings = book.iterfind("{*}calcPr")
         self._awaits_computing = any(setting.get("fullCalcOnLoad") in ("1", "true") for setting in settings)
@@ -49,24 +51,19 @@ class WorkbookXml:
         height = width = 0
         uncomputed = []
         zeros = defaultdict(list)  # for each column, the cells whose formula has the result 0
-        computed_columns = set()
+        computed_columns = set()  # those in which a formula has any other result
         for piece in self._pieces(self._sheet_paths.get(title, title)):
-            if addresses := _FILLED_CELL.findall(piece):
-                letters, rows = map(set, zip(*addresses))
-                height = max(height, *map(int, rows))
-                width = max(width, *map(_column_number, letters))
-            if not _FORMULA_TAG.search(piece):  # much quicker than the full pattern
-                continue
-            for formula in _FORMULA.finditer(piece):
-                row, column = int(formula["row"]) - 1, _column_number(formula["letters"]) - 1
-                result = (formula["result"] or b"").strip()
-                gives_text = b"str" in formula["attributes"].lower()  # then an empty result is a real one
-                if result == b"0":
-                    zeros[column].append((row, column))
-                elif result or gives_text:
-                    computed_columns.add(column)
-                else:
+            if addresses := _FILLED_CELL.findall(piece):  # such as (b"B", b"2")
+                column_letters, row_numbers = map(set, zip(*addresses))
+                height = max(height, *map(int, row_numbers))
+                width = max(width, *map(_column_number, column_letters))
+            for row, column, result in _formulas(piece):
+                if result is None:
                     uncomputed.append((row, column))
+                elif result == b"0":
+                    zeros[column].append((row, column))
+                else:
+                    computed_columns.add(column)
         if self._awaits_computing:  # XlsxWriter stores 0 as the result of every formula, unless it is given one
             for column in zeros.keys() - computed_columns:
                 uncomputed += zeros[column]
@@ -77,10 +74,10 @@ class WorkbookXml:
         pending: list[bytes] = []
         with self._archive.open(self._entry(path)) as file:
             while piece := file.read(_PIECE_BYTES):
-                complete_rows, end_of_row, rest = piece.rpartition(b"row><")
+                complete_rows, end_of_row, rest = piece.rpartition(b"row><")  # as in </row><row>
                 if end_of_row:
                     yield b"".join([*pending, complete_rows])
-                    pending = [b"<"]
+                    pending = [b"<"]  # the start of the next tag, which the split took away
                 pending.append(rest)
         yield b"".join(pending)
 
@@ -94,6 +91,16 @@ class WorkbookXml:
         if path.lower() not in self._entries:
             raise failure(Code.UNREADABLE, f"cannot read {self._name}: it has no {path}")
         return self._entries[path.lower()]
+
+
+def _formulas(xml: bytes) -> Iterator[tuple[int, int, bytes | None]]:
+    """Yields each formula's row and column, from 0, and its stored result, which is None if it has none."""
+    if not _FORMULA_TAG.search(xml):  # much quicker than the full pattern
+        return
+    for formula in _FORMULA.finditer(xml):
+        result = (formula["result"] or b"").strip()
+        has_result = result or b"str" in formula["attributes"].lower()  # a formula of the type str may give ""
+        yield int(formula["row"]) - 1, _column_number(formula["letters"]) - 1, result if has_result else None
 
 
 def _column_number(letters: bytes) -> int:

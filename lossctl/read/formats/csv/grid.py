@@ -75,8 +75,8 @@ class Grid(Table, Generic[Piece]):
         raise NotImplementedError
 
     def rows(self, piece: Piece, types: ColumnTypes) -> Rows:
-        """Returns what the careful reader makes of the piece's records, found in any quicker way."""
-        raise NotImplementedError
+        """Converts the piece's rows with the careful reader. A subclass may reach the same result more quickly."""
+        return self.careful.read(self.records(piece), types)
 
     def cells_at(self, piece: Piece, line: int) -> list[str]:
         """Returns the cells of the row that starts on this line of the piece."""

@@ -43,6 +43,7 @@ _DTYPES = {
 # An expanded tensor repeats what is stored. Beyond these, a tiny file would take hours to score.
 _MOST_VALUES_PER_BYTE = 1000
 _LONGEST_AXIS = 1 << 40
+_LOCAL_HEADER_BYTES = 30  # before each entry of a zip file
 
 
 def read_torch(name: str, file: IO[bytes], archive: zipfile.ZipFile) -> Arrays:
@@ -50,71 +51,68 @@ def read_torch(name: str, file: IO[bytes], archive: zipfile.ZipFile) -> Arrays:
 
     Nested keys are joined by dots. A list of batches is joined along axis 0, and can also be taken batch by batch.
     """
-    entry = next((entry for entry in archive.infolist() if entry.filename.partition("/")[2] == "data.pkl"), None)
-    if entry is None:
+    pickle_path = next((path for path in archive.namelist() if path.partition("/")[2] == "data.pkl"), None)
+    if pickle_path is None:
         raise failure(Code.UNREADABLE, f"{name} was not written by torch.save")
     try:
-        saved = _read_saved_objects(name, file, archive, entry)
-        by_path = _Reader(name, file, archive, entry.filename.removesuffix("data.pkl")).arrays_in(saved)
+        batches_by_path = _TorchFile(name, file, archive, folder=pickle_path.removesuffix("data.pkl")).find_arrays()
     except TooManyObjects:
         most = f"{limits.PICKLE_OBJECTS:,} objects, or is nested over {limits.NESTING} deep"
         raise failure(Code.TOO_LARGE, f"{name} holds over {most}; save its lists as tensors") from None
-    if not by_path:
+    if not batches_by_path:
         raise failure(Code.UNREADABLE, f"{name} holds no tensor")
-    arrays = Arrays(
-        name, [(path, joined(f"{path or 'the list'} in {name}", pieces)) for path, pieces in by_path.items()]
-    )
-    arrays.set_batches({path: pieces for path, pieces in by_path.items() if len(pieces) > 1})
+    members = [(path, joined(f"{path or 'the list'} in {name}", batches)) for path, batches in batches_by_path.items()]
+    arrays = Arrays(name, members)
+    arrays.set_batches({path: batches for path, batches in batches_by_path.items() if len(batches) > 1})
     return arrays
 
 
-def _read_saved_objects(name: str, file: IO[bytes], archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> object:
-    """Reads the pickle, which describes what was saved and holds everything but the tensors' values."""
-    if entry.file_size > limits.PICKLE_BYTES:
-        size = f"over {limits.PICKLE_BYTES >> 20} MB of Python objects"
-        raise failure(Code.TOO_LARGE, f"{name} holds {size}; save its arrays and lists as tensors")
-    try:
-        return read_pickle(_read_entry(file, archive, entry, entry.file_size))
-    except (ValueError, NotImplementedError, RuntimeError, struct.error):
-        raise failure(Code.UNREADABLE, f"{name} has a damaged description of its tensors") from None
-
-
-def _read_entry(file: IO[bytes], archive: zipfile.ZipFile, entry: zipfile.ZipInfo, size: int) -> bytes:
-    """Returns an entry's first bytes. torch.save can be told to write 0 for each checksum, which zipfile refuses."""
-    if entry.CRC == 0 and entry.compress_type == zipfile.ZIP_STORED:
-        file.seek(_data_offset(file, entry))
-        return file.read(min(size, entry.file_size))
-    with archive.open(entry) as stream:
-        return stream.read(size)
-
-
 def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
-    """Returns where an entry's data starts: after a header of 30 bytes, which ends with the lengths of two fields."""
-    file.seek(entry.header_offset + 26)
+    """Returns where a zip entry's data starts: after its local header, its name and its extra field."""
+    file.seek(entry.header_offset + _LOCAL_HEADER_BYTES - 4)  # the header's last 4 bytes give the other two's lengths
     name_length, extra_length = struct.unpack("<HH", file.read(4))
-    return int(entry.header_offset + 30 + name_length + extra_length)
+    return int(entry.header_offset + _LOCAL_HEADER_BYTES + name_length + extra_length)
 
 
-class _Reader:
-    """Turns the pickle's stand-ins into arrays. `folder` is the one in the zip file that holds all its entries."""
+class _TorchFile:
+    """Finds the arrays in the zip file, all of whose entries are in `folder`."""
 
     def __init__(self, name: str, file: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
         self._name, self._file, self._archive, self._folder = name, file, archive, folder
-        self._size = file.seek(0, io.SEEK_END)
+        self._file_size = file.seek(0, io.SEEK_END)
         self._budget = Budget()
         try:
-            byte_order = _read_entry(file, archive, archive.getinfo(folder + "byteorder"), len("little"))
-        except (KeyError, NotImplementedError, RuntimeError, struct.error):
+            byte_order = self._read_entry(archive.getinfo(folder + "byteorder"), len("little"))
+        except (KeyError, NotImplementedError, RuntimeError, struct.error):  # older files do not state it
             byte_order = b"little"
         self._byte_order: Literal["<", ">"] = ">" if byte_order == b"big" else "<"
 
-    def arrays_in(self, saved: object) -> dict[str, list[LazyArray]]:
-        """Returns the array at each path or, in a list of batches, the array of each batch."""
-        return {
-            path: [self._member(path, value) for value in values] for path, values in leaves("", [saved], self._budget)
-        }
+    def find_arrays(self) -> dict[str, list[LazyArray]]:
+        """Returns a list for each path, such as `outputs.logits`: its one array, or its array in each batch."""
+        paths_and_values = leaves("", [self._read_saved_object()], self._budget)
+        return {path: [self._as_array(path, value) for value in values] for path, values in paths_and_values}
 
-    def _member(self, path: str, value: object) -> LazyArray:
+    def _read_saved_object(self) -> object:
+        """Reads the pickle, which describes what was saved and holds everything but the tensors' values."""
+        entry = self._archive.getinfo(self._folder + "data.pkl")
+        if entry.file_size > limits.PICKLE_BYTES:
+            size = f"over {limits.PICKLE_BYTES >> 20} MB of Python objects"
+            raise failure(Code.TOO_LARGE, f"{self._name} holds {size}; save its arrays and lists as tensors")
+        try:
+            return read_pickle(self._read_entry(entry, entry.file_size))
+        except (ValueError, NotImplementedError, RuntimeError, struct.error):
+            raise failure(Code.UNREADABLE, f"{self._name} has a damaged description of its tensors") from None
+
+    def _read_entry(self, entry: zipfile.ZipInfo, size: int) -> bytes:
+        """Returns up to `size` bytes from the start of an entry."""
+        lacks_checksum = entry.CRC == 0  # torch.save can be told to write none, and zipfile refuses that
+        if lacks_checksum and entry.compress_type == zipfile.ZIP_STORED:
+            self._file.seek(_data_offset(self._file, entry))
+            return self._file.read(min(size, entry.file_size))
+        with self._archive.open(entry) as stream:
+            return stream.read(size)
+
+    def _as_array(self, path: str, value: object) -> LazyArray:
         """Turns one saved value into an array. One that is refused is an error only if it is chosen."""
         title = f"'{shortened(path)}' in {self._name}" if path else self._name
         try:
@@ -129,7 +127,7 @@ class _Reader:
         return array_from_lists(title, as_nested_lists(value, self._budget))
 
     def _numpy_array(self, title: str, instance: Instance) -> LazyArray:
-        """Rebuilds a NumPy array, and refuses any other object."""
+        """Rebuilds a NumPy array, which a pickle describes as a call of one of two functions, and refuses all else."""
         module, name = instance.constructor if isinstance(instance.constructor, Name) else ("", "Python")
         if not module.startswith("numpy") or name not in ("_reconstruct", "_frombuffer"):
             message = f"{title} is a {shortened(name)} object, which lossctl never runs; save plain tensors"
@@ -141,45 +139,50 @@ class _Reader:
             raise failure(Code.UNREADABLE, f"{title} holds no plain numbers or text") from None
         if array.dtype == object:  # as pandas gives its text
             return array_from_lists(title, as_nested_lists(array.tolist(), self._budget))
-        self._budget.spend(array.nbytes // BYTES_PER_OBJECT)
+        self._budget.spend(array.nbytes // BYTES_PER_OBJECT)  # a pickle can have the same bytes copied many times
         return array_in_memory(array)
 
     def _tensor(self, title: str, tensor: Tensor) -> LazyArray:
-        """Checks that a tensor lies within its storage, and returns it unread."""
+        """Returns a tensor unread, after checking that it lies within its storage and is of a sane size."""
         shape, strides = tensor.shape, tensor.strides
-        kind = (tensor.dtype or tensor.storage.kind).name
-        if kind not in _DTYPES:
-            raise failure(Code.UNREADABLE, f"{title} holds {shortened(kind)} values; save it with .float()")
-        dtype = np.dtype("uint16" if _DTYPES[kind] == "bfloat16" else _DTYPES[kind]).newbyteorder(self._byte_order)
-        start, stored_bytes = self._storage(tensor.storage.key)
-        last_value = tensor.offset + sum((length - 1) * stride for length, stride in zip(shape, strides))
-        if all(shape) and (last_value + 1) * dtype.itemsize > stored_bytes:
+        torch_type = (tensor.dtype or tensor.storage.kind).name
+        if torch_type not in _DTYPES:
+            raise failure(Code.UNREADABLE, f"{title} holds {shortened(torch_type)} values; save it with .float()")
+        dtype_name = _DTYPES[torch_type]
+        dtype = np.dtype("uint16" if dtype_name == "bfloat16" else dtype_name)  # NumPy can only hold bfloat16's bits
+        dtype = dtype.newbyteorder(self._byte_order)
+
+        storage_start, storage_bytes = self._locate_storage(tensor.storage.key)
+        last_index = tensor.offset + sum((length - 1) * stride for length, stride in zip(shape, strides))
+        if 0 not in shape and (last_index + 1) * dtype.itemsize > storage_bytes:
             raise ValueError("the tensor reaches beyond its storage")
-        most_values = max(limits.BROADCAST_VALUES, _MOST_VALUES_PER_BYTE * stored_bytes)
+        most_values = max(
+            limits.BROADCAST_VALUES, _MOST_VALUES_PER_BYTE * storage_bytes
+        )  # a stride of 0 repeats values
         if math.prod(shape) > most_values or max(shape, default=0) >= _LONGEST_AXIS:
             raise failure(Code.TOO_LARGE, f"{title} repeats a few values {math.prod(shape):,} times")
-        offset = start + tensor.offset * dtype.itemsize
-        return LazyArray(shape, _DTYPES[kind], partial(self._values, shape, dtype, offset, strides))
+        offset = storage_start + tensor.offset * dtype.itemsize
+        return LazyArray(shape, dtype_name, partial(self._open_tensor, shape, dtype, offset, strides))
 
-    def _storage(self, key: str) -> tuple[int, int]:
+    def _locate_storage(self, key: str) -> tuple[int, int]:
         """Returns where a storage's bytes start in the file, and how many there are."""
         entry = self._archive.getinfo(f"{self._folder}data/{key}")
         if entry.compress_type != zipfile.ZIP_STORED:
             raise failure(Code.UNREADABLE, f"{self._name} was compressed after torch.save wrote it")
         start = _data_offset(self._file, entry)
-        if start + entry.file_size > self._size:
+        if start + entry.file_size > self._file_size:
             raise ValueError("the storage reaches beyond the file")
         return start, entry.file_size
 
-    def _values(self, shape: Shape, dtype: np.dtype[Any], offset: int, strides: Shape) -> Values:
+    def _open_tensor(self, shape: Shape, dtype: np.dtype[Any], offset: int, strides: Shape) -> Values:
         """Opens a tensor whose first value is `offset` bytes into the file. Its strides count values."""
-        if not all(shape):
+        if 0 in shape:
             return np.empty(shape, dtype)
-        if isinstance(self._file, io.BytesIO):
+        if isinstance(self._file, io.BytesIO):  # the file came through a short pipe, and is in memory
             return np.ndarray(shape, dtype, self._file.getvalue(), offset, [step * dtype.itemsize for step in strides])
         if shape and _is_contiguous(shape, strides):
             return Stored(self._file, shape, dtype, offset)
-        if shape and _is_contiguous(shape[::-1], strides[::-1]):
+        if shape and _is_contiguous(shape[::-1], strides[::-1]):  # transposed, and so in Fortran order
             return Slabs(Stored(self._file, shape, dtype, offset, fortran=True))
         return Strided(self._file, shape, dtype, offset, strides)
 

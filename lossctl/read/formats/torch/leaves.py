@@ -23,30 +23,32 @@ class Budget:
 
 
 def leaves(path: str, values: list[Any], budget: Budget, depth: int = 0) -> Iterator[tuple[str, list[object]]]:
-    """Yields the path of each array or plain value below this path, and what stands there in each batch.
+    """Walks down through dicts, tuples and lists of batches, and yields each array's path and its value in each batch.
 
-    `values` has what stands at `path` in each batch. Where there are no batches, that is one value.
+    `values` has what stands at `path` in each batch, or just one value where there are no batches. For example,
+    the batches [{"y": a}, {"y": b}] give ("y", [a, b]), and the fields (a, b) give ("0", [a]) and ("1", [b]).
     """
     budget.spend(len(values), depth)
     values = [value.contents() if isinstance(value, Instance) else value for value in values]
     first, types = values[0], set(map(type, values))
+    are_lists_of_arrays = types <= {list, tuple} and _is_a_list_of_arrays(first)
     if types == {dict}:
         for key in first:
             yield from leaves(_child_path(path, key), [value.get(key) for value in values], budget, depth + 1)
-    elif not (types <= {list, tuple} and _is_a_list_of_arrays(first)):
+    elif not are_lists_of_arrays:  # there is nothing more to go into
         yield path, values
     elif _are_batches(first):
         budget.spend(sum(map(len, values)), depth)
         yield from leaves(path, [batch for value in values for batch in value], budget, depth + 1)
-    else:
+    else:  # fields, which are named by their positions
         for position in range(min(map(len, values))):
             yield from leaves(_child_path(path, position), [value[position] for value in values], budget, depth + 1)
 
 
 def as_nested_lists(value: object, budget: Budget, depth: int = 0) -> object:
-    """Returns nested lists of numbers and text. Anything else in them becomes a mark that no array accepts."""
+    """Copies nested lists and tuples of numbers and text. Any other item becomes bytes, which no array accepts."""
     budget.spend(1, depth)
-    if isinstance(value, list) or type(value) is tuple:
+    if isinstance(value, list) or type(value) is tuple:  # a Tensor is a named tuple, and must not count
         return [as_nested_lists(item, budget, depth + 1) for item in value]
     return value if isinstance(value, str | int | float | None) else b"an object"
 

@@ -12,7 +12,7 @@ class UnsupportedDtype(Exception):
 
 
 def from_state(state: Any) -> Array:
-    """Rebuilds an array as protocols 2 to 4 describe it. An array of objects holds the pickle's own values."""
+    """Rebuilds an array as pickle protocols 2 to 4 describe it. An array of objects holds the pickle's own values."""
     _, shape, dtype, is_fortran, data = state
     if dtype.args[0] in ("O4", "O8"):  # the dtype's code: objects
         return np.fromiter(data, object).reshape(tuple(shape))
@@ -34,9 +34,10 @@ def scalar(dtype: Any, data: Any) -> object:
 
 
 def _vector_from_bytes(dtype: Any, data: Any) -> Array:
-    """Returns the bytes as a vector of the dtype that the pickle describes. Protocol 2 gives bytes as Latin-1 text."""
+    """Returns the bytes as a vector. `dtype` is the pickle's record of a call such as numpy.dtype("f8")."""
     code, byte_order = dtype.args[0], dtype.state[1]
     is_number_or_text = isinstance(code, str) and code[0] in "biufUS" and code[1:].isdecimal()
     if not is_number_or_text or byte_order not in ("<", ">", "|", "="):
         raise UnsupportedDtype
-    return np.frombuffer(data.encode("latin-1") if isinstance(data, str) else data, byte_order + code)
+    raw = data.encode("latin-1") if isinstance(data, str) else data  # protocol 2 gives bytes as text
+    return np.frombuffer(raw, byte_order + code)

@@ -47,34 +47,39 @@ class Instance:
     """Any other object, as the pickle describes it. NumPy's arrays and dtypes are read from their state."""
 
     def __init__(self, constructor: object, args: object, is_new: bool = False) -> None:
-        """With `is_new`, the constructor is a class, and `args` are those of its `__new__`."""
+        """Records the call `constructor(*args)` or, with `is_new`, `constructor.__new__(constructor, *args)`."""
         self.constructor, self.args, self._is_new = constructor, args, is_new
         self.state: object = None
         self.items: dict[str | int, object] = {}
 
     def contents(self) -> object:
-        """Returns what a subclass of dict, a named tuple or a record of Hugging Face's holds, or else the object."""
-        name = self.constructor.name if isinstance(self.constructor, Name) else None
-        if name in ("BatchEncoding", "BatchFeature") and isinstance(self.state, dict):
+        """Returns the values in it if it is a known kind of container, and otherwise the object itself."""
+        class_name = self.constructor.name if isinstance(self.constructor, Name) else None
+        # Hugging Face's tokenizers, processors and Trainer return these.
+        if class_name in ("BatchEncoding", "BatchFeature") and isinstance(self.state, dict):
             return self.state.get("data")
-        if name == "PredictionOutput" and isinstance(self.args, tuple):
+        if class_name == "PredictionOutput" and isinstance(self.args, tuple):
             return dict(zip(("predictions", "label_ids"), self.args))
-        if name == "EvalPrediction":
+        if class_name == "EvalPrediction":
             return self.state
-        if self._is_new and self.args and not self.items and self.state is None:
-            return self.args  # a named tuple is saved without the names of its fields
-        return self.items or self
+        if self.items:  # a subclass of dict
+            return self.items
+        is_named_tuple = self._is_new and self.args and self.state is None  # saved without the names of its fields
+        return self.args if is_named_tuple else self
 
 
 def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *rest: object) -> object:
-    """Stands in for PyTorch's functions that rebuild a tensor. `rest` may hold a dtype, and a dict of flags."""
+    """Stands in for PyTorch's functions that rebuild a tensor, and raises TypeError unless the arguments make one.
+
+    `rest` has requires_grad and the hooks, and then perhaps a dtype and a dict of flags.
+    """
     if not isinstance(storage, Storage) or len(shape) != len(strides) or len(shape) > _MOST_AXES:
         raise TypeError("no tensor")
     if not all(type(number) is int and 0 <= number < _SIZE_LIMIT for number in (offset, *shape, *strides)):
         raise TypeError("no tensor")
-    flags = rest[2:]  # they come after requires_grad and the hooks
+    flags = rest[2:]
     if any(isinstance(extra, dict) and extra.get("neg") for extra in flags):
-        return Instance(Name("torch", "negated view"), ())
+        return Instance(Name("torch", "negated view"), ())  # to be refused, since its stored values lack their minus
     dtype = next((extra for extra in rest if isinstance(extra, Name)), None)
     return Tensor(storage, offset, tuple(shape), tuple(strides), dtype)
 
@@ -93,7 +98,7 @@ _STAND_INS: dict[tuple[str, str], Callable[..., object]] = {
     ("builtins", "bytes"): lambda: "",
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-_TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_TUPLE_LENGTHS = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT", "BYTEARRAY8"),
     *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINBYTES", "SHORT_BINBYTES", "BINBYTES8"),
@@ -109,9 +114,9 @@ def _stand_in_for_call(constructor: object, args: Any, is_new: bool = False) -> 
 
 def read_pickle(data: bytes) -> object:
     """Returns the pickle's content, as plain values, containers and stand-ins. A damaged one raises ValueError."""
-    machine = _Machine()
+    machine = _StackMachine()
     try:
-        for steps, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+        for steps, (opcode, argument, _offset) in enumerate(pickletools.genops(data)):
             machine.step(opcode.name, argument)
             if machine.objects > limits.PICKLE_OBJECTS or steps > _STEPS_PER_OBJECT * limits.PICKLE_OBJECTS:
                 raise TooManyObjects
@@ -120,21 +125,27 @@ def read_pickle(data: bytes) -> object:
         raise ValueError(error) from None
 
 
-class _Machine:
+class _StackMachine:
     """The pickle protocol's stack. Each step takes time and memory in proportion to the bytes that it was given."""
 
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self.objects = 0  # how many it has built
-        self._marks: list[int] = []
-        self._memo: dict[int, object] = {}
+        self._marks: list[int] = []  # the stack's height at each MARK that is still open
+        self._memo: dict[int, object] = {}  # values that the pickle may refer to again
 
-    def _pop(self, count: int | None = None) -> list[Any]:
-        """Takes that many values off the stack, or else all those since the last mark."""
-        start = self._marks.pop() if count is None else len(self.stack) - count
-        if start < 0:
+    def _pop(self, count: int) -> list[Any]:
+        """Takes that many values off the stack, and returns them with the topmost last."""
+        if count > len(self.stack):
             raise IndexError("the stack is empty")
-        values, self.stack[start:] = self.stack[start:], []
+        return self._pop_from(len(self.stack) - count)
+
+    def _pop_to_mark(self) -> list[Any]:
+        return self._pop_from(self._marks.pop())
+
+    def _pop_from(self, start: int) -> list[Any]:
+        values = self.stack[start:]
+        del self.stack[start:]
         return values
 
     def step(self, opcode: str, argument: Any) -> None:
@@ -152,11 +163,11 @@ class _Machine:
             case "APPEND":
                 self._append(self._pop(1))
             case "APPENDS" | "ADDITEMS":
-                self._append(self._pop())
+                self._append(self._pop_to_mark())
             case "SETITEM":
                 self._set_items(self._pop(2))
             case "SETITEMS":
-                self._set_items(self._pop())
+                self._set_items(self._pop_to_mark())
             case "BUILD":
                 state = self.stack.pop()
                 if isinstance(self.stack[-1], Instance):
@@ -164,9 +175,9 @@ class _Machine:
             case "POP":
                 self._pop(1)
             case "POP_MARK":
-                self._pop()
+                self._pop_to_mark()
             case _:
-                self.stack.append(self._value(opcode, argument))
+                self.stack.append(self._build_value(opcode, argument))
                 self.objects += 1
 
     def _append(self, values: list[Any]) -> None:
@@ -174,19 +185,23 @@ class _Machine:
             self.stack[-1] += values
 
     def _set_items(self, keys_and_values: list[Any]) -> None:
-        """Adds the items whose key is text or a number. Hashing any other key might take without bound."""
+        """Adds items to the dict on top of the stack. Keys must be text or integers: hashing others may never end."""
         target = self.stack[-1]
         mapping = target.items if isinstance(target, Instance) else target
         pairs = zip(keys_and_values[::2], keys_and_values[1::2])
         mapping.update({key: value for key, value in pairs if isinstance(key, str | int)})
 
-    def _value(self, opcode: str, argument: Any) -> object:
+    def _build_value(self, opcode: str, argument: Any) -> object:
         """Returns the value that this instruction builds, taking any operands off the stack."""
-        if opcode in _LITERALS or opcode in _CONSTANTS:
-            return _CONSTANTS.get(opcode, argument)
-        if opcode in _TUPLES or opcode == "TUPLE":
-            return tuple(self._pop(_TUPLES.get(opcode)))
+        if opcode in _LITERALS:
+            return argument
+        if opcode in _CONSTANTS:
+            return _CONSTANTS[opcode]
+        if opcode in _TUPLE_LENGTHS:
+            return tuple(self._pop(_TUPLE_LENGTHS[opcode]))
         match opcode:
+            case "TUPLE":
+                return tuple(self._pop_to_mark())
             case "GET" | "BINGET" | "LONG_BINGET":
                 return self._memo[argument]
             case "EMPTY_LIST":
@@ -194,11 +209,13 @@ class _Machine:
             case "EMPTY_DICT":
                 return {}
             case "EMPTY_SET" | "FROZENSET":
-                return Instance(Name("builtins", "set"), self._pop(0 if opcode == "EMPTY_SET" else None))
+                return Instance(Name("builtins", "set"), self._pop_to_mark() if opcode == "FROZENSET" else [])
             case "GLOBAL" | "STACK_GLOBAL":
-                return Name(*map(str.strip, argument.split(" ", 1) if argument else self._pop(2)))
-            case "REDUCE":
-                return self._call(*self._pop(2))
+                module_and_name = argument.split(" ", 1) if opcode == "GLOBAL" else self._pop(2)
+                return Name(*map(str.strip, module_and_name))
+            case "REDUCE":  # a call of a function
+                function, args = self._pop(2)
+                return self._result_of_call(function, args)
             case "NEWOBJ" | "NEWOBJ_EX":
                 constructor, args, *_ = self._pop(3 if opcode == "NEWOBJ_EX" else 2)
                 return _stand_in_for_call(constructor, args, is_new=True)
@@ -208,10 +225,15 @@ class _Machine:
                     return Storage(kind, key)
         raise KeyError(f"torch.save does not write {opcode}")
 
-    def _call(self, constructor: object, args: Any) -> object:
-        """Stands in for a call. NumPy's scalars become Python's own, so that a list of them is one array."""
-        if isinstance(constructor, Name) and constructor.module.startswith("numpy") and constructor.name == "scalar":
-            with suppress(ndarrays.UnsupportedDtype):
-                self.objects += len(args[1]) // BYTES_PER_OBJECT
-                return ndarrays.scalar(*args)
-        return _stand_in_for_call(constructor, args)
+    def _result_of_call(self, function: object, args: Any) -> object:
+        """Returns what takes the place of `function(*args)`, which is never run.
+
+        For a NumPy scalar that is Python's own number or text, so that a list of them can become one array. For
+        anything else it is an inert stand-in.
+        """
+        if isinstance(function, Name) and function.module.startswith("numpy") and function.name == "scalar":
+            dtype, data = args
+            self.objects += len(data) // BYTES_PER_OBJECT  # the bytes are copied, and so count towards the limit
+            with suppress(ndarrays.UnsupportedDtype):  # such as a date, which gets a stand-in
+                return ndarrays.scalar(dtype, data)
+        return _stand_in_for_call(function, args)
