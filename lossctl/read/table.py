@@ -36,6 +36,10 @@ class TextColumn(NamedTuple):
         """Turns a value for each of the texts into a value for each row."""
         return values if self.codes is None else values[self.codes]
 
+    def first_row_with(self, position: int) -> int:
+        """Returns the first row that has the text at this position."""
+        return position if self.codes is None else int(np.argmax(self.codes == position))
+
     def strings(self) -> Sequence[str]:
         """Returns the texts as Python's strings."""
         return list(map(bytes.decode, self.texts.tolist())) if isinstance(self.texts, np.ndarray) else self.texts

@@ -13,7 +13,7 @@ from lossctl.core.words import listed, quoted
 from lossctl.read import names
 from lossctl.read.cells import StoredNumber, UncomputedFormula, as_text
 from lossctl.read.container import SAMPLE_ROWS
-from lossctl.read.formats.csv.dialect import describe, take_sample
+from lossctl.read.formats.csv.dialect import dialect_of, take_sample
 from lossctl.read.formats.csv.grid import Grid
 from lossctl.read.formats.csv.records import Record
 from lossctl.read.formats.workbook_xml import WorkbookXml
@@ -38,7 +38,7 @@ class Sheet(Grid[list[Record]]):
         """Finds the header and the columns in the first rows. `classes` are known to be labels, and so no header."""
         first_rows = islice((record for record in _records_of(rows, options) if record.cells), SAMPLE_ROWS)
         sample = take_sample(name, first_rows, options)
-        dialect = describe(sample, *sample.split(classes))
+        dialect = dialect_of(sample, *sample.header_and_body(classes))
         body = (record for record in _records_of(rows, options) if record.line >= dialect.start)
         pieces = iter(lambda: list(islice(body, _PIECE_ROWS)), [])  # lists of records, until one comes back empty
         super().__init__(name, dialect, options, pieces)

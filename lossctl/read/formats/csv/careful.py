@@ -13,7 +13,7 @@ from lossctl.read.cells import UncomputedFormula
 from lossctl.read.formats.csv.converters import ColumnTypes, Converted
 from lossctl.read.formats.csv.decimal_mark import MARK_NAMES, Notation, possible_marks
 from lossctl.read.formats.csv.dialect import Dialect
-from lossctl.read.formats.csv.kinds import MANY_COLUMNS, looks_numeric
+from lossctl.read.formats.csv.kinds import JUDGED_COLUMNS, looks_numeric
 from lossctl.read.formats.csv.records import Record
 from lossctl.read.options import ReadOptions
 from lossctl.read.table import TextColumn
@@ -21,69 +21,67 @@ from lossctl.read.table import TextColumn
 _SHOWN_CELLS = 8
 
 
-class Blanks(NamedTuple):
-    """The numbers of the lines that were passed over."""
-
-    lines: list[int]  # with nothing on them
-    rows: list[int]  # with bare separators
-
-
 class Rows(NamedTuple):
     """What any of the readers makes of a piece of a table."""
 
     columns: Converted
     lines: Sequence[int]  # on which each row starts
-    blanks: Blanks
+    blank_lines: Sequence[int] = ()  # the numbers of the lines with nothing on them, which were passed over
+    empty_rows: int = 0  # how many rows of bare separators were passed over
 
 
 class CarefulReader:
+    """Reads a table's records cell by cell, in Python."""
+
     def __init__(self, name: str, dialect: Dialect, options: ReadOptions) -> None:
         self.name, self.dialect, self.options, self.fields = name, dialect, options, dialect.fields
 
     def read(self, records: Iterable[Record], types: ColumnTypes) -> Rows:
         """Converts the records that are data, and passes over blank rows, comments and the header over again."""
-        width, number_columns = len(self.fields), types.numbers.tolist()
-        rows, blanks = [], Blanks([], [])
+        width, number_columns = len(self.fields), types.number_columns.tolist()
+        rows, blank_lines, empty_rows = [], [], 0
         for record in records:
             if not record.cells and width == 1 and self.options.keep_blank_lines:
-                rows.append(record._replace(cells=[""]))
+                rows.append(record._replace(cells=[""]))  # as a missing value
             elif not record.cells:
-                blanks.lines.append(record.line)
+                blank_lines.append(record.line)
             elif record.blank and (width > 1 or len(record.cells) > 1):  # in one column, "" is a missing value
-                blanks.rows.append(record.line)
-            elif not self._is_the_header(record) and not self._is_comment(record, number_columns):
+                empty_rows += 1
+            elif not self._repeats_the_header(record) and not self._is_comment(record, number_columns):
                 self._require_full_row(record)
                 rows.append(record)
         values = [[self._read_number(row, column, types.notation) for column in number_columns] for row in rows]
         numbers = np.array(values).reshape(len(rows), len(number_columns))
-        texts = {column: self._read_names(rows, column) for column in types.texts if column < width}
-        return Rows(Converted(numbers, texts), [row.line for row in rows], blanks)
+        # A column beyond the width is only the padding after a trailing separator.
+        texts = {column: self._read_texts(rows, column) for column in types.text_columns if column < width}
+        return Rows(Converted(numbers, texts), [row.line for row in rows], blank_lines, empty_rows)
 
-    def _is_the_header(self, record: Record) -> bool:
+    def _repeats_the_header(self, record: Record) -> bool:
         """Says whether the record repeats the header, as where cat has joined files. Stops if it is reordered."""
-        header = self.dialect.header
-        if not header or self.dialect.counts_from_zero:  # a line of 0,1,2 may as well be data
+        header = self.dialect.repeatable_header
+        if not header:
             return False
         last = record.cells[-1]
-        if last != header.cells[-1] and last not in header.cells[:MANY_COLUMNS]:  # a quick test that spares most rows
+        if last != header.cells[-1] and last not in header.cells[:JUDGED_COLUMNS]:  # a quick test that spares most rows
             return False
-        cells = [record.cells[0].removeprefix("\ufeff").strip('"'), *record.cells[1:]]
+        first = record.cells[0].removeprefix("\ufeff").strip('"')  # a later file's BOM also hides a cell's quotes
+        cells = [first, *record.cells[1:]]
         if cells != header.cells and sorted(cells) == sorted(header.cells):
             message = f"{self.name} line {record.line} repeats the header in another order; give the files one by one"
             raise failure(Code.COLUMN_ORDER, message)
         return cells == header.cells
 
     def _is_comment(self, record: Record, number_columns: list[int]) -> bool:
-        """Says whether a record that starts with # is a comment. It is data if it fits the columns of the table."""
+        """Says whether the record is a comment. One that starts with # is still data if it fits the table's columns."""
         if not record.commented:
             return False
         first, width = record.cells[0], len(self.fields)
         could_be_an_id = first != "#" and not first.startswith("# ") and not self.fields[0].numeric  # such as #12
         if len(record.cells) < width:
             return True
-        if any(record.cells[width:]):
+        if any(record.cells[width:]):  # with an id, it is a row with too many cells, and will be reported as one
             return not could_be_an_id
-        if not number_columns:
+        if not number_columns:  # any line fits a single column of text, but few comments fit several
             return width == 1 and not could_be_an_id
         first_must_be_a_number = number_columns[0] == 0
         return first_must_be_a_number or not any(looks_numeric(record.cells[column]) for column in number_columns)
@@ -100,14 +98,17 @@ class CarefulReader:
     def _wrong_width_error(self, record: Record) -> LossError:
         """Returns the error for a row with too few cells or too many."""
         names = self.dialect.header.cells if self.dialect.header else []
+        # Where a row runs into a header, its last cell and the first name make one cell: 1,2 and a,b give 1,2a,b.
         ends_in_the_header = len(record.cells) == 2 * len(names) - 1 and record.cells[len(names) :] == names[1:]
         if ends_in_the_header:
             cause = "a file with no final line end was joined to the next; give the files one by one"
             return failure(Code.UNREADABLE, f"{self.name} line {record.line} runs into a second header: {cause}")
         cells = f"{counted(len(record.cells), 'cell')} ({quoted(', '.join(record.cells[:_SHOWN_CELLS]))})"
         message = f"{self.name} line {record.line} has {cells}, and the table has {len(self.fields):,}"
-        as_text = [self.options.fix("read quotes as plain text", Options.quotes, False)] if record.span > 1 else []
-        return failure(Code.UNREADABLE, message, *as_text, self.options.fix_by_dropping(record.line))
+        fixes = [self.options.fix_by_dropping(record.line)]
+        if record.span > 1:  # a stray quote may have joined several rows
+            fixes.insert(0, self.options.fix("read quotes as plain text", Options.quotes, False))
+        return failure(Code.UNREADABLE, message, *fixes)
 
     def _read_number(self, record: Record, column: int, notation: Notation) -> float:
         """Returns a cell's value, or stops the run with the reason why it is not a number."""
@@ -125,7 +126,7 @@ class CarefulReader:
         remedy = "correct the cell, or give the mark with --decimal"
         raise failure(Code.BAD_CELL, f"{self._place(record.line, column)}: {problem}; {remedy}")
 
-    def _read_names(self, records: list[Record], column: int) -> TextColumn:
+    def _read_texts(self, records: list[Record], column: int) -> TextColumn:
         for record in records:
             self._require_computed(record, column)
         return TextColumn([str(record.cells[column]) for record in records])

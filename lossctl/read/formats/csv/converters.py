@@ -29,17 +29,17 @@ class ColumnTypes(NamedTuple):
     delimiter: str
     notation: Notation
     width: int
-    numbers: Array  # the columns to convert, in order
-    texts: dict[int, bool]  # the columns to keep as text, and whether their values repeat
+    number_columns: Array  # those to convert, in order
+    text_columns: dict[int, bool]  # those to keep as text, and for each, whether its values repeat
 
 
 class Converted(NamedTuple):
-    numbers: Array  # (rows, len(types.numbers))
+    numbers: Array  # (rows, len(types.number_columns))
     texts: dict[int, TextColumn]
 
 
 def suits_arrow(chunk: Chunk, types: ColumnTypes) -> bool:
-    """Whether pyarrow can split the chunk. It takes every space for a separator, even one that only pads a cell."""
+    """Says whether pyarrow can split the chunk. It takes every space for a separator, even one that pads a cell."""
     if types.width > _ARROW_COLUMNS or chunk.data.startswith(BOM_UTF8):  # pyarrow alone would drop a BOM
         return False
     if types.delimiter != SPACES:
@@ -53,18 +53,19 @@ def as_one_column(chunk: Chunk, types: ColumnTypes) -> Converted | None:
 
     At 1,000 columns, that takes 25% fewer instructions. Returns None if the chunk has text, quotes or uneven rows.
     """
-    if types.texts or b'"' in chunk.data or chunk.data.startswith(BOM_UTF8):
+    if types.text_columns or b'"' in chunk.data or chunk.data.startswith(BOM_UTF8):
         return None
     text = np.frombuffer(chunk.data, np.uint8)
     is_a_separator = text == ord(types.delimiter)
     lines = np.split(is_a_separator, np.flatnonzero(text == _NEWLINE)[:-1])
     if any(np.count_nonzero(line) != types.width - 1 for line in lines):
         return None
-    cells = text + is_a_separator * np.uint8((_NEWLINE - ord(types.delimiter)) % 256)  # each separator becomes \n
-    column = with_arrow(chunk._replace(data=cells.tobytes()), types._replace(width=1, numbers=np.arange(1)))
+    step_to_newline = np.uint8((_NEWLINE - ord(types.delimiter)) % 256)  # added to a separator, this gives \n
+    cells = text + is_a_separator * step_to_newline
+    column = with_arrow(chunk._replace(data=cells.tobytes()), types._replace(width=1, number_columns=np.arange(1)))
     if column is None or column.numbers.size != len(lines) * types.width:  # an empty cell made a blank line
         return None
-    return Converted(column.numbers.reshape(-1, types.width).take(types.numbers, axis=1), {})
+    return Converted(column.numbers.reshape(-1, types.width).take(types.number_columns, axis=1), {})
 
 
 def with_arrow(chunk: Chunk, types: ColumnTypes) -> Converted | None:
@@ -73,8 +74,8 @@ def with_arrow(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     if table is None or not table.num_rows:
         return None
     numbers = np.empty((table.num_rows, 0))
-    if len(types.numbers):
-        (batch,) = table.select(range(len(types.numbers))).combine_chunks().to_batches()
+    if len(types.number_columns):  # those come first in the table
+        (batch,) = table.select(range(len(types.number_columns))).combine_chunks().to_batches()
         numbers = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
     is_missing = np.isnan(numbers)
     if is_missing.any():
@@ -82,9 +83,8 @@ def with_arrow(chunk: Chunk, types: ColumnTypes) -> Converted | None:
         has_c_style_nan = b"(" in chunk.data and b"nan(" in chunk.data.lower()  # only pyarrow reads C's nan(1)
         if may_be_an_empty_row or has_c_style_nan:
             return None
-    return Converted(
-        numbers, {column: arrow.text_column(arrow.as_one_array(table[str(column)])) for column in types.texts}
-    )
+    texts = {column: arrow.text_column(arrow.as_one_array(table[str(column)])) for column in types.text_columns}
+    return Converted(numbers, texts)
 
 
 def _arrow_table(chunk: Chunk, types: ColumnTypes) -> Any:
@@ -92,11 +92,11 @@ def _arrow_table(chunk: Chunk, types: ColumnTypes) -> Any:
     import pyarrow as pa
     from pyarrow import csv
 
-    arrow_types = dict.fromkeys(map(str, types.numbers.tolist()), pa.float64())
-    for column, repeats in types.texts.items():
+    arrow_types = dict.fromkeys(map(str, types.number_columns.tolist()), pa.float64())
+    for column, repeats in types.text_columns.items():
         arrow_types[str(column)] = pa.dictionary(pa.int32(), pa.string()) if repeats else pa.string()
     data, has_quotes = chunk.data, b'"' in chunk.data
-    if has_quotes and types.texts and b"\r" in data:  # a line break within a cell is \n to the other readers
+    if has_quotes and types.text_columns and b"\r" in data:  # a line break within a cell is \n to the other readers
         data = data.replace(b"\r\n", b"\n")
     names = list(map(str, range(types.width)))
     reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
@@ -120,18 +120,18 @@ def with_numpy(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     """Converts a chunk with numpy.loadtxt. Returns None if a line does not fit the columns."""
     # NumPy knows only the decimal point. So another mark changes places with the point, and back again in text.
     mark = types.notation.mark
-    swap = bytes.maketrans(f".{mark}".encode(), f"{mark}.".encode())
-    lines = chunk._replace(data=chunk.data.translate(swap)).texts()
+    swap_marks = bytes.maketrans(f".{mark}".encode(), f"{mark}.".encode())
+    lines = chunk._replace(data=chunk.data.translate(swap_marks)).texts()
     if b'"' in chunk.data:
         lines = [line + "\n" for line in lines]  # a quoted cell keeps its line breaks
-    delimiter = None if types.delimiter == SPACES else types.delimiter.translate(swap)
+    delimiter = None if types.delimiter == SPACES else types.delimiter.translate(swap_marks)
 
     runs = _runs_of_columns(types)
     record_dtype = [(str(run.start), dtype, (len(run),)) for run, dtype in runs]  # one field for each run
     table = load_text(lines, record_dtype, delimiter)
     if table is None:
         return None
-    numbers = [np.empty((len(table), 0))]
+    numbers = [np.empty((len(table), 0))]  # so that there is something to join even if all the columns are text
     texts: dict[int, list[str]] = {}
     for run, dtype in runs:
         cells = table[str(run.start)]  # (rows, columns of the run)
@@ -140,15 +140,15 @@ def with_numpy(chunk: Chunk, types: ColumnTypes) -> Converted | None:
         elif dtype == _TEXT:
             texts.update(zip(run, cells.T.tolist()))
     if mark != ".":
-        texts = {column: _translated(cells, swap) for column, cells in texts.items()}
+        texts = {column: _translated(cells, swap_marks) for column, cells in texts.items()}
     return Converted(np.concatenate(numbers, axis=1), {column: TextColumn(cells) for column, cells in texts.items()})
 
 
 def _runs_of_columns(types: ColumnTypes) -> list[tuple[range, str]]:
-    """Groups neighbouring columns that have one dtype, so that a wide table needs few fields in NumPy's record."""
+    """Returns each run of neighbouring columns with one dtype, and that dtype. So a wide table needs few fields."""
     dtypes = np.full(types.width, _UNREAD)
-    dtypes[types.numbers] = _NUMBER
-    dtypes[list(types.texts)] = _TEXT
+    dtypes[types.number_columns] = _NUMBER
+    dtypes[list(types.text_columns)] = _TEXT
     changes = np.flatnonzero(dtypes[1:] != dtypes[:-1]) + 1
     return [(range(start, stop), str(dtypes[start])) for start, stop in pairwise([0, *changes.tolist(), types.width])]
 

@@ -22,10 +22,12 @@ from lossctl.read.options import ReadOptions
 # The mark of a table that has shown only whole numbers so far. No cell has it, so no converter accepts 1.5 or 1,5.
 UNKNOWN_MARK = "\x01"
 MARK_NAMES = {".": Decimal.POINT, ",": Decimal.COMMA}
+_EITHER_MARK = ".,"
+_LineAndCell = tuple[int, str]
 
 _CELLS_AT_A_TIME = 1000  # so many outvote any slip, and take about a millisecond
 _LOOKAHEAD_CHARACTERS = 2 << 20  # the rows that are searched for a sure cell wait in memory
-_HALFWAY_TO_THOUSANDS = 30  # as a ratio, this lies midway between 1 and 1,000
+_SUSPECT_RATIO = 30  # columns whose sizes differ by more are nearer to a factor of 1,000 than to a factor of 1
 _ONE_GROUP_OF_THREE = re.compile(r"\D{0,5}?[1-9]\d{0,2}[.,]\d{3}\D{0,3}")  # as in 1.200 and $1,250
 _HUNDREDS = re.compile(r"\D*[1-9]\d\d")  # how a number starts that could stand among thousands
 _UNGROUPED_HUNDREDS = re.compile(r"-?[1-9]\d\d")
@@ -48,164 +50,185 @@ class Notation:
 
     def value(self, cell: str, line: int, column: int) -> float | None:
         """Returns the cell's value, NaN if it is missing, and None if it is no number in this notation."""
-        plain = parse_number(cell, self.mark)
-        if plain is not None:
-            return plain
-        if self.mark == UNKNOWN_MARK and has_mark(cell) and possible_marks(cell):
-            raise MarkNeeded(line)
-        if _is_ambiguous(cell) and not self._may_have_thousands(column):
+        unformatted = parse_number(cell, self.mark)
+        if unformatted is not None:
+            return unformatted
+        if self.mark == UNKNOWN_MARK and has_point_or_comma(cell) and possible_marks(cell):
+            raise MarkNeeded(line)  # the table has had only integers so far, and its mark must now be suspect
+        if _is_ambiguous(cell) and not self._may_have_thousands(column):  # such as 1,250 where the mark is the point
             return None
         return formatted_number(cell, self.mark)
 
     def _may_have_thousands(self, column: int) -> bool:
-        """In a column of plain decimals such as 1.5, a cell of 1,250 is as likely a slip for 1.250."""
+        """Says whether a cell such as 1,250 can be read as 1250 in this column, going by the column's other cells.
+
+        It can among integers, or among formatted numbers such as 1,250.5. Among plain decimals such as 1.5, it is as
+        likely a slip for 1.250.
+        """
         if column not in self._allows_thousands:
             cells = [row.cells[column] for row in self._evidence]
+            has_decimals = any(self.mark in cell for cell in cells)
             not_plain = (cell for cell in cells if parse_number(cell, self.mark) is None)
             is_formatted = any(self.mark in possible_marks(cell) and not _is_ambiguous(cell) for cell in not_plain)
-            self._allows_thousands[column] = is_formatted or not any(self.mark in cell for cell in cells)
+            self._allows_thousands[column] = is_formatted or not has_decimals
         return self._allows_thousands[column]
 
 
 def _is_ambiguous(cell: str) -> bool:
-    return _ONE_GROUP_OF_THREE.fullmatch(cell) is not None and possible_marks(cell) == ".,"
+    """Says whether the cell is like 1.200 or 1,250, whose mark may set off decimals or thousands."""
+    return _ONE_GROUP_OF_THREE.fullmatch(cell) is not None and possible_marks(cell) == _EITHER_MARK
 
 
 def given_mark(options: ReadOptions) -> str | None:
     return next((mark for mark, name in MARK_NAMES.items() if name is options.decimal), None)
 
 
-def has_mark(cell: str) -> bool:
+def has_point_or_comma(cell: str) -> bool:
     return ("." in cell or "," in cell) and not isinstance(cell, StoredNumber)
 
 
 def possible_marks(cell: str) -> str:
-    """Returns the decimal marks with which the cell is a number: neither, one, or both."""
-    if "," not in cell and parse_number(cell) is not None:
-        is_sure = has_mark(cell) and not _ONE_GROUP_OF_THREE.fullmatch(cell)
-        return "." if is_sure else ".,"
-    marks = "".join(mark for mark in ".," if formatted_number(cell, mark) is not None)
-    if marks == ".," and "," in cell and re.search("[$£]", cell):  # those who pay in these write a decimal point
+    """Returns the decimal marks with which the cell is a number: "." for 0.5, ".," for 7 or 1.200, and "" for text."""
+    if "," not in cell and parse_number(cell) is not None:  # a quick way for most cells
+        needs_the_point = has_point_or_comma(cell) and not _ONE_GROUP_OF_THREE.fullmatch(cell)
+        return "." if needs_the_point else _EITHER_MARK
+    marks = "".join(mark for mark in _EITHER_MARK if formatted_number(cell, mark) is not None)
+    if marks == _EITHER_MARK and "," in cell and re.search("[$£]", cell):  # those who pay in these write a point
         return "."
     return marks
 
 
 def has_decimal_commas(cells: Sequence[str]) -> bool:
-    """Whether most of a column is surely written with decimal commas, and the rest of it could be."""
-    sure = sum("," in cell and possible_marks(cell) == "," for cell in cells)
-    return 2 * sure > len(cells) and all("," in possible_marks(cell) for cell in cells)
+    """Says whether most of a column is surely written with decimal commas, and the rest of it could be."""
+    sure_count = sum("," in cell and possible_marks(cell) == "," for cell in cells)
+    return sure_count > len(cells) / 2 and all("," in possible_marks(cell) for cell in cells)
 
 
-class Votes:
+class MarkVotes:
     """What the cells of some columns say about the decimal mark."""
 
-    def __init__(self, columns: Sequence[int], point_is_usual: bool) -> None:
-        """With `point_is_usual`, a plain 12.345 has decimals unless these columns give a reason to doubt it."""
-        self._columns, self.point_is_usual = columns, point_is_usual
+    def __init__(self, columns: Sequence[int], expects_point: bool) -> None:
+        """Starts with no votes. With `expects_point`, 12.345 has decimals unless there is a reason to doubt it."""
+        self._columns, self.expects_point = columns, expects_point
         self.rows: list[Record] = []
-        self._sure: dict[str, list[str]] = {".": [], ",": []}
-        self.ambiguous: list[tuple[int, str]] = []  # each cell after its line
+        self._sure_points: list[str] = []  # cells such as 0.5, which are numbers only with a decimal point
+        self._sure_commas: list[str] = []  # cells such as 0,5
+        self.ambiguous: list[_LineAndCell] = []  # cells such as 1.200 and 1,250
 
     def add(self, rows: Sequence[Record]) -> None:
+        """Counts the first cells with a point or a comma in these rows, each for the mark that makes it a number."""
         self.rows += rows
         cells = ((row.line, row.cells[column]) for row in rows for column in self._columns)
-        marked = ((line, cell) for line, cell in cells if has_mark(cell))
+        marked = ((line, cell) for line, cell in cells if has_point_or_comma(cell))
         for line, cell in islice(marked, _CELLS_AT_A_TIME):
             marks = possible_marks(cell)
-            if marks == ".,":
+            if marks == ".":
+                self._sure_points.append(cell)
+            elif marks == ",":
+                self._sure_commas.append(cell)
+            elif marks == _EITHER_MARK:
                 self.ambiguous.append((line, cell))
-            elif marks:
-                self._sure[marks].append(cell)
 
     @property
-    def were_cast(self) -> bool:
-        """Whether any cell has been a number with a mark."""
-        return bool(self.ambiguous) or any(self._sure.values())
+    def has_votes(self) -> bool:
+        return bool(self._sure_points or self._sure_commas or self.ambiguous)
 
-    def mark(self, final: bool = True) -> str | None:
-        """Returns the mark, or None if the cells leave it open. Unless this is `final`, more rows can be asked for."""
-        points, commas = self._sure["."], self._sure[","]
-        if len(points) > len(commas):
+    def mark(self, has_more_rows: bool = False) -> str | None:
+        """Returns the decimal mark, or None if the cells leave it open. With more rows to come, less doubt does."""
+        if len(self._sure_points) > len(self._sure_commas):
             return "."
-        plain_points = [cell for _, cell in self.ambiguous if parse_number(cell) is not None]
-        if commas:
+        ambiguous_points = [cell for _, cell in self.ambiguous if parse_number(cell) is not None]  # such as 12.345
+        if self._sure_commas:
             # One stray 3,5 must not turn every 12.345 into 12345. With the point, it is refused as a bad cell.
-            return "." if plain_points and not self._commas_suit_thousands() else ","
-        all_are_plain_points = bool(plain_points) and len(plain_points) == len(self.ambiguous)
-        if not (self.point_is_usual and all_are_plain_points):
+            return "." if ambiguous_points and not self._commas_suit_thousands() else ","
+
+        # No cell is sure. If all are like 12.345, they are decimals wherever the point is expected.
+        all_have_points = bool(ambiguous_points) and len(ambiguous_points) == len(self.ambiguous)
+        if not (self.expects_point and all_have_points):
             return None
+        # But beside 990, they may be thousands. No program writes decimals both padded, as 1.200, and bare, as 990.
         beside_hundreds = self._points_beside_hundreds()
-        # No program writes decimals both padded, as 1.200, and bare, as 990.
-        if beside_hundreds and (not final or any(cell.endswith("0") for cell in beside_hundreds)):
+        if beside_hundreds and (has_more_rows or any(cell.endswith("0") for cell in beside_hundreds)):
             return None
         return "."
 
-    def comma_beside_points(self) -> tuple[int, str] | None:
-        """Finds a cell such as 10,377 in a column with no point, where the other columns hold numbers such as 9.12.
+    def decimal_comma_beside_points(self) -> _LineAndCell | None:
+        """Finds a column that seems to have decimal commas though others have points, and returns its first cell.
 
-        Those are too small to show that the comma marks thousands, and each column may have a mark of its own.
+        Beside numbers such as 9.12, a column of cells such as 10,377 would be far too large if read as thousands.
         """
-        points = self._sure["."] or [cell for _, cell in self.ambiguous if "." in cell]
+        points = self._sure_points or [cell for _, cell in self.ambiguous if "." in cell]
         if not points or not any("," in cell for _, cell in self.ambiguous):
             return None
-        largest = max(abs(parse_number(cell) or formatted_number(cell, ".") or 0) for cell in points)
-        for column in self._columns:
-            marked = [(row.line, row.cells[column]) for row in self.rows if has_mark(row.cells[column])]
-            if marked and all("," in cell and _is_ambiguous(cell) for _, cell in marked):
-                sizes = sorted(abs(formatted_number(cell, ".") or 0) for _, cell in marked)
-                ratio = sizes[len(sizes) // 2] / (largest or 1)
-                points_may_be_thousands = not self._sure["."] and ratio > 1000 * _HALFWAY_TO_THOUSANDS  # 1.200; 950,125
-                if ratio > _HALFWAY_TO_THOUSANDS and not points_may_be_thousands:
+        largest_with_a_point = max(map(_size_with_decimal_point, points)) or 1
+        for marked in map(self._marked_cells, self._columns):
+            if _are_all_ambiguous(marked, ","):
+                ratio = _median_size(marked) / largest_with_a_point
+                # Between 1.200 and 950,125 the gap is so wide that the points may be what marks thousands.
+                points_may_be_thousands = not self._sure_points and ratio > 1000 * _SUSPECT_RATIO
+                if ratio > _SUSPECT_RATIO and not points_may_be_thousands:
                     return marked[0]
         return None
 
-    def thousands_beside_points(self) -> tuple[int, str] | None:
-        """Finds a cell such as 5.126 in a column of nothing else, where all the others hold numbers such as 5039.5."""
-        if self.point_is_usual or not self.ambiguous:
+    def thousands_beside_points(self) -> _LineAndCell | None:
+        """Finds a column whose points seem to mark thousands though others mark decimals, and returns its first cell.
+
+        Beside numbers such as 5039.5, a column of cells such as 5.126 would be far too small if read as decimals.
+        """
+        if self.expects_point or not self.ambiguous:
             return None
-        sizes, suspects = {}, {}
-        for column in self._columns:
-            marked = [(row.line, row.cells[column]) for row in self.rows if has_mark(row.cells[column])]
-            if marked:
-                sizes[column] = sorted(abs(formatted_number(cell, ".") or 0) for _, cell in marked)[len(marked) // 2]
-            if marked and all("." in cell and _is_ambiguous(cell) for _, cell in marked):
-                suspects[column] = marked[0]
-        if len(sizes) < 2:
+        marked_columns = [marked for marked in map(self._marked_cells, self._columns) if marked]
+        if len(marked_columns) < 2:
             return None
-        smallest, runner_up, *_ = sorted(sizes, key=sizes.__getitem__)
-        return suspects.get(smallest) if sizes[runner_up] > _HALFWAY_TO_THOUSANDS * sizes[smallest] else None
+        smallest, next_smallest, *_ = sorted(marked_columns, key=_median_size)
+        is_far_smaller = _median_size(next_smallest) > _SUSPECT_RATIO * _median_size(smallest)
+        return smallest[0] if is_far_smaller and _are_all_ambiguous(smallest, ".") else None
+
+    def _marked_cells(self, column: int) -> list[_LineAndCell]:
+        return [(row.line, row.cells[column]) for row in self.rows if has_point_or_comma(row.cells[column])]
 
     def _commas_suit_thousands(self) -> bool:
-        """Whether the cells with a sure decimal comma are large enough to stand beside thousands such as 1.200."""
-        commas = self._sure[","]
-        if any("." in cell for cell in commas):
+        """Says whether the cells with a sure decimal comma are large enough to stand beside thousands such as 1.200."""
+        if any("." in cell for cell in self._sure_commas):  # 1.200,5 is in the thousands itself
             return True
-        in_the_hundreds = any(map(_HUNDREDS.match, commas)) or bool(self._points_beside_hundreds())
-        return in_the_hundreds and not self.point_is_usual
+        has_hundreds = any(map(_HUNDREDS.match, self._sure_commas)) or bool(self._points_beside_hundreds())
+        return has_hundreds and not self.expects_point
 
     def _points_beside_hundreds(self) -> list[str]:
-        """Returns the cells with a point, of the columns that also have whole numbers from 100 to 999."""
+        """Returns the cells with a point or a comma in those columns that also have integers from 100 to 999."""
         columns = ([row.cells[column] for row in self.rows] for column in self._columns)
         with_hundreds = (cells for cells in columns if any(map(_UNGROUPED_HUNDREDS.fullmatch, cells)))
-        return [cell for cells in with_hundreds for cell in cells if has_mark(cell)]
+        return [cell for cells in with_hundreds for cell in cells if has_point_or_comma(cell)]
 
 
-def find_notation(name: str, votes: Votes, later: Iterator[Record], options: ReadOptions) -> Notation:
-    """Adds later rows to the votes until they settle the mark, and stops the run if they do not."""
-    groups = _groups(later)
-    while votes.mark(final=False) is None and (rows := next(groups, None)):
+def _size_with_decimal_point(cell: str) -> float:
+    return abs(formatted_number(cell, ".") or 0)
+
+
+def _median_size(cells: list[_LineAndCell]) -> float:
+    return sorted(_size_with_decimal_point(cell) for _, cell in cells)[len(cells) // 2]
+
+
+def _are_all_ambiguous(cells: list[_LineAndCell], mark: str) -> bool:
+    return bool(cells) and all(mark in cell and _is_ambiguous(cell) for _, cell in cells)
+
+
+def find_notation(name: str, votes: MarkVotes, later_rows: Iterator[Record], options: ReadOptions) -> Notation:
+    """Adds later rows to the votes until they settle the decimal mark. Stops if they do not, or if columns disagree."""
+    groups = _growing_groups(later_rows)
+    while votes.mark(has_more_rows=True) is None and (rows := next(groups, None)):
         votes.add(rows)
     mark = votes.mark()
-    if mark != "," and (found := votes.comma_beside_points()):
-        line, cell = found
+    if mark != "," and (suspect := votes.decimal_comma_beside_points()):
+        line, cell = suspect
         raise failure(
             Code.AMBIGUOUS_TABLE,
             f"{name} line {line}: {quoted(cell)} seems to have a decimal comma, but another column has decimal points",
             Fix("save all the columns with one decimal mark"),
             Fix("if the comma does mark thousands, say so with --decimal point"),
         )
-    if mark == "." and (found := votes.thousands_beside_points()):
-        line, cell = found
+    if mark == "." and (suspect := votes.thousands_beside_points()):
+        line, cell = suspect
         raise failure(
             Code.AMBIGUOUS_TABLE,
             f"{name} line {line}: the point in {quoted(cell)} seems to mark thousands, but elsewhere it marks decimals",
@@ -213,12 +236,15 @@ def find_notation(name: str, votes: Votes, later: Iterator[Record], options: Rea
             Fix("if the point does mark decimals, say so with --decimal point"),
         )
     if mark is None and votes.ambiguous:
-        raise _decimals_or_thousands(name, votes, options)
-    return Notation(mark or ".", votes.rows)
+        raise _decimals_or_thousands_error(name, votes, options)
+    return Notation(mark or ".", votes.rows)  # where no cell has a mark, either will do
 
 
-def _groups(rows: Iterator[Record]) -> Iterator[list[Record]]:
-    """Yields the rows within the lookahead. Each group is twice as long as the last, as all are weighed after each."""
+def _growing_groups(rows: Iterator[Record]) -> Iterator[list[Record]]:
+    """Yields the rows in groups, until they would take too much memory.
+
+    Each group is twice as long as the last, since all the rows so far are weighed again after each.
+    """
     group: list[Record] = []
     length, characters = SAMPLE_ROWS, 0
     for row in rows:
@@ -232,12 +258,13 @@ def _groups(rows: Iterator[Record]) -> Iterator[list[Record]]:
     yield group
 
 
-def _decimals_or_thousands(name: str, votes: Votes, options: ReadOptions) -> LossError:
+def _decimals_or_thousands_error(name: str, votes: MarkVotes, options: ReadOptions) -> LossError:
+    """Returns the error for cells such as 1,250 when nothing shows what their mark means, with a fix for each way."""
     with_commas = [(line, cell) for line, cell in votes.ambiguous if "," in cell]
     line, cell = (with_commas or votes.ambiguous)[0]
     mark, other = (Decimal.COMMA, Decimal.POINT) if with_commas else (Decimal.POINT, Decimal.COMMA)
     fixes = [options.fix("thousands", Options.decimal, other), options.fix("decimals", Options.decimal, mark)]
-    if with_commas and not votes.point_is_usual:  # the likelier reading comes first
+    if with_commas and not votes.expects_point:  # the likelier reading comes first
         fixes.reverse()
     message = f"{name} line {line}: the {mark} in {quoted(cell)} may mark decimals or thousands"
     return failure(Code.AMBIGUOUS_TABLE, message, *fixes)

@@ -11,7 +11,7 @@ from lossctl.core.options import Decimal
 from lossctl.core.threads import ordered_map
 from lossctl.read import arrow
 from lossctl.read.container import SAMPLE_ROWS
-from lossctl.read.formats.csv.careful import Blanks, Rows
+from lossctl.read.formats.csv.careful import Rows
 from lossctl.read.formats.csv.converters import (
     ColumnTypes,
     Converted,
@@ -46,18 +46,21 @@ class Delimited(Grid[Chunk]):
     source: Source
 
     def __init__(self, source: Source, options: ReadOptions, classes: Collection[str]) -> None:
+        """Finds the dialect from the first lines. `classes` are known to be labels, and so are no header."""
         self.source = source
-        rest = chunks(source, options, quoting=options.quotes is not False)
+        unread = chunks(source, options, quoting=options.quotes is not False)
         if options.quotes is False:
-            rest = with_quotes_as_text(rest, options)
-        head, lines = _first_lines(rest)
-        first_line = head[0].lines.start if head else 1
-        dialect = sniff(source.name, lines, first_line, options, classes)
-        if options.decimal is None and options.delimiter == ";" and len(dialect.fields) == 1:
-            options = _with_decimal_commas(options, lines)
-        body = chain((chunk.starting_at(dialect.start) for chunk in head), rest)
+            unread = with_quotes_as_text(unread, options)
+        sample_chunks, sample_lines = _take_first_lines(unread)
+        first_line = sample_chunks[0].lines.start if sample_chunks else 1
+        dialect = sniff(source.name, sample_lines, first_line, options, classes)
+        # `--delimiter ';'` is how the user says that lines such as 1,250 are one column.
+        is_declared_one_column = options.delimiter == ";" and len(dialect.fields) == 1
+        if is_declared_one_column and options.decimal is None and _has_commas_and_no_points(sample_lines[1:]):
+            options = options._replace(decimal=Decimal.COMMA)
+        body = chain((chunk.starting_at(dialect.start) for chunk in sample_chunks), unread)
         super().__init__(source.name, dialect, options, (chunk for chunk in body if chunk.lines))
-        self._stray_quotes = StrayQuotes(source.name, dialect, options, lines, first_line)
+        self._stray_quotes = StrayQuotes(source.name, dialect, options, sample_lines, first_line)
         self._expects_odd_lines = False  # this affects only speed, so a race between threads is harmless
 
     @cached_property
@@ -71,6 +74,7 @@ class Delimited(Grid[Chunk]):
         return is_wide and self._uses_arrow and all(field.numeric for field in self.fields)
 
     def parse_each(self, parse: Callable[[Chunk], Parsed], pieces: Iterator[Chunk]) -> Iterator[Parsed]:
+        """Parses the chunks in order: on several threads with pyarrow, and on only two if the table is very wide."""
         if not self._uses_arrow:  # NumPy's parser holds the interpreter lock, so threads would gain nothing
             return map(parse, pieces)
         if len(self.fields) > _WIDE_COLUMNS:
@@ -78,6 +82,7 @@ class Delimited(Grid[Chunk]):
         return ordered_map(parse, pieces, ahead=2)
 
     def records(self, piece: Chunk) -> Iterator[Record]:
+        """Splits a chunk into records, and stops at one of several lines that may be rows between stray quotes."""
         lines = piece.texts()
         for record in split(lines, piece.lines.start, self.dialect.delimiter):
             if record.span > 1:
@@ -86,131 +91,138 @@ class Delimited(Grid[Chunk]):
             yield record
 
     def cells_at(self, piece: Chunk, line: int) -> list[str]:
-        lines_after = piece.lines.stop - line
-        text = piece.data.rsplit(b"\n", lines_after + 1)[-lines_after - 1]  # it is nearly always near the end
-        return next(split([text.decode().rstrip("\r")], line, self.dialect.delimiter)).cells
+        lines_to_the_end = piece.lines.stop - line  # it is nearly always near the end, so the chunk is split from there
+        texts = piece.data.rsplit(b"\n", maxsplit=lines_to_the_end + 1)
+        text = texts[-lines_to_the_end - 1].decode().rstrip("\r")  # the last text is the empty one after the final \n
+        return next(split([text], line, self.dialect.delimiter)).cells
 
     def lines_like(self, header: Record, piece: Chunk) -> list[int]:
         wanted = self.dialect.delimiter.join(header.cells)
-        if not any(wanted.encode() + end in piece.data for end in (b"\n", b"\r")):
+        if not any(wanted.encode() + end in piece.data for end in (b"\n", b"\r")):  # a quick test before splitting
             return []
         return [line for line, text in zip(piece.lines, piece.texts()) if text == wanted]
 
     def rows(self, piece: Chunk, types: ColumnTypes) -> Rows:
-        """Reads a chunk in the quickest way that works: as it is, without its odd lines, or cell by cell."""
+        """Reads a chunk in the quickest way that works: as it is, without its odd lines, or cell by cell.
+
+        Odd lines are those that are no data: empty rows, comments, and the header over again.
+        """
         # A chunk after one with odd lines is likely to have them too, and is not worth converting as it stands.
         rows = None if self._expects_odd_lines else self._convert(piece, types)
-        rows = rows or self._convert_without_odd_lines(piece, types)
-        rows = rows or self.careful.read(self.records(piece), types)
+        if rows is None:
+            rows = self._convert_without_odd_lines(piece, types)
+        if rows is None:
+            rows = self.careful_reader.read(self.records(piece), types)
         # How a sum rounds depends on the array's memory order, so every reader must give the same order.
         numbers = np.asarray(rows.columns.numbers, order="C" if types.width > _LONG_ROW else "F")
         return rows._replace(columns=rows.columns._replace(numbers=numbers))
 
     def _convert(self, chunk: Chunk, types: ColumnTypes) -> Rows | None:
         """Converts a chunk of nothing but sound rows with pyarrow or NumPy. Returns None for any other."""
-        convert = with_arrow if self._uses_arrow and suits_arrow(chunk, types) else with_numpy
         columns = as_one_column(chunk, types) if self._suits_one_column else None
-        columns = columns or convert(chunk, types)
+        if columns is None:
+            convert = with_arrow if self._uses_arrow and suits_arrow(chunk, types) else with_numpy
+            columns = convert(chunk, types)
         if columns is None or self._needs_careful_reader(chunk, columns, types):
             return None
-        if len(columns.numbers) == len(chunk.lines) and not _has_doubtful_quote(chunk, types.delimiter):
-            return Rows(columns, chunk.lines, Blanks([], []))
+        row_count = len(columns.numbers)
+        if row_count == len(chunk.lines) and not _has_doubtful_quote(chunk, types.delimiter):
+            return Rows(columns, chunk.lines)
         # Rows and lines may not match one to one. That is fine only if line breaks within proper quotes explain it.
         outline = outline_of(chunk, types.delimiter)
-        if outline is None or np.count_nonzero(outline.ends_a_row) != len(columns.numbers):
+        if outline is None or np.count_nonzero(outline.ends_a_row) != row_count:
             return None
         self._stray_quotes.check_chunk(chunk, outline)
         lines = chunk.lines.start + np.flatnonzero(outline.starts_a_row)
-        return Rows(columns, lines.data, Blanks([], []))
+        return Rows(columns, lines.data)  # a memoryview gives Python's integers without a copy
 
     def _convert_without_odd_lines(self, chunk: Chunk, types: ColumnTypes) -> Rows | None:
-        """Takes out the lines that seem to be no data and, if the careful reader agrees, converts the rest.
+        """Takes out the lines that seem to be no data, and converts the rest. Returns None if either step is unsure.
 
         With one empty row in a hundred, a run on 16 MB takes five times the instructions without this step.
         """
         outline = outline_of(chunk, types.delimiter)
         if outline is None or len(self.fields) == 1:  # in one column, a blank line may be a missing value
             return None
-        header = self.dialect.header
-        header_text = types.delimiter.join(header.cells) if header and not self.dialect.counts_from_zero else ""
+        header = self.dialect.repeatable_header
+        header_text = types.delimiter.join(header.cells) if header else ""
         is_odd = find_odd_lines(chunk, outline, types.width, header_text.encode())
         self._expects_odd_lines = bool(is_odd.any())
         if is_odd.all():
             return None
 
         try:
-            skipped = self.careful.read(self.records(select_lines(chunk, outline, is_odd)), types)
-            if skipped.lines:  # an odd line is data after all
+            odd_rows = self.careful_reader.read(self.records(select_lines(chunk, outline, is_odd)), types)
+            if odd_rows.lines:  # an odd line is data after all
                 return None
             rows = self._convert(select_lines(chunk, outline, ~is_odd), types)
         except (LossError, MarkNeeded):  # the selected lines are renumbered, so the error would name a wrong line
             return None
         if rows is None:
             return None
-        kept_lines = chunk.lines.start + np.flatnonzero(~is_odd)
-        lines = kept_lines if len(rows.lines) == len(kept_lines) else kept_lines[np.asarray(rows.lines)]
-        return Rows(rows.columns, lines.data, skipped.blanks)
+        lines = chunk.lines.start + np.flatnonzero(~is_odd)  # the true number of each line that was converted
+        if len(rows.lines) != len(lines):  # some rows take several lines
+            lines = lines[np.asarray(rows.lines)]
+        return Rows(rows.columns, lines.data, odd_rows.blank_lines, odd_rows.empty_rows)
 
     def _needs_careful_reader(self, chunk: Chunk, columns: Converted, types: ColumnTypes) -> bool:
-        """Whether a converter may have accepted what the careful reader would skip, refuse or split otherwise."""
-        if types.delimiter == SPACES and _has_unusual_spaces(chunk, len(columns.numbers)):
+        """Says whether pyarrow or NumPy may have accepted what the careful reader would skip, refuse or split."""
+        if types.delimiter == SPACES and _has_unusual_spaces(chunk, row_count=len(columns.numbers)):
             return True
         if columns.texts and types.width == 1 and b"#" in chunk.data:
             return True  # it may be a comment
-        for column, names in columns.texts.items():
+        reads_only_text = len(types.number_columns) == 0
+        for column, texts in columns.texts.items():
+            values_repeat = types.text_columns[column]  # then the distinct ones are few, and quick to search
             if column in self.dialect.empty_columns:
-                if any(map(str.strip, names.strings())):
+                if any(map(str.strip, texts.strings())):
                     return True  # a value stands where none should
-            elif self.named and types.texts[column] and self.fields[column].name in names.strings():
+            elif self.named and values_repeat and self.fields[column].name in texts.strings():
                 return True  # it may be the header again
-            elif not len(types.numbers) and not all(map(str.strip, names.strings())):
+            elif reads_only_text and not all(map(str.strip, texts.strings())):
                 return True  # it may be a row of empty cells
         return False
 
 
 def _has_doubtful_quote(chunk: Chunk, delimiter: str) -> bool:
-    """Whether a quote may open a cell after padding, or stay open on the last line. No converter notices either."""
+    """Says whether a quote may open a cell after a space, or stay open on the last line. The converters miss both."""
     data = chunk.data
     if b'"' not in data:
         return False
-    if b' "' in data:
+    if b' "' in data:  # one quick search spares most chunks the three exact ones
         padded_quotes = (f'{before} "'.encode() for before in (delimiter, "\n", " "))
         if data.startswith(b" ") or any(padded_quote in data for padded_quote in padded_quotes):
             return True
-    last_line = data[data.rfind(b"\n", 0, -1) + 1 :].decode().rstrip()
-    last_record = next(split([last_line], first=0, delimiter=delimiter))
+    last_line_start = data.rfind(b"\n", 0, -1) + 1
+    last_record = next(split([data[last_line_start:].decode().rstrip()], 0, delimiter))
     return not last_record.closed
 
 
-def _has_unusual_spaces(chunk: Chunk, rows: int) -> bool:
-    """Whether a table of spaces has white space that the readers treat differently: a rare kind, or within quotes."""
+def _has_unusual_spaces(chunk: Chunk, row_count: int) -> bool:
+    """Says whether a chunk has white space that the readers split differently: a rare kind, or within quotes."""
     text = chunk.data.decode()
-    may_be_quoted = '"' in text and ("\t" in text or rows < len(chunk.lines))
-    return may_be_quoted or any(space in text for space in _RARE_SPACES)
+    may_quote_a_tab_or_a_line_break = '"' in text and ("\t" in text or row_count < len(chunk.lines))
+    return may_quote_a_tab_or_a_line_break or any(space in text for space in _RARE_SPACES)
 
 
-def _first_lines(pieces: Iterator[Chunk]) -> tuple[list[Chunk], list[str]]:
-    """Returns the chunks that were drawn for a sample of the table, and the sample's lines."""
-    head: list[Chunk] = []
+def _take_first_lines(unread: Iterator[Chunk]) -> tuple[list[Chunk], list[str]]:
+    """Takes chunks off the iterator until it has enough lines to describe the table. Returns both."""
+    taken: list[Chunk] = []
     lines: list[str] = []
     filled_lines = size = 0
-    for chunk in pieces:
-        if not head and not chunk.data.strip():
+    for chunk in unread:
+        if not taken and not chunk.data.strip():  # blank lines above the table
             continue
-        head.append(chunk)
+        taken.append(chunk)
         for line in chunk.texts():
             lines.append(line)
-            filled_lines += bool(line.strip())
             size += len(line) + 1
-            if filled_lines >= _FEWEST_LINES and (filled_lines >= SAMPLE_ROWS or size >= _SAMPLE_BYTES):
-                return head, lines
-    return head, lines
+            if line.strip():
+                filled_lines += 1
+            if filled_lines >= SAMPLE_ROWS or (filled_lines >= _FEWEST_LINES and size >= _SAMPLE_BYTES):
+                return taken, lines
+    return taken, lines
 
 
-def _with_decimal_commas(options: ReadOptions, lines: list[str]) -> ReadOptions:
-    """Returns the options with a decimal comma, if the lines below the first have commas and no points.
-
-    `--delimiter ';'` is how the user says that lines such as 1,250 are one column.
-    """
-    is_meant = any("," in line for line in lines[1:]) and not any("." in line for line in lines[1:])
-    return options._replace(decimal=Decimal.COMMA) if is_meant else options
+def _has_commas_and_no_points(lines: list[str]) -> bool:
+    return any("," in line for line in lines) and not any("." in line for line in lines)

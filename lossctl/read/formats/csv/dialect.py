@@ -9,9 +9,9 @@ from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import counted
 from lossctl.read.container import Field
-from lossctl.read.formats.csv.decimal_mark import Votes, given_mark, has_decimal_commas
-from lossctl.read.formats.csv.header import SURE_ROWS, Sample
-from lossctl.read.formats.csv.kinds import MANY_COLUMNS, fields_of, holds_literals, holds_numbers
+from lossctl.read.formats.csv.decimal_mark import MarkVotes, given_mark, has_decimal_commas
+from lossctl.read.formats.csv.header import LAST_ROWS, Sample
+from lossctl.read.formats.csv.kinds import JUDGED_COLUMNS, describe_columns, holds_literals, holds_numbers
 from lossctl.read.formats.csv.records import SPACES, Record, split
 from lossctl.read.formats.csv.separators import are_integer_pairs, find_delimiter, look_like_decimals, usual_width
 from lossctl.read.names import UNNAMED
@@ -27,65 +27,76 @@ class Dialect(NamedTuple):
     padding: int  # the empty cells that a trailing separator adds to each row
     empty_columns: frozenset[int]  # the columns with no name and no values, the padding among them
     literal_columns: frozenset[int]  # the columns whose numbers are written as True and False, or as lists
-    point_is_usual: bool  # nothing suggests that it comes from a country with decimal commas
+    expects_point: bool  # nothing suggests that it comes from a country with decimal commas
     header: Record | None
     title_lines: list[int]  # those above the header
-    counts_from_zero: bool  # the first row is 0,1,2…, and no option says whether it is the header
+    starts_with_column_numbers: bool  # the first row is 0,1,2…, and no option says whether it is the header
     delimiter: str = ""  # a sheet has none
     integer_pairs: bool = False  # each line is two whole numbers, or else one number with a decimal comma
 
+    @property
+    def repeatable_header(self) -> Record | None:
+        """Returns the header, if a later line like it is surely no data. A line of 0,1,2 may well be data."""
+        return None if self.starts_with_column_numbers else self.header
 
-def sniff(name: str, lines: Sequence[str], first: int, options: ReadOptions, classes: Collection[str]) -> Dialect:
-    """Finds a text's dialect from its lines, numbered from `first`. `classes` are names known to be labels."""
+
+def sniff(name: str, lines: Sequence[str], first_line: int, options: ReadOptions, classes: Collection[str]) -> Dialect:
+    """Finds a text's dialect from its lines, numbered from `first_line`. `classes` are names known to be labels."""
     delimiter = find_delimiter(lines, options)
-    records = (_with_hash_joined(record, delimiter) for record in split(lines, first, delimiter) if record.cells)
+    records = (_with_hash_joined(record, delimiter) for record in split(lines, first_line, delimiter) if record.cells)
     sample = take_sample(name, records, options)
-    header, body = sample.split(classes)
-    has_one_name_at_most = header is None or len(header.cells) == 1
-    integer_pairs = delimiter == "," and options.delimiter is None and has_one_name_at_most and are_integer_pairs(body)
-    if integer_pairs and (header or look_like_decimals(body)):
+    header, body = sample.header_and_body(classes)
+
+    # Lines such as 3,5 are two integers, or one decimal. Only an option or a header of two names settles which.
+    comma_is_a_guess = delimiter == "," and options.delimiter is None and (header is None or len(header.cells) == 1)
+    integer_pairs = comma_is_a_guess and are_integer_pairs(body)
+    if integer_pairs and (header or look_like_decimals(body)):  # something speaks for one column
         raise one_column_or_two_error(name, options)
-    dialect = describe(sample, header, body, has_semicolons=delimiter == ";")
+    dialect = dialect_of(sample, header, body, has_semicolons=delimiter == ";")
     return dialect._replace(delimiter=delimiter, integer_pairs=integer_pairs)
 
 
 def take_sample(name: str, first_records: Iterable[Record], options: ReadOptions) -> Sample:
-    """Finds the table's width, and which of its columns hold numbers."""
+    """Returns the records in which to look for a header, with the table's width and its columns of numbers."""
     # A row of separators alone is dropped. In a single column, though, a blank cell may be a missing value.
     records = [record for record in first_records if not record.blank or len(record.cells) == 1]
-    if len(records) > 2 and not records[-1].closed:  # the sample ends inside a quoted cell
+    if len(records) > 2 and not records[-1].closed:  # it is cut off inside a quoted cell, and the others will do
         records.pop()
     if not records:
         raise failure(Code.UNREADABLE, f"{name} is empty")
     width = usual_width(records)
     if width > limits.COLUMNS:
         raise failure(Code.TOO_LARGE, f"{name} has over {limits.COLUMNS:,} columns; save it as NPY")
-    return Sample(name, records, width, _numeric_columns(records, width), options)
+    return Sample(name, records, width, _number_columns(records, width), options)
 
 
-def _numeric_columns(records: list[Record], width: int) -> list[int]:
-    """Returns the columns that hold numbers in the later half of the records."""
-    # Titles and the header stand at the top, so the later rows tell which columns hold numbers.
-    later = [record for record in records[len(records) // 2 :] if len(record.cells) == width] or records[-1:]
-    columns = zip(*(row.cells[:width] for row in later[-SURE_ROWS:]))
-    assumed_numeric = range(MANY_COLUMNS + 1, width - MANY_COLUMNS)  # a wide table has its text at the edges
+def _number_columns(records: list[Record], width: int) -> list[int]:
+    """Returns the columns that hold numbers in the last full rows, which lie below any title or header."""
+    later_half = records[len(records) // 2 :]
+    full_rows = [record for record in later_half if len(record.cells) == width] or [records[-1]]
+    columns = zip(*(row.cells[:width] for row in full_rows[-LAST_ROWS:]))
+    assumed_numeric = range(JUDGED_COLUMNS + 1, width - JUDGED_COLUMNS)  # a wide table has its text at the edges
     return [column for column, cells in enumerate(columns) if column in assumed_numeric or holds_numbers(cells)]
 
 
-def describe(sample: Sample, header: Record | None, body: list[Record], has_semicolons: bool = False) -> Dialect:
-    """Names and describes the columns, once the header has been told from the rows of data."""
+def dialect_of(sample: Sample, header: Record | None, body: list[Record], has_semicolons: bool = False) -> Dialect:
+    """Names and describes a table's columns, once the sample's header has been told from its rows of data."""
     rows = _rows_of_data(sample, header, body)
     columns = list(zip(*(row.cells for row in rows)))
     has_header = header is not None
     titles = _column_titles(sample.name, header, columns) if header else [""] * len(columns)
-    field_count, empty_columns = _empty_columns(titles, columns, has_header)
+    kept_columns = _columns_to_keep(titles, columns, has_header)
+    field_count = kept_columns[-1] + 1  # any columns after these come from trailing separators
+    empty_columns = frozenset(range(len(columns))).difference(kept_columns)
 
-    numeric = [column for column in sample.numeric[:MANY_COLUMNS] if column < field_count]
+    number_columns = [column for column in sample.number_columns[:JUDGED_COLUMNS] if column < field_count]
     # Spreadsheets separate cells with semicolons in the countries where the comma is the decimal mark.
-    point_is_usual = not has_semicolons and not any(has_decimal_commas(columns[column]) for column in numeric)
-    mark = given_mark(sample.options) or _likely_mark(rows, numeric, point_is_usual)
-    fields = fields_of(_field_names(titles[:field_count], has_header), columns[:field_count], mark)
-    fields = _with_empty_marked(fields, empty_columns)
+    expects_point = not has_semicolons and not any(has_decimal_commas(columns[column]) for column in number_columns)
+    mark = given_mark(sample.options) or _likely_mark(rows, number_columns, expects_point)
+    fields = describe_columns(_field_names(titles[:field_count], has_header), columns[:field_count], mark)
+    for column in empty_columns:
+        if column < field_count:
+            fields[column] = fields[column]._replace(kind="other", is_empty=True)
 
     top = header or body[0]  # the table's first record; anything above it is a title or a comment
     return Dialect(
@@ -95,10 +106,10 @@ def describe(sample: Sample, header: Record | None, body: list[Record], has_semi
         padding=len(columns) - field_count,
         empty_columns=empty_columns,
         literal_columns=_literal_columns(fields, columns),
-        point_is_usual=point_is_usual,
+        expects_point=expects_point,
         header=header,
         title_lines=[record.line for record in sample.records if record.line < top.line and not record.commented],
-        counts_from_zero=_may_be_header_or_data(sample, top),
+        starts_with_column_numbers=sample.counts_from_zero(top) and sample.options.header is None,
     )
 
 
@@ -112,47 +123,34 @@ def _rows_of_data(sample: Sample, header: Record | None, body: list[Record]) -> 
     return rows
 
 
-def _may_be_header_or_data(sample: Sample, top: Record) -> bool:
-    """Says whether the first record is 0,1,2…, as pandas names columns, and the user has not said which it is."""
-    return sample.counts_from_zero(top) and sample.options.header is None
-
-
-def _with_empty_marked(fields: list[Field], empty_columns: frozenset[int]) -> list[Field]:
-    """Returns the fields, with those of the empty columns marked as holding neither numbers nor text."""
-    marked = list(fields)
-    for column in empty_columns.intersection(range(len(fields))):  # the padding is empty too, but has no field
-        marked[column] = fields[column]._replace(kind="other", is_empty=True)
-    return marked
-
-
 def _literal_columns(fields: list[Field], columns: list[tuple[str, ...]]) -> frozenset[int]:
     """Returns the columns whose numbers are written as True and False, or as lists."""
     return frozenset(column for column, field in enumerate(fields) if field.numeric and holds_literals(columns[column]))
 
 
-def _likely_mark(rows: list[Record], numeric: list[int], point_is_usual: bool) -> str:
+def _likely_mark(rows: list[Record], number_columns: list[int], expects_point: bool) -> str:
     """Guesses the decimal mark, only to tell the columns' kinds. The columns that are read settle it later."""
-    votes = Votes(numeric, point_is_usual)
+    votes = MarkVotes(number_columns, expects_point)
     votes.add(rows)
-    return votes.mark() or ("." if point_is_usual else ",")
+    return votes.mark() or ("." if expects_point else ",")
 
 
-def _empty_columns(titles: list[str], columns: list[tuple[str, ...]], named: bool) -> tuple[int, frozenset[int]]:
-    """Returns the number of fields, which trailing separators do not add to, and the columns with no name or values."""
-    used = [column for column, (title, cells) in enumerate(zip(titles, columns)) if title or any(cells)] or [0]
-    field_count = used[-1] + 1
-    if len(columns[0]) == 1:  # in a single row, an empty cell is as likely a missing value
-        kept: Iterable[int] = range(field_count)
-    elif named:
-        kept = used
-    else:  # between other columns, an empty one may be a class whose values are all missing
-        kept = range(used[0], field_count)
-    return field_count, frozenset(range(len(columns))).difference(kept)
+def _columns_to_keep(titles: list[str], columns: list[tuple[str, ...]], has_header: bool) -> Sequence[int]:
+    """Returns the columns that are not skipped as empty, in order. There is always at least one."""
+    filled = [column for column, (title, cells) in enumerate(zip(titles, columns)) if title or any(cells)]
+    if not filled:
+        return [0]
+    row_count = len(columns[0])
+    if row_count == 1:  # an empty cell is then as likely a missing value
+        return range(filled[-1] + 1)
+    if has_header:
+        return filled
+    return range(filled[0], filled[-1] + 1)  # an empty column between others may be a class that is always missing
 
 
-def _field_names(titles: list[str], named: bool) -> list[str]:
+def _field_names(titles: list[str], has_header: bool) -> list[str]:
     """Gives each column a name: its title, or else one that is made from its position."""
-    if not named:
+    if not has_header:
         return [str(position) for position in range(1, len(titles) + 1)]
     later = [title or f"{UNNAMED}_{position}" for position, title in enumerate(titles[1:], 2)]
     return [titles[0] or UNNAMED, *later]
@@ -166,12 +164,13 @@ def _with_hash_joined(record: Record, delimiter: str) -> Record:
 
 
 def _column_titles(name: str, header: Record, columns: list[tuple[str, ...]]) -> list[str]:
-    """Returns the header's title for each column, which is empty above R's row names or a trailing separator."""
-    titles = [re.sub(r"^#+\s*", "", header.cells[0]), *map(str, header.cells[1:])]
-    missing = len(columns) - len(titles)
-    if missing == 1 and any(columns[-1]):
-        return ["", *titles]
-    if missing > 1 or any(titles[len(columns) :]):
+    """Returns a title for each column, which is empty where the header has none. Stops if the header does not fit."""
+    first_title = re.sub(r"^#+\s*", "", header.cells[0])  # numpy.savetxt writes the header as a comment
+    titles = [first_title, *map(str, header.cells[1:])]
+    untitled = len(columns) - len(titles)
+    if untitled == 1:  # the first column has R's row names, unless the last one is empty, after a trailing separator
+        return ["", *titles] if any(columns[-1]) else [*titles, ""]
+    if untitled > 1 or any(titles[len(columns) :]):
         counts = f"{counted(len(titles), 'name')}, and the rows have {counted(len(columns), 'cell')}"
         raise failure(Code.UNREADABLE, f"{name} line {header.line}: the header has {counts}")
-    return [*titles, *[""] * missing]
+    return titles

@@ -19,7 +19,10 @@ _LONGEST = 40  # characters; a longer cell is prose, and not worth matching
 
 
 def formatted_number(cell: str, mark: str) -> float | None:
-    """Returns the cell's value with this decimal mark: NaN if it is missing, and None if it is no number."""
+    """Returns the value of a cell such as 12.5%, $1,520.50 or (1.06): NaN if it is missing, and None if no number.
+
+    `mark` is the decimal mark. Any other separator must set off groups of thousands.
+    """
     unformatted = parse_number(cell, mark)
     if unformatted is not None or len(cell) > _LONGEST:
         return unformatted
@@ -31,6 +34,7 @@ def formatted_number(cell: str, mark: str) -> float | None:
         return None
     # The digits are shifted as text, since dividing by 100 would round a second time.
     exponent = -2 if parts["percent"] else 0
-    magnitude = float(f"{re.sub('[^0-9]', '', integer_part)}.{fraction}e{exponent}")
-    in_brackets = parts["outer_bracket"] or parts["inner_bracket"]
+    integer_digits = re.sub("[^0-9]", "", integer_part)
+    magnitude = float(f"{integer_digits}.{fraction}e{exponent}")
+    in_brackets = parts["outer_bracket"] or parts["inner_bracket"]  # an accountant's minus
     return -magnitude if in_brackets or parts["inner_minus"] or parts["sign"] in ("-", "−") else magnitude

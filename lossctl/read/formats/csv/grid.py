@@ -15,13 +15,13 @@ from lossctl.core.words import counted, listed
 from lossctl.read import literal
 from lossctl.read.cells import BOOLEANS, MISSING, parse_number
 from lossctl.read.container import FieldSelection, Guesses
-from lossctl.read.formats.csv.careful import Blanks, CarefulReader, Rows
+from lossctl.read.formats.csv.careful import CarefulReader, Rows
 from lossctl.read.formats.csv.converters import ColumnTypes, load_text
 from lossctl.read.formats.csv.decimal_mark import (
     UNKNOWN_MARK,
     MarkNeeded,
+    MarkVotes,
     Notation,
-    Votes,
     find_notation,
     given_mark,
 )
@@ -36,39 +36,43 @@ Piece = TypeVar("Piece")  # some consecutive lines, in the form in which a subcl
 _KEPT_BLANK_LINES = 1000  # two files' blank lines are compared, and the first thousand are enough for that
 
 
-class _Wanted(NamedTuple):
+class _LocatedSelection(NamedTuple):
     selection: FieldSelection
-    places: slice | Array | None  # where its columns are among the converted numbers, if they are all there
+    positions: slice | Array | None  # of its columns among the converted numbers, if they are all there
 
 
 class Parsed(NamedTuple):
     batch: Batch
-    blanks: Blanks
     summary: PieceSummary | None  # None if the piece had no rows
+    blank_lines: Sequence[int]
+    empty_rows: int
 
 
 class Grid(Table, Generic[Piece]):
     """A table with a known dialect. A subclass supplies its lines in pieces, and says how to get at their cells."""
 
     def __init__(self, name: str, dialect: Dialect, options: ReadOptions, pieces: Iterator[Piece]) -> None:
+        """Sets up a table whose rows of data are in `pieces`. None of them is read yet."""
         self.name, self.dialect, self.options, self._pieces = name, dialect, options, pieces
         self.fields, self.named = dialect.fields, dialect.header is not None
-        self.guesses = Guesses(
-            numbered_header=dialect.counts_from_zero and self.named, integer_pairs=dialect.integer_pairs
-        )
-        self.careful = CarefulReader(name, dialect, options)
+        has_numbered_header = dialect.starts_with_column_numbers and self.named
+        self.guesses = Guesses(has_numbered_header, dialect.integer_pairs)
+        self.notes: list[Diagnostic] = list(self._layout_notes())
+        self.careful_reader = CarefulReader(name, dialect, options)
         self._unparsed: deque[Piece] = deque()  # read from the file while the decimal mark was still unknown
-        self.notes: list[Diagnostic] = []
+
+    def _layout_notes(self) -> Iterator[Diagnostic]:
+        """Yields a note on any title or empty column that is skipped, and on a header that could have been data."""
+        name, dialect = self.name, self.dialect
         if dialect.title_lines:
             titles = listed(list(map(str, dialect.title_lines)))
-            self.notes.append(note(Code.SKIPPED, f"{name}: skipped the title above the table (line {titles})"))
+            yield note(Code.SKIPPED, f"{name}: skipped the title above the table (line {titles})")
         empty = [str(column + 1) for column in sorted(dialect.empty_columns) if column < len(self.fields)]
         if empty:
-            self.notes.append(note(Code.SKIPPED, f"{name}: skipped the empty column {listed(empty)}"))
+            yield note(Code.SKIPPED, f"{name}: skipped the empty column {listed(empty)}")
         if self.guesses.numbered_header and dialect.header:
-            self.notes.append(
-                note(Code.COLUMNS, f"{name}: line {dialect.header.line} is read as the header 0,1,… that pandas writes")
-            )
+            line = dialect.header.line
+            yield note(Code.COLUMNS, f"{name}: line {line} is read as the header 0,1,… that pandas writes")
 
     def records(self, piece: Piece) -> Iterator[Record]:
         """Splits the piece into records."""
@@ -76,7 +80,7 @@ class Grid(Table, Generic[Piece]):
 
     def rows(self, piece: Piece, types: ColumnTypes) -> Rows:
         """Converts the piece's rows with the careful reader. A subclass may reach the same result more quickly."""
-        return self.careful.read(self.records(piece), types)
+        return self.careful_reader.read(self.records(piece), types)
 
     def cells_at(self, piece: Piece, line: int) -> list[str]:
         """Returns the cells of the row that starts on this line of the piece."""
@@ -93,14 +97,14 @@ class Grid(Table, Generic[Piece]):
     def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         """Yields the rows in batches. On the way, it notes blank lines, empty rows and rows that look like totals."""
         detector, empty_rows = SummaryRowDetector(self.name, self.fields, self.options), 0
-        for batch, blanks, summary in self._parse_all(selections):
-            empty_rows += len(blanks.rows)
-            if len(self.fields) == 1:
-                blank_lines = (*self.guesses.blank_lines, *(line - self.dialect.start for line in blanks.lines))
+        for parsed in self._parse_all(selections):
+            empty_rows += parsed.empty_rows
+            if len(self.fields) == 1:  # a blank line may then be a missing value, which another file can show
+                blank_lines = (*self.guesses.blank_lines, *(line - self.dialect.start for line in parsed.blank_lines))
                 self.guesses = self.guesses._replace(blank_lines=blank_lines[:_KEPT_BLANK_LINES])
-            if summary:
-                detector.add(summary)
-                yield batch
+            if parsed.summary:
+                detector.add(parsed.summary)
+                yield parsed.batch
         if empty_rows:
             self.notes.append(note(Code.SKIPPED, f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells"))
         self.notes += detector.diagnostics()
@@ -111,19 +115,20 @@ class Grid(Table, Generic[Piece]):
             yield from self._parse_pieces(self._pieces, selections, Notation(mark))
             return
 
-        numeric = {column for selection in selections if selection.numeric for column in selection.fields}
-        votes = Votes(sorted(numeric - self.dialect.literal_columns), self.dialect.point_is_usual)
-        votes.add(self.dialect.first_rows)
-        if votes.were_cast:
-            later_rows = self._full_rows(self._read_ahead(), first_line=self.dialect.first_rows[-1].line + 1)
-        else:
+        first_rows = self.dialect.first_rows
+        number_columns = {column for selection in selections if selection.numeric for column in selection.fields}
+        votes = MarkVotes(sorted(number_columns - self.dialect.literal_columns), self.dialect.expects_point)
+        votes.add(first_rows)
+        if votes.has_votes:
+            later_rows = self._full_rows(self._read_ahead(), first_line=first_rows[-1].line + 1)
+        else:  # there are only integers so far, which need no mark
             try:
                 yield from self._parse_until_a_mark(selections)
                 return
-            except MarkNeeded as needed:
+            except MarkNeeded as needed:  # the vote is taken again, among as many rows from that line on
                 unparsed = chain(list(self._unparsed), self._read_ahead())
                 later_rows = self._full_rows(unparsed, first_line=needed.line)
-                votes.add(list(islice(later_rows, len(self.dialect.first_rows))))
+                votes.add(list(islice(later_rows, len(first_rows))))
 
         notation = find_notation(self.name, votes, later_rows, self.options)
         yield from self._parse_pieces(chain(self._unparsed, self._pieces), selections, notation)
@@ -143,9 +148,11 @@ class Grid(Table, Generic[Piece]):
     def _parse_pieces(
         self, pieces: Iterator[Piece], selections: Sequence[FieldSelection], notation: Notation
     ) -> Iterator[Parsed]:
+        """Parses the pieces in this notation. What all of them have in common is worked out once, beforehand."""
         types = self._column_types(selections, notation)
-        wanted = [_Wanted(selection, _places(selection.fields, types.numbers)) for selection in selections]
-        return self.parse_each(partial(self._parse, wanted, types), pieces)
+        positions = (_positions_among(selection.fields, types.number_columns) for selection in selections)
+        located = list(map(_LocatedSelection, selections, positions))
+        return self.parse_each(partial(self._parse_piece, located, types), pieces)
 
     def _full_rows(self, pieces: Iterator[Piece], first_line: int) -> Iterator[Record]:
         """Yields the records from this line on that have a cell for every column."""
@@ -159,21 +166,23 @@ class Grid(Table, Generic[Piece]):
         for selection in selections:
             if selection.numeric:
                 numbers.update(selection.fields)
-            else:
+            else:  # classes and groups repeat and have a vocabulary, and ids have none
                 texts |= dict.fromkeys(selection.fields, selection.vocabulary is not None)
-        for column in numbers & self.dialect.literal_columns:
+        for column in numbers & self.dialect.literal_columns:  # no converter reads True, False or lists as numbers
             texts[column] = not self.fields[column].row_shape  # True and False repeat, and lists do not
         texts |= dict.fromkeys(self.dialect.empty_columns - numbers, True)  # read only to check that they are empty
         converted = np.array(sorted(numbers - set(texts)), np.intp)
         width = len(self.fields) + self.dialect.padding
         return ColumnTypes(self.dialect.delimiter, notation, width, converted, texts)
 
-    def _parse(self, wanted: list[_Wanted], types: ColumnTypes, piece: Piece) -> Parsed:
+    def _parse_piece(self, selections: list[_LocatedSelection], types: ColumnTypes, piece: Piece) -> Parsed:
+        """Converts one piece into a batch, with an array for each selection."""
         rows = self.rows(piece, types)
-        if not rows.lines:
-            return Parsed(Batch([], rows.lines), rows.blanks, summary=None)
-        arrays = [self._array(selection, rows, types) for selection in wanted]
-        return Parsed(Batch(arrays, rows.lines), rows.blanks, self._summary(piece, rows))
+        arrays, summary = [], None
+        if rows.lines:
+            arrays = [self._array(located, rows, types) for located in selections]
+            summary = self._summary(piece, rows)
+        return Parsed(Batch(arrays, rows.lines), summary, rows.blank_lines, rows.empty_rows)
 
     def _summary(self, piece: Piece, rows: Rows) -> PieceSummary:
         """Returns what the detector of totals and repeated headers needs to know of this piece."""
@@ -182,43 +191,41 @@ class Grid(Table, Generic[Piece]):
         if header and self.guesses.numbered_header and len(header.cells) > 1:  # a lone 0 is an ordinary value
             repeated_headers = self.lines_like(header, piece)
         with np.errstate(all="ignore"):
-            return PieceSummary(
-                rows.lines, partial(self.cells_at, piece), numbers.sum(axis=0), numbers, repeated_headers
-            )
+            sums = numbers.sum(axis=0)
+        return PieceSummary(rows.lines, partial(self.cells_at, piece), sums, numbers, repeated_headers)
 
-    def _array(self, wanted: _Wanted, rows: Rows, types: ColumnTypes) -> Array:
+    def _array(self, located: _LocatedSelection, rows: Rows, types: ColumnTypes) -> Array:
         """Returns a selection's values in these rows, as (rows, columns), or as (rows, …) for a column of lists."""
-        selection, (numbers, texts) = wanted.selection, rows.columns
+        selection, numbers, texts = located.selection, rows.columns.numbers, rows.columns.texts
         if not selection.numeric:
             return stack_text_columns(selection, [texts[column] for column in selection.fields])
-        if wanted.places is not None:
-            return numbers[:, wanted.places]
+        if located.positions is not None:  # the usual case, in which all its columns are converted already
+            return numbers[:, located.positions]
         columns = []
         for column in selection.fields:
             if column in texts:
-                columns.append(self._from_text(column, texts[column], rows.lines, types.notation))
+                columns.append(self._numbers_from_text(column, texts[column], rows.lines, types.notation))
             else:
-                columns.append(numbers[:, types.numbers.searchsorted(column)])
+                columns.append(numbers[:, types.number_columns.searchsorted(column)])
         return side_by_side(columns)
 
-    def _from_text(self, column: int, texts: TextColumn, lines: Sequence[int], notation: Notation) -> Array:
-        """Converts what was handed over as text: True and False, lists, and numbers that also serve as names."""
-        shape = self.fields[column].row_shape
-        lists = _flat_lists(texts.strings(), length=shape[0]) if len(shape) == 1 else None
-        if lists is not None:
-            return texts.for_each_row(lists)
-        values, is_literal = [], column in self.dialect.literal_columns
+    def _numbers_from_text(self, column: int, texts: TextColumn, lines: Sequence[int], notation: Notation) -> Array:
+        """Converts a column that was kept as text: True and False, lists, or numbers that also serve as names."""
+        row_shape = self.fields[column].row_shape
+        vectors = _parse_vectors(texts.strings(), length=row_shape[0]) if len(row_shape) == 1 else None
+        if vectors is not None:
+            return texts.for_each_row(vectors)
+        values, holds_literals = [], column in self.dialect.literal_columns
         for position, text in enumerate(texts.strings()):
             try:
-                value = None if is_literal else notation.value(text, lines[0], column)
-                cell = _python_value(text.strip(), notation.mark) if value is None else value
-                values.append(rows_to_array([cell], shape)[0])
-            except (Malformed, MarkNeeded) as error:
-                first_row_with_text = position if texts.codes is None else int(np.argmax(texts.codes == position))
-                line = lines[first_row_with_text]
-                if isinstance(error, MarkNeeded):
-                    raise MarkNeeded(line) from None
-                raise self.careful.bad_cell(line, column, str(error)) from None
+                value: object = None if holds_literals else notation.value(text, lines[0], column)
+                if value is None:
+                    value = _python_value(text.strip(), notation.mark)
+                values.append(rows_to_array([value], row_shape)[0])  # this checks its shape
+            except MarkNeeded:  # raised again with the true line, which is looked up only now
+                raise MarkNeeded(lines[texts.first_row_with(position)]) from None
+            except Malformed as error:
+                raise self.careful_reader.bad_cell(lines[texts.first_row_with(position)], column, str(error)) from None
         return texts.for_each_row(np.array(values))
 
 
@@ -230,15 +237,16 @@ def _python_value(text: str, mark: str) -> object:
     return literal.parse(text) if value is None else value
 
 
-def _places(columns: Sequence[int], converted: Array) -> slice | Array | None:
-    """Finds these columns among the converted ones, or returns None. Neighbours give a slice, which copies nothing."""
-    places: Array = converted.searchsorted(columns)
-    if places.max() == len(converted) or (converted[places] != columns).any():
+def _positions_among(columns: Sequence[int], sorted_columns: Array) -> slice | Array | None:
+    """Returns where each of the columns stands among the sorted ones, or None if one is not there."""
+    positions: Array = sorted_columns.searchsorted(columns)
+    if positions.max() == len(sorted_columns) or (sorted_columns[positions] != columns).any():
         return None
-    return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
+    are_adjacent = (np.diff(positions) == 1).all()
+    return slice(positions[0], positions[-1] + 1) if are_adjacent else positions  # a slice copies nothing
 
 
-def _flat_lists(cells: Sequence[str], length: int) -> Array | None:
+def _parse_vectors(cells: Sequence[str], length: int) -> Array | None:
     """Converts cells such as [1, 2] or [1. 2.] all at once, to (cells, length). Returns None if any is otherwise."""
     if not all(cell.startswith("[") and cell.endswith("]") for cell in cells):
         return None

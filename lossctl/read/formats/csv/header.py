@@ -11,11 +11,11 @@ from lossctl.core.words import quoted
 from lossctl.read import names
 from lossctl.read.cells import MISSING, normalized_name
 from lossctl.read.formats.csv.decimal_mark import possible_marks
-from lossctl.read.formats.csv.kinds import MANY_COLUMNS, has_fraction, looks_numeric
+from lossctl.read.formats.csv.kinds import JUDGED_COLUMNS, has_fraction, looks_numeric
 from lossctl.read.formats.csv.records import Record
 from lossctl.read.options import ReadOptions
 
-SURE_ROWS = 8  # the last rows of a sample: they lie below any title, and are enough to outvote a typo
+LAST_ROWS = 8  # the last rows of a sample: they lie below any title, and are enough to outvote a typo
 _SHOWN_CELLS = 6
 
 
@@ -25,42 +25,46 @@ class Sample(NamedTuple):
     name: str
     records: list[Record]
     width: int  # the usual number of cells in a row
-    numeric: list[int]  # the columns that hold numbers
+    number_columns: list[int]
     options: ReadOptions
 
-    def split(self, classes: Collection[str]) -> tuple[Record | None, list[Record]]:
-        """Returns the header, if there is one, and the rows of data. `classes` are names known to be labels."""
+    def header_and_body(self, classes: Collection[str]) -> tuple[Record | None, list[Record]]:
+        """Returns the header, if there is one, and the rows of data. `classes` are names known to be labels.
+
+        The body starts at the first record that looks like data, and the header is usually among those above it.
+        """
         data_positions = (position for position, record in enumerate(self.records) if self._is_data(record))
         start = next(data_positions, len(self.records))
         above, body = self.records[:start], self.records[start:]
         candidates = self._possible_headers(above)
         if self.options.header is False:  # then what looks like a header is the first row of data
-            full = [record for record in _without_comments(candidates) if self._is_full(record)]
-            return None, self._starting_at(full[0]) if full else body
+            full_rows = [record for record in _without_comments(candidates) if self._is_full(record)]
+            return None, (self._starting_at(full_rows[0]) if full_rows else body)
 
-        # A header may look like data: words above a table of words, or numbers above a table of numbers.
-        if body and not self.numeric and not any(map(self._heads_an_index, candidates)):
+        # But a header may itself look like data: numbers above a table of numbers, or words above a table of words.
+        if body and self.number_columns:
+            if self._first_number_row_is_header(candidates, body):
+                return body[0], body[1:]
+        elif body and not any(map(self._is_header_over_an_index, candidates)):
             body = self._below_titles(body)
             if self.options.header or self._first_text_row_is_header(body, classes):
                 return body[0], body[1:]
-        elif body and self.numeric and self._first_number_row_is_header(candidates, body):
-            return body[0], body[1:]
 
         header = self._choose_header(candidates, body)
-        damaged_row = self._first_damaged_row(above, header)
-        return header, self._starting_at(damaged_row) if damaged_row else body
+        damaged_row = self._first_damaged_row(above, header)  # kept, so that it is reported and not silently lost
+        return header, (self._starting_at(damaged_row) if damaged_row else body)
 
     def _first_damaged_row(self, above: list[Record], header: Record | None) -> Record | None:
         """Among the records above the first sound row, finds the first that is data with missing or mistyped cells."""
         records = _without_comments(above)
-        if header:
+        if header:  # no title stands below the header
             return next((record for record in records if record.line > header.line), None)
         return next(filter(self._is_damaged_row, records), None)
 
     def counts_from_zero(self, record: Record) -> bool:
-        """Whether the record's numbers are 0, 1, 2 and so on, as pandas names columns that have no names."""
+        """Says whether the record's numbers are 0, 1, 2 and so on, as pandas names columns that have no names."""
         cells = self._number_cells(record)
-        if cells[:1] == [""]:  # above the index
+        if cells and cells[0] == "":  # pandas gives its index no name
             cells = cells[1:]
         return bool(cells) and all(cell == str(position) for position, cell in enumerate(cells))
 
@@ -72,111 +76,121 @@ class Sample(NamedTuple):
 
     def _number_cells(self, record: Record) -> list[str]:
         """Returns the record's cells in the columns that hold numbers."""
-        return [record.cells[column] for column in self.numeric if column < len(record.cells)]
+        return [record.cells[column] for column in self.number_columns if column < len(record.cells)]
 
     def _is_data(self, record: Record) -> bool:
-        """Whether the record looks like the rows further down, and so is no title."""
-        if not self.numeric:
-            # A title fills at most half as many cells as the sample's last rows do.
-            usually_filled = max(map(_count_filled_cells, self.records[-SURE_ROWS:]))
-            return self._is_full(record) and 2 * _count_filled_cells(record) > usually_filled and not record.commented
-        present = [cell for cell in self._number_cells(record)[:MANY_COLUMNS] if cell not in MISSING]
-        if not present or abs(len(record.cells) - self.width) > 1:
+        """Says whether the record looks like the rows further down, and so is no title."""
+        is_full = self._is_full(record)
+        if not self.number_columns:  # a title fills at most half as many cells as the sample's last rows do
+            usually_filled = max(map(_count_filled_cells, self.records[-LAST_ROWS:]))
+            return is_full and _count_filled_cells(record) > usually_filled / 2 and not record.commented
+        present = [cell for cell in self._number_cells(record)[:JUDGED_COLUMNS] if cell not in MISSING]
+        has_about_the_width = abs(len(record.cells) - self.width) <= 1
+        if not present or not has_about_the_width:
             return False
-        if all(map(looks_numeric, present)):
-            return self._is_full(record) or not record.commented
+        if all(map(looks_numeric, present)):  # a full row is data even if it starts with #, as an id may
+            return is_full or not record.commented
         # Decimals beside words make a row with a typo, unless a word is a column's name, as in `label,0.0,1.0`.
-        return self._is_full(record) and any(map(has_fraction, present)) and not _count_usual_names(record)
+        return is_full and any(map(has_fraction, present)) and not _count_known_names(record)
 
     def _is_damaged_row(self, record: Record) -> bool:
-        """Whether a record at the top of a table with no header is a row with a fault, and not a title."""
-        if all(map(possible_marks, record.cells)):  # a short row of numbers
+        """Says whether a record at the top of a table with no header is a row with a fault, and not a title."""
+        if all(map(possible_marks, record.cells)):  # each cell is a number, so it is a short row
             return True
-        starts_with_an_id = " " not in record.cells[0] and 0 not in self.numeric
+        # A title has too few cells, or else has words in the first cell and empty cells after them.
+        starts_with_an_id = " " not in record.cells[0] and 0 not in self.number_columns
         return self._is_full(record) and (starts_with_an_id or any(record.cells[1:]) or self.width == 1)
 
     def _possible_headers(self, above: list[Record]) -> list[Record]:
         """Returns those records above the data that could name its columns."""
         candidates = [record for record in above if self._has_names(record) and self._fits_as_header(record)]
-        if self.options.header and not candidates:  # the user's header may leave the columns of numbers unnamed
-            return [record for record in above if self._is_full(record) and any(record.cells[1:])][:1]
+        if self.options.header and not candidates:  # --header insists, so take one that leaves the numbers unnamed
+            for record in above:
+                if self._is_full(record) and any(record.cells[1:]):
+                    return [record]
         return candidates
 
     def _has_names(self, record: Record) -> bool:
-        """Whether the record has words where a header must: above the numbers, if there are any."""
-        if self.numeric and self._is_full(record):
-            return any(cell not in MISSING for cell in self._number_cells(record)) or self._heads_an_index(record)
+        """Says whether the record has words where a header must: above the numbers, if there are any."""
+        if self.number_columns and self._is_full(record):
+            names_a_number_column = any(cell not in MISSING for cell in self._number_cells(record))
+            return names_a_number_column or self._is_header_over_an_index(record)
         return any(cell not in MISSING for cell in record.cells)
 
     def _fits_as_header(self, record: Record) -> bool:
-        """Whether the record has about as many names as the table has columns."""
+        """Says whether the record has about as many names as the table has columns."""
         rows_end_in_a_separator = not self.records[-1].cells[-1]
-        is_padded_title = self.width > 1 and len(record.cells) > 1 and not any(record.cells[1:])
+        is_padded_title = self.width > 1 and len(record.cells) > 1 and not any(record.cells[1:])  # such as Results,,,
         if is_padded_title and not rows_end_in_a_separator:
             return False
-        if len(record.cells) == self.width - 1:  # a trailing separator and R's row names have no name above them
-            has_evidence = len(self.records) > 2 or bool(_count_usual_names(record))  # one row alone shows too little
-            return rows_end_in_a_separator or (has_evidence and self._has_row_names())
-        return _count_filled_cells(record) <= self.width <= len(record.cells)
+        if len(record.cells) != self.width - 1:
+            return _count_filled_cells(record) <= self.width <= len(record.cells)  # any extra cells must be empty
+        # It is one name short, as it may be if the rows end in a separator, or start with R's row names.
+        has_evidence = len(self.records) > 2 or _count_known_names(record) > 0  # one row alone shows too little
+        return rows_end_in_a_separator or (has_evidence and self._has_row_names())
 
     def _has_row_names(self) -> bool:
         """Says whether the first column could be the row names of R's write.table, which have no header cell."""
         if self.width == 2 and all(map(_is_integer, self.records[-1].cells)):
             return True  # a row such as 3,5 may also be one decimal; either way, the header has one name
         first_cells = [record.cells[0] for record in self.records if self._is_full(record)]
-        return len(set(first_cells)) == len(first_cells) and not has_fraction(first_cells[-1])
+        are_distinct = len(set(first_cells)) == len(first_cells)
+        return are_distinct and not has_fraction(first_cells[-1])  # decimals are distinct too, but are data
 
-    def _heads_an_index(self, record: Record) -> bool:
-        """Whether the record is a header such as `,0` or `,species`, in which pandas gives its index no name."""
+    def _is_header_over_an_index(self, record: Record) -> bool:
+        """Says whether the record is a header such as `,0` or `,species`, in which pandas gives its index no name."""
         titles = list(dropwhile(lambda cell: not cell, record.cells))
-        if not self._is_full(record) or len(titles) in (0, self.width):
+        index_width = self.width - len(titles)  # the empty cells in front
+        if not self._is_full(record) or not titles or not index_width:
             return False
-        first_named = self.width - len(titles)
-        below = [row.cells for row in self.records if row.line > record.line and self._is_full(row)]
-        index = [cells[first_named - 1] for cells in below]
-        if not index or not all(index):
+        rows_below = [row.cells for row in self.records if row.line > record.line and self._is_full(row)]
+        index = [cells[index_width - 1] for cells in rows_below]
+        if not index or not all(index):  # an index has no gaps
             return False
-        if titles[0] == "0" or any(map(names.is_known_column_name, titles)):
+        if titles[0] == "0" or any(map(names.is_known_column_name, titles)):  # pandas calls an unnamed column 0
             return True
         # Otherwise it could be a row whose first cell is missing. Then its other cells are likely to come again.
-        comes_again = any(cells[first_named] == titles[0] for cells in below)
+        comes_again = any(cells[index_width] == titles[0] for cells in rows_below)
         return not comes_again and not any(map(has_fraction, index))
 
     def _first_number_row_is_header(self, candidates: list[Record], body: list[Record]) -> bool:
-        """Whether the first row of numbers is the header. It never displaces a line that names every column."""
+        """Says whether the body's first row is the header. `candidates` are the possible headers above it."""
         candidates = _without_comments(candidates)
-        if self.options.header and not candidates:
+        if self.options.header and not candidates:  # --header says that there is one, and no other line will do
             return True
-        return not any(map(self._names_every_column, candidates)) and self._is_numbered_header(body[0], body[1:])
+        has_a_better_header = any(map(self._names_every_column, candidates))
+        return not has_a_better_header and self._is_numbered_header(body[0], body[1:])
 
     def _names_every_column(self, record: Record) -> bool:
-        """Says whether the record has a name for each column.
-
-        A title with one comma in it has two cells too, so of only two names, one must be usual, as `label` is.
-        """
-        return self._is_full(record) and all(record.cells[1:]) and (self.width > 2 or bool(_count_usual_names(record)))
+        """Says whether the record has a name for each column, except perhaps for an index in front."""
+        if not self._is_full(record) or not all(record.cells[1:]):
+            return False
+        # A title with one comma in it has two cells too. So of only two names, one must be known, as `label` is.
+        return self.width > 2 or _count_known_names(record) > 0
 
     def _is_numbered_header(self, first: Record, below: list[Record]) -> bool:
-        """Whether a row of whole numbers names the columns, as `0,1,label`, `,3,7`, or `0,1` over decimals do."""
+        """Says whether a row with integers over the columns of numbers is their header, and not data."""
         if not below or not all(_is_integer(cell) for cell in self._number_cells(first) if cell):
             return False
-        if words := [cell for cell in first.cells if cell and not _is_integer(cell)]:
+        words = [cell for cell in first.cells if cell and not _is_integer(cell)]
+        if words:  # as in 0,1,label
             return all(map(names.is_known_column_name, words))
-        if not first.cells[0] and self.width > 1:  # the empty cell stands above an index
+        if not first.cells[0] and self.width > 1:  # as in ,3,7 over an index, which has no gaps
             return len(set(first.cells)) == len(first.cells) and all(row.cells[0] for row in below)
+        # A plain 0,1,2 is a header only over decimals.
         return self.counts_from_zero(first) and any(has_fraction(cell) for row in below for cell in row.cells)
 
     def _below_titles(self, body: list[Record]) -> list[Record]:
         """Drops the titles of a single column of text: lines with spaces that stand above a name such as `label`."""
-        while self.width == 1 and len(body) > 2 and " " in body[0].cells[0] and _count_usual_names(body[1]):
+        while self.width == 1 and len(body) > 2 and " " in body[0].cells[0] and _count_known_names(body[1]):
             body = body[1:]
         return body
 
     def _first_text_row_is_header(self, body: list[Record], classes: Collection[str]) -> bool:
         """Says whether the first row of a table with no numbers is its header.
 
-        It is if its cells are no classes and never recur, while the other rows' cells do, or if it has a name such as
-        `label`. A wrong guess changes the number of rows, so it cannot go unnoticed.
+        Its cells must be none of the `classes`, and never come again. And it must stand out: the other rows' cells
+        repeat or are classes, or it has a name such as `label`. A wrong guess shows in the number of rows.
         """
         first, rows = body[0], [row.cells for row in body[1:] if self._is_full(row)]
         known = set(map(normalized_name, classes))
@@ -188,21 +202,22 @@ class Sample(NamedTuple):
         comes_again = any(cell in column for cell, column in zip(first.cells, columns))
         if has_a_class(first.cells) or comes_again:
             return False
-        others_repeat = any(2 * len(set(column)) <= len(column) for column in columns)
-        return others_repeat or any(map(has_a_class, rows[:1])) or bool(_count_usual_names(first))
+        others_repeat = any(len(set(column)) <= len(column) / 2 for column in columns)
+        next_row_has_a_class = bool(rows) and has_a_class(rows[0])
+        return others_repeat or next_row_has_a_class or _count_known_names(first) > 0
 
     def _choose_header(self, candidates: list[Record], body: list[Record]) -> Record | None:
         """Takes the lowest candidate, and a comment only if there is no other. Stops the run if two are as likely."""
         if not candidates:
             return None
-        candidates = candidates[:1] + [
-            record for record in candidates[1:] if not self._repeats_a_text_value(record, body)
-        ]
+        topmost, *others = candidates  # the others may be rows of data whose numbers are mistyped
+        candidates = [topmost, *(record for record in others if not self._repeats_a_text_value(record, body))]
         uncommented = _without_comments(candidates)
         if len(uncommented) < 2:
             return (uncommented or candidates)[-1]
         upper, lower = uncommented[-2:]
-        if _count_usual_names(lower) > _count_usual_names(upper) or len(lower.cells) > len(upper.cells):
+        upper_is_a_title = _count_known_names(lower) > _count_known_names(upper) or len(lower.cells) > len(upper.cells)
+        if upper_is_a_title:
             return lower
         raise failure(
             Code.AMBIGUOUS_TABLE,
@@ -213,12 +228,12 @@ class Sample(NamedTuple):
         )
 
     def _repeats_a_text_value(self, record: Record, body: list[Record]) -> bool:
-        """Whether one of the record's cells comes again in its column of text. Then it is a row of data."""
-        if _count_usual_names(record):
+        """Says whether one of the record's cells comes again in its column of text. Then it is a row of data."""
+        if _count_known_names(record):  # a name such as `label` outweighs that
             return False
         rows = [row.cells for row in body if len(row.cells) == len(record.cells) and self._is_data(row)]
-        for column, cell in enumerate(record.cells[:MANY_COLUMNS]):
-            if cell and column not in self.numeric and any(cells[column] == cell for cells in rows):
+        for column, cell in enumerate(record.cells[:JUDGED_COLUMNS]):
+            if cell and column not in self.number_columns and any(cells[column] == cell for cells in rows):
                 return True
         return False
 
@@ -231,9 +246,9 @@ def _count_filled_cells(record: Record) -> int:
     return sum(map(bool, record.cells))
 
 
-def _count_usual_names(record: Record) -> int:
+def _count_known_names(record: Record) -> int:
     """Counts the cells that are names such as label, y_pred and id."""
-    return sum(map(names.is_known_column_name, record.cells[:MANY_COLUMNS]))
+    return sum(map(names.is_known_column_name, record.cells[:JUDGED_COLUMNS]))
 
 
 def _is_integer(cell: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from lossctl.read import literal
 from lossctl.read.cells import BOOLEANS, FORMULA_ERROR, MISSING, UncomputedFormula, parse_number
 from lossctl.read.container import Field, field_from_array, fields_of_numbers
-from lossctl.read.formats.csv.decimal_mark import has_mark, possible_marks
+from lossctl.read.formats.csv.decimal_mark import has_point_or_comma, possible_marks
 from lossctl.read.formats.csv.formatted import formatted_number
 from lossctl.read.nested import Malformed, to_array
 
@@ -19,72 +19,76 @@ _BIN = r"\([^][(),]+,[^][(),]+\]|\[[^][(),]+,[^][(),]+\)"  # R and pandas write 
 _LIST = re.compile(rf"(?!{_BIN})(?:\[\s*[-+.\d\[nNiI]|\([-+.\d]+,|{literal.WRAPPER})")
 # These are refused where they do not suit the table's decimal mark, but their column must not pass for text.
 _ALMOST_A_NUMBER = r"[-+]?\d{1,3}(\W\d{3})+([.,]\d+)?|[-+]?[\d.,]+ ?%"
-MANY_COLUMNS = 200  # a wider table is nearly all numbers, so only this many columns are judged cell by cell
+JUDGED_COLUMNS = 200  # a wider table is nearly all numbers, so only this many columns are judged cell by cell
 _SURE_CELLS = 5  # enough to outvote a slip or two
 
 
 def _is_list(cell: str) -> bool:
-    """Whether the cell starts as a list or a tuple does. (1,520.50) is an accountant's negative number instead."""
+    """Says whether the cell starts as a list or a tuple does. (1,520.50) is an accountant's negative number instead."""
     return bool(_LIST.match(cell)) and not possible_marks(cell)
 
 
 def _is_value(cell: str) -> bool:
-    """Whether the cell is a number, a missing value, True or False, or a list."""
+    """Says whether the cell is a number, a missing value, True or False, or a list."""
     return bool(possible_marks(cell)) or cell.lower() in BOOLEANS or bool(_LIST.match(cell))
 
 
 def looks_numeric(cell: str) -> bool:
-    """Whether the cell is a number with either decimal mark, or stands where one was meant to be."""
+    """Says whether the cell is a number with either decimal mark, or stands where one was meant to be."""
     if _is_value(cell) or isinstance(cell, UncomputedFormula):
         return True
     return bool(re.fullmatch(_ALMOST_A_NUMBER, cell) or FORMULA_ERROR.fullmatch(cell))
 
 
 def holds_literals(cells: Sequence[str]) -> bool:
-    """Whether a column's numbers are written as Python writes them: as True and False, or as lists."""
-    if cells[0][-1:].isdigit():  # an ordinary number
+    """Says whether a column's numbers are written as Python writes them: as True and False, or as lists."""
+    if cells[0] and cells[0][-1].isdigit():  # an ordinary number, which settles most columns quickly
         return False
     present = [cell for cell in cells if cell not in MISSING]
-    return 2 * sum(cell.lower() in BOOLEANS or _is_list(cell) for cell in present) > len(present)
+    literals = [cell for cell in present if cell.lower() in BOOLEANS or _is_list(cell)]
+    return len(literals) > len(present) / 2
 
 
 def has_fraction(cell: str) -> bool:
-    """Whether the cell is a number that is not written as a whole one."""
+    """Says whether the cell is a number that is not written as an integer, such as 0.5, 2.0 or 1e-3."""
     marks = possible_marks(cell)
-    value = formatted_number(cell, marks[0]) if marks else None
-    return value is not None and math.isfinite(value) and (marks[0] in cell or not value.is_integer())
+    if not marks:
+        return False
+    mark = marks[0]  # the point, where either would do
+    value = formatted_number(cell, mark)
+    return value is not None and math.isfinite(value) and (mark in cell or not value.is_integer())
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
-    """Whether a column starts and ends with a number, or else has mostly numbers."""
+    """Says whether a column starts and ends with a number, or else has mostly numbers."""
     if _are_classes_with_true_or_false(cells):
         return False
     if cells[-1] not in MISSING and _is_value(cells[-1]) and _is_value(cells[0]):
         return True
     present = [cell for cell in cells if cell not in MISSING]
-    numbers = sum(map(looks_numeric, present))
-    if 2 * numbers == len(present):  # a decimal point breaks the tie, but not a comma: 3,5 may be a list of tags
+    number_count, half = sum(map(looks_numeric, present)), len(present) / 2
+    if number_count == half:  # a decimal point breaks the tie, but not a comma: 3,5 may be a list of tags
         return any("." in cell and parse_number(cell) is not None for cell in present)
-    return 2 * numbers > len(present)
+    return number_count > half
 
 
 def _are_classes_with_true_or_false(cells: Sequence[str]) -> bool:
-    """Whether True and False stand among other names, as in True, False and Unclear. A single one may be a typo."""
+    """Says whether True and False stand among other names, such as Unclear. One such cell alone may be a typo."""
     if BOOLEANS.keys().isdisjoint(map(str.lower, cells)):
         return False
     others = [cell for cell in cells if cell not in MISSING and cell.lower() not in BOOLEANS]
     return len(others) > 1 and not any(map(looks_numeric, others))
 
 
-def fields_of(titles: list[str], columns: list[tuple[str, ...]], likely_mark: str) -> list[Field]:
-    """Describes each column. The likely mark serves only those whose own cells show none."""
-    if len(columns) > MANY_COLUMNS:
+def describe_columns(titles: list[str], columns: list[tuple[str, ...]], likely_mark: str) -> list[Field]:
+    """Describes each column by its first cells. `likely_mark` is the decimal mark of those whose cells show none."""
+    if len(columns) > JUDGED_COLUMNS:
         with suppress(ValueError):  # tens of thousands of plain numbers take too long one by one
             return fields_of_numbers(titles, np.array(columns, np.float64).T)
-    return [_field(title, cells, likely_mark) for title, cells in zip(titles, columns)]
+    return [_describe_column(title, cells, likely_mark) for title, cells in zip(titles, columns)]
 
 
-def _field(title: str, cells: Sequence[str], likely_mark: str) -> Field:
+def _describe_column(title: str, cells: Sequence[str], likely_mark: str) -> Field:
     """Describes one column as text, lists, integers or decimals, and keeps its first values as a sample."""
     first = next((cell for cell in cells if cell not in MISSING), "")
     if first and not holds_numbers(cells):  # a column with no value at all counts as numbers that are missing
@@ -93,13 +97,14 @@ def _field(title: str, cells: Sequence[str], likely_mark: str) -> Field:
         return _list_field(title, first)
     mark = _commonest_mark(cells) or likely_mark
     values = [BOOLEANS.get(cell.lower(), formatted_number(cell, mark)) for cell in cells]
-    sample = [math.nan if value is None else value for value in values]
+    sample = [math.nan if value is None else value for value in values]  # a typo is reported later, with its line
     present = [value for value in sample if not math.isnan(value)]
     are_integers = bool(present) and all(value.is_integer() for value in present)
     return Field(title, "integer" if are_integers else "decimal", (), sample)
 
 
 def _list_field(title: str, first_cell: str) -> Field:
+    """Describes a column of lists, all of which are taken to have the shape of the first."""
     try:
         values = to_array(literal.parse(first_cell))
     except Malformed:
@@ -109,6 +114,6 @@ def _list_field(title: str, first_cell: str) -> Field:
 
 def _commonest_mark(cells: Sequence[str]) -> str | None:
     """Returns the commonest decimal mark among a column's first cells that are numbers with only one of the two."""
-    marks_by_cell = (possible_marks(cell) for cell in cells if has_mark(cell))
+    marks_by_cell = (possible_marks(cell) for cell in cells if has_point_or_comma(cell))
     sure_marks = list(islice((marks for marks in marks_by_cell if len(marks) == 1), _SURE_CELLS))
     return max(sure_marks, key=sure_marks.count, default=None)

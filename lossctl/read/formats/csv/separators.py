@@ -76,11 +76,12 @@ def _score(delimiter: str, lines: Sequence[str], has_rival: bool) -> float | Non
     number_counts = [sum(map(_is_a_number, cells)) for cells in rows]
     if delimiter == SPACES and not _spaces_separate(records, number_counts, has_rival):
         return None
-    return sum(number_counts) * (_COMMA_WEIGHT if delimiter == "," else 1)
+    weight = _COMMA_WEIGHT if delimiter == "," else 1  # a comma may be a decimal mark, and so counts for less
+    return weight * sum(number_counts)
 
 
 def _are_single_numbers(lines: Sequence[str]) -> bool:
-    """Whether each line with a comma could be one number with a decimal comma."""
+    """Says whether each line with a comma could be one number with a decimal comma."""
     with_commas = [line.strip() for line in lines if "," in line]
     return bool(with_commas) and all(map(_DECIMAL_COMMA.fullmatch, with_commas))
 
@@ -97,24 +98,26 @@ def _is_a_number(cell: str) -> bool:
 
 
 def _spaces_separate(records: list[Record], number_counts: list[int], has_rival: bool) -> bool:
-    """Whether spaces separate cells here, and do not just stand inside names such as `class 1`.
+    """Says whether spaces separate cells here, and do not just stand inside names such as `class 1`.
 
     `number_counts` counts the numbers in each row, and `has_rival` says that another delimiter splits the lines too.
     """
-    last_row = records[-1].cells[:_JUDGED_CELLS]
-    if has_rival:
+    last_row, number_count = records[-1].cells[:_JUDGED_CELLS], number_counts[-1]
+    if has_rival:  # then only rows of nothing but numbers are proof
         return all(count == len(last_row) for count in number_counts[-_ROWS_AGAINST_A_RIVAL:])
-    if number_counts[-1] > 1 or number_counts[-1] == len(last_row) or any(map(_DECIMAL_POINT.fullmatch, last_row)):
+    has_a_decimal = any(map(_DECIMAL_POINT.fullmatch, last_row))
+    if number_count > 1 or number_count == len(last_row) or has_a_decimal:  # no name is like that
         return True
+    # A word and an integer are two cells if the word is an id, as in `a.png 1`. The word in `class 1` repeats.
     starts_with_ids = len(records) > 1 and len({record.cells[0] for record in records}) == len(records)
-    return number_counts[-1] == 1 and starts_with_ids
+    return number_count == 1 and starts_with_ids
 
 
 def with_quotes_as_text(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Chunk]:
-    """Rewrites a table that was saved with no quoting as it would have been saved with it."""
+    """Adds proper quoting to a table that was saved with none, so that every reader takes its quotes as plain text."""
     delimiter = b""
     for chunk in chunks:
-        if not delimiter and chunk.data.strip():
+        if not delimiter and chunk.data.strip():  # the first chunk with any text shows it
             first_lines = [line.replace('"', "") for line in chunk.texts()[:SAMPLE_ROWS]]
             delimiter = find_delimiter(first_lines, options).encode()
         lines = (_with_quoting(line, delimiter) if b'"' in line else line for line in chunk.data.split(b"\n"))
@@ -128,26 +131,23 @@ def _with_quoting(line: bytes, delimiter: bytes) -> bytes:
 
 
 def are_integer_pairs(records: Sequence[Record]) -> bool:
-    """Whether lines such as `3,5`, split at their commas, could as well be one column with decimal commas."""
+    """Says whether lines such as `3,5`, split at their commas, could as well be one column with decimal commas."""
     rows = [record.cells for record in records if not record.blank]
     pairs = [cells for cells in rows if len(cells) == 2]
     if not pairs or not all(_DECIMAL_COMMA.fullmatch(",".join(cells)) for cells in rows):
         return False
-    are_flags = all(cell in ("0", "1") for cells in pairs for cell in cells)
-    ends_in_zero = any(fraction == "0" for _, fraction in pairs)  # a spreadsheet writes 3,0 as 3, but pandas does not
-    return not are_flags and (has_leading_zeros(records) or not ends_in_zero)
-
-
-def has_leading_zeros(records: Sequence[Record]) -> bool:
-    """Whether a line is like 3,05, whose second half nobody would write as a whole number."""
-    return any(len(record.cells) == 2 and re.match(r"0\d", record.cells[1]) for record in records)
+    if all(cell in ("0", "1") for cells in pairs for cell in cells):  # two columns of flags
+        return False
+    if any(re.match(r"0\d", fraction) for _, fraction in pairs):  # in 3,05 nobody would write 05 as an integer
+        return True
+    return all(fraction != "0" for _, fraction in pairs)  # a spreadsheet writes the decimal 3,0 as 3
 
 
 def look_like_decimals(records: Sequence[Record]) -> bool:
-    """Whether integer pairs seem to be decimals: by a line with no comma, `3,05`, `-0,5`, or only zeros in front."""
+    """Says whether lines such as `3,5`, split at their commas, show a sign of being one column of decimals."""
     rows = [record.cells for record in records if not record.blank]
-    if any(len(cells) != 2 for cells in rows):
+    if any(len(cells) != 2 for cells in rows):  # a line with no comma is a number with no decimals
         return True
-    if any(integer == "-0" or fraction.startswith("0") for integer, fraction in rows):
+    if any(integer == "-0" or fraction.startswith("0") for integer, fraction in rows):  # -0,5 or 3,05
         return True
-    return len(rows) > 1 and all(integer == "0" for integer, _ in rows)
+    return len(rows) > 1 and all(integer == "0" for integer, _ in rows)  # probabilities

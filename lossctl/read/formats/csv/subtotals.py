@@ -21,56 +21,66 @@ class Subtotals:
 
     def __init__(self) -> None:
         self._lines: list[int] = []
-        self._groups: list[Array] = []  # the subtotal of each
+        self._subtotals: list[Array] = []  # of each group so far
         self._start_a_group()
 
     def _start_a_group(self) -> None:
-        self._sum: Array = np.zeros(())
-        self._rows = self._chance_sums = 0
+        self._group_sum: Array = np.zeros(())
+        self._group_rows = self._chance_sums = 0
 
     @property
     def lines(self) -> list[int]:
         """The lines of the subtotals. A table that has any has several, and a single one may be chance."""
-        return self._lines if len(self._groups) > 1 else []
+        return self._lines if len(self._subtotals) > 1 else []
 
     def add(self, numbers: Array, lines: Sequence[int], cells_at: Callable[[int], list[str]]) -> None:
-        """Takes the next rows. `numbers` is (rows, columns), and `cells_at` gives the cells on one of the lines."""
+        """Searches the next rows for subtotals. `numbers` is (rows, columns), and `cells_at` gives a line's cells.
+
+        Cells are slow to look up, so only a row whose numbers add up is checked for a word such as `total`.
+        """
 
         def is_called_a_total(row: int) -> bool:
             return row >= 0 and any(re.fullmatch(_CAPTION, cell) for cell in cells_at(lines[row]))
 
-        row = 0
-        while row < len(lines) and self._is_searching():
-            ahead = np.nan_to_num(numbers[row : row + _LONGEST_GROUP, :_COMPARED_COLUMNS])  # a sum skips empty cells
-            if not self._rows and self._adds_up_the_last_groups(ahead[0]) and is_called_a_total(row):
-                self._lines.append(lines[row])
-                row += 1
+        start = 0
+        while start < len(lines) and self._is_searching():
+            rows = np.nan_to_num(numbers[start : start + _LONGEST_GROUP, :_COMPARED_COLUMNS])  # a sum skips empty cells
+            if self._group_rows == 0 and self._is_sum_of_last_subtotals(rows[0]) and is_called_a_total(start):
+                self._lines.append(lines[start])  # a total of a higher level, right below a subtotal
+                start += 1
                 continue
-            count, ends_in_a_sum = self._add_until_a_sum(ahead)
-            row += count
-            if ends_in_a_sum and is_called_a_total(row - 1) and not is_called_a_total(row - 2):
-                self._lines.append(lines[row - 1])
-                self._groups.append(ahead[count - 1].copy())
+            count, ends_in_a_sum = self._add_until_a_sum(rows)
+            last = start + count - 1
+            # If the row above is called a total too, the word is just a value of its column.
+            if ends_in_a_sum and is_called_a_total(last) and not is_called_a_total(last - 1):
+                self._lines.append(lines[last])
+                self._subtotals.append(rows[count - 1].copy())
                 self._start_a_group()
+            start += count
 
-    def _adds_up_the_last_groups(self, row: Array) -> bool:
+    def _is_sum_of_last_subtotals(self, row: Array) -> bool:
+        """Says whether the row is the sum of the last subtotal, or of the last two, or three, and so on."""
+        if not self._subtotals:
+            return False
         with np.errstate(all="ignore"):
-            sums = np.cumsum(self._groups[::-1], axis=0)
-            return bool(self._groups) and bool((abs(sums - row) <= _TOLERANCE * abs(row)).all(axis=1).any())
+            is_close = abs(np.cumsum(self._subtotals[::-1], axis=0) - row) <= _TOLERANCE * abs(row)
+        return bool(is_close.all(axis=1).any())
 
     def _is_searching(self) -> bool:
-        is_hopeful = self._rows < _LONGEST_GROUP and self._chance_sums < _MOST_CHANCE_SUMS
+        is_hopeful = self._group_rows < _LONGEST_GROUP and self._chance_sums < _MOST_CHANCE_SUMS
         return is_hopeful and len(self._lines) <= MOST_SUBTOTALS
 
     def _add_until_a_sum(self, rows: Array) -> tuple[int, bool]:
-        """Adds rows up to the first that is the sum of those above. Returns how many, and whether there was one."""
+        """Adds rows to the group, up to the first that is the sum of those above. Returns how many, and if one was."""
         with np.errstate(all="ignore"):
-            sums = self._sum + rows.cumsum(axis=0)
-            is_sum = (abs(sums - 2 * rows) <= _TOLERANCE * abs(rows)).all(axis=1)
+            running_sums = self._group_sum + rows.cumsum(axis=0)
+            sums_above = running_sums - rows
+            is_sum = (abs(sums_above - rows) <= _TOLERANCE * abs(rows)).all(axis=1)
         is_sum &= ((rows != 0) & (rows != 1)).any(axis=1)  # zeros and ones add up by chance
-        found = bool(is_sum.any())
-        count = int(is_sum.argmax()) + 1 if found else len(rows)
-        self._sum = sums[count - 1]
-        self._rows += count
-        self._chance_sums += found
-        return count, found
+        has_sum = bool(is_sum.any())
+        count = int(is_sum.argmax()) + 1 if has_sum else len(rows)
+        self._group_sum = running_sums[count - 1]
+        self._group_rows += count
+        if has_sum:
+            self._chance_sums += 1  # if it proves to be a subtotal, a new group starts and this is reset
+        return count, has_sum

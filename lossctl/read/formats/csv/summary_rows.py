@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from lossctl.core.words import listed
 from lossctl.read import names
 from lossctl.read.cells import normalized_name, parse_number
 from lossctl.read.container import SAMPLE_ROWS, Field
-from lossctl.read.formats.csv.kinds import MANY_COLUMNS
+from lossctl.read.formats.csv.kinds import JUDGED_COLUMNS
 from lossctl.read.formats.csv.subtotals import MOST_SUBTOTALS, Subtotals
 from lossctl.read.options import ReadOptions
 
@@ -45,26 +44,28 @@ class SummaryRowDetector:
     """Is told of each piece of a table in turn, and then says whether any rows look like no data."""
 
     def __init__(self, name: str, fields: list[Field], options: ReadOptions) -> None:
+        """Starts with no rows. `name` and `options` serve for its errors and their fixes."""
         self._name, self._fields, self._options = name, fields, options
-        self._first: PieceSummary | None = None
-        self._last_two: list[PieceSummary] = []  # a footer may begin in the piece before the last
-        self._headers: list[int] = []
+        self._first_piece: PieceSummary | None = None
+        self._last_two_pieces: list[PieceSummary] = []  # a footer may begin in the piece before the last
+        self._header_lines: list[int] = []
         self._subtotals = Subtotals()
-        self._rows, self._sums = 0, np.zeros(())
+        self._row_count, self._sums = 0, np.zeros(())
 
     def add(self, piece: PieceSummary) -> None:
-        self._first = self._first or piece
-        self._last_two = [*self._last_two[-1:], piece]
-        self._headers += piece.headers[: _REPORTED_HEADERS - len(self._headers)]
+        """Takes in the next piece: it adds up its rows, and keeps it if it is the first or one of the last two."""
+        self._first_piece = self._first_piece or piece
+        self._last_two_pieces = [*self._last_two_pieces[-1:], piece]
+        self._header_lines += piece.headers[: _REPORTED_HEADERS - len(self._header_lines)]
         self._subtotals.add(piece.numbers, piece.lines, piece.cells_at)
-        self._rows += len(piece.lines)
+        self._row_count += len(piece.lines)
         with np.errstate(all="ignore"):
             self._sums = self._sums + piece.sums
 
     def diagnostics(self) -> list[Diagnostic]:
         """Returns an error for any repeated headers, or else for any rows of totals."""
-        if self._headers:
-            return [self._error(self._headers, "the header again")]
+        if self._header_lines:
+            return [self._error(self._header_lines, "the header again")]
         subtotals = self._subtotals.lines
         if len(subtotals) > MOST_SUBTOTALS:
             message = f"{self._name} has many subtotals, from line {subtotals[0]} on, which would count as data"
@@ -74,21 +75,30 @@ class SummaryRowDetector:
         return [self._error(lines, "a row of totals")] if lines else []
 
     def _lines_of_totals(self) -> list[int]:
-        """Looks for a footer that says what it is, then for a total on top, and then for a last row that adds up."""
-        if self._first is None or self._rows <= 2:  # a total needs two other rows
+        """Returns the lines of a footer that says what it is, or else of a total on top, or of a sum at the end."""
+        if self._first_piece is None or self._row_count <= 2:  # a total needs two other rows
             return []
-        last_rows = [(piece, line) for piece in self._last_two for line in piece.lines[-_FOOTER_ROWS:]]
-        captions = {line: self._captions(piece, line) for piece, line in last_rows[-_FOOTER_ROWS:]}
-        footer = sorted(takewhile(lambda line: _any_caption_is(_STATISTIC, captions[line]), reversed(captions)))
-        # A summary stands once. A word that closes the table several times over is a value of a sorted column.
-        each_stands_once = len({captions[line] for line in footer}) == len(footer)
-        if each_stands_once and any(_any_caption_is(_TOTAL_OR_MEAN, captions[line]) for line in footer):
+        if footer := self._lines_of_captioned_footer():
             return footer
-        first_line, last_line = self._first.lines[0], max(captions)
-        if _any_caption_is(_TOTAL, self._captions(self._first, first_line)):
+        first_line = self._first_piece.lines[0]
+        if _any_caption_is(_TOTAL, self._captions(self._first_piece, first_line)):
             return [first_line]
-        most_chance = _CHANCE_WITH_A_CAPTION if self._has_a_word_among_numbers(*last_rows[-1]) else _CHANCE
-        return [last_line] if self._last_row_adds_up(most_chance, has_empty_cell="" in captions[last_line]) else []
+        last_piece = self._last_two_pieces[-1]
+        return [last_piece.lines[-1]] if self._last_row_adds_up(self._first_piece, last_piece) else []
+
+    def _lines_of_captioned_footer(self) -> list[int]:
+        """Returns the last lines that are each called a statistic, such as `max`, if one is called a total or mean."""
+        last_rows = [(piece, line) for piece in self._last_two_pieces for line in piece.lines[-_FOOTER_ROWS:]]
+        footer: dict[int, tuple[str, ...]] = {}  # the captions on each line
+        for piece, line in reversed(last_rows[-_FOOTER_ROWS:]):
+            captions = self._captions(piece, line)
+            if not _any_caption_is(_STATISTIC, captions):
+                break
+            footer[line] = captions
+        # A summary stands once. A word that closes the table several times over is a value of a sorted column.
+        each_stands_once = len(set(footer.values())) == len(footer)
+        has_total_or_mean = any(_any_caption_is(_TOTAL_OR_MEAN, captions) for captions in footer.values())
+        return sorted(footer) if each_stands_once and has_total_or_mean else []
 
     def _has_a_word_among_numbers(self, piece: PieceSummary, line: int) -> bool:
         """Says whether a row has a word in a column whose other cells are numbers, such as ids."""
@@ -96,9 +106,9 @@ class SummaryRowDetector:
         return any(cell[:1].isalpha() and parse_number(cell) is None for cell in cells)
 
     def _captions(self, piece: PieceSummary, line: int) -> tuple[str, ...]:
-        """Returns a row's empty cells, and those of its text cells that are not ordinary values of their column."""
+        """Returns the cells that set a row apart from data: empty ones, and rare words such as `Total`."""
         captions = []
-        for cell, field in zip(piece.cells_at(line), self._fields[:MANY_COLUMNS]):  # captions stand on the left
+        for cell, field in zip(piece.cells_at(line), self._fields[:JUDGED_COLUMNS]):  # captions stand on the left
             is_text = field.kind == "text" or parse_number(cell) is None  # a word may close a column of row numbers
             is_rare_text = is_text and field.sample.count(cell) < 2
             if not cell or (is_rare_text and not self._is_a_class_name(cell)):
@@ -106,33 +116,37 @@ class SummaryRowDetector:
         return tuple(captions)
 
     def _is_a_class_name(self, word: str) -> bool:
-        """Says whether a word such as `average` is a class: it names a column of scores, as another label does."""
-        if not _any_caption_is(_STATISTIC, [word]):
-            return False
-        columns = names.class_names([field.name for field in self._fields if field.kind == "decimal"])
-        classes = set(map(normalized_name, columns))
-        labels = (cell for field in self._fields if field.kind == "text" for cell in field.sample)
-        return normalized_name(word) in classes and any(
-            normalized_name(label) in classes for label in labels if label != word
-        )
+        """Says whether a word such as `average` is a class here, and not the caption of a summary.
 
-    def _last_row_adds_up(self, most_chance: float, has_empty_cell: bool) -> bool:
-        """Whether the last row is the sum or the mean of the others, in every column that is read."""
-        row = self._last_two[-1].numbers[-1]
-        if self._first is None or self._rows < _FEWEST_ROWS_TO_ADD or not row.size:
+        It is if a column of scores is named after it, and another such column is named after another label.
+        """
+        if not _any_caption_is(_STATISTIC, [word]):  # for other words it does not matter
             return False
+        score_columns = [field.name for field in self._fields if field.kind == "decimal"]
+        classes = set(map(normalized_name, names.class_names(score_columns)))
+        other_labels = (cell for field in self._fields if field.kind == "text" for cell in field.sample if cell != word)
+        return normalized_name(word) in classes and any(normalized_name(label) in classes for label in other_labels)
+
+    def _last_row_adds_up(self, first_piece: PieceSummary, last_piece: PieceSummary) -> bool:
+        """Says whether the last row is the sum or the mean of the others, in every column that is read."""
+        row, line, other_rows = last_piece.numbers[-1], last_piece.lines[-1], self._row_count - 1
+        if self._row_count < _FEWEST_ROWS_TO_ADD or not row.size:
+            return False
+        most_chance = _CHANCE_WITH_A_CAPTION if self._has_a_word_among_numbers(last_piece, line) else _CHANCE
         with np.errstate(all="ignore"):
             sums = self._sums - row
-            means = sums / (self._rows - 1)
-            spreads = self._first.numbers[: min(self._rows - 1, SAMPLE_ROWS)].std(axis=0)
+            means = sums / other_rows
+            spreads = first_piece.numbers[: min(other_rows, SAMPLE_ROWS)].std(axis=0)
             if any(_matches_beyond_chance(row, summary, spreads, most_chance) for summary in (sums, means)):
                 return True
-            # A lone whole number, or a row of probabilities, may well match by chance.
+            # A rougher match counts too, but not for a lone integer or for probabilities, which may match by chance.
             is_distinctive = np.count_nonzero(row) > 1 or (row % 1 > 0).any()
             if not is_distinctive or abs(row).max() <= 1:
                 return False
-            is_sum = np.allclose(sums, row, rtol=_SUM_TOLERANCE, atol=0)
-            return is_sum or (has_empty_cell and np.allclose(means, row, rtol=_MEAN_TOLERANCE, atol=0))
+            if np.allclose(sums, row, rtol=_SUM_TOLERANCE, atol=0):
+                return True
+            has_empty_cell = "" in self._captions(last_piece, line)  # without one, a row near the mean is just typical
+            return has_empty_cell and np.allclose(means, row, rtol=_MEAN_TOLERANCE, atol=0)
 
     def _error(self, lines: list[int], likeness: str) -> Diagnostic:
         message = f"{self._name} line {listed(list(map(str, lines)))} looks like {likeness}, which would count as data"
@@ -141,15 +155,19 @@ class SummaryRowDetector:
 
 
 def _matches_beyond_chance(row: Array, summary: Array, spreads: Array, most_chance: float) -> bool:
-    """Whether the row is the summary to its last digits, and has so many of them that this is no accident."""
-    # All the arrays have one value for each column. `spreads` are the standard deviations of the data.
-    decimals = np.sum([row.round(places) != row for places in range(_MOST_DECIMALS)], axis=0)
-    last_digit = np.maximum(10.0**-decimals, 10.0**-_MOST_DECIMALS * abs(row))
+    """Says whether the row equals the summary to its last digits, and has so many digits that this is no accident.
+
+    Each array has a value for each column. `spreads` are the standard deviations of the data.
+    """
+    needs_more_places = [row.round(places) != row for places in range(_MOST_DECIMALS)]
+    decimals = np.count_nonzero(needs_more_places, axis=0)  # 2 for 1.25
+    last_digit = np.maximum(10.0**-decimals, 10.0**-_MOST_DECIMALS * abs(row))  # 0.01 for 1.25
+    # An ordinary value hits a given last digit about once in spread / last_digit tries, and every column must.
     chance = np.minimum(last_digit / spreads, 1).prod()
     is_rounded_summary = (abs(row - summary) <= 0.501 * last_digit).all()  # half a digit, and room for float error
     return bool(is_rounded_summary and chance < most_chance)
 
 
 def _any_caption_is(pattern: str, captions: Sequence[str]) -> bool:
-    """Whether a caption is one of the pattern's words, in any letter case and with any punctuation after it."""
+    """Says whether a caption is one of the pattern's words, in any letter case and with any punctuation after it."""
     return any(re.fullmatch(rf"(?i)({pattern})\W*", caption) for caption in captions)
