@@ -98,6 +98,9 @@ class Request(NamedTuple):
         declared = self.options.declared | {option.name: option for option in loss.all_options()}
         return self._replace(loss=loss, options=Options(declared.values(), self.options.given | changes))
 
+    def with_settings(self, settings: Iterable[Setting]) -> Request:
+        return self.as_loss(self.loss, settings)
+
     def with_default(self, option: Option[T], value: T) -> Request:
         """Returns the same request, where the option has this value unless the user gave it."""
         declared = self.options.declared | {option.name: self.options.declared[option.name].but(default=value)}

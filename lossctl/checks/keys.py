@@ -170,9 +170,8 @@ def _describe_disagreement(pair: KeyPair, disagreement: Disagreement) -> str:
     """Says what each of the two columns holds on the row where they differ."""
     index = [disagreement.row, 0]  # a column has the shape (rows,) or (rows, 1)
     first_place, second_place = (column.place(index[: len(column.shape)]) for column in pair)
-    return (
-        f"{first_place} is {quoted(disagreement.first_cell)}, but {second_place} is {quoted(disagreement.second_cell)}"
-    )
+    first_cell, second_cell = quoted(disagreement.first_cell), quoted(disagreement.second_cell)
+    return f"{first_place} is {first_cell}, but {second_place} is {second_cell}"
 
 
 def _has_several_values(column: Operand, cells: Array) -> bool:

@@ -181,7 +181,7 @@ class SoftLabels(Check):
         sums = row_sums(y)
         is_wrong = np.abs(sums - 1) > sum_tolerance(scored.plan, Role.LABELS, scored.plan.fit.width)
         if not is_wrong.any():
-            return cls(negative=negative) if negative else cls()
+            return cls(negative=negative) if negative else cls()  # empty evidence costs nothing to add
         return cls(
             negative=negative,
             wrong_sums=Fault.where(is_wrong, sums, block, Role.LABELS),
@@ -203,9 +203,8 @@ class SoftLabels(Check):
         axis = normalized_axis(plan, Role.LABELS, self.along_other_axes)
         if axis is not None:
             return _classes_on_another_axis(plan, axis)
-        message = (
-            f"each row of one-hot or soft labels must sum to 1, but {fault.row} sums to {format_number(fault.value)}"
-        )
+        seen = f"{fault.row} sums to {format_number(fault.value)}"
+        message = f"each row of one-hot or soft labels must sum to 1, but {seen}"
         if self.has_fractions:
             remedy = Fix("divide each row by its sum")
         else:

@@ -54,9 +54,8 @@ class KlReduction(Check):
         if plan.options.has(Options.reduction) or not run.totals.denominator:
             return None
         batch_size = plan.fit.pred_shape[0] if plan.fit.pred_shape else 1
-        by_batch = total / (
-            run.totals.rows if plan.part_count > 1 else batch_size
-        )  # the shape is only the first part's
+        rows = run.totals.rows if plan.part_count > 1 else batch_size  # the shape is only the first part's
+        by_batch = total / rows
         fixes = [
             fix("the KL divergence of a batch", Options.reduction.to(Reduce.BATCHMEAN)),
             fix("PyTorch's default", Options.reduction.to(Reduce.MEAN)),
@@ -116,9 +115,8 @@ class WeightedMean(Check):
         by_count, by_weights = np.divide(run.totals.sum, [run.totals.denominator, self.weights])
         if run.plan.loss.by_class:
             as_scored = f"with one-hot labels the weighted mean divides by the rows ({by_count:.6g})"
-            return note(
-                self.code, f"{as_scored}; with class indices it would divide by their weights ({by_weights:.6g})"
-            )
+            with_indices = f"with class indices it would divide by their weights ({by_weights:.6g})"
+            return note(self.code, f"{as_scored}; {with_indices}")
         as_scored = f"with --weight the mean still divides by the count, as in PyTorch ({by_count:.6g})"
         in_sklearn = f"scikit-learn divides by the weights' sum ({by_weights:.6g}), as --sample-weight does"
         return note(self.code, f"{as_scored}; {in_sklearn}")

@@ -115,9 +115,8 @@ class OneBased(Check):
         if classes.unsure and classes.numbers[int(low)] >= 0 and classes.numbers[int(high)] < plan.fit.width:
             seen = f"the columns are numbered {listed(classes.names)}"
             message = f"{seen}, so a label may be such a number, or a position from 0"
-            by_number = fix(
-                "match the labels with the columns' numbers", Options.classes.to(joined_names(classes.names))
-            )
+            as_numbered = Options.classes.to(joined_names(classes.names))
+            by_number = fix("match the labels with the columns' numbers", as_numbered)
             return overridable_error(self.code, message, by_number, labels_as_positions_fix(plan))
         if classes.matched or low < 1:
             return None
@@ -165,9 +164,8 @@ class Shift(Check):
             return None
         seen = f"the labels are the model's input, {quoted(input_name)}"
         as_they_are = Fix("if they were shifted before they were saved, --force scores them as they stand")
-        return overridable_error(
-            self.code, f"{seen}, so each position must predict the next of them", _SHIFT, as_they_are
-        )
+        message = f"{seen}, so each position must predict the next of them"
+        return overridable_error(self.code, message, _SHIFT, as_they_are)
 
     def _better_with_neighbouring_labels(self, plan: Plan) -> Diagnostic | None:
         """Warns if the positions predict the next label, or the one before, far better than their own."""
@@ -208,7 +206,8 @@ def _beats_a_uniform_guess(run: Run, share: float) -> bool:
 def may_need_shift(plan: Plan) -> bool:
     """Whether these may be a language model's (batch, time, vocabulary) from a file, scored with no --shift."""
     loss, fit = plan.loss, plan.fit
-    has_a_vocabulary = loss.of_log_probs is not None or fit.width >= _SMALLEST_VOCABULARY
+    is_perplexity = loss.of_log_probs is not None  # the one loss that also takes each token's log-probability
+    has_a_vocabulary = is_perplexity or fit.width >= _SMALLEST_VOCABULARY
     is_batch_time_classes = len(fit.pred_shape) == 3 and fit.class_axis == 2 and fit.pred_shape[1] > 1
     could_be_shifted = Code.UNSHIFTED in loss.checks and not plan.options.shift and not _is_from_a_script(plan)
     return has_a_vocabulary and fit.labels_are_indices and is_batch_time_classes and could_be_shifted

@@ -61,6 +61,7 @@ class RowSums(Statistic):
         wrong_logsumexps = _wrong_logsumexps(block) if takes_logs else Fault()
         if plan.scale is Scale.PROBS or all_hold(x, in_unit_interval):
             return cls._of_probabilities(block, wrong_logsumexps)
+        # A log-softmax along the wrong axis leaves values of at most 0, in rows that are not normalised.
         may_be_logs_along_another_axis = bool(wrong_logsumexps) if takes_logs else _are_unnormalised_logs(x)
         if not may_be_logs_along_another_axis:
             return cls(are_no_probabilities=True)
@@ -137,9 +138,7 @@ class SoftmaxAxis(Check):
             return None
         across = "the batch" if axis == 0 else f"axis {axis}"
         message = f"{plan.operands[Role.PRED].title()} is normalised across {across}, and not across the classes"
-        function = (
-            "log_softmax" if sums.are_no_probabilities else "softmax"
-        )  # the one that the user seems to have taken
+        function = "log_softmax" if sums.are_no_probabilities else "softmax"  # whichever the user has taken
         remedy = Fix(f"take the softmax along axis {class_axis}", pytorch=f"F.{function}(logits, dim={class_axis})")
         return error_unless_tiny(run, Code.SOFTMAX_AXIS, message, remedy)
 
@@ -166,10 +165,9 @@ class SoftmaxTwice(Check):
                 return overridable_error(self.code, message, _fix_for_probabilities(plan), as_logits)
             # A few rows of only 0 and 1, such as [1, 0], may well be typed logits.
             return error_unless_tiny(run, self.code, message, _fix_for_probabilities(plan), as_logits)
-        are_many_and_spread = (
-            run.totals.rows >= _ROWS_TO_SUSPECT_A_SIGMOID and sums.span.high - sums.span.low > WIDE_SPREAD
-        )
-        if takes_from and are_many_and_spread and plan.options.temperature >= LOW_TEMPERATURE:
+        are_many = run.totals.rows >= _ROWS_TO_SUSPECT_A_SIGMOID
+        are_spread = sums.span.high - sums.span.low > WIDE_SPREAD
+        if takes_from and are_many and are_spread and plan.options.temperature >= LOW_TEMPERATURE:
             message = f"all of {title} lies in [0, 1], as after a sigmoid, but {plan.loss.name} takes logits"
             drop = Fix("drop the model's last sigmoid", pytorch="torch.logit(probs)")
             return warning(Code.SIGMOID_BEFORE_SOFTMAX, message, drop, as_logits)

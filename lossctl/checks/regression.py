@@ -226,9 +226,8 @@ class Clipped(Check):
         is_clipped = loss >= clipped_loss
         clipped = Fault.where(is_clipped, loss, scored.block, Role.PRED)
         has_probabilities = not all_hold(scored.block.pred, zero_or_one)
-        return cls(
-            clipped=clipped, loss=float(loss[is_clipped].sum()) if clipped else 0, has_probabilities=has_probabilities
-        )
+        loss_of_clipped = float(loss[is_clipped].sum()) if clipped else 0
+        return cls(clipped=clipped, loss=loss_of_clipped, has_probabilities=has_probabilities)
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Says how much of the loss the clipped rows make up, or that all the predictions are mere classes."""

@@ -156,9 +156,8 @@ class ActivatedTwice(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        are_probabilities = (
-            all_hold(scored.block.pred, in_unit_interval) and scored.block.pred.any()
-        )  # logits may start at 0
+        x = scored.block.pred
+        are_probabilities = all_hold(x, in_unit_interval) and x.any()  # an untrained model's logits may all be 0
         return cls(has_logits=not are_probabilities)
 
     def diagnose(self, run: Run) -> Diagnostic | None:

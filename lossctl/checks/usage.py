@@ -97,9 +97,8 @@ def _require_usable_groups(request: Request, fit: Fit) -> None:
 def _require_true_classes(request: Request, fit: Fit) -> None:
     """Raises unless each term of the loss belongs to one class, as --by class needs."""
     loss = request.loss
-    one_yes_or_no_label_a_term = loss.label_pair and all(
-        fit.aligned_shapes[Role.LABELS][axis] == 1 for axis in fit.reduced_axes
-    )
+    labels_shape = fit.aligned_shapes.get(Role.LABELS, ())
+    one_yes_or_no_label_a_term = loss.label_pair and all(labels_shape[axis] == 1 for axis in fit.reduced_axes)
     if not (loss.takes_indices or one_yes_or_no_label_a_term or loss.shape.per_class or loss.predicts_classes):
         message = f"--by class needs one true class per row, and {loss.name} has none; group by a column instead"
         raise failure(Code.USAGE, message)

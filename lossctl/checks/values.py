@@ -67,12 +67,9 @@ def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
     fault = scan.outside
     if not fault:
         return None
-    loss_input, valid_range = next(
-        (loss_input, valid_range) for loss_input, valid_range in ranged_inputs(plan) if loss_input.role is fault.role
-    )
-    subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(
-        valid_range.code, loss_input.description
-    )
+    by_role = {spec.role: (spec.description, valid) for spec, valid in ranged_inputs(plan)}
+    description, valid_range = by_role[fault.role]
+    subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid_range.code, description)
     message = f"{subject} must be {valid_range.text}, but {fault.description}"
     is_only_rounding = fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING
     code = valid_range.code

@@ -99,7 +99,7 @@ def _pairing_results(evaluation: Evaluation) -> list[PairingResult]:
     obstacle = _why_not_softmax(evaluation)
     if not rows:
         return []
-    # The totals are in the order of PAIRINGS. They lack the last one, DIFFERENCE, unless there are two logits.
+    # The totals are in the order of PAIRINGS. The last, DIFFERENCE, is there only for two logits, so zip may drop it.
     pairings = [pairing for pairing in PAIRINGS if not (obstacle and pairing is DIFFERENCE)]
     outcomes = []
     for pairing, loss, gradient in zip(pairings, np.atleast_1d(totals.losses), np.atleast_1d(totals.gradients)):

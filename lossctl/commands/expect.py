@@ -99,6 +99,7 @@ class Expectation:
         by = _grouping_to_average(evaluation) if convention.with_figures else None
         if convention.change is not None:
             return self._rerun(convention, reruns, by)
+        # The request is unchanged, so the first run serves, unless there are groups to add and time to do so.
         with_groups = self._rerun(convention, reruns, by) if by else None
         return with_groups or evaluation
 

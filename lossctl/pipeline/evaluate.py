@@ -140,7 +140,7 @@ def joining_by_id(request: Request, sources: Sources, wanted: Wanted, work: Call
         id_columns = _columns_to_join_on(positional_error.cause)
         if id_columns is None or not sources.rereadable():
             raise
-        plans = Plans(request.as_loss(request.loss, [Options.on.to(id_columns)]), sources, wanted)
+        plans = Plans(request.with_settings([Options.on.to(id_columns)]), sources, wanted)
         message = f"the tables' rows are in different orders, so they were paired by {id_columns}"
         plans.findings.add(note(Code.COLUMNS, message))
         try:

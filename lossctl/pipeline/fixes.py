@@ -53,13 +53,10 @@ class Outcome(NamedTuple):
         from lossctl.checks.offsets import may_need_shift
 
         tensors = {role: Tensor.of(operand) for role, operand in evaluation.plan.operands.items()}
-        warnings = (
-            diagnostic
-            for diagnostic in evaluation.result.diagnostics
-            if diagnostic.level == "warning" and diagnostic.code in _WARNINGS_TO_FIX
-        )
+        warnings = [diagnostic for diagnostic in evaluation.result.diagnostics if diagnostic.level == "warning"]
+        to_fix = next((warning for warning in warnings if warning.code in _WARNINGS_TO_FIX), None)
         value = _quotable_value(evaluation.result) if evaluation.complete else None
-        return cls(value, evaluation.plan.fit, tensors, next(warnings, None), may_need_shift(evaluation.plan))
+        return cls(value, evaluation.plan.fit, tensors, to_fix, may_need_shift(evaluation.plan))
 
 
 def _quotable_value(result: Result) -> FixValue:
@@ -178,7 +175,7 @@ class _Trial:
         has_just_found_the_axis = self._request.options.class_axis != self._original.options.class_axis
         if not (outcome.may_need_shift and has_just_found_the_axis):
             return [fix]
-        self._request = self._request.as_loss(self._request.loss, [Options.shift.to(True)])
+        self._request = self._request.with_settings([Options.shift.to(True)])
         try:
             outcome = self._attempt(self._request)
         except LossError:

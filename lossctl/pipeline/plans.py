@@ -77,7 +77,8 @@ class Plans:
 
         def may_join() -> bool:
             """Tells whether later files may be read as one part. Not if rows are shown, since each names its file."""
-            return not self.wanted.ids and all(plan.may_join_files for plan in first_plans)
+            rows_are_shown = self.wanted.ids
+            return not rows_are_shown and all(plan.may_join_files for plan in first_plans)  # which are made by then
 
         parts = self._noting_stacked_models(parts_of(self.request, self.sources, may_join))
         by_part = self._plans_from_parts(parts)
@@ -105,7 +106,7 @@ class Plans:
             self.wanted = self.wanted._replace(row_choices=tuple(choices))
         settings = [] if pred == self.request.options.pred else [Options.pred.to(pred)]
         for part in chain([first], parts):
-            yield part._replace(request=part.request.as_loss(part.request.loss, settings))
+            yield part._replace(request=part.request.with_settings(settings))
 
     def _plans_from_parts(self, parts: Iterable[Part]) -> Iterator[list[Plan]]:
         """Yields each model's plan for each part. Later parts are read as the first was, and must agree with it."""

@@ -169,7 +169,7 @@ def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
 
     def fits(column: Operand) -> bool:
         axis_0_has_rows = bool(fit.pred_shape) and fit.class_axis != 0
-        return axis_0_has_rows and column.shape[:1] in (fit.pred_shape[:1], (UNKNOWN,))
+        return axis_0_has_rows and bool(column.shape) and column.shape[0] in (fit.pred_shape[0], UNKNOWN)
 
     def if_it_fits(column: Operand | None) -> Operand | None:
         return column if column and fits(column) else None

@@ -144,9 +144,7 @@ class _CallWriter:
         options, keywords = self.options, []
         weights, weights_before = self.request.weights(), self.original.weights()
         for role in (spec.role for spec in self.loss.weights if spec.role in weights):
-            was_reshaped = weights[role] is not weights_before.get(
-                role
-            )  # by the fix, so the user's tensor needs a view
+            was_reshaped = weights[role] is not weights_before.get(role)  # by the fix, so the tensor needs a view
             view = f".view{self.fit.operand_shapes[role]}" if self.fit and was_reshaped else ""
             keywords.append(f"{role}={role}{view}{self._cast(role)}")
         for option in self.loss.options:

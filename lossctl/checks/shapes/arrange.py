@@ -45,10 +45,11 @@ def fits_cleanly(request: Request, previews: Previews) -> Fit | None:
 
 def lacks_class_axis(request: Request, pred_shape: Shape) -> bool:
     """Whether these are the predictions of a segmentation with one class, and with no axis for it."""
-    too_few_axes = 0 < len(pred_shape) < request.loss.shape.ranks[0]
-    if request.options.label_maps or request.options.channels_last:  # binding has given them one
+    if request.options.label_maps or request.options.channels_last:  # binding has put the classes on axis 1
         return False
-    return request.loss.shape.per_class and (too_few_axes or request.options.layout is not None)
+    fewest_axes, _ = request.loss.shape.ranks
+    user_says_so = request.options.layout is not None  # --layout is only for masks with no class axis
+    return request.loss.shape.per_class and (user_says_so or 0 < len(pred_shape) < fewest_axes)
 
 
 def _with_class_axis(request: Request, previews: Previews, findings: Findings) -> Previews:

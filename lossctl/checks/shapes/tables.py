@@ -53,7 +53,8 @@ def _ways_to_gain_rows(table: Container, options: ReadOptions, extra_rows: int) 
 
 def integer_pairs(binding: Binding, fit: Fit) -> Diagnostic | None:
     """Returns a diagnostic if every operand has only lines such as 1,5, which fit both as two columns and as one."""
-    if fit.reduced_axes or not all(container.guesses.integer_pairs for container in binding.containers):
+    # With classes, the wrong number of columns would not fit at all.
+    if not fit.is_elementwise or not all(container.guesses.integer_pairs for container in binding.containers):
         return None
     names = " and ".join(container.name for container in binding.containers)
     make_diagnostic = overridable_error if fit.pred_shape[0] > _MOST_EXAMPLE_ROWS else note

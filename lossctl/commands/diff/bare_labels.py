@@ -20,7 +20,7 @@ from lossctl.request import Request
 
 def bare_labels(request: Request, sources: Sources) -> Container | None:
     """Opens the labels if they are bare: a file of their own, with one column and no ids. Otherwise it gives None."""
-    if len(request.operands) != 2:
+    if len(request.operands) != 2:  # the labels are in the model's own file
         return None
     files = files_of(request.operands[1])
     if len(files) > 1:

@@ -78,9 +78,8 @@ class SharedKeys:
                 # A join on an id that agrees already would leave the rows as they are.
                 joinable = [candidate.positions for candidate in self._keys if candidate not in agreeing_ids]
                 on = join_option(self._first, self._other, joinable)
-                return KeyConflict(
-                    name, key.agreement.conflict, on, has_row_counter(key.operands), key.agreement.same_values
-                )
+                is_reordered = key.agreement.same_values
+                return KeyConflict(name, key.agreement.conflict, on, has_row_counter(key.operands), is_reordered)
         return None
 
 

@@ -107,7 +107,7 @@ def _detect_models(table: Request, sources: Sources) -> list[tuple[str, Request]
     if len(targets) > 1:
         message = f"diff compares the models of one target; choose among {listed(targets)} with --label"
         raise failure(Code.USAGE, message)
-    return [(model.name, table.as_loss(table.loss, model.settings)) for model in models]
+    return [(model.name, table.with_settings(model.settings)) for model in models]
 
 
 def _named_model_columns(request: Request, sources: Sources) -> list[str]:

@@ -70,7 +70,7 @@ def scorecard(operands: Sequence[object], given: Mapping[str, object], progress:
         raise failure(Code.USAGE, f"--by {request.options.by} is for one score at a time, as in lossctl {command}")
     with Sources(keep_pipes=True) as sources, np.errstate(all="ignore"):
 
-        def report(rows: int, share: float | None) -> None:
+        def report(rows: int, share: float | None) -> None:  # where the pass knows no share, the files' position tells
             if progress:
                 progress(rows, share or sources.progress())
 
