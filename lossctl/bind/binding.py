@@ -1,6 +1,6 @@
 """What binding hands on: each operand by its role, and what is known about their rows and classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from lossctl.bind.classes import Classes
@@ -8,7 +8,7 @@ from lossctl.core.diagnostics import Diagnostic, Setting
 from lossctl.core.roles import Role
 from lossctl.core.shapes import UNKNOWN
 from lossctl.losses.record import Loss
-from lossctl.read.container import Container
+from lossctl.read.container import Container, Field
 from lossctl.read.operand import Operand, Stream
 from lossctl.request import Request
 
@@ -70,6 +70,9 @@ class Wanted(NamedTuple):
     several: bool = False  # it can take more than one model
     row_choices: Sequence[RowChoice] = ((),)  # in a table that names each row's model: the rows of each
     amounts: frozenset[tuple[int, ...]] = frozenset()  # the labels that a whole pass has shown to be no classes
+    resampled: Mapping[
+        Container, Mapping[int, Field]
+    ] = {}  # better samples for a table whose first rows are not typical
 
 
 class Model(NamedTuple):

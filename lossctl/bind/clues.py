@@ -27,6 +27,11 @@ class Clues(NamedTuple):
     subject: frozenset[str] = frozenset()
     scale: Scale | None = None
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether the name can be relied on, as pred and label can, and score and y cannot."""
+        return self.strength > Strength.WEAK
+
 
 def _any_of(words: str) -> frozenset[str]:
     return frozenset(words.split())
@@ -38,12 +43,13 @@ _TRUTH = _any_of(
 )
 _TARGET = _any_of("target targets")
 _LABEL = _any_of("label labels")
+_VOUCHING = _any_of("real human manual expert original asli")  # these mark the truth only beside a word such as label
 _PERHAPS_LABEL = _any_of("y class outcome obs observation expected real reference ref answer")
 _HELD_OUT = _any_of("test val valid validation eval")
 _PREDICTION = _any_of(
     "pred preds predict predicts predicted prediction predictions forecast forecasts forecasted fcst estimated fitted "
-    "hat oof prediccion predicción predicho predito previsto previsao previsão prevision prévision predit prédit "
-    "prédiction prediksi tahmin vorhersage prognose đoán 预测"
+    "hat oof guess guessed prediccion predicción predicho predito previsto previsao previsão prevision "
+    "prévision predit prédit prédiction prediksi tahmin vorhersage prognose đoán 预测"
 )
 _PROBABILITY = _any_of(
     "prob probs proba probas probability probabilities softmax sigmoid probabilidad probabilidade 概率"
@@ -59,7 +65,7 @@ _DERIVED = _ERRORS | _any_of(
 )
 # One may predict a weight or a time. Beside a plain prediction, though, such a column is about that prediction.
 _PERHAPS_DERIVED = _any_of("loss weight rank margin min max low high time day week month year count name")
-_KEYS = _any_of("date datetime timestamp horizon origin fold split seed source")
+_KEYS = _any_of("date datetime timestamp at horizon origin fold split seed source scenario note")
 _FILLERS = _any_of("value values is ground of") | _HELD_OUT
 _MARKS = _TRUTH | _TARGET | _LABEL | _PREDICTION | _PROBABILITY | _LOGIT | _FILLERS | {"class", "real", "obs"}
 # A column that is named after a well-known model, or after the past, is never guessed to be the labels.
@@ -67,16 +73,18 @@ _MODELS = _any_of(
     "model baseline naive persistence ensemble blend stack stacking linear logistic logreg lr ridge lasso elasticnet "
     "tree forest rf gbm gbdt xgb xgboost lgb lgbm lightgbm catboost svm svr knn nn mlp cnn rnn lstm gru transformer "
     "bert arima sarima sarimax ets theta prophet trend seasonal "
-    "boost boosting bayes regressor regression classifier hybrid"
+    "boost boosting bayes regressor regression classifier hybrid hgb histgb gbr adaboost resnet roberta gpt llm ai"
 )
-_PAST = _any_of("lag prev previous last")
+_PAST = _any_of("lag prev previous last before")
+# These tell one model's outputs apart, and name no other quantity.
+_VERSIONS = _any_of("final raw base best tuned calibrated mean avg new old train")
 _P_QUANTITIES = r"(?<![A-Za-z])p(H|K[abdi]?|[A-Z]+50|C?O2)(?![A-Za-z])"  # the p of pH or pIC50 is no probability
 
 
 @lru_cache(maxsize=1 << 12)
 def words_of(name: str) -> tuple[str, ...]:
     """Splits a name into its words in lower case, as PredictedPrice_2 into predicted, price and 2."""
-    name = re.sub(_P_QUANTITIES, lambda found: found[0].lower(), name)
+    name = re.sub(_P_QUANTITIES, lambda found: found[0].lower(), name.replace("&", "and"))  # nor is that of P&L
     spaced = re.sub(
         r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(预测|真实|实际|概率|误差|残差)值?", r" \1 ", name
     )
@@ -124,7 +132,7 @@ def _meaning_as_scored(
     """Tells labels from predictions. A word for a prediction outweighs one for labels, as in predicted_label."""
     if usual is Meaning.LABEL and scale:
         return Meaning.LABEL, Strength.STRONG  # a teacher's logits
-    is_a_models_label = len(words) == 2 and words & _LABEL and words & {"model", "classifier"}
+    is_a_models_label = len(words) == 2 and words & _LABEL and words & _MODELS
     if scale or words & _PREDICTION or usual is Meaning.PREDICTED_CLASS or is_a_models_label:
         return _meaning_as_a_prediction(words, usual, scale)
     strength = _strength_as_labels(words)
@@ -175,7 +183,7 @@ def _strength_as_labels(words: frozenset[str]) -> Strength | None:
         return Strength.CERTAIN
     if words & _PERHAPS_DERIVED - {"name"}:
         return Strength.WEAK if words & (_TARGET | {"real"}) else None
-    if words & _TARGET or ("real" in words and words & (_LABEL | {"y", "class", "value"})):
+    if words & _TARGET or (words & _VOUCHING and words & (_LABEL | {"y", "class", "value"})):
         return Strength.STRONG
     if words & _LABEL:
         return Strength.USUAL
@@ -199,13 +207,14 @@ def names_another_quantity(name: str, subject: frozenset[str]) -> bool:
     words = words_of(name)
     if "hat" in words:  # the hat sits on the word before it, as in tau_hat_price
         words = words[: words.index("hat")]
-    own = {_singular(word) for word in words if word not in _MARKS and len(word) > 1 and word.isalpha()}
-    return bool(own) and own.isdisjoint(subject) and not names_a_model(name)
+    topics = {_singular(word) for word in set(words) - _MARKS - _VERSIONS if len(word) > 1 and word.isalpha()}
+    return bool(topics) and topics.isdisjoint(subject) and not names_a_model(name)
 
 
 def names_a_component(name: str) -> bool:
     """Says whether a name may be that of a part of a forecast, such as Prophet writes beside the forecast itself."""
-    return not {"trend", "seasonal"}.isdisjoint(words_of(name))
+    words = words_of(name)
+    return "trend" in words or ("seasonal" in words and "naive" not in words)
 
 
 def names_the_past(name: str) -> bool:

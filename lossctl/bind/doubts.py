@@ -46,7 +46,7 @@ def doubts_about(task: Task, pair: Pair, classes: Classes, findings: Findings) -
     if pair.output is Output.PROBABILITY and len(pred) == 1:
         findings.add(negative_column(task, pred, labels))
         pending.append(confidence(task, pair))
-    if guesses_classes and task.loss.takes_indices and task.request.options.classes is None:
+    if guesses_classes and task.loss.takes_indices and task.options.classes is None:
         pending.append(guessed_classes(task, pair, classes))
     pending.append(shuffled_rows(task, pred, labels))
     return [doubt for doubt in pending if doubt]
@@ -219,7 +219,7 @@ def confidence(task: Task, pair: Pair) -> Doubt | None:
 def _fits_better_otherwise(task: Task, pair: Pair) -> bool:
     """Whether the labels are far likelier under their base rate, or with another column for the predicted class."""
     columns, scores = task.pred_table, task.pred_table.sample(pair.pred)
-    y = values.targets(task, pair.pred, pair.labels)[: len(scores)]
+    y = values.labels_shaped_like(task, pair.pred, pair.labels)[: len(scores)]
     is_ever_sure = scores.max() >= 0.8
     if len(y) != len(scores) or not is_ever_sure or len(task.label_table.distinct_values(pair.labels)) != 2:
         return False
@@ -268,7 +268,7 @@ def column_order(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
 
 def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
     """--classes should not put the columns' own names in another order."""
-    told = class_names(task.request.options.classes).names[: len(pred) + 1]
+    told = class_names(task.options.classes).names[: len(pred) + 1]
     own = names.class_names(task.pred_table.names(pred)) if told and task.pred_table.named else []
     if list(map(normalized_name, own)) == list(map(normalized_name, told)) or sorted(
         map(normalized_name, own)
@@ -280,7 +280,7 @@ def contradicted_classes(task: Task, pred: Choice) -> Diagnostic | None:
 
 def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     """A lone p0 or prob_no holds the probability of the label that it is named after."""
-    field, positive = task.pred_table.fields[pred[0]], task.request.options.positive
+    field, positive = task.pred_table.fields[pred[0]], task.options.positive
     stem = names.prediction_stem(field.name) or (names.numbered(field.name) or ["#"])[0]
     negatives = [
         value
@@ -312,7 +312,7 @@ def negative_column(task: Task, pred: Choice, labels: Choice) -> Diagnostic | No
 
 def positive_first(task: Task, pred: Choice, labels: Choice) -> Diagnostic | None:
     """Beside labels 0 and 1, two named columns may stand against the labels' order, as p_yes before p_no may."""
-    if len(pred) != 2 or len(labels) != 1 or not task.loss.takes_indices or task.request.options.classes is not None:
+    if len(pred) != 2 or len(labels) != 1 or not task.loss.takes_indices or task.options.classes is not None:
         return None
     first, second = names.class_names(task.pred_table.names(pred))
     if (
@@ -339,7 +339,7 @@ def other_quantile(task: Task, pred: Choice) -> Diagnostic | None:
     """A column q90 is not for the median, which is the default."""
     name = task.pred_table.fields[pred[0]].name
     median = QUANTILE.default
-    if QUANTILE not in task.loss.options or task.request.options.has(QUANTILE) or len(pred) > 1:
+    if QUANTILE not in task.loss.options or task.options.has(QUANTILE) or len(pred) > 1:
         return None
     if (named := names.quantile_of(name)) in (None, median):
         return None
@@ -357,7 +357,7 @@ def shuffled_rows(task: Task, pred: Choice, labels: Choice) -> Doubt | None:
         task.pred_table is task.label_table
         or task.label_table.ids
         or not task.pred_table.ids
-        or task.request.options.on is not None
+        or task.options.on is not None
     ):
         return None
     ids = task.pred_table.fields[task.pred_table.ids[0]]
@@ -393,7 +393,7 @@ def _is_sure_but_unrelated(task: Task, pred: Choice, labels: Choice, rows: int) 
 
 def _claimed_correlation(task: Task, pred: Choice, labels: Choice) -> float:
     """Returns the correlation that the predictions would have with the labels, if they were calibrated."""
-    x, y = task.pred_table.sample(pred), values.targets(task, pred, labels)
+    x, y = task.pred_table.sample(pred), values.labels_shaped_like(task, pred, labels)
     if task.request.scale in (Scale.LOGITS, Scale.LOG_PROBS):
         x = softmax(x) if task.loss.by_class else sigmoid(x)
     return float(np.sqrt(x.var(axis=0).sum() / y.var(axis=0).sum()))

@@ -72,7 +72,7 @@ def target_by_target(task: Task, pair: Pair) -> list[Pair]:
 
 def first_score(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     """Returns the loss that ranks this model, with the settings that its columns imply."""
-    loss, options = _FIRST_SCORES[pair.output], task.request.options
+    loss, options = _FIRST_SCORES[pair.output], task.options
     assert loss is not None
     settings = []
     if pair.output is not Output.PROBABILITY:

@@ -205,7 +205,7 @@ def group_column(request: Request, containers: dict[Role, Container]) -> Selecte
 def masks_found(task: Task, labels: Choice, given: Collection[Role]) -> dict[Role, Selected]:
     """Selects the masks that the user did not ask for."""
     container, found = task.label_table.container, {}
-    if container.counters and task.request.options.shift:
+    if container.counters and task.options.shift:
         found[Role.POSITION] = container.counters[1]
     may_be_padded = Code.PADDING in task.loss.checks and Role.MASK not in given and Role.SAMPLE_WEIGHT not in given
     if may_be_padded and (mask := sequences.unused_mask(task.label_table, labels)) is not None:

@@ -51,7 +51,7 @@ def _form_of_metric(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     )
     has_one_column = pair.output is not Output.CLASS_SCORES and task.pred_table.width(pair.pred) == 1
     is_named_as_logits = task.pred_table.clues[pair.pred[0]].scale is Scale.LOGITS
-    if not (is_named_as_logits and task.loss.of_one_column) or task.request.options.from_:
+    if not (is_named_as_logits and task.loss.of_one_column) or task.options.from_:
         return form_for(task.request, pred, labels, has_one_column)
     as_logits = Options.from_.to(Scale.LOGITS)
     loss, implied = form_for(task.request.as_loss(task.loss, [as_logits]), pred, labels, has_one_column)
@@ -76,7 +76,7 @@ def _other_threshold(task: Task, pair: Pair) -> Diagnostic | None:
 
 def _positive_class(task: Task, pair: Pair, findings: Findings) -> list[Setting]:
     """Finds the label whose probability a lone column holds, where the table shows that it is not simply 1."""
-    if pair.output is not Output.PROBABILITY or len(pair.pred) > 1 or task.request.options.positive is not None:
+    if pair.output is not Output.PROBABILITY or len(pair.pred) > 1 or task.options.positive is not None:
         return []
     seen, column = task.label_table.distinct_values(pair.labels), task.pred_table.fields[pair.pred[0]]
     kind = task.label_table.fields[pair.labels[0]].kind
@@ -127,12 +127,12 @@ def _yes(task: Task, pair: Pair, classes: list[str]) -> str | None:
 
 def _classes_by_answers(task: Task, pair: Pair) -> list[Setting]:
     """Where no column is named after the labels, a column of predicted classes may show the class of each."""
-    first, options = task.pred_table, task.request.options
+    first, options = task.pred_table, task.options
     has_a_column_for_each_class = len(pair.pred) > 1 and len(pair.labels) == 1 and task.loss.takes_indices
     if not (has_a_column_for_each_class and first.predicted_classes) or options.classes or options.one_based:
         return []
     seen = task.label_table.distinct_values(pair.labels)
-    if names.matching_names(first.names(pair.pred), seen) and task.label_table.fields[pair.labels[0]].kind == "text":
+    if names.name_every_class(first.names(pair.pred), seen) and task.label_table.fields[pair.labels[0]].kind == "text":
         return []
     for classes in _class_orders(task, pair.pred):
         are_plain_indices = classes == list(map(str, range(len(classes))))  # which need no --classes
@@ -162,7 +162,7 @@ def _require_distinct_names(columns: Columns, chosen: Choice) -> None:
 
 def _classes(task: Task, pred: Choice, labels: Choice) -> Classes:
     """Returns how the labels' values map to the predictions' columns, or just those columns' names for showing."""
-    options = task.request.options
+    options = task.options
     columns = task.pred_table.names(pred) if task.pred_table.named else []
     if not task.given_pred:
         _require_distinct_names(task.pred_table, pred)

@@ -6,10 +6,9 @@ from itertools import chain
 
 from lossctl.bind import keys, sequences
 from lossctl.bind.binding import Binding, Chosen, Doubt, KeyPair, Model, RowChoice, RowMetadata, Wanted
-from lossctl.bind.choose import MOST_OFFERS, choose
+from lossctl.bind.choose import choose
 from lossctl.bind.columns import Columns
 from lossctl.bind.headers import numbers_for_a_header
-from lossctl.bind.labels import same_columns
 from lossctl.bind.operands import read_options
 from lossctl.bind.selected import (
     Selected,
@@ -27,6 +26,7 @@ from lossctl.bind.selectors import select_one
 from lossctl.bind.sequence_ends import SequenceColumns, continuing_rows, sequence_columns
 from lossctl.bind.settle import settled
 from lossctl.bind.task import Pair, Task
+from lossctl.bind.twin_tables import same_columns
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import fix, note
 from lossctl.core.errors import Findings, LossError, failure
@@ -62,7 +62,8 @@ class Tables:
         taken = [*self.others.values(), *filter(None, [group_column(request, containers)])]
         taken += _row_masks(first, wanted.row_choices[0]).values()
         self.columns = {
-            one: Columns(one, self.joined_on.get(one, ()), fields_of(one, taken)) for one in (first, second)
+            one: Columns(one, self.joined_on.get(one, ()), fields_of(one, taken), wanted.resampled.get(one, {}))
+            for one in dict.fromkeys((first, second))
         }
         self.task = Task(request, self.columns[first], self.columns[second], wanted.amounts)
 
@@ -112,6 +113,8 @@ class Tables:
         return Model(" ".join(words), target or self.second.name, tuple(settings))
 
     def _one_is_needed(self, pairs: list[Pair]) -> LossError:
+        from lossctl.bind.stops import MOST_OFFERS
+
         models = self.models(pairs)
         fixes = [fix(f"{quoted(one.name)} against {quoted(one.labels)}", *one.settings) for one in models[:MOST_OFFERS]]
         found = listed(list(dict.fromkeys(model.name for model in models)))

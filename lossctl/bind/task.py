@@ -12,6 +12,7 @@ from lossctl.core.options import By, Options, Reduce
 from lossctl.core.roles import Scale
 from lossctl.losses.record import ReducedAxes
 from lossctl.read.cells import as_text
+from lossctl.read.container import Field
 from lossctl.request import Request
 
 
@@ -36,72 +37,103 @@ class Pair(NamedTuple):
 class Task:
     """Holds the tables of the predictions and of the labels, which may be one, and what the loss asks of them."""
 
-    def __init__(self, request: Request, first: Columns, second: Columns, amounts: Collection[Choice] = ()) -> None:
+    def __init__(
+        self, request: Request, pred_table: Columns, label_table: Columns, amounts: Collection[Choice] = ()
+    ) -> None:
+        self.request, self.loss, self.options = request, request.loss, request.options
+        self.pred_table, self.label_table = pred_table, label_table
+        self.has_two_tables = pred_table is not label_table
         self.amounts = amounts  # the labels that a whole pass has shown to be no classes
-        self.request, self.loss, self.pred_table, self.label_table = request, request.loss, first, second
-        pred, label = request.options.pred, request.options.label
-        self.given_pred = select(first.container, pred, Options.pred.flag) if pred is not None else ()
-        self.given_labels = select(second.container, label, Options.label.flag) if label is not None else ()
-        self.outputs = _outputs(request)
+        # The columns that the user chose with --pred and --label, if any.
+        pred, label = self.options.pred, self.options.label
+        self.given_pred = select(pred_table.container, pred, Options.pred.flag) if pred is not None else ()
+        self.given_labels = select(label_table.container, label, Options.label.flag) if label is not None else ()
+        self.outputs = _outputs_scored_by(request)
         self.takes_classes = bool(self.loss.takes_indices or self.loss.label_pair or self.loss.predicts_classes)
 
     def for_request(self, request: Request) -> "Task":
         """Returns the task of the same tables under another form of the loss."""
         return self if request is self.request else Task(request, self.pred_table, self.label_table, self.amounts)
 
+    def takes(self, output: Output) -> bool:
+        """Says whether the loss can score this kind of prediction."""
+        return output in self.outputs
+
+    def takes_only(self, output: Output) -> bool:
+        return self.outputs == {output}
+
+    @property
+    def takes_several_kinds(self) -> bool:
+        """Whether the columns must show what kind of prediction they are, as for accuracy or the scorecard."""
+        return len(self.outputs) > 1
+
+    def fields_of(self, pair: Pair) -> tuple[Field, Field]:
+        """Returns a pair's first column of predictions, and its first column of labels."""
+        return self.pred_table.fields[pair.pred[0]], self.label_table.fields[pair.labels[0]]
+
     @property
     def scale(self) -> Scale | None:
-        """What the predictions must be, unless the loss goes by their values."""
-        return self.request.options.from_ if Output.CLASS in self.outputs else self.request.scale
+        """Whether the predictions must be probabilities or logits. It is None where the loss goes by their values."""
+        return self.options.from_ if self.takes(Output.CLASS) else self.request.scale
 
     @property
     def pools_targets(self) -> bool:
         """Whether several columns of labels are one target, for this loss or under an option about columns."""
-        options = self.request.options
-        if self.outputs == {Output.CLASS_SCORES}:
+        if self.takes_only(Output.CLASS_SCORES):
             return not self.loss.takes_indices
-        by_column = options.reduction in (Reduce.COLUMNS, Reduce.NONE) or options.by == By.CLASS
-        return by_column or options.has(Options.weight) or options.has(Options.pos_weight) or len(self.loss.inputs) > 2
+        options = self.options
+        reports_by_column = options.reduction in (Reduce.COLUMNS, Reduce.NONE) or options.by == By.CLASS
+        weights_the_columns = options.has(Options.weight) or options.has(Options.pos_weight)
+        return reports_by_column or weights_the_columns or len(self.loss.inputs) > 2
+
+    @cached_property
+    def namesakes(self) -> list[tuple[Field, Field]]:
+        """The columns of the predictions' table that the labels' table has too, each with that other column."""
+        by_name = {field.name: field for field in self.label_table.fields}
+        return [(field, by_name[field.name]) for field in self.pred_table.fields if field.name in by_name]
 
     @cached_property
     def shared_keys(self) -> set[str]:
         """The names of the columns that two tables have with the same values."""
-        if self.pred_table is self.label_table or not (self.pred_table.named and self.label_table.named):
+        if not (self.has_two_tables and self.pred_table.named and self.label_table.named):
             return set()
-        theirs = {field.name: field for field in self.label_table.fields}
-        return {
-            ours.name
-            for ours in self.pred_table.fields
-            if (other := theirs.get(ours.name)) and ours.kind == other.kind and len(ours.sample) > 1
-            if sorted(ours.sample) == sorted(other.sample) or (is_evenly_spaced(ours) and is_evenly_spaced(other))
-        }
+        return {field.name for field, namesake in self.namesakes if _have_the_same_values(field, namesake)}
 
     @cached_property
     def rows_agree(self) -> bool:
         """Whether the first rows of the two tables seem to belong together, so that their values can be compared."""
-        theirs = {field.name: field for field in self.label_table.fields}
-        keys = [
-            field
-            for column, field in enumerate(self.pred_table.fields)
-            if field.name in theirs and (column in self.pred_table.ids or field.name in self.shared_keys)
-        ]
-        pairs = (zip(field.sample, theirs[field.name].sample) for field in keys)
-        return self.request.options.on is None and all(as_text(a) == as_text(b) for pair in pairs for a, b in pair)
+        if self.options.on is not None:
+            return False
+        if not self.has_two_tables:
+            return True
+        keys = self.shared_keys.union(self.pred_table.names(self.pred_table.ids))
+        return all(_start_alike(field, namesake) for field, namesake in self.namesakes if field.name in keys)
 
 
-def _outputs(request: Request) -> set[Output]:
+def _have_the_same_values(field: Field, other: Field) -> bool:
+    """Says whether two columns hold the same values in any order. Any two counters or clocks pass as well."""
+    if field.kind != other.kind or len(field.sample) < 2:
+        return False
+    return sorted(field.sample) == sorted(other.sample) or (is_evenly_spaced(field) and is_evenly_spaced(other))
+
+
+def _start_alike(field: Field, other: Field) -> bool:
+    return all(as_text(value) == as_text(other_value) for value, other_value in zip(field.sample, other.sample))
+
+
+def _outputs_scored_by(request: Request) -> set[Output]:
     """Returns the kinds of predictions that the request's loss can score."""
     loss = request.loss
     if loss.is_scorecard:
         return set(Output)
     if loss.predicts_classes:
         return {Output.CLASS}
-    if may_be_classes(request):
+    if may_be_classes(request):  # as for accuracy
         return {Output.CLASS_SCORES, Output.PROBABILITY, Output.CLASS}
-    if loss.of_one_column:
+    if loss.of_one_column:  # as for logloss
         return {Output.CLASS_SCORES, Output.PROBABILITY}
-    if loss.shape.reduces is not ReducedAxes.NONE or loss.labels is None:
+    if loss.shape.reduces is not ReducedAxes.NONE or loss.labels is None:  # as for ce and softmax
         return {Output.CLASS_SCORES}
-    if loss.label_pair:
+    if loss.label_pair:  # as for bce
         return {Output.PROBABILITY}
     return {Output.VALUE} if request.scale is None else {Output.CLASS_SCORES}

@@ -9,7 +9,7 @@ import numpy as np
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.labels import label_columns
 from lossctl.bind.operands import read_options
-from lossctl.bind.predictions import ModelSearch
+from lossctl.bind.predictions import models_of
 from lossctl.bind.task import Task
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.errors import LossError
@@ -87,7 +87,7 @@ def _field_groups(container: Container) -> list[Choice]:
     columns = Columns(container)
     families = [choice for choice in label_columns(columns) if len(choice) > 1]
     request = Request.of(SIGMOID, operands=(), given={})  # sigmoid takes any columns, and needs no labels
-    models = ModelSearch(Task(request, columns, columns), ()).models()
+    models = models_of(Task(request, columns, columns), ())
     families += [model.pred for model in models if len(model.pred) > 1]
     grouped = {position for family in families for position in family}
     lone_fields = [(position,) for position in range(len(container.fields)) if position not in grouped]

@@ -104,9 +104,18 @@ class Plans:
 
             pred, choices = row_choices(self.request, table, self.sources)
             self.wanted = self.wanted._replace(row_choices=tuple(choices))
+        if isinstance(table, Container) and len(first.request.operands) == 1:
+            self._resample(table)
         settings = [] if pred == self.request.options.pred else [Options.pred.to(pred)]
         for part in chain([first], parts):
             yield part._replace(request=part.request.with_settings(settings))
+
+    def _resample(self, table: Container) -> None:
+        """Notes a better sample of a sorted table, for the scores that tell their task from the values."""
+        if self.request.loss.follows_sklearn:
+            from lossctl.bind.resample import resampled_fields
+
+            self.wanted = self.wanted._replace(resampled={table: resampled_fields(self.request, table, self.sources)})
 
     def _plans_from_parts(self, parts: Iterable[Part]) -> Iterator[list[Plan]]:
         """Yields each model's plan for each part. Later parts are read as the first was, and must agree with it."""

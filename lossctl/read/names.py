@@ -184,6 +184,12 @@ def matching_names(columns: Sequence[str], values: Collection[str]) -> list[str]
     return best if count_matches(best) else None
 
 
+def name_every_class(columns: Sequence[str], values: Collection[str]) -> bool:
+    """Says whether each of the labels' values has a column that is named after it."""
+    classes = matching_names(columns, values) or []
+    return set(map(normalized_name, values)) <= set(map(normalized_name, classes))
+
+
 def class_names(columns: Sequence[str]) -> list[str]:
     """Returns each name without the words that all share at either end: cat for p_cat or prob(cat)."""
     if len(columns) < 2:

@@ -1,0 +1,90 @@
+"""Where a table has several targets, gives each prediction to the one that it is for."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from lossctl.bind import values
+from lossctl.bind.clues import names_another_quantity
+from lossctl.bind.columns import Choice
+from lossctl.bind.task import Output, Pair, Task
+from lossctl.core.codes import Code
+from lossctl.core.diagnostics import note
+from lossctl.core.errors import Findings
+from lossctl.core.words import quoted
+
+
+def pairs_by_subject(task: Task, models: dict[Choice, list[Pair]]) -> list[Pair]:
+    """Gives each prediction to the target that it is named after or, failing that, whose scale it has.
+
+    `models` has every possible model of each target. It returns nothing if some prediction could belong to several.
+    """
+    readings: dict[Choice, list[Pair]] = defaultdict(list)  # for each prediction, its pair with every possible target
+    for pairs in models.values():
+        for pair in pairs:
+            readings[pair.pred].append(pair)
+    names_tell_targets = any(_shared_words(task, pair) for pairs in readings.values() for pair in pairs)
+    chosen = []
+    for pred, pairs in readings.items():
+        is_named_after_one = any(_shared_words(task, pair) for pair in pairs)
+        if not is_named_after_one and _is_named_after_a_target(task, pred, models):
+            continue  # that target has a better prediction, as a probability is than a class
+        # Where others are named after their targets, one that is not may be left out, and stops nothing.
+        is_a_bystander = names_tell_targets and not is_named_after_one
+        likeliest = _likeliest_pairs(task, pairs, must_suit=is_a_bystander)
+        if len(likeliest) == 1:
+            chosen += likeliest
+        elif likeliest and not is_a_bystander:
+            return []
+    return sorted(chosen, key=lambda pair: (pair.labels, pair.pred))
+
+
+def _is_named_after_a_target(task: Task, pred: Choice, targets: Iterable[Choice]) -> bool:
+    """Says whether a single column's name has the whole subject of one of the targets, as price_pred has price."""
+    subjects = (task.label_table.clues[labels[0]].subject for labels in targets)
+    words = task.pred_table.clues[pred[0]].subject
+    return len(pred) == 1 and any(subject and subject <= words for subject in subjects)
+
+
+def _likeliest_pairs(task: Task, pairs: list[Pair], must_suit: bool) -> list[Pair]:
+    """Narrows down one prediction's targets: by name, then by scale, and then to the one with a plain name, as y_true.
+
+    With `must_suit`, even a lone target is dropped if it lies on another scale.
+    """
+    most_words = max(_shared_words(task, pair) for pair in pairs)
+    pairs = [pair for pair in pairs if _shared_words(task, pair) == most_words]
+    if len(pairs) > 1 or must_suit:
+        pairs = [pair for pair in pairs if values.suits_its_labels(task, pair)]
+    plainly_named = [pair for pair in pairs if task.label_table.clues[pair.labels[0]].subject <= {"y"}]
+    return plainly_named if len(plainly_named) == 1 else pairs
+
+
+def _shared_words(task: Task, pair: Pair) -> int:
+    """Returns how many words the labels' subject has if the prediction's name has them all, and otherwise 0."""
+    subject = task.label_table.clues[pair.labels[0]].subject
+    has_them_all = len(pair.pred) == 1 and subject <= task.pred_table.clues[pair.pred[0]].subject
+    return len(subject) if has_them_all else 0
+
+
+def without_other_quantities(task: Task, pairs: list[Pair], findings: Findings) -> list[Pair]:
+    """Drops pred_rent, with a note, where only pred_price says that the column price is the labels."""
+    if task.given_labels or task.given_pred:
+        return pairs
+    found_by_a_prediction = {pair.labels for pair in pairs if _alone_marks_its_labels(task, pair)}
+    kept = []
+    for pair in pairs:
+        pred, labels = task.fields_of(pair)
+        subject = task.label_table.clues[pair.labels[0]].subject
+        if pair.labels in found_by_a_prediction and names_another_quantity(pred.name, subject):
+            reason = f"which is named after something other than {quoted(labels.name)}"
+            findings.add(note(Code.COLUMNS, f"left out {quoted(pred.name)}, {reason}; --pred scores it"))
+        else:
+            kept.append(pair)
+    return kept
+
+
+def _alone_marks_its_labels(task: Task, pair: Pair) -> bool:
+    """Says whether a predicted amount has just its labels' subject, and those have no word such as actual."""
+    label_clues, pred_clues = task.label_table.clues[pair.labels[0]], task.pred_table.clues[pair.pred[0]]
+    is_a_named_amount = pair.output is Output.VALUE and len(pair.pred) == 1 and not pair.is_guessed
+    has_their_subject = bool(label_clues.subject) and label_clues.subject == pred_clues.subject
+    return is_a_named_amount and has_their_subject and label_clues.meaning is None

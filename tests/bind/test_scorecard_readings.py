@@ -1,0 +1,125 @@
+"""Tables as people publish them, in which the scorecard must find every model and nothing else."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import bce, cli, problem
+
+RNG = np.random.default_rng(11)
+N = 900
+P = RNG.uniform(0.02, 0.98, N).round(3)
+Y = 1 * (RNG.uniform(size=N) < P)
+ANSWER = 1 * (P > 0.5)
+RIVAL = np.where(RNG.uniform(size=N) < 0.8, Y, 1 - Y)
+AMOUNT = RNG.normal(50, 8, N).round(2)
+ESTIMATE = (AMOUNT + RNG.normal(0, 2, N)).round(2)
+RMSE = np.sqrt(np.mean((ESTIMATE - AMOUNT) ** 2))
+KINDS = np.array(["ash", "birch", "cedar", "elm", "fir"])
+KIND = RNG.integers(5, size=N)
+
+
+def saved(columns, name="t.csv", sorted_by=None):
+    frame = pd.DataFrame(columns)
+    if sorted_by:
+        frame = frame.sort_values(sorted_by, ascending=False)
+    frame.to_parquet(name, index=False) if name.endswith("parquet") else frame.to_csv(name, index=False)
+    return name
+
+
+def first_scores(*args, stdin=b""):
+    done = cli("score", *args, "--json", stdin=stdin)
+    assert done.status == 0, done.out
+    return {model["name"]: next(iter(model["scores"].values())) for model in done.json["models"]}
+
+
+def noisy(classes, share):
+    return np.where(RNG.uniform(size=N) < share, RNG.integers(5, size=N), classes)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_every_model_of_a_table_that_is_sorted_by_its_labels(name):
+    models = {"Alder": noisy(KIND, 0.1), "Brook": noisy(KIND, 0.5), "Cove": noisy(KIND, 0.3)}
+    columns = {model: KINDS[classes] for model, classes in {**models, "expected": KIND}.items()}
+    accuracy = {model: np.mean(classes == KIND) for model, classes in models.items()}
+    assert first_scores(saved(columns, name, sorted_by="expected")) == pytest.approx(accuracy)
+
+
+def test_a_probability_is_found_though_the_first_rows_have_one_class():
+    p = np.where(Y, 0.5 + P / 2, P / 2)
+    path = saved({"actual": Y, "predicted": Y, "fraud_probability": p}, sorted_by="actual")
+    assert first_scores(path) == pytest.approx({"fraud_probability": bce(p, Y)})
+    with open(path, "rb") as file:
+        assert first_scores(stdin=file.read()) == pytest.approx({"fraud_probability": bce(p, Y)})
+
+
+def test_two_probabilities_that_sum_to_one_are_one_model():
+    columns = {"truth": Y, "sound_probability_a": (1 - P).round(3), "probability_of_a_fault": P}
+    assert list(first_scores(saved(columns)).values()) == pytest.approx([bce(P, Y)])
+
+
+@pytest.mark.parametrize("flag", [ANSWER == Y, ANSWER != RIVAL])
+def test_a_flag_of_agreement_is_no_model(flag):
+    columns = {"label": Y, "old_pred": ANSWER, "new_pred": RIVAL, "prediction_holds": flag}
+    assert first_scores(saved(columns)).keys() == {"old_pred", "new_pred"}
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"is_under_prediction": ESTIMATE < AMOUNT},
+        {"forecast_id": [f"F{row}" for row in range(N)]},
+        {"P&L": P},
+    ],
+    ids=",".join,
+)
+def test_what_only_looks_like_a_prediction_of_amounts(extra):
+    assert first_scores(saved({"actual": AMOUNT, "forecast": ESTIMATE, **extra})) == pytest.approx({"forecast": RMSE})
+
+
+def test_a_score_on_another_scale_gives_way_to_a_column_on_the_labels_scale():
+    columns = {"actual": AMOUNT, "panel": ESTIMATE, "critic_score": 40 * ESTIMATE}
+    assert first_scores(saved(columns)) == pytest.approx({"panel": RMSE})
+
+
+def test_shares_of_other_classes_give_way_to_the_predicted_class():
+    predicted = noisy(KIND, 0.2)
+    columns = {"actual": KINDS[KIND], "predicted": KINDS[predicted], "sunny": P, "shady": (1 - P).round(3)}
+    assert first_scores(saved(columns)) == pytest.approx({"predicted": np.mean(predicted == KIND)})
+
+
+def test_a_column_with_a_models_name_stands_beside_predicted_classes():
+    columns = {"true": Y, "pred": ANSWER, "xgb": RIVAL, "urban": RNG.integers(2, size=N)}
+    assert first_scores(saved(columns)) == pytest.approx({"pred": np.mean(ANSWER == Y), "xgb": np.mean(RIVAL == Y)})
+
+
+@pytest.mark.parametrize("names", [("label", "bert_label"), ("human_label", "label")])
+def test_two_columns_of_labels_of_which_one_is_a_models(names):
+    assert first_scores(saved(dict(zip(names, (Y, RIVAL))))) == pytest.approx({names[1]: np.mean(RIVAL == Y)})
+
+
+def test_the_value_before_is_not_what_is_predicted():
+    columns = {"price before": AMOUNT[::-1], "price after": AMOUNT, "price prediction": ESTIMATE}
+    assert first_scores(saved(columns)) == pytest.approx({"price prediction": RMSE})
+
+
+def test_the_first_fix_has_the_classes_that_are_predicted():
+    features = {name: RNG.integers(2, size=N) for name in ("urban", "owner", "married", "retired", "online")}
+    columns = {"rating": (300 + 500 * P).astype(int), **features, "approved": Y, "predicted": ANSWER, "probability": P}
+    assert problem("score", saved(columns))["fixes"][0]["args"][-2:] == ["--label", "approved"]
+
+
+def test_no_feature_on_another_scale_is_offered_as_the_labels():
+    columns = {"age": RNG.integers(20, 70, N), "height": 3 * AMOUNT[::-1], "predicted_charges": 900 * ESTIMATE}
+    assert not any(fix["args"] for fix in problem("score", saved(columns))["fixes"])
+
+
+def test_features_are_no_models_of_labels_that_the_user_names():
+    features = {f"gauge {name}": RNG.normal(50, 8, N).round(2) for name in "abcdefg"}
+    assert (
+        "no column holds predictions" in problem("score", saved({**features, "x": AMOUNT}), "--label", "x")["message"]
+    )
+
+
+def test_predictions_of_0_and_1_beside_two_names_have_a_fix():
+    found = problem("score", saved({"label": np.where(Y, "fake", "genuine"), "prediction": ANSWER}))
+    assert found["fixes"][0]["value"] == pytest.approx(np.mean(ANSWER == Y))
