@@ -12,7 +12,7 @@ from lossctl.core.arrays import Array
 from lossctl.core.errors import LossError
 from lossctl.core.roles import Role
 from lossctl.read.cells import GroupNames
-from lossctl.read.container import SAMPLE_ROWS, Container, Field, FieldSelection, field_of
+from lossctl.read.container import SAMPLE_ROWS, Container, Field, FieldSelection, field_from_array
 from lossctl.read.names import Meaning
 from lossctl.read.source import Sources, reporting_damage
 from lossctl.request import Request
@@ -31,7 +31,7 @@ def resampled_fields(request: Request, table: Container, sources: Sources) -> di
     except LossError:  # a bad cell may stand in a column that is not scored; the pass reports any other
         return {}
     rows = _spread_rows(values[sorted_by])
-    return {column: field_of(table.fields[column].name, read[rows], ()) for column, read in values.items()}
+    return {column: field_from_array(table.fields[column].name, read[rows], ()) for column, read in values.items()}
 
 
 def _sorted_column(table: Container) -> int | None:
