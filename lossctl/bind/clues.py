@@ -75,7 +75,7 @@ _MODELS = _any_of(
     "bert arima sarima sarimax ets theta prophet trend seasonal "
     "boost boosting bayes regressor regression classifier hybrid hgb histgb gbr adaboost resnet roberta gpt llm ai"
 )
-_PAST = _any_of("lag prev previous last before")
+_PAST = _any_of("lag lagged lags shifted prev previous prior last before yesterday")
 # These tell one model's outputs apart, and name no other quantity.
 _VERSIONS = _any_of("final raw base best tuned calibrated mean avg new old train")
 _P_QUANTITIES = r"(?<![A-Za-z])p(H|K[abdi]?|[A-Z]+50|C?O2)(?![A-Za-z])"  # the p of pH or pIC50 is no probability

@@ -123,3 +123,9 @@ def test_features_are_no_models_of_labels_that_the_user_names():
 def test_predictions_of_0_and_1_beside_two_names_have_a_fix():
     found = problem("score", saved({"label": np.where(Y, "fake", "genuine"), "prediction": ANSWER}))
     assert found["fixes"][0]["value"] == pytest.approx(np.mean(ANSWER == Y))
+
+
+def test_each_group_that_sums_to_one_is_a_model():
+    q = (0.5 + 0.6 * (P - 0.5)).round(3)
+    columns = {"wide_p0": 1 - P, "wide_p1": P, "deep_p0": 1 - q, "deep_p1": q, "target": Y}
+    assert list(first_scores(saved(columns)).values()) == pytest.approx([bce(P, Y), bce(q, Y)])

@@ -84,13 +84,17 @@ def is_a_distribution(target: Target, choice: Choice) -> bool:
 
 
 def columns_that_sum_to_one(target: Target) -> list[Choice]:
-    """Returns the first group of columns, with any names, that holds a distribution in each row."""
+    """Returns each group of columns, with any names, that holds a distribution in every row."""
     if not target.task.loss.by_class or target.label_kind == "decimal":
         return []
+    models: list[Choice] = []
+    taken: set[int] = set()
     for group in _groups_to_try(target):
-        if is_a_distribution(target, group):
-            return [group]
-    return []
+        if taken.isdisjoint(group) and is_a_distribution(target, group):
+            models.append(group)
+            taken.update(group)
+    # One-hot features and shares sum to 1 as well, so a further group must follow the labels.
+    return models[:1] + [pred for pred in models[1:] if len(pred) == len(models[0]) and target.is_followed_by(pred)]
 
 
 def _groups_to_try(target: Target) -> Iterator[Choice]:
