@@ -27,7 +27,7 @@ class Classification(NamedTuple):
     @property
     def next_token_alignment(self) -> Alignment | None:
         """The first way in which each label is the token that follows its position."""
-        return next((alignment for alignment in self.alignments if alignment.ahead == 1), None)
+        return next((alignment for alignment in self.alignments if alignment.shift == 1), None)
 
 
 class _Pick(NamedTuple):
@@ -45,7 +45,7 @@ def find_classifications(calls: list[LossCall], totals: list[tuple[Pass, Node]])
             pick = _Pick(scores=call.nodes[0], axis=1, labels=call.nodes[1])
             yield _classification(call.place, call.result, pick, call.options.get("ignore_index", IGNORE_INDEX))
     for backward, total in totals:
-        one_for_each_site = {node.site.number: node for node in total.tail()}
+        one_for_each_site = {node.site.number: node for node in total.back_to_last_layers()}
         for node in one_for_each_site.values():
             by_hand = _as_pick(node)
             if by_hand and _are_log_probs(by_hand.scores):
@@ -77,7 +77,7 @@ def _as_pick(node: Node) -> _Pick | None:
             return _Pick(scores, 1, indices)
     elif node.name == "mul":
         for scores, mask in (node.operands, node.operands[::-1]):
-            one_hot = mask.maker()
+            one_hot = mask.producer()
             if one_hot.name == "one_hot" and one_hot.shape == scores.shape:
                 return _Pick(scores, len(scores.shape) - 1, one_hot.operands[0])
     return None
@@ -85,7 +85,7 @@ def _as_pick(node: Node) -> _Pick | None:
 
 def _are_log_probs(scores: Node) -> bool:
     """Says whether scores come from log_softmax, or from the log of a softmax, perhaps with an epsilon or a clamp."""
-    last = scores.maker("add", "clamp")
+    last = scores.producer("add", "clamp")
     if last.name == "log":
-        return last.maker("log", "add", "clamp").name == "softmax"
+        return last.producer("log", "add", "clamp").name == "softmax"
     return last.name == "log_softmax"

@@ -21,13 +21,18 @@ class Gap(NamedTuple):
 def checked_in(training: Training) -> list[str]:
     """Lists what the rules have been able to check, as in ["3 terms", "the gradients", "20 updates"]."""
     ledger = training.ledger
-    terms = {term.key for backward in training.measured for term in backward.terms if term.leaf.kind is not Kind.HIDDEN}
+    terms = {
+        term.key
+        for backward in training.measured_passes
+        for term in backward.terms
+        if term.leaf.kind is not Kind.HIDDEN
+    }
     checked = []
     if len(terms) > 1:
         checked.append(counted(len(terms), "term"))
-    elif terms or training.evidence:
-        checked.append("the loss" if len(training.evidence) < 2 else "the losses")
-    if ledger.fed:
+    elif terms or training.captures:
+        checked.append("the loss" if len(training.captures) < 2 else "the losses")
+    if ledger.got_gradient:
         checked.append("the gradients")
     if ledger.steps:
         updates = counted(len(ledger.steps), "update")
@@ -43,7 +48,7 @@ def gaps_in(training: Training) -> list[Gap]:
     was_stopped = training.outcome is Outcome.STOPPED
     gaps = [*_unread_calls(training), *_hidden_totals(training)]
     ledger = training.ledger
-    if ledger.fed and not ledger.steps and not ledger.changed:
+    if ledger.got_gradient and not ledger.steps and not ledger.changed:
         sentence = f"no weight was updated in {counted(len(ledger.passes), 'batch', 'batches')}"
         advice = "; if gradients add up for longer than that, give --batches a higher number" if was_stopped else ""
         gaps.append(Gap("the updates", sentence + advice))
@@ -74,11 +79,11 @@ def _gap(subject: str, frame: Frame, reason: str, training: Training) -> Gap:
 def _unread_calls(training: Training) -> Iterator[Gap]:
     """Yields a gap for each call that the probe could not read, or whose values the engine could not take."""
     for unchecked in training.records.of(Unchecked):
-        yield _gap(unchecked.subject, unchecked.site.frame, unchecked.reason, training)
-    for place, captures in training.evidence.items():
+        yield _gap(unchecked.subject, unchecked.site.user_frame, unchecked.reason, training)
+    for place, captures in training.captures.items():
         obstacles = [capture.obstacle for capture in captures if capture.obstacle]
         if obstacles:
-            yield _gap(place.function, place.site.frames[0], obstacles[0], training)
+            yield _gap(place.function, place.site.innermost_frame, obstacles[0], training)
 
 
 def _hidden_totals(training: Training) -> Iterator[Gap]:

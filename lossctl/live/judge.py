@@ -74,7 +74,7 @@ def _went_wrong(records: Records) -> bool:
 def _verdict_on(training: Training, strict: bool) -> Verdict:
     """Runs the rules on one process, and puts each finding with the call that it is about, if it is about one."""
     findings, script = findings_in(training), training.script
-    loss_places = [place for place in training.places if place in training.evidence or _is_by_hand(place, training)]
+    loss_places = [place for place in training.places if place in training.captures or _is_by_hand(place, training)]
     diagnostics: dict[Place | None, list[Diagnostic]] = {}
     for finding in findings:
         about = finding.about if finding.about in loss_places else None
@@ -108,14 +108,16 @@ def _at_its_cause(finding: Finding, training: Training, strict: bool) -> Diagnos
 
 def _call(place: Place, diagnostics: list[Diagnostic], training: Training) -> Call:
     """Describes a place's calls by one batch: that of its first error or warning, or else an ordinary one."""
-    frames = dict.fromkeys((place.site.frames[0], _caller(place, training) or place.site.frame))
+    frames = dict.fromkeys((place.site.innermost_frame, _caller(place, training) or place.site.user_frame))
     lines, times = list(map(training.script.line, frames)), training.records.count(place)
-    if place not in training.evidence:  # the loss is written by hand
+    if place not in training.captures:  # the loss is written by hand
         first = training.passes[place][0]
         return Call(lines, times, diagnostics, in_words(lineage(first.total)) if first.total else [], batch=first.batch)
-    captures = training.evidence[place]
-    shown = min(captures, key=lambda capture: capture.first.is_fault and not capture.first.raised)  # NaN comes last
-    batch = shown.first
+    captures = training.captures[place]
+    shown = min(
+        captures, key=lambda capture: capture.first_call.is_fault and not capture.first_call.raised
+    )  # NaN comes last
+    batch = shown.first_call
     if alarm := next((diagnostic for diagnostic in diagnostics if diagnostic.level != "note"), None):
         shown = next((capture for capture in captures if capture.has_found(alarm.code)), shown)
         batch = shown.batch_of(alarm)

@@ -20,7 +20,7 @@ class Alignment(NamedTuple):
     head: Node  # the last layer
     scored_rows: Array  # of its output, with all axes but the last flattened
     embedding: Node
-    ahead: int  # of the token at the label's own position
+    shift: int  # how many positions a label is ahead of its token: 1 for the next token
     time_axis: int  # of the tokens
     is_swapped: bool  # the model has swapped batch and time on the way
 
@@ -30,7 +30,7 @@ class Alignment(NamedTuple):
 
     def positions(self, rows: Array) -> Array | None:
         """Returns the indices of the tokens that stand at these rows of the head, with the shape (2, rows)."""
-        token_shape, features = self.embedding.shape[:2], self.head.data
+        token_shape, features = self.embedding.shape[:2], self.head.computed_operand
         if features is None:
             return None
         if _row_count(features) != math.prod(token_shape):  # as where the last position is cut off before the head
@@ -62,15 +62,15 @@ def find_alignments(scores: Node, class_axis: int, labels: Array, ignore_index: 
         return []
     rows, scored_labels = _rows_at(indices, head), labels[tuple(scored)]
     alignments = []
-    for embedding in filter(_embeds_known_tokens, head.behind(lambda node: not node.is_from_the_model)):
+    for embedding in filter(_embeds_known_tokens, head.upstream(lambda node: not node.is_from_the_model)):
         candidates = (
-            Alignment(head, rows, embedding, ahead, time_axis, is_swapped)
+            Alignment(head, rows, embedding, shift, time_axis, is_swapped)
             for is_swapped in (False, True)
             for time_axis in (1, 0)
-            for ahead in (0, 1, 2)
+            for shift in (0, 1, 2)
         )
         matching = [candidate for candidate in candidates if _labels_match(candidate, scored_labels)]
-        predicts_the_next_token = any(alignment.ahead == 1 for alignment in matching)
+        predicts_the_next_token = any(alignment.shift == 1 for alignment in matching)
         # An autoencoder is meant to give its input back, through a code in which no position has a place of its own.
         if predicts_the_next_token or (matching and _keeps_positions_apart(head, embedding)):
             alignments += matching
@@ -87,7 +87,7 @@ def _labels_match(alignment: Alignment, labels: Array) -> bool:
     if positions is None:
         return False
     tokens, time_axis = alignment.tokens, alignment.time_axis
-    positions[time_axis] += alignment.ahead
+    positions[time_axis] += alignment.shift
     has_a_token = positions[time_axis] < tokens.shape[time_axis]  # the last labels lie past the input's end
     labels, expected = labels[has_a_token], tokens[tuple(positions[:, has_a_token])]
     _, counts = np.unique(labels, return_counts=True)
@@ -121,7 +121,7 @@ def _input_of_one_step(stack: Node, token_shape: Shape) -> list[Node]:
 
     A decoder's first step depends on all the positions of the encoder's input instead, and nothing is returned.
     """
-    first_step = stack.operands[0].behind(
+    first_step = stack.operands[0].upstream(
         lambda node: _has_every_token(node, token_shape) or not node.is_from_the_model
     )
     inputs = [source for node in first_step if not _has_every_token(node, token_shape) for source in node.operands]

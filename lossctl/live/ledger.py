@@ -17,20 +17,20 @@ class Ledger:
 
     def __init__(self, records: Records) -> None:
         self.parameters = {parameter.id: parameter for parameter in records.of(Parameter)}
-        self.held_by = {optimiser.id: set(optimiser.parameters) for optimiser in records.of(Optimiser)}
+        self.parameters_of = {optimiser.id: set(optimiser.parameters) for optimiser in records.of(Optimiser)}
         self.passes = [backward for backward in records.of(Pass) if backward.follows_parameters]
         self.steps: list[Step] = []
 
-        self.held: set[int] = set().union(*self.held_by.values())
+        self.in_optimisers: set[int] = set().union(*self.parameters_of.values())
         self.changed: set[int] = set()
-        self.reached: set[int] = set()  # in some pass's graph, even if their gradient was 0
-        self.fed: set[int] = set()
-        self.fed_by: dict[int, set[int]] = {}  # the same for each batch
+        self.in_graphs: set[int] = set()  # in some pass's graph, even if their gradient was 0
+        self.got_gradient: set[int] = set()
+        self.got_gradient_in_batch: dict[int, set[int]] = {}  # the same for each pass
         self.trained_by: dict[int, set[int]] = defaultdict(set)  # the parameters stepped on a place's gradient, by slot
 
-        self.times_fed: Counter[int] = Counter()  # that is finite, and that the script does not use itself
+        self.gradient_counts: Counter[int] = Counter()  # that are finite, and that the script does not use itself
         self.times_cleared: Counter[int] = Counter()
-        self.waiting: dict[int, list[Pass]] = {}  # for each parameter, whose gradients are in its `.grad`
+        self.passes_in_grad: dict[int, list[Pass]] = {}  # for each parameter, those that its `.grad` sums
 
         batches_read = {read.batch for read in records.of(GradientRead)}
         batches_used = {read.batch for read in records.of(GradientRead) if read.is_used}
@@ -56,35 +56,35 @@ class Ledger:
         return backward.is_returned or backward.place in self._places_read
 
     def _clear(self, parameters: set[int]) -> None:
-        for parameter in parameters & self.waiting.keys():
-            del self.waiting[parameter]
+        for parameter in parameters & self.passes_in_grad.keys():
+            del self.passes_in_grad[parameter]
             self.times_cleared[parameter] += 1
 
     def _add_pass(self, backward: Pass) -> None:
         """Notes which gradients were zeroed before a backward pass, and which parameters it gave one."""
-        had_gradient, in_graph = set(backward.carried), set(backward.reached or ())
-        self._clear(self.waiting.keys() - had_gradient)
+        had_gradient, in_graph = set(backward.with_gradient_before), set(backward.in_graph or ())
+        self._clear(self.passes_in_grad.keys() - had_gradient)
         self.changed.update(backward.changed)
-        self.reached.update(in_graph, backward.fed)
+        self.in_graphs.update(in_graph, backward.with_gradient_after)
         left_from_earlier = had_gradient - in_graph
-        receivers = in_graph if backward.is_returned else set(backward.fed) - left_from_earlier
-        self.fed |= receivers
-        self.fed_by[backward.batch] = receivers
+        receivers = in_graph if backward.is_returned else set(backward.with_gradient_after) - left_from_earlier
+        self.got_gradient |= receivers
+        self.got_gradient_in_batch[backward.batch] = receivers
         if backward.is_returned:  # autograd.grad leaves nothing in `.grad`
             return
         for parameter in receivers:
-            self.waiting.setdefault(parameter, []).append(backward)
+            self.passes_in_grad.setdefault(parameter, []).append(backward)
         if backward.is_finite and not self.is_used_by_hand(backward):
-            self.times_fed.update(receivers)
+            self.gradient_counts.update(receivers)
 
     def _add_update(self, update: Update) -> None:
         """Notes an optimiser's step, with the backward passes whose gradients it has used."""
-        parameters = self.held_by.get(update.optimiser, set())
-        self._clear(parameters - set(update.used))  # a gradient that the step does not find has been zeroed
-        self.fed.update(update.used)
+        parameters = self.parameters_of.get(update.optimiser, set())
+        self._clear(parameters - set(update.with_gradient))  # a gradient that the step does not find has been zeroed
+        self.got_gradient.update(update.with_gradient)
         passes = {}
-        for parameter in update.used:
-            for backward in self.waiting.get(parameter, ()):
+        for parameter in update.with_gradient:
+            for backward in self.passes_in_grad.get(parameter, ()):
                 passes[backward.batch] = backward
                 self.trained_by[backward.place.slot].add(parameter)
         self.steps.append(Step(update, [passes[batch] for batch in sorted(passes)]))

@@ -74,16 +74,16 @@ def naming(term: Term, script: Script) -> Naming:
     Without a variable, the name is the term's own code, or its main operation.
     """
     variable = _innermost_variable(term, script)
-    if variable and (term.sum or variable.frame.is_users):
+    if variable and (term.addition or variable.frame.is_users):
         return variable
     if variable:  # it is a library's name for the whole total, which says little
         level, node = variable.level, term.leaf
     else:
         level = _level_past_plain_factors(term)
         node = term.path[level]
-    is_a_librarys_loss = node.kind is Kind.LOSS and not node.site.frames[0].is_users
+    is_a_librarys_loss = node.kind is Kind.LOSS and not node.site.innermost_frame.is_users
     code = None if is_a_librarys_loss else script.expression(node)
-    return Naming(level, code or _main_operation(term.leaf), node.site.frames[0])
+    return Naming(level, code or _main_operation(term.leaf), node.site.innermost_frame)
 
 
 def _level_past_plain_factors(term: Term) -> int:
@@ -100,7 +100,7 @@ def _innermost_variable(term: Term, script: Script) -> Naming | None:
     """Goes down the term's factors for as long as they are plain numbers, and takes the last name on the way."""
     best: Naming | None = None
     for level, node in enumerate(term.path):
-        reader = term.path[level - 1] if level else term.sum
+        reader = term.path[level - 1] if level else term.addition
         if math.isnan(term.weights[level]):  # from here on, the parts of a loop differ
             break
         if best and reader and len(reader.operands) != 1:  # the factor is a tensor
@@ -129,12 +129,12 @@ def _name_of(node: Node, reader: Node | None, script: Script) -> tuple[str, Fram
     name = script.name_by_reader(reader, node) if reader else None
     if reader is None or not name:
         return variable
-    readers_frame = reader.site.frames[0]
-    is_the_users = made.site.frames[0].is_users or (variable is not None and variable.frame.is_users)
+    readers_frame = reader.site.innermost_frame
+    is_the_users = made.site.innermost_frame.is_users or (variable is not None and variable.frame.is_users)
     if is_the_users and not readers_frame.is_users:
         return variable
     # The reader's own function has the line that made it, even where a helper did the work.
-    fallback = made.site.frame if readers_frame.is_users else made.site.frames[0]
+    fallback = made.site.user_frame if readers_frame.is_users else made.site.innermost_frame
     return name, next((frame for frame in made.site.frames if frame.is_in_function_of(readers_frame)), fallback)
 
 
@@ -142,20 +142,20 @@ def _main_operation(leaf: Node) -> str:
     """Names a term by the loss of torch.nn behind it, or else by its last operation."""
     if leaf.name == "number":
         return "a constant"
-    loss = next((node for node in leaf.tail() if node.kind is Kind.LOSS), leaf)
+    loss = next((node for node in leaf.back_to_last_layers() if node.kind is Kind.LOSS), leaf)
     return "compiled or custom code" if loss.kind is Kind.HIDDEN else loss.name
 
 
 def total_frame(backward: Pass) -> Frame:
     """Returns where a pass's total is put together, and prefers a line of the user's to one of a library."""
     if not backward.terms:
-        return backward.place.site.frame
-    last_sums_first = sorted({term.sum for term in backward.terms if term.sum}, key=lambda node: -node.number)
+        return backward.place.site.user_frame
+    last_sums_first = sorted({term.addition for term in backward.terms if term.addition}, key=lambda node: -node.number)
     path = backward.terms[0].path
     for node in (*last_sums_first, *path):
-        if node.site.frames[0].is_users and node.kind is not Kind.HIDDEN:
-            return node.site.frame
-    return (last_sums_first[0] if last_sums_first else path[-1]).site.frames[0]
+        if node.site.innermost_frame.is_users and node.kind is not Kind.HIDDEN:
+            return node.site.user_frame
+    return (last_sums_first[0] if last_sums_first else path[-1]).site.innermost_frame
 
 
 def objective_of(passes: list[Pass], caller: Frame | None, ledger: Ledger, script: Script) -> Objective | None:
@@ -210,7 +210,7 @@ def _parts_trained(term: Term, backward: Pass, ledger: Ledger) -> list[str]:
     is_applied_by_hand = ledger.is_used_by_hand(backward) and not backward.reaches_inputs
     if stepped or (ledger.steps and not is_applied_by_hand):
         trained &= stepped
-    return part_names(trained, ledger.described(ledger.reached))
+    return part_names(trained, ledger.described(ledger.in_graphs))
 
 
 def _summed(measured: Term, earliest: Term, latest: Term, level: int) -> Summed | None:
@@ -218,7 +218,7 @@ def _summed(measured: Term, earliest: Term, latest: Term, level: int) -> Summed 
     if not earliest.rows or not latest.rows:
         return None
     leaf = measured.leaf
-    is_over_tokens = leaf.name in CLASS_LOSSES and len(leaf.operands[0].maker().shape) == 3  # (batch, time, classes)
+    is_over_tokens = leaf.name in CLASS_LOSSES and len(leaf.operands[0].producer().shape) == 3  # (batch, time, classes)
     if is_over_tokens:
         unit, level = "token", len(measured.path) - 1  # the loss itself, without any factor
     elif all(node.name != "div" for node in measured.path[level:]):
@@ -256,12 +256,14 @@ def _share(term: Term, backward: Pass) -> float | None:
 
 def _operations(term: Node, script: Script) -> list[Operation]:
     """Returns a term's steps from the last layers on. Of a very long one, the middle is left out."""
-    nodes = term.behind(lambda node: node.is_a_layer or node.kind is Kind.HIDDEN or not node.is_from_the_model)
+    nodes = term.upstream(lambda node: node.is_a_layer or node.kind is Kind.HIDDEN or not node.is_from_the_model)
     computed = (node for node in nodes if node.is_from_the_model and node.name != "parameter")
-    steps = in_call_order(node for node in computed if node.kind is not Kind.COPY or node.is_a_cut)
+    steps = in_call_order(node for node in computed if node.kind is not Kind.COPY or node.cuts_gradient)
     if len(steps) > _MOST_STEPS:
         steps = steps[: _MOST_STEPS // 2] + steps[-_MOST_STEPS // 2 :]
-    return [Operation(step.name, script.line(step.site.frames[0]), step.shape, step.span) for step in steps]
+    return [
+        Operation(step.name, script.line(step.site.innermost_frame), step.shape, step.value_range) for step in steps
+    ]
 
 
 def _numbered(terms: list[NamedTerm]) -> list[NamedTerm]:

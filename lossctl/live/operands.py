@@ -27,7 +27,7 @@ def described(reader: Node, operand: Node, training: Training) -> Detail:
     """Gives an operand's name, shape, range and origin."""
     label = "divisor" if reader.name == "div" and reader.arguments[-1] is operand else "operand"
     name = training.script.name_by_reader(reader, operand) or ""
-    facts = [f"{name} {operand.shape}".strip(), span_in_words(operand.span), _origin(operand, training)]
+    facts = [f"{name} {operand.shape}".strip(), span_in_words(operand.value_range), _origin(operand, training)]
     return label, ", ".join(filter(None, facts))
 
 
@@ -36,7 +36,7 @@ def _origin(node: Node, training: Training) -> str:
     if node.name == "parameter":
         if not training.ledger.parameters:
             return "a parameter"
-        return f"the parameter {training.name_of_parts([node.parameter or 0])}"
+        return f"the parameter {training.name_of_parts([node.parameter_id or 0])}"
     if node.name == "input" and not node.operands:
         return "an input"
     return f"from {node.name} on {training.where(node)}"
@@ -69,5 +69,5 @@ def _changes_of_shape(node: Node) -> list[Node]:
         steps.append(node)
         if not node.operands:
             break
-        node = node.data or node.operands[0]
+        node = node.computed_operand or node.operands[0]
     return steps[::-1]

@@ -68,7 +68,7 @@ class Script:
 
     def variable(self, node: Node) -> Variable | None:
         """Returns the variable that a node's tensor is assigned to. The user's for a library's loss comes first."""
-        if not node.site.frames[0].is_users:
+        if not node.site.innermost_frame.is_users:
             users = self._assigned(frame for frame in node.site.frames if frame.is_users)
             if users and "loss" in users.name.lower():
                 return users
@@ -113,7 +113,7 @@ class Script:
     def _operand_syntax(self, reader: Node, operand: Node) -> ast.AST | None:
         """Returns the expression by which the line of an operator, `reader`, refers to one of its operands."""
         sides: list[ast.expr] = []
-        match self.syntax(reader.site.frames[0]):
+        match self.syntax(reader.site.innermost_frame):
             case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
                 # `2 * x` and `x * 2` are the same call, so only a written number shows which side the tensor is on.
                 if reader.name not in ("add", "mul") or len(reader.operands) >= 2:
@@ -137,7 +137,7 @@ class Script:
 
     def expression(self, node: Node) -> str | None:
         """Returns the code that made a node."""
-        syntax = self.syntax(node.site.frames[0])
+        syntax = self.syntax(node.site.innermost_frame)
         return shortened(ast.unparse(syntax), LONGEST_NAME) if syntax else None
 
     def is_an_addend(self, name: str, file: str) -> bool:

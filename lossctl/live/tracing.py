@@ -22,7 +22,7 @@ def trace(node: Node, indices: Array, passes_through: Callable[[Node], bool] = k
     `indices` has the shape (axes, values). They are followed through reshapes and views, and through any operation
     that `passes_through` accepts.
     """
-    while (source := node.data) and source.shape and node.shape:
+    while (source := node.computed_operand) and source.shape and node.shape:
         if node.kind in (Kind.RESHAPE, Kind.COPY) and node.size == source.size:
             flat = np.ravel_multi_index(tuple(indices), node.shape)
             indices = np.array(np.unravel_index(flat, source.shape))
@@ -39,9 +39,9 @@ def trace(node: Node, indices: Array, passes_through: Callable[[Node], bool] = k
 
 def _by_memory(source: Node, view: Node, indices: Array) -> Array | None:
     """Finds a view's values in its source by their place in memory, however the view was written."""
-    if source.view is None or view.view is None:
+    if source.offset_and_strides is None or view.offset_and_strides is None:
         return None
-    (start, *strides), (view_start, *view_strides) = source.view, view.view
+    (start, *strides), (view_start, *view_strides) = source.offset_and_strides, view.offset_and_strides
     offsets = view_start - start + np.array(view_strides) @ indices
     in_the_source = np.zeros((len(strides), indices.shape[1]), int)
     for axis in np.argsort(strides)[::-1]:  # the longest stride first, as with the digits of a number
@@ -54,10 +54,10 @@ def _by_memory(source: Node, view: Node, indices: Array) -> Array | None:
 def lineage(node: Node) -> list[Node]:
     """Returns the operations that made a node, from the last layer on, without the copies that change nothing."""
     path = [node]
-    while node.kind not in (Kind.LAYER, Kind.HIDDEN) and node.data and len(path) < _LONGEST_LINEAGE:
-        node = node.data
+    while node.kind not in (Kind.LAYER, Kind.HIDDEN) and node.computed_operand and len(path) < _LONGEST_LINEAGE:
+        node = node.computed_operand
         path.append(node)
-    return [step for step in reversed(path) if step.kind is not Kind.COPY or step.is_a_cut]
+    return [step for step in reversed(path) if step.kind is not Kind.COPY or step.cuts_gradient]
 
 
 def in_words(steps: list[Node]) -> list[str]:

@@ -14,7 +14,7 @@ from lossctl.live.probe.nodes import Frame, Node
 from lossctl.live.probe.operations import Kind
 from lossctl.live.records import Records
 from lossctl.live.script import Script
-from lossctl.live.values import Evidence, evidence_of
+from lossctl.live.values import Capture, captures_of
 
 
 class Outcome(Enum):
@@ -44,20 +44,20 @@ class Training:
         calls: dict[Place, list[LossCall]] = {}
         for call in records.of(LossCall):
             calls.setdefault(call.place, []).append(call)
-        self.evidence: dict[Place, list[Evidence]] = {
-            place: evidence_of(calls_there, self.script.line(place.site.frames[0]), keep)
+        self.captures: dict[Place, list[Capture]] = {
+            place: captures_of(calls_there, self.script.line(place.site.innermost_frame), keep)
             for place, calls_there in calls.items()
         }
 
     @cached_property
-    def measured(self) -> list[Pass]:
+    def measured_passes(self) -> list[Pass]:
         """The backward passes that were written with all that led to their totals: each place's first, at least."""
         return [backward for backward in self.records.of(Pass) if backward.terms and backward.terms[0].is_measured]
 
     @cached_property
     def totals(self) -> list[tuple[Pass, Node]]:
         """Each of the measured passes, with the node of the total loss that it starts from."""
-        return [(backward, backward.total) for backward in self.measured if backward.total]
+        return [(backward, backward.total) for backward in self.measured_passes if backward.total]
 
     @cached_property
     def classifications(self) -> list[Classification]:
@@ -73,7 +73,11 @@ class Training:
 
     def places_sharing_the_call(self, place: Place) -> list[Place]:
         """Returns the other places that reach the same call as this one, as two callers of one function do."""
-        return [other for other in self.places if other != place and other.site.frames[0] == place.site.frames[0]]
+        return [
+            other
+            for other in self.places
+            if other != place and other.site.innermost_frame == place.site.innermost_frame
+        ]
 
     def distinguishing_caller(self, place: Place, others: list[Place]) -> Frame | None:
         """Returns the innermost of the user's frames that tells a place from these others."""
@@ -90,20 +94,20 @@ class Training:
         return naming(term, self.script).name
 
     def where(self, node: Node) -> str:
-        return self.script.where(node.site.frame)
+        return self.script.where(node.site.user_frame)
 
     def name_of_parts(self, parameters: Collection[int]) -> str:
         """Names the parts of the model that these parameters make up."""
-        in_use = {*self.ledger.reached, *self.ledger.held, *parameters}
+        in_use = {*self.ledger.in_graphs, *self.ledger.in_optimisers, *parameters}
         return in_a_few_words(part_names(parameters, self.ledger.described(in_use))) or "the model"
 
     def place_of(self, node: Node, backward: Pass) -> Place:
         """Returns the place of the loss of torch.nn that a scalar comes from, or else that of the backward pass."""
-        scalars = node.behind(lambda earlier: earlier.size > 1)
+        scalars = node.upstream(lambda earlier: earlier.size > 1)
         frames_of_the_loss = next((earlier.site.frames for earlier in scalars if earlier.kind is Kind.LOSS), None)
-        return next((place for place in self.evidence if place.site.frames == frames_of_the_loss), backward.place)
+        return next((place for place in self.captures if place.site.frames == frames_of_the_loss), backward.place)
 
 
 def parameters_behind(node: Node) -> set[int]:
     """Returns the parameters that a node's gradient would reach, as far as the tape shows."""
-    return {earlier.parameter for earlier in node.with_gradient() if earlier.parameter}
+    return {earlier.parameter_id for earlier in node.upstream_with_gradient() if earlier.parameter_id}

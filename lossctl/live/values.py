@@ -37,7 +37,7 @@ from lossctl.request import Request
 _TENSOR_NAMES = {Role.PRED: "the prediction tensor", Role.LABELS: "the label tensor"}
 
 
-class Evidence:
+class Capture:
     """The batches that one place has given a loss, all with the same rank and classes, and their faults.
 
     With `kept`, their files stay on disk, so each fix can be given as a command too.
@@ -45,7 +45,7 @@ class Evidence:
 
     def __init__(self, loss: Loss, line: Line, batches: Sequence[LossCall], kept: bool) -> None:
         first = batches[0]
-        self.loss, self.first, self._line, self._kept = loss, first, line, kept
+        self.loss, self.first_call, self._line, self._kept = loss, first, line, kept
         self.batches = [  # those that were saved, and can be the parts of one input
             batch
             for batch in batches
@@ -63,7 +63,7 @@ class Evidence:
 
     def has_found(self, code: Code) -> bool:
         """Says whether a diagnostic with this code may be about these batches. Any may, if the call went wrong."""
-        return self.first.is_fault or any(diagnostic.code is code for diagnostic in self.suspicions)
+        return self.first_call.is_fault or any(diagnostic.code is code for diagnostic in self.suspicions)
 
     @cached_property
     def suspicions(self) -> list[Diagnostic]:
@@ -79,7 +79,7 @@ class Evidence:
     def batch_of(self, diagnostic: Diagnostic) -> LossCall:
         """Returns the call in whose batch a diagnostic has its place, or else the first."""
         number = diagnostic.place.batch if diagnostic.place else None
-        return next((call for call in self.batches if call.batch == number), self.first)
+        return next((call for call in self.batches if call.batch == number), self.first_call)
 
     def result(self, batch: LossCall) -> Result | None:
         """Returns lossctl's own loss of that batch, whatever is wrong with it."""
@@ -132,7 +132,7 @@ class Evidence:
         """Runs every check on these batches. If the engine cannot take them, `obstacle` says why."""
         findings = Findings(force=True)
         try:
-            is_a_sample = self.first.start is not None
+            is_a_sample = self.first_call.start is not None
             if not batches or is_a_sample:  # the engine will not see the script's own shapes
                 self._check_the_shapes(findings)
             if batches:
@@ -146,9 +146,9 @@ class Evidence:
 
     def _check_the_shapes(self, findings: Findings) -> None:
         """Adds what is wrong with the shapes of the first call, as the script gave them."""
-        shapes = self.first.shapes
+        shapes = self.first_call.shapes
         previews = {role: OperandPreview(name, [shape]) for (role, name), shape in zip(self._names.items(), shapes)}
-        settings = self._settings(self.first._replace(unflattened=False))
+        settings = self._settings(self.first_call._replace(unflattened=False))
         arrange(Request.of(self.loss, tuple(shapes), settings), previews, findings)
 
     def _evaluate(self, batches: Sequence[LossCall], run: RunOptions, settings: Mapping[str, object]) -> Result:
@@ -198,14 +198,14 @@ class Evidence:
         """What to call each operand: the script's own expression for it, where that is known and short."""
         roles = [spec.role for spec in (*self.loss.inputs, *self.loss.optional)]
         names = {role: _TENSOR_NAMES.get(role, f"the {role} tensor") for role in roles}
-        for role, code in zip(roles, self._line.operands(self.first.unflattened) or ()):
+        for role, code in zip(roles, self._line.operands(self.first_call.unflattened) or ()):
             if len(code) <= LONGEST_NAME:
                 names[role] = f"`{code}`"
         return names
 
     def _for_the_script(self, fix: Fix, code: Code) -> Fix:
         """Rewrites a fix's line of PyTorch with the script's own names for the operands."""
-        unflattened = self.first.unflattened or code is Code.SCRAMBLED_AXES
+        unflattened = self.first_call.unflattened or code is Code.SCRAMBLED_AXES
         line = fix.pytorch and self._line.with_own_names(fix.pytorch, unflattened, swapped=code is Code.SWAPPED)
         return Fix(fix.text, args=fix.args, value=fix.value, pytorch=line)
 
@@ -217,7 +217,7 @@ def _as_if_not_forced(diagnostic: Diagnostic) -> Diagnostic:
     return diagnostic
 
 
-def evidence_of(calls: Sequence[LossCall], line: Line, keep: Path | None) -> list[Evidence]:
+def captures_of(calls: Sequence[LossCall], line: Line, keep: Path | None) -> list[Capture]:
     """Groups one place's calls as the probe has saved them, with any that went wrong first.
 
     With `keep`, their files move into that folder.
@@ -226,14 +226,14 @@ def evidence_of(calls: Sequence[LossCall], line: Line, keep: Path | None) -> lis
     for call in sorted(calls, key=lambda call: not call.is_fault):
         by_folder.setdefault(call.folder, []).append(call)
     loss = losses.find(calls[0].place.function)
-    return [Evidence(loss, line, _moved(group, keep) if keep else group, bool(keep)) for group in by_folder.values()]
+    return [Capture(loss, line, _moved(group, keep) if keep else group, bool(keep)) for group in by_folder.values()]
 
 
 def _moved(calls: list[LossCall], keep: Path) -> list[LossCall]:
     """Moves the calls' files to a folder that is named after the user's line, and never over an earlier one."""
     if not any(call.operands for call in calls):
         return calls
-    frame = calls[0].place.site.frame
+    frame = calls[0].place.site.user_frame
     stem = f"{Path(frame.file).stem.strip('<>')}-{frame.line}"
     names = (keep / (stem if number == 1 else f"{stem}.{number}") for number in count(1))
     folder = next(name for name in names if not name.exists())

@@ -42,11 +42,13 @@ class Backups:
             self._thread.is_busy = False
 
     def _keep_file(self, file: str, will_be_written: bool) -> None:
+        """Backs a file up once, if it is from before the run, has content and is no cache."""
         is_from_before = os.path.isfile(file) and os.path.getmtime(file) < self._markers.time_of(STARTED)
         if not is_from_before or not os.path.getsize(file) or _CACHES.intersection(file.split(os.sep)):
             return
-        name = os.path.splitdrive(file.removeprefix(os.path.dirname(self._folder)))[1].lstrip(os.sep)
-        backup = os.path.join(self._folder, name)
+        working_folder = os.path.dirname(self._folder)
+        _, name = os.path.splitdrive(file.removeprefix(working_folder))  # a file outside it keeps its whole path
+        backup = os.path.join(self._folder, name.lstrip(os.sep))
         if os.path.exists(backup):
             return
         os.makedirs(os.path.dirname(backup), exist_ok=True)

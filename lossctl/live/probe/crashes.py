@@ -9,7 +9,7 @@ from typing import Any
 from .events import Crash, FailedPass
 from .graph import Function, Graph, saved_names, unpack
 from .nodes import Site
-from .sites import Sites, Step, owner_of
+from .sites import Sites, StackEntry, owner_of
 from .tape import Tape
 from .tensors import first_line, tensors_in, torch
 
@@ -18,24 +18,26 @@ _MOST_OPERANDS = 3
 
 def uncaught(error: BaseException, tape: Tape, sites: Sites) -> Crash:
     """Describes the exception that ended the script. A module's own check raises where the tape sees no call."""
-    steps = _steps_of(error.__traceback__)
-    frame = next((frame for frame, _ in steps if owner_of(frame.f_code.co_filename) != "probe"), None)
+    entries = _stack_of(error.__traceback__)
+    frame = next((frame for frame, _ in entries if owner_of(frame.f_code.co_filename) != "probe"), None)
     if frame is None or owner_of(frame.f_code.co_filename) != "torch":
-        return Crash("", sites.of(steps), tape.batch, first_line(error), (), is_fatal=True)
+        return Crash("", sites.of(entries), tape.batch, first_line(error), (), is_fatal=True)
     variables = frame.f_locals
-    tensors = tensors_in(one for name, one in variables.items() if name != "valid")[:_MOST_OPERANDS]
-    site = sites.of(steps)
+    # torch.distributions keeps the result of its check in `valid`, which is no operand.
+    tensors = tensors_in(value for name, value in variables.items() if name != "valid")[:_MOST_OPERANDS]
+    site = sites.of(entries)
     operands = tuple(tape.node_of(tensor, site) for tensor in tensors)
     operation = type(variables["self"]).__name__ if "self" in variables else frame.f_code.co_name
     return Crash(operation, site, tape.batch, first_line(error), operands, is_fatal=True)
 
 
-def _steps_of(traceback: TracebackType | None) -> list[Step]:
-    steps = []
+def _stack_of(traceback: TracebackType | None) -> list[StackEntry]:
+    """Returns the frames of a traceback, from the innermost outwards."""
+    entries = []
     while traceback:
-        steps.append((traceback.tb_frame, traceback.tb_lasti))
+        entries.append((traceback.tb_frame, traceback.tb_lasti))
         traceback = traceback.tb_next
-    return steps[::-1]
+    return entries[::-1]
 
 
 def with_lost_tensor(failed: FailedPass, graph: Graph, passes: Mapping[int, Site], update: Site | None) -> FailedPass:
@@ -43,23 +45,26 @@ def with_lost_tensor(failed: FailedPass, graph: Graph, passes: Mapping[int, Site
 
     `passes` has the site of the earlier pass that went through each function, and `update` is the optimiser's last.
     """
-    latest_first = sorted(graph.numbered.items(), key=lambda item: -item[0])
+    latest_first = sorted(graph.by_sequence_number.items(), key=lambda item: -item[0])
     if "second time" in failed.message:
-        freed = next((number for number, one in latest_first if number in passes and saved_names(one)), None)
+        freed = next((number for number, function in latest_first if number in passes and saved_names(function)), None)
         if freed is None:
             return failed
-        shared = max(number for number in graph.numbered if number in passes)
-        needed = graph.node_of(graph.numbered[shared])
+        # The last function that both passes share is the tensor that the script should have detached.
+        shared = max(number for number in graph.by_sequence_number if number in passes)
+        needed = graph.node_of(graph.by_sequence_number[shared])
         reader = next((node for node in graph.nodes if needed in node.operands), None)
         return failed._replace(needed=needed, reader=reader, freed_at=passes[freed])
-    changed: Any = next((graph.node_of(one) for _, one in latest_first if _was_changed(one)), None)
+    changed: Any = next((graph.node_of(function) for _, function in latest_first if _was_changed(function)), None)
     if changed is None:
         return failed
     sites = (_overwritten_at(node) for node in (changed, *changed.operands))
-    return failed._replace(needed=changed, changed_at=next(filter(None, sites), update if changed.weights else None))
+    by_the_optimiser = update if changed.weights else None
+    return failed._replace(needed=changed, changed_at=next(filter(None, sites), by_the_optimiser))
 
 
 def _was_changed(function: Function) -> bool:
+    """Says whether a tensor that a function has saved was changed in place, which makes unpacking it raise."""
     try:
         for name in saved_names(function):
             unpack(function, name)
@@ -69,6 +74,7 @@ def _was_changed(function: Function) -> bool:
 
 
 def _overwritten_at(node: Any) -> Site | None:
+    """Returns where a node's tensor, or one that it is a view of, was changed in place."""
     while not node.overwritten_at and node.is_a_view:
         node = node.operands[0]
     return node.overwritten_at  # type: ignore[no-any-return]
@@ -76,6 +82,6 @@ def _overwritten_at(node: Any) -> Site | None:
 
 def is_of_interest(error: Exception) -> bool:
     """Says whether an operation's exception may be about its operands, and is not one that Python lives by."""
-    return isinstance(error, (RuntimeError, ValueError, IndexError, AssertionError)) and not isinstance(
-        error, (NotImplementedError, torch.cuda.OutOfMemoryError)
-    )
+    if isinstance(error, (NotImplementedError, torch.cuda.OutOfMemoryError)):
+        return False
+    return isinstance(error, (RuntimeError, ValueError, IndexError, AssertionError))

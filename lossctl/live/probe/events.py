@@ -46,7 +46,7 @@ class LossCall(NamedTuple):
 class Term(NamedTuple):
     """A part of a total. The parts that one site makes in a loop are one term."""
 
-    sum: Node | None  # the addition that takes it in
+    addition: Node | None  # that takes it in
     path: tuple[Node, ...]  # from that addition's operand, through each scalar factor, to the node that has none
     weights: tuple[float, ...]  # of each of those in the total
     contribution: float  # to the total
@@ -85,22 +85,22 @@ class Pass(NamedTuple):
     total: Node | None  # where it was taped
     terms: tuple[Term, ...]
     losses: tuple[int, ...]  # the slots of the losses of torch.nn in its graph
-    reached: Ids | None  # the parameters in its graph. None once they are followed no more
+    in_graph: Ids | None  # the parameters. None once they are followed no more
     reaches_inputs: bool = False  # it also gives a gradient to a tensor that is no parameter
     # These tell what has happened since the pass before.
     changed: Ids = ()
     moved: float | None = None  # the share of a typical half-precision tensor's values that have changed so far
     made_anew: Site | None = None  # of a parameter in its graph that has just been initialised, and is in no optimiser
     cleared_at: Site | None = None
-    carried: Ids = ()  # the parameters that had a gradient before this pass
-    fed: Ids = ()  # those that have one after it
-    is_finite: bool = True  # so is every gradient
+    with_gradient_before: Ids = ()  # the parameters whose `.grad` was not all 0 before this pass
+    with_gradient_after: Ids = ()
+    is_finite: bool = True  # every gradient is
     is_returned: bool = False  # by autograd.grad, which leaves no gradient on the parameters
     is_in_a_closure: bool = False  # of an optimiser, which reads the gradient itself
 
     @property
     def follows_parameters(self) -> bool:
-        return self.reached is not None
+        return self.in_graph is not None
 
 
 class Parameter(NamedTuple):
@@ -130,7 +130,7 @@ class Update(NamedTuple):
     batch: int  # the last pass before its end
     rate: float | None  # the highest learning rate
     maximizes: bool
-    used: Ids  # its parameters that had a gradient
+    with_gradient: Ids  # those of its parameters that had one
 
 
 class LateUpdate(NamedTuple):
@@ -146,7 +146,7 @@ class GradientRead(NamedTuple):
     is_used: bool  # it has computed with it, and not only looked at its size
 
 
-class Reach(NamedTuple):
+class RowDependence(NamedTuple):
     """What one row of the last layer's input has read of an earlier tensor, as its gradient shows."""
 
     head: Node

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any
 
-from .nodes import Node
-from .taped import Taped
+from .nodes import Node, in_call_order
+from .taped import TapedNode
 from .tensors import Tensor, torch
 
 Function = Any  # a node of that graph, which is a tensor's `grad_fn`
@@ -17,15 +17,21 @@ LOSS_SLOT = "lossctl"  # the key in a function's metadata that marks the result 
 _BUILT_IN = re.compile(r"\w+Backward\d+|(torch::autograd::)?(AccumulateGrad|CopySlices|CopyBackwards)")
 
 
-def functions_behind(root: Function, stops: Callable[[Function], bool] = lambda function: False) -> Iterator[Function]:
+def functions_behind(
+    root: Function, stop_at: Callable[[Function], bool] = lambda function: False
+) -> Iterator[Function]:
     """Yields a function and all that lead to it, the nearest first. The order is the same in each batch."""
-    found, seen = [root] if root is not None else [], {root, None}
-    for function in found:
+    if root is None:
+        return
+    queue, seen = [root], {root, None}  # None stands for an operand with no gradient
+    for function in queue:
         yield function
-        for earlier, _ in () if stops(function) else function.next_functions:
+        if stop_at(function):
+            continue
+        for earlier, _ in function.next_functions:
             if earlier not in seen:
                 seen.add(earlier)
-                found.append(earlier)
+                queue.append(earlier)
 
 
 def leaves_behind(root: Function) -> list[Tensor]:
@@ -54,18 +60,22 @@ def unpack(function: Function, name: str) -> Tensor | None:
 class Graph:
     """The graph of the tensors that a pass starts from. `total` is the first one's node, if it was taped."""
 
-    def __init__(self, tensors: list[Tensor], total: Taped | None) -> None:
+    def __init__(self, tensors: list[Tensor], total: TapedNode | None) -> None:
         self.total = total
-        self.functions = list(dict.fromkeys(one for tensor in tensors for one in functions_behind(tensor.grad_fn)))
+        self.functions = list(
+            dict.fromkeys(function for tensor in tensors for function in functions_behind(tensor.grad_fn))
+        )
         self.leaves = [function.variable for function in self.functions if hasattr(function, "variable")]
         self.leaves += [tensor for tensor in tensors if tensor.grad_fn is None and tensor.requires_grad]
-        self.numbered = {one._sequence_nr(): one for one in self.functions if not hasattr(one, "variable")}
+        self.by_sequence_number = {
+            function._sequence_nr(): function for function in self.functions if not hasattr(function, "variable")
+        }
 
     @cached_property
     def nodes(self) -> list[Any]:
         """The taped nodes that it has a function for, in the order of the calls."""
-        behind = self.total.behind(lambda node: not node.has_gradient) if self.total else ()
-        return sorted((node for node in behind if getattr(node, "edge", None)), key=lambda node: node.number)
+        taped = self.total.upstream(lambda node: not node.has_gradient) if self.total else ()
+        return in_call_order(node for node in taped if getattr(node, "edge", None))
 
     @cached_property
     def _numbers(self) -> list[int]:
@@ -77,20 +87,27 @@ class Graph:
         return self.nodes[position] if position < len(self.nodes) else None
 
     def function_of(self, node: Any) -> Function | None:
-        return self.numbered.get(node.edge[0]) if node.edge else None
+        return self.by_sequence_number.get(node.edge[0]) if node.edge else None
 
     def edge_of(self, node: Any) -> Any:
         return torch.autograd.graph.GradientEdge(self.function_of(node), node.edge[1])
 
     def loss_slots(self) -> tuple[int, ...]:
-        return tuple({one.metadata[LOSS_SLOT] for one in self.numbered.values() if LOSS_SLOT in one.metadata})
+        """Returns the slots of the places whose losses of torch.nn are in this graph."""
+        return tuple(
+            {
+                function.metadata[LOSS_SLOT]
+                for function in self.by_sequence_number.values()
+                if LOSS_SLOT in function.metadata
+            }
+        )
 
     def obstacle_to_another_pass(self) -> str | None:
         """Says why a backward pass of the probe's could change the script's own, or returns None if it cannot."""
         if any(node.site.is_checkpointed for node in self.nodes):
             return "the model has checkpoints, which would run again"
         custom = torch.autograd.function.BackwardCFunction
-        if any(isinstance(one, custom) or not _BUILT_IN.fullmatch(one.name()) for one in self.functions):
+        if any(isinstance(function, custom) or not _BUILT_IN.fullmatch(function.name()) for function in self.functions):
             return "the graph has compiled code or a custom function, which may not run twice"
         if any(leaf._backward_hooks for leaf in self.leaves) or torch.is_anomaly_enabled():
             return "the script has hooks on gradients, which would run again"

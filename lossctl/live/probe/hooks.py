@@ -34,7 +34,7 @@ class _Start(NamedTuple):
 
 
 class Hooks:
-    """The records go into `folder`. Without a stopper, the script runs to its end."""
+    """Installs the probe, whose records go into `folder`. Without a stopper, the script runs to its end."""
 
     def __init__(self, folder: str, stopper: Stopper | None = None) -> None:
         self._folder, self._stopper = folder, stopper
@@ -84,6 +84,7 @@ class Hooks:
         return bool(getattr(self._thread, "is_busy", False) or torch._C._current_graph_task_id() != -1)
 
     def _while_busy(self, function: Function, *args: Any) -> Any:
+        """Runs a function during which the losses and passes of this thread are not recorded."""
         self._thread.is_busy = True
         try:
             return function(*args)
@@ -91,7 +92,10 @@ class Hooks:
             self._thread.is_busy = False
 
     def _loss(self, original: Function) -> Function:
+        """Returns the stand-in for a loss of torch.nn.functional."""
+
         def watched(*args: Any, **keywords: Any) -> Any:
+            """Calls the loss, and records that unless it is nested in another or its tensors cannot be read."""
             if self._is_busy:
                 return original(*args, **keywords)
             if obstacle := obstacle_to_reading(tensors_in([*args, *keywords.values()])):
@@ -104,6 +108,7 @@ class Hooks:
         return watched
 
     def _record_loss(self, loss: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Calls a loss with the recording around it, and starts the tape if this call has asked for that."""
         pending = self._safely(self._losses.before, loss, args, keywords)
         if pending is None:
             return loss(*args, **keywords)
@@ -118,6 +123,7 @@ class Hooks:
         return result
 
     def _leave_unchecked(self, name: str, obstacle: str) -> None:
+        """Notes that a loss could not be watched, unless the compiler can be made to run it in Python."""
         if obstacle == COMPILED and self._stopper and can_leave_the_graph(name):
             # The compiler takes this to mean that it must run the call in Python, where it can then be watched. A
             # script that runs to its end keeps its graph, and so its speed and its exact weights.
@@ -125,7 +131,7 @@ class Hooks:
         self._safely(self._recorder.note_unchecked, name, obstacle)
 
     def _outside_the_mode(self, function: Function) -> Function:
-        """A backward pass is not taped, and after it the tape is switched on or off for the next batch."""
+        """Wraps a backward pass so that it is not taped, and the tape is switched on or off after it."""
 
         def outside(*args: Any, **keywords: Any) -> Any:
             if self._is_busy:
@@ -136,16 +142,19 @@ class Hooks:
         return outside
 
     def _backward(self, original: Function) -> Function:
+        """Returns the stand-in for `autograd.backward`."""
+
         def watched(tensors: Any, *args: Any, **keywords: Any) -> Any:
             if self._is_busy:
                 return original(tensors, *args, **keywords)
-            start = _Start(tensors_in([tensors]), tensors_in([*args[:1], keywords.get("grad_tensors")]), False)
+            grad_tensors = [*args[:1], keywords.get("grad_tensors")]  # by position or by name
+            start = _Start(tensors_in([tensors]), tensors_in(grad_tensors), is_returned=False)
             return self._record_pass(start, lambda: original(tensors, *args, **keywords))
 
         return watched
 
     def _grad(self, original: Function) -> Function:
-        """Takes a call of `autograd.grad` for a backward pass where it gives the gradient that the model trains on."""
+        """Returns the stand-in for `autograd.grad`."""
 
         def watched(
             outputs: Any,
@@ -156,6 +165,7 @@ class Hooks:
             *args: Any,
             **keywords: Any,
         ) -> Any:
+            """Records the call as a backward pass if the model trains on its gradient, and otherwise tapes it."""
             if hasattr(inputs, "__next__"):  # as from model.parameters(), which can be read only once
                 inputs = tuple(inputs)
 
@@ -167,7 +177,7 @@ class Hooks:
             if self._is_busy or obstacle == COMPILED:
                 return differentiate()
             if not create_graph and self._safely(_is_for_training, losses, tensors_in([inputs])):
-                return self._record_pass(_Start(losses, tensors_in([grad_outputs]), True), differentiate)
+                return self._record_pass(_Start(losses, tensors_in([grad_outputs]), is_returned=True), differentiate)
             self._count_another_gradient()
             gradients = self._while_busy(differentiate)
             if self._recorder.is_taping and not obstacle:
@@ -183,6 +193,7 @@ class Hooks:
         self._passes.note_differentiated(Graph(outputs, None), call.site)
 
     def _record_pass(self, start: _Start, run_the_pass: Callable[[], Any]) -> Any:
+        """Runs a backward pass, ends the batch with it, and stops the script if that batch was its last."""
         obstacle = obstacle_to_reading(start.losses)
         if obstacle == COMPILED:  # it is only being traced
             return run_the_pass()
@@ -197,6 +208,7 @@ class Hooks:
         return result
 
     def _run_pass(self, start: _Start | None, run_the_pass: Callable[[], Any]) -> Any:
+        """Runs a backward pass, with the recording around it if `start` says what it starts from."""
         pending = self._safely(self._passes.before, *start) if start and start.losses else None
         if pending is None:
             return run_the_pass()
@@ -210,6 +222,7 @@ class Hooks:
         return result
 
     def _count_another_gradient(self) -> None:
+        """Stops a script that takes gradients on and on with no backward pass."""
         self._other_gradients += 1
         if self._stopper and self._other_gradients >= _GRADIENTS_PER_BATCH * max(self._stopper.batches, FIRST_BATCHES):
             reason = f"it took {self._other_gradients} gradients in a row with no backward pass, and was stopped there"
@@ -217,8 +230,10 @@ class Hooks:
             self._stopper.stop()
 
     def _before_update(self, optimiser: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Is called by PyTorch before each optimiser's step. `args` starts with the optimiser itself."""
         if not is_compiling():
-            self._safely(self._passes.before_update, optimiser, any(map(callable, (*args[1:], *keywords.values()))))
+            has_a_closure = any(map(callable, (*args[1:], *keywords.values())))
+            self._safely(self._passes.before_update, optimiser, has_a_closure)
 
     def _after_update(self, optimiser: Any, args: object, keywords: object) -> None:
         if not is_compiling():
@@ -232,6 +247,8 @@ class Hooks:
             self._stopper.stop()
 
     def _compile(self, original: Function) -> Function:
+        """Returns the stand-in for `torch.compile`, which first gets the probe out of the compiler's way."""
+
         def compile_around_the_probe(*args: Any, **keywords: Any) -> Any:
             self._safely(self._hide)
             if not self._mode.can_avoid_compiled_code:
@@ -241,7 +258,7 @@ class Hooks:
         return compile_around_the_probe
 
     def _hide(self) -> None:
-        """This waits for the script to use the compiler, since importing that takes seconds."""
+        """Hides the stand-ins from the compiler. It is called only once that is in use, since it is slow to import."""
         if not self._is_hidden:
             self._is_hidden = True
             for diversion in self._diversions:

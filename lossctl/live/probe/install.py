@@ -18,6 +18,7 @@ def install(folder: str, batches: str, backups: str) -> None:
 
 
 def _watch(folder: str, stopper: Stopper | None) -> None:
+    """Installs the hooks, now that torch is loaded. If that fails, the script runs on unwatched."""
     try:
         from .hooks import Hooks
 

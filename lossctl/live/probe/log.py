@@ -8,12 +8,13 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from .events import Complaint, Source
 from .nodes import WRITTEN_FIELDS, Node, Site
 from .sites import Sites
-from .taped import Taped
+from .taped import TapedNode
 
 MOST_PLACES = 255
 _MOST_NODES = 30_000  # behind one tensor
@@ -31,7 +32,10 @@ class Log:
         self.has_complained = False
 
     def write(self, event: tuple[Any, ...], later: bool = False) -> None:
-        """Writes an event, after any sites and sources that it is the first to name. `later` waits for the next."""
+        """Writes an event, after any sites and sources that it is the first to name.
+
+        With `later`, it waits in memory until another event is written.
+        """
         self._add(self._encoded(event))
         if later:
             return
@@ -42,29 +46,30 @@ class Log:
     def add_nodes(self, nodes: Iterable[Node]) -> None:
         """Has these nodes written with the next event. Of one that never is, the judge knows only the number."""
         for node in nodes:
-            if isinstance(node, Taped) and not node.is_written:
+            if isinstance(node, TapedNode) and not node.is_written:
                 node.is_written = True
                 node.settle()
                 self._add({"=Node": [node.number, *(self._encoded(getattr(node, field)) for field in WRITTEN_FIELDS)]})
 
     def add_history(self, node: Node, whole: bool = False) -> None:
-        """The same for a node and all that led to it."""
+        """Has a node written with the next event, and all that led to it. Old data counts only with `whole`."""
 
         def is_old(earlier: Node) -> bool:
             return not whole and not earlier.has_gradient and earlier.batch < node.batch - _OLDEST
 
-        self.add_nodes(earlier for _, earlier in zip(range(_MOST_NODES), node.behind(is_old)))
+        self.add_nodes(islice(node.upstream(is_old), _MOST_NODES))
 
     def complain(self, error: Exception) -> None:
+        """Writes down the first fault of the probe itself."""
         if not self.has_complained:
             self.has_complained = True
             self.write(Complaint(repr(error)[:300]))
 
     def count(self, slot: int) -> int:
-        """Counts a call. The counts are a mapped file, so they outlast any end of the process."""
+        """Counts a call, and returns the count. It is kept in a mapped file, to outlast any end of the process."""
         if self._counts is None:
             with open(self._path + ".counts", "w+b") as file:
-                file.write(bytes(8 * (MOST_PLACES + 1)))
+                file.write(bytes(8 * (MOST_PLACES + 1)))  # an int64 for each slot
                 file.flush()
                 self._counts = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
         self._counts[slot] += 1
@@ -90,6 +95,7 @@ class Log:
         return {type(value).__name__: items} if hasattr(value, "_fields") else items
 
     def _add_site(self, site: Site) -> None:
+        """Has a site written once, after the source of each of its files that is new."""
         if site.number in self._known_sites:
             return
         self._known_sites.add(site.number)

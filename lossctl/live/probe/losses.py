@@ -12,16 +12,20 @@ from .calls import LossArguments
 from .events import LossCall, Place
 from .graph import LOSS_SLOT, Graph
 from .recorder import FIRST_BATCHES, Recorder
-from .tensors import Tensor, first_line, is_on_a_gpu, plain, torch
+from .tensors import Tensor, first_line, is_on_a_gpu, plain_tensor, torch
 
 FIRST_VALUES, LATER_VALUES = 1 << 24, 1 << 20  # that are saved of a place's first call, and of each later one
 DISK_BYTES = 256 << 20  # of a process. Beyond it, only a call that goes wrong is still saved
+_BYTES_FOR_A_VALUE = 32  # of the predictions, with room for the labels and weights that go with it
+_FEWEST_FIRST_VALUES = 1 << 16  # that are saved of a first call even beyond that
 _MOST_KINDS = 4  # at one place
 _MOST_FAULTS = 3
 _TAPED_CALLS = 2  # of each kind, that are written with all that led to them
 
 
 class Pending(NamedTuple):
+    """A call of a loss that is about to be made. `captured` is None if its values have not been saved."""
+
     place: Place
     arguments: LossArguments
     captured: LossCall | None
@@ -37,6 +41,10 @@ class Losses:
         self._suspect: Pending | None = None  # a call with values that are not finite, which the script may yet mask
 
     def before(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Pending | None:
+        """Counts a call of a loss and, if it is one of the first of its kind, saves its tensors.
+
+        Returns None if nothing more is to be done about the call.
+        """
         arguments = LossArguments(function, args, keywords)
         if not torch.is_tensor(arguments.pred) or not (place := self._recorder.place(arguments.name)):
             return None
@@ -46,8 +54,8 @@ class Losses:
         kinds, kind = self._kinds.setdefault(place.slot, {}), arguments.kind()
         if len(kinds) < _MOST_KINDS:
             kinds.setdefault(kind, 0)
-        number = kinds.get(kind, FIRST_BATCHES)
-        if number >= FIRST_BATCHES:
+        calls_saved = kinds.get(kind, FIRST_BATCHES)  # a kind too many is treated like one that has had its turn
+        if calls_saved >= FIRST_BATCHES:
             return None if is_on_a_gpu(arguments.pred) else pending  # reading its value would wait for the GPU
         if is_on_a_gpu(arguments.pred) and arguments.trips_an_assert():
             self._record_fault(pending, "a value is out of range", None)
@@ -55,21 +63,23 @@ class Losses:
             return None
 
         kinds[kind] += 1
-        values = min(LATER_VALUES if number else FIRST_VALUES, max((DISK_BYTES - self._bytes) // 32, 0))
-        values = values if number else max(values, 1 << 16)
+        affordable = max((DISK_BYTES - self._bytes) // _BYTES_FOR_A_VALUE, 0)
+        is_first = calls_saved == 0
+        values = min(FIRST_VALUES, max(affordable, _FEWEST_FIRST_VALUES)) if is_first else min(LATER_VALUES, affordable)
         folder = self._folder(place, list(kinds).index(kind))
-        captured = arguments.capture(place, self._recorder.batch, folder, number + 1, values, is_fault=False)
+        captured = arguments.capture(place, self._recorder.batch, folder, calls_saved + 1, values, is_fault=False)
         self._bytes += arguments.saved_bytes
         return pending._replace(captured=captured)
 
     def after(self, pending: Pending, result: Tensor) -> None:
+        """Marks a loss's result in the graph, and writes the call down with its value, or as a fault."""
         place, recorder = pending.place, self._recorder
         if result.grad_fn is not None:
             result.grad_fn.metadata[LOSS_SLOT] = place.slot
-        value = (plain(result).double().mean() if result.dim() else result).item() if result.numel() else 0.0
+        value = _mean_of(result)
         if math.isfinite(value) and pending.captured:
             call = pending.captured
-            call = call if call.start else call._replace(value=value)
+            call = call if call.start else call._replace(value=value)  # a sample has a value of its own
             if self._taped[call.folder] < _TAPED_CALLS and (node := recorder.tape.find(result)):
                 self._taped[call.folder] += 1
                 recorder.log.add_history(node)
@@ -86,12 +96,13 @@ class Losses:
         self._record_fault(pending, first_line(error), None)
 
     def settle_suspect(self, total: Tensor) -> None:
-        """A call's values that are not finite were a fault only if they have reached the total."""
+        """Records the last unreduced loss that was not finite as a fault, if it has spoilt this total too."""
         suspect, self._suspect = self._suspect, None
         if suspect and total.numel() == 1 and not math.isfinite(value := total.item()):
             self._record_fault(suspect, None, value)
 
     def _record_fault(self, pending: Pending, raised: str | None, value: float | None) -> None:
+        """Saves and writes down a call that has raised or is not finite, once for each place."""
         place, arguments, _ = pending
         if place.slot in self._failed or len(self._failed) >= _MOST_FAULTS:
             return
@@ -99,7 +110,7 @@ class Losses:
         recorder, folder = self._recorder, self._folder(place, "fault")
         call = arguments.capture(place, recorder.batch, folder, 1, FIRST_VALUES // 2, is_fault=True)
         given = [arguments.arguments[name] for name in arguments.operands]
-        tensors = [one for one in given if torch.is_tensor(one)] if recorder.is_taping else []
+        tensors = [operand for operand in given if torch.is_tensor(operand)] if recorder.is_taping else []
         nodes = tuple(recorder.tape.node_of(tensor, place.site) for tensor in tensors)
         for node in nodes:
             recorder.log.add_history(node)
@@ -107,3 +118,9 @@ class Losses:
 
     def _folder(self, place: Place, kind: object) -> str:
         return os.path.join(self._recorder.folder, f"{self._recorder.log.name}-{place.slot}-{kind}")
+
+
+def _mean_of(losses: Tensor) -> float:
+    if not losses.numel():
+        return 0.0
+    return float((plain_tensor(losses).double().mean() if losses.dim() else losses).item())

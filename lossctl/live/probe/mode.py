@@ -31,7 +31,7 @@ class Listener(Protocol):
 
 
 class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """`safely` runs a part of the probe, so that no fault of it reaches the script."""
+    """Tells a listener of each call. `safely` runs a part of the probe so that no fault of it reaches the script."""
 
     def __init__(self, listener: Listener, safely: Callable[..., Any]) -> None:
         super().__init__()
@@ -44,9 +44,10 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._insert(len(_stack()))
 
     def __torch_function__(self, function: Any, types: object, args: Any = (), keywords: Any = None) -> Any:
+        """Makes a call that PyTorch has handed over, and tells the listener before and after it."""
         keywords = keywords or {}
         name = getattr(function, "__name__", "")
-        if name == "__get__":
+        if name == "__get__":  # an attribute is being read, such as `x.shape`
             name = getattr(function.__self__, "__name__", "")
             if name not in _ATTRIBUTES:
                 return function(*args)
@@ -56,6 +57,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name in ("", "grad") or not self.is_wanted or obstacle_in_context():
             return function(*args, **keywords)
 
+        # `1 - x` comes as x.__rsub__(1), and is taped with its operands in the written order.
         as_taped = (partial(_reflected, function), args[::-1]) if is_reflected else (function, args)
         pending = self._safely(self.listener.before_call, name, *as_taped, keywords)
         if pending is None:
@@ -92,6 +94,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             pass
 
     def _switch(self, depth: int | None) -> None:
+        """Puts the mode on the stack if it is wanted: at the depth where it was, or else on top if that is safe."""
         others = _stack()
         if depth is None and others in ([], [_default_device()]):  # a `with` block's mode must stay on top
             depth = len(others)
@@ -99,6 +102,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._insert(depth)
 
     def close(self) -> None:
+        """Takes the mode off for good, and undoes its changes to the compiler."""
         self.is_wanted, self._is_closed = False, True
         self._remove()
         self._call_off()
@@ -107,6 +111,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._context_class = None
 
     def _insert(self, depth: int) -> None:
+        """Puts the mode on PyTorch's stack at this depth, and keeps it out of the way of the fast paths."""
         if self._is_closed:
             return
         modes = _stack()
@@ -127,9 +132,14 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return modes.index(self)
 
     def _call_aside_in_evaluation(self) -> Callable[..., Any]:
+        """Returns a `__call__` for modules with a fast path, which takes the mode off in evaluation."""
+
         def call(module: Any, *args: Any, **keywords: Any) -> Any:
-            learns = torch.is_grad_enabled() and any(one.requires_grad for one in module.parameters())
-            if module.training or learns:
+            """Calls the module, and hides that from the mode if it could take its fast path."""
+            needs_gradients = torch.is_grad_enabled() and any(
+                parameter.requires_grad for parameter in module.parameters()
+            )
+            if module.training or needs_gradients:
                 return torch.nn.Module.__call__(module, *args, **keywords)
             with self.aside():
                 return torch.nn.Module.__call__(module, *args, **keywords)
@@ -171,6 +181,7 @@ def _step_aside() -> Callable[[], object]:
 
 @cache
 def _taped_name(name: str) -> tuple[str, bool]:
+    """Returns `usual_name` of a function, but with an empty name if its calls are not taped."""
     usual, is_reflected = usual_name(name)
     is_a_question = usual in _QUESTIONS or usual.startswith(("is_", "foreach_", "fused_")) or name == "__set__"
     return "" if is_a_question else usual, is_reflected
@@ -185,6 +196,7 @@ def _stack() -> list[Any]:
 
 
 def _restack(modes: list[Any]) -> None:
+    """Replaces PyTorch's stack of modes with these."""
     while torch._C._len_torch_function_stack():
         torch._C._pop_torch_function_stack()
     for mode in modes:

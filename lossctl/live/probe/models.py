@@ -32,9 +32,9 @@ class Models:
         kinds = {
             kind for kind in set(map(type, everything)) if wanted.intersection(type.__getattribute__(kind, "__mro__"))
         }
-        found = [one for one in everything if type(one) in kinds]
-        self.optimisers = [one for one in found if "param_groups" in vars(one)]
-        self._modules = [one for one in found if isinstance(vars(one).get("_modules"), dict)]
+        instances = [item for item in everything if type(item) in kinds]
+        self.optimisers = [item for item in instances if "param_groups" in vars(item)]
+        self._modules = [item for item in instances if isinstance(vars(item).get("_modules"), dict)]
         self._variables = _variable_names()
 
     def parameters(self) -> Iterator[Named]:
@@ -42,15 +42,19 @@ class Models:
         children = {id(child) for module in self._modules for child in module._modules.values()}
         roots = [module for module in self._modules if id(module) not in children]
         roots.sort(key=lambda module: id(module) not in self._variables)
-        taken: Counter[str] = Counter()
+        models_called: Counter[str] = Counter()
         for root in roots:
             root = self._unwrapped(root)
-            named = list(self._within(root, (), set()))
+            parameters = list(self._within(root, (), set()))
+            if not parameters:
+                continue
             name = self._variables.get(id(root), type(root).__name__)
-            taken[name] += bool(named)
-            name = name if taken[name] < 2 else f"{name} {taken[name]}"
-            for one in named:
-                yield one._replace(path=one.path[1:] if not one.path[0] else (name, *one.path))
+            models_called[name] += 1
+            if models_called[name] > 1:
+                name = f"{name} {models_called[name]}"
+            for named in parameters:
+                has_its_own_root = named.path[0] == ""
+                yield named._replace(path=named.path[1:] if has_its_own_root else (name, *named.path))
 
     def _unwrapped(self, module: Any) -> Any:
         """Returns the model within a module that only holds it, such as a loss, if the script has a name for it."""
@@ -63,7 +67,10 @@ class Models:
         return children[0] if is_a_wrapper and id(children[0]) in self._variables else module
 
     def _within(self, module: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[Named]:
-        """A path that starts with "" has a name of its own, and needs none from its root."""
+        """Yields the parameters of a module and its children, each with its path.
+
+        A member of a bare ModuleList goes by the script's variable for it, and its path starts with "" to show that.
+        """
         seen.add(id(module))
         for name, tensor in module._parameters.items():
             if tensor is not None:
@@ -80,7 +87,7 @@ class Models:
         """Names a tensor that is no module's parameter, by a variable, a list or an attribute that holds it."""
         if id(tensor) in self._variables:
             return (self._variables[id(tensor)],)
-        attributes = (name for module in self._modules for name, one in vars(module).items() if one is tensor)
+        attributes = (name for module in self._modules for name, value in vars(module).items() if value is tensor)
         return (next(attributes, f"a tensor {tuple(tensor.shape)}"),)
 
     def end_of_text_tokens(self) -> tuple[int, ...]:
@@ -101,8 +108,14 @@ def _variable_names() -> dict[int, str]:
             continue
         variables = frame.f_locals
         for scope in (variables, frame.f_globals):
-            names.update({id(one): name for name, one in reversed(list(scope.items())) if name not in ("self", "_")})
-            lists = ((name, one) for name, one in list(scope.items()) if type(one) is list and len(one) < _LONGEST_LIST)
+            names.update(
+                {id(value): name for name, value in reversed(list(scope.items())) if name not in ("self", "_")}
+            )
+            lists = (
+                (name, value)
+                for name, value in list(scope.items())
+                if type(value) is list and len(value) < _LONGEST_LIST
+            )
             names = {id(item): name for name, items in lists for item in items} | names
         del scope, lists
         # Before Python 3.13, a function's frame keeps this copy of its variables, and so their tensors, until it ends.

@@ -18,7 +18,7 @@ class Frame(NamedTuple):
     line: int
     function: str
     is_users: bool  # and not an installed library's
-    extent: tuple[int, int, int, int] | None  # of the running expression: its first and last line and column
+    extent: tuple[int, int, int, int] | None  # of the running expression: first line, last line, and their columns
 
     def is_on_line_of(self, other: Frame) -> bool:
         return (self.file, self.line) == (other.file, other.line)
@@ -32,13 +32,17 @@ class Site(NamedTuple):
 
     number: int
     frames: tuple[Frame, ...]  # from the innermost outwards, without PyTorch's own
-    through: str  # the function of PyTorch that the innermost frame called, as in "grad_scaler.scale"
+    torch_function: str  # that the innermost frame called, as in "grad_scaler.scale"
     is_checkpointed: bool
 
     @property
-    def frame(self) -> Frame:
+    def user_frame(self) -> Frame:
         """The user's innermost frame, or a library's if the user has none."""
         return next((frame for frame in self.frames if frame.is_users), self.frames[0])
+
+    @property
+    def innermost_frame(self) -> Frame:
+        return self.frames[0]
 
 
 NOWHERE = Site(0, (Frame("?", 0, "", False, None),), "", False)
@@ -56,12 +60,12 @@ class Node:
     result_index = 0  # which of the call's results it is
     shape: Shape = ()
     dtype = ""
-    view: tuple[int, ...] | None = None  # its offset and its strides
+    offset_and_strides: tuple[int, ...] | None = None  # of a dense tensor
     is_a_view = False  # of its first operand
     has_gradient = False
     is_from_the_model = False  # it depends on a parameter, with or without a gradient
-    parameter: int | None = None  # the id of the parameter, or of the plain tensor that is trained like one
-    span: Span | None = None
+    parameter_id: int | None = None  # of the parameter, or of the plain tensor that is trained like one
+    value_range: Span | None = None
     mean: float | None = None  # of a scalar, or of a tensor with a gradient and one value a row
     values: Any = None  # of a tensor with no gradient: all its whole numbers, or a sample of its floats
 
@@ -97,31 +101,32 @@ class Node:
         return *self.arguments, *self.keywords.values()
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
+        """Returns an argument of the call, whether it was given by position or by name."""
         return self.arguments[position] if position < len(self.arguments) else self.keywords.get(name, default)
 
     @property
     def weights(self) -> list[Node]:
         """The parameters among its operands, which may have been transposed or cast on the way."""
-        makers = (operand.maker() for operand in self.operands)
-        return [maker for maker in makers if maker.parameter]
+        sources = (operand.producer() for operand in self.operands)
+        return [source for source in sources if source.parameter_id]
 
     @property
     def is_a_layer(self) -> bool:
         return self.kind is Kind.LAYER and bool(self.weights)
 
     @property
-    def is_a_cut(self) -> bool:
+    def cuts_gradient(self) -> bool:
         """Says whether the gradient ends here: an operand has one, and the result has none."""
         return not self.has_gradient and any(operand.has_gradient for operand in self.operands)
 
     @property
-    def data(self) -> Node | None:
+    def computed_operand(self) -> Node | None:
         """Its one operand that the model has computed, beside any parameters, constants and labels."""
         if self.kind in LAYOUT:
             return self.operands[0] if self.operands else None
-        computed = [one for one in self.operands if one.is_from_the_model and not one.maker().parameter]
-        if self.has_gradient:
-            computed = [one for one in computed if one.has_gradient] or computed
+        computed = [node for node in self.operands if node.is_from_the_model and not node.producer().parameter_id]
+        if self.has_gradient and any(node.has_gradient for node in computed):  # the others are masks and the like
+            computed = [node for node in computed if node.has_gradient]
         return computed[0] if len(computed) == 1 else None
 
     @property
@@ -129,7 +134,9 @@ class Node:
         """The axis of a softmax. Given none, PyTorch takes 0 for one or three axes, and otherwise 1."""
         axis = self.argument(1, "dim", self.keywords.get("axis"))
         rank = max(len(self.shape), 1)
-        return int(rank not in (1, 3)) if axis is None else int(axis) % rank
+        if axis is None:
+            return 0 if rank in (1, 3) else 1
+        return int(axis) % rank
 
     @property
     def runs_along_axis_0(self) -> bool:
@@ -139,38 +146,45 @@ class Node:
         if self.result_index > 0 or len(self.shape) != 3:
             return False
         if self.name in RECURRENT:
-            return self.arguments[-1] is False
+            batch_first = self.arguments[-1]
+            return batch_first is False
+        # With `batch_first`, the attention module transposes its input before this call.
         return self.name == ATTENTION and self.operands[0].kind is not Kind.TRANSPOSE
 
-    def maker(self, *also_past: str) -> Node:
-        """Returns what made these values, past whatever only moves, picks or casts them."""
+    def producer(self, *also_skipping: str) -> Node:
+        """Returns the operation that computed these values, skipping those that only move, pick or cast them.
+
+        `also_skipping` names more operations to skip: `producer("dropout")` is the linear of linear → dropout → view.
+        """
         node = self
-        while (node.kind in LAYOUT or node.name in also_past) and (source := node.data):
+        while (node.kind in LAYOUT or node.name in also_skipping) and (source := node.computed_operand):
             node = source
         return node
 
-    def behind(self, stops: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
-        """Yields this node and all that lead to it, the nearest first. A node that `stops` ends its path."""
-        found, seen = [self], {self}
-        for node in found:
+    def upstream(self, stop_at: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
+        """Yields this node and all that lead to it, the nearest first. One to stop at is the last of its path."""
+        queue, seen = [self], {self}
+        for node in queue:
             yield node
-            for operand in () if stops(node) else node.operands:
+            if stop_at(node):
+                continue
+            for operand in node.operands:
                 if operand not in seen:
                     seen.add(operand)
-                    found.append(operand)
+                    queue.append(operand)
 
-    def with_gradient(self, stops: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+    def upstream_with_gradient(self, stop_at: Callable[[Node], bool] = lambda node: False) -> list[Node]:
         """Returns the nodes that this one's gradient flows through."""
-        nodes = self.behind(lambda node: not node.has_gradient or stops(node))
+        nodes = self.upstream(lambda node: not node.has_gradient or stop_at(node))
         return [node for node in nodes if node.has_gradient]
 
-    def tail(self) -> list[Node]:
+    def back_to_last_layers(self) -> list[Node]:
         """Returns the nodes that the gradient flows through from here to the last layers, and those layers."""
-        return self.with_gradient(lambda node: node.is_a_layer or node.kind is Kind.HIDDEN)
+        return self.upstream_with_gradient(lambda node: node.is_a_layer or node.kind is Kind.HIDDEN)
 
     def last_layers(self) -> list[Node]:
         """Returns the first layer that this node's gradient meets on each of its paths."""
-        return [node for node in self.tail() if node.is_a_layer]
+        return [node for node in self.back_to_last_layers() if node.is_a_layer]
 
 
 def in_call_order(nodes: Iterable[Node]) -> list[Node]:
@@ -178,6 +192,7 @@ def in_call_order(nodes: Iterable[Node]) -> list[Node]:
 
 
 WRITTEN_FIELDS = (
-    *("name", "site", "batch", "arguments", "keywords", "result_index", "shape", "dtype", "view", "is_a_view"),
-    *("has_gradient", "is_from_the_model", "parameter", "span", "mean", "values", "operands"),
+    *("name", "site", "batch", "arguments", "keywords", "result_index"),
+    *("shape", "dtype", "offset_and_strides", "is_a_view"),
+    *("has_gradient", "is_from_the_model", "parameter_id", "value_range", "mean", "values", "operands"),
 )

@@ -119,7 +119,7 @@ def usual_name(name: str) -> tuple[str, bool]:
     """Returns the table's name for a function or a method, and whether that takes its two operands in reverse."""
     if name in _USUAL_NAMES:
         return _USUAL_NAMES[name], False
-    bare = name.strip("_")
-    is_reflected = bare in _REFLECTED
-    bare = _REFLECTED.get(bare) or _AUGMENTED.get(bare) or bare
-    return _USUAL_NAMES.get(bare, bare), is_reflected
+    stem = name.strip("_")  # __add__ and add_ are both add
+    is_reflected = stem in _REFLECTED
+    stem = _REFLECTED.get(stem) or _AUGMENTED.get(stem) or stem
+    return _USUAL_NAMES.get(stem, stem), is_reflected

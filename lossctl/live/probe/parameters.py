@@ -22,6 +22,8 @@ _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Parameters:
+    """Keeps track of the parameters, by their ids, and of the optimisers that hold them."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self._tensors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
@@ -29,17 +31,17 @@ class Parameters:
         self._settled: set[int] = set()  # an optimiser has changed them, so they need no more checksums
         self._stepped: set[int] = set()
         self._optimisers: dict[int, tuple[int, ...]] = {}
-        self._found: weakref.WeakSet[Any] = weakref.WeakSet()  # every optimiser in the process
+        self._all_optimisers: weakref.WeakSet[Any] = weakref.WeakSet()  # in the process
         self._named: dict[int, Parameter] = {}
-        self._random: set[object] = set()  # the fingerprints of the tensors that were drawn at random
+        self._random_fingerprints: set[object] = set()  # of the tensors that were drawn at random
         self._initialised: dict[int, tuple[int, Site]] = {}  # since the last pass, each with its version
         self._first_values: dict[int, Tensor] = {}  # a sample of each parameter in half precision
         self._searches = 0
 
     def note_random(self, tensor: Tensor) -> None:
         """Remembers a tensor's random values. A parameter that still has them was not loaded from a checkpoint."""
-        if len(self._random) < _MOST_FINGERPRINTS and is_dense(tensor) and tensor.numel():
-            self._random.add(_fingerprint(tensor))
+        if len(self._random_fingerprints) < _MOST_FINGERPRINTS and is_dense(tensor) and tensor.numel():
+            self._random_fingerprints.add(_fingerprint(tensor))
 
     def note_initialised(self, parameter: Tensor, site: Site) -> None:
         self._initialised[id(parameter)] = parameter._version, site
@@ -70,12 +72,13 @@ class Parameters:
         if not self._searches or any(_is_a_parameter(leaf) and id(leaf) not in self._named for leaf in leaves):
             self._search(leaves)
         ids_of_leaves = set(map(id, leaves))
-        for optimiser in list(self._found):  # any other may be left from an earlier model, as in a notebook
+        for optimiser in list(self._all_optimisers):  # any other may be left from an earlier model, as in a notebook
             if not ids_of_leaves.isdisjoint(map(id, _held_by(optimiser))):
                 self.note_optimiser(optimiser)
-        held = {one for ids in self._optimisers.values() for one in ids}
+        held = {key for ids in self._optimisers.values() for key in ids}
         parameters = [leaf for leaf in leaves if _is_a_parameter(leaf) or id(leaf) in held]
-        parameters = parameters if parameters or held else leaves
+        if not parameters and not held:
+            parameters = leaves
         for parameter in filter(is_dense, parameters):
             key = id(parameter)
             if key in self._checksums and self._tensors.get(key) is not parameter:
@@ -84,34 +87,39 @@ class Parameters:
         return parameters
 
     def _search(self, leaves: list[Tensor]) -> None:
+        """Looks through the process for models and optimisers, and writes down each new parameter with its name."""
         if self._searches >= _MOST_SEARCHES:
             return
         self._searches += 1
         models = Models()
         held = [tensor for optimiser in models.optimisers for tensor in _held_by(optimiser)]
-        loose = [Named(tensor, models.path_of(tensor), True) for tensor in (*held, *leaves)]
-        found: dict[int, Named] = {}
-        for one in (*models.parameters(), *loose):
-            if one.tensor.requires_grad:
-                found.setdefault(id(one.tensor), one)
-        prints = {key: _fingerprint(one.tensor) for key, one in found.items() if _is_readable(one.tensor)}
-        copies = Counter(prints.values())
-        for key, one in found.items():
+        outside_modules = [Named(tensor, models.path_of(tensor), is_in_training=True) for tensor in (*held, *leaves)]
+        trainable: dict[int, Named] = {}
+        for named in (*models.parameters(), *outside_modules):  # the first name for a tensor stays
+            if named.tensor.requires_grad:
+                trainable.setdefault(id(named.tensor), named)
+        fingerprints = {
+            key: _fingerprint(named.tensor) for key, named in trainable.items() if _is_readable(named.tensor)
+        }
+        copies = Counter(fingerprints.values())
+        for key, (tensor, path, is_in_training) in trainable.items():
             if key not in self._named:
-                is_untrained = prints.get(key) in self._random and copies[prints[key]] == 1 and one.is_in_training
-                shape = tuple(one.tensor.shape) if key in prints else ()
-                self._named[key] = Parameter(key, one.path, shape, _is_a_parameter(one.tensor), is_untrained)
+                fingerprint = fingerprints.get(key)
+                # A copy of other random weights, such as a target network, may be meant to stay as it is.
+                is_untrained = fingerprint in self._random_fingerprints and copies[fingerprint] == 1 and is_in_training
+                shape = tuple(tensor.shape) if key in fingerprints else ()
+                self._named[key] = Parameter(key, path, shape, _is_a_parameter(tensor), is_untrained)
                 self._log.write(self._named[key], later=True)
-        self._found.update(models.optimisers)
+        self._all_optimisers.update(models.optimisers)
         self._log.write(EndOfText(models.end_of_text_tokens()))
 
     def note_optimiser(self, optimiser: Any) -> None:
-        ids = tuple(id(tensor) for tensor in _held_by(optimiser) if tensor.requires_grad)
+        """Writes down an optimiser's parameters if they are new or have changed, and follows them from now on."""
+        trainable = [tensor for tensor in _held_by(optimiser) if tensor.requires_grad]
+        ids = tuple(map(id, trainable))
         if self._optimisers.get(id(optimiser)) != ids:
             # A checkpoint's parameters are in no graph that the probe sees, and still get gradients.
-            self._tensors.update(
-                {id(one): one for one in _held_by(optimiser) if one.requires_grad and _is_readable(one)}
-            )
+            self._tensors.update({id(tensor): tensor for tensor in trainable if _is_readable(tensor)})
             self._optimisers[id(optimiser)] = ids
             self._log.write(Optimiser(id(optimiser), ids), later=True)
 
@@ -166,6 +174,7 @@ def _is_readable(tensor: Tensor) -> bool:
 
 
 def _fingerprint(tensor: Tensor) -> object:
+    """Returns a tensor's shape with its first and last value, which is enough to know random values again."""
     return tuple(tensor.shape), *(tensor.detach()[(end,) * tensor.dim()].item() for end in (0, -1))
 
 

@@ -10,30 +10,33 @@ from typing import Any, NamedTuple
 from . import gradients
 from .crashes import with_lost_tensor
 from .events import FailedPass, LateUpdate, Pass, Place, Term, Unused, Update
-from .finite import Saved
+from .finite import SavedTensors
 from .graph import Graph
 from .nodes import Site
 from .operations import Kind
 from .recorder import FIRST_BATCHES, Recorder
 from .replay import is_unbounded
-from .taped import Taped
+from .taped import TapedNode
 from .tensors import Tensor, first_line, is_on_a_gpu
-from .terms import Leaf, leaves_by_site, term_of, unscaled
+from .terms import Addend, addends_by_site, term_of, unscaled
 
 _ENOUGH_UPDATES, _MOST_BATCHES = 5, 200  # the parameters are followed until either, and for the first batches
 _MOST_UPDATES = 2000  # a script may step with no backward pass, or have an optimiser for each parameter
 _MOST_MEASUREMENTS = 3  # of one place, whose terms may change
+_MOST_FAILURES = 3  # backward passes that raise, and are written
 _MOST_MEASURED_TERMS = 12  # each costs a backward pass
 _WAITING_TIME = 4  # batches: a loss may be computed before another's backward pass, and have its own later
 _MOST_UNUSED = 60  # that are written for one site
 
 
 class Pending(NamedTuple):
+    """What is known of a backward pass before it runs. It has no graph and no event in an ordinary late batch."""
+
     place: Place
     loss: Tensor
     graph: Graph | None
     event: Pass | None
-    saved: list[Saved]
+    saved: list[SavedTensors]
 
 
 class Passes:
@@ -50,54 +53,63 @@ class Passes:
 
     @property
     def _follows_parameters(self) -> bool:
+        """Says whether each parameter's gradient and change are still recorded, as they are early on."""
         batch = self._recorder.batch
         if self._updates > _MOST_UPDATES:
             return False
         return batch <= FIRST_BATCHES or (self._updates < _ENOUGH_UPDATES and batch <= _MOST_BATCHES)
 
     def before(self, losses: list[Tensor], seeds: list[Tensor], is_returned: bool) -> Pending | None:
+        """Records what a backward pass starts from, before it frees the graph. `seeds` are any given gradients."""
         recorder, loss = self._recorder, losses[0]
         if not (place := recorder.place("backward")):
             return None
         recorder.log.count(place.slot)
-        total = recorder.tape.find(loss) if recorder.is_taping else None
-        if recorder.is_taping and total is None and loss.is_leaf:  # as from Variable(loss), which the tape cannot see
-            total = recorder.tape.node_of(loss, place.site)
         if not recorder.is_taping and not self._follows_parameters:
             if loss.numel() == 1 and not is_on_a_gpu(loss):
                 recorder.finiteness.check_loss(place, recorder.batch, loss, loss.item(), None)
             return Pending(place, loss, None, None, recorder.finiteness.keep_operands(loss, None))
 
-        graph, value = Graph(losses, total), loss.item() if loss.numel() == 1 else None
+        node = recorder.tape.find(loss) if recorder.is_taping else None
+        if recorder.is_taping and node is None and loss.is_leaf:  # as from Variable(loss), which the tape cannot see
+            node = recorder.tape.node_of(loss, place.site)
+        graph = Graph(losses, node)
+        value = loss.item() if loss.numel() == 1 else None
         parameters = recorder.parameters.among(graph.leaves)
-        shown = total and unscaled(total)
-        factor = seeds[0].item() if seeds and value is not None else 1.0  # as in backward(-one)
+        total = unscaled(node) if node else None
         terms: tuple[Term, ...] = ()
-        if shown and value is not None:
-            recorder.finiteness.is_scaled |= shown is not total
-            recorder.finiteness.learn(place, graph)
-            terms = self._terms(place, shown, factor, graph, parameters)
         if value is not None:
-            value = factor * (shown.value if shown else value)
-            recorder.finiteness.check_loss(place, recorder.batch, loss, value, shown)
-        event = Pass(place, recorder.batch, value, shown, terms, graph.loss_slots(), None, is_returned=is_returned)
+            factor = seeds[0].item() if seeds else 1.0  # as in backward(-one)
+            if total:
+                recorder.finiteness.is_scaled |= total is not node
+                recorder.finiteness.learn(place, graph)
+                terms = self._terms(place, total, factor, graph, parameters)
+            value = factor * (total.value if total else value)
+            recorder.finiteness.check_loss(place, recorder.batch, loss, value, total)
+        event = Pass(place, recorder.batch, value, total, terms, graph.loss_slots(), None, is_returned=is_returned)
         if self._follows_parameters:
-            event = event._replace(
-                reached=tuple(map(id, parameters)),
-                reaches_inputs=len(parameters) < len(graph.leaves),
-                is_in_a_closure=recorder.is_in_an_update,
-                changed=recorder.parameters.changed(),
-                moved=recorder.parameters.share_moved(),
-                made_anew=recorder.parameters.made_anew(graph.leaves),
-                cleared_at=recorder.cleared_at,
-                carried=tuple(recorder.parameters.gradient_sizes()),
-            )
+            event = self._with_parameters(event, graph, parameters)
         return Pending(place, loss, graph, event, recorder.finiteness.keep_operands(loss, graph))
 
+    def _with_parameters(self, event: Pass, graph: Graph, parameters: list[Tensor]) -> Pass:
+        """Adds which parameters a pass reaches, and what has happened to all of them since the pass before."""
+        recorder = self._recorder
+        return event._replace(
+            in_graph=tuple(map(id, parameters)),
+            reaches_inputs=len(parameters) < len(graph.leaves),
+            is_in_a_closure=recorder.is_in_an_update,
+            changed=recorder.parameters.changed(),
+            moved=recorder.parameters.share_moved(),
+            made_anew=recorder.parameters.made_anew(graph.leaves),
+            cleared_at=recorder.cleared_at,
+            with_gradient_before=tuple(recorder.parameters.gradient_sizes()),
+        )
+
     def _terms(
-        self, place: Place, total: Taped, factor: float, graph: Graph, parameters: list[Tensor]
+        self, place: Place, total: TapedNode, factor: float, graph: Graph, parameters: list[Tensor]
     ) -> tuple[Term, ...]:
-        groups = leaves_by_site(total, factor)
+        """Splits a total into its terms and logs their nodes. They are measured when a place shows a new one."""
+        groups = addends_by_site(total, factor)
         terms = list(map(term_of, groups))
         known = self._known_terms.setdefault(place.slot, set())
         if any(term.key not in known for term in terms) and self._measurements[place.slot] < _MOST_MEASUREMENTS:
@@ -106,11 +118,11 @@ class Passes:
             self._recorder.log.add_history(total)
             terms = self._measured(terms, groups, total, graph, parameters)
         for term in terms:
-            self._recorder.log.add_nodes([total, *filter(None, [term.sum]), *term.path])
+            self._recorder.log.add_nodes([total, *filter(None, [term.addition]), *term.path])
         return tuple(terms)
 
     def _measured(
-        self, terms: list[Term], groups: list[list[Leaf]], total: Taped, graph: Graph, parameters: list[Tensor]
+        self, terms: list[Term], groups: list[list[Addend]], total: TapedNode, graph: Graph, parameters: list[Tensor]
     ) -> list[Term]:
         """Finds what each term trains and how strongly, and whether it has a floor. It also looks for leaks."""
         recorder = self._recorder
@@ -118,26 +130,26 @@ class Passes:
         if recorder.tape.has_seen_hooks:
             obstacle = "the script has hooks on gradients, which would run again"
         by_id = {id(parameter): parameter for parameter in parameters}
-        with_gradient = [leaves for leaves in groups if leaves[0].node.has_gradient]
+        with_gradient = [addends for addends in groups if addends[0].node.has_gradient]
         wants_shares = 1 < len(with_gradient) <= _MOST_MEASURED_TERMS
-        everything = [leaf for leaves in with_gradient for leaf in leaves]
+        all_addends = [addend for addends in with_gradient for addend in addends]
 
         measured = []
-        for term, leaves in zip(terms, groups):
-            trained = [tensor for tensor in gradients.trained_by(leaves, graph) if id(tensor) in by_id]
+        for term, addends in zip(terms, groups):
+            trained = [tensor for tensor in gradients.trained_by(addends, graph) if id(tensor) in by_id]
             term = term._replace(trains=tuple(map(id, trained)))
-            if leaves in with_gradient:
-                term = term._replace(is_unbounded=is_unbounded(leaves, everything, by_id))
+            if addends in with_gradient:
+                term = term._replace(is_unbounded=is_unbounded(addends, all_addends, by_id))
             if wants_shares and not obstacle:
                 with suppress(RuntimeError):  # the script's own pass will raise the same
-                    term = term._replace(gradient_norm=gradients.gradient_norm(leaves, graph, parameters))
+                    term = term._replace(gradient_norm=gradients.gradient_norm(addends, graph, parameters))
             measured.append(term)
 
         suspects = gradients.leak_suspects(total)
         if suspects and not obstacle:
             with suppress(RuntimeError):
-                for reach in gradients.reaches(total, *suspects, graph):
-                    recorder.log.write(reach, later=True)
+                for dependence in gradients.row_dependences(total, *suspects, graph):
+                    recorder.log.write(dependence, later=True)
         if obstacle and wants_shares:
             recorder.note_unchecked("each term's share of the gradient", obstacle)
         if obstacle and suspects:
@@ -145,11 +157,12 @@ class Passes:
         return measured
 
     def after(self, pending: Pending) -> None:
+        """Records the gradients that a backward pass has left, checks that they are finite, and writes its event."""
         recorder = self._recorder
         place, loss, graph, event, saved = pending
-        if event and event.reached is not None:
+        if event and event.follows_parameters:
             sizes = recorder.parameters.gradient_sizes()
-            event = event._replace(fed=tuple(sizes), is_finite=all(map(math.isfinite, sizes.values())))
+            event = event._replace(with_gradient_after=tuple(sizes), is_finite=all(map(math.isfinite, sizes.values())))
             if event.value is not None:
                 recorder.finiteness.check_gradient(place, event.batch, event.value, event.is_finite, saved)
         elif loss.numel() == 1:
@@ -160,8 +173,9 @@ class Passes:
             recorder.log.write(event)
 
     def note_differentiated(self, graph: Graph, site: Site) -> None:
+        """Remembers, in the first batches, which pass has gone through each function of a graph."""
         if self._recorder.batch <= FIRST_BATCHES:
-            self._differentiated.update(dict.fromkeys(graph.numbered, site))
+            self._differentiated.update(dict.fromkeys(graph.by_sequence_number, site))
         else:
             self._differentiated.clear()
 
@@ -170,30 +184,38 @@ class Passes:
         recorder, scalars = self._recorder, self._recorder.tape.scalars
         while scalars and scalars[0].batch <= recorder.batch - _WAITING_TIME:
             node = scalars.popleft()
-            if recorder.batch > FIRST_BATCHES or node.is_an_operand or self._unused[node.site.number] > _MOST_UNUSED:
+            if (
+                recorder.batch > FIRST_BATCHES
+                or node.has_a_differentiable_use
+                or self._unused[node.site.number] > _MOST_UNUSED
+            ):
                 continue
-            parts: list[Any] = node.with_gradient(lambda earlier: earlier.size > 1)
-            unused = [one for one in parts if one.size == 1 and one.edge and one.edge[0] not in self._differentiated]
-            if any(one.kind in (Kind.LOSS, Kind.REDUCTION) for one in unused):
+            parts: list[Any] = node.upstream_with_gradient(lambda earlier: earlier.size > 1)
+            unused = [
+                part for part in parts if part.size == 1 and part.edge and part.edge[0] not in self._differentiated
+            ]
+            if any(part.kind in (Kind.LOSS, Kind.REDUCTION) for part in unused):
                 self._unused[node.site.number] += 1
                 if self._unused[node.site.number] == 1:
                     recorder.log.add_history(node)
                 recorder.log.add_nodes([node])
-                recorder.log.write(Unused(node, any(one.was_read for one in unused)), later=True)
+                recorder.log.write(Unused(node, any(part.was_read for part in unused)), later=True)
 
     def after_error(self, pending: Pending, error: Exception) -> None:
+        """Writes down a backward pass that has raised, with the tensor that it missed."""
         self._failures += 1
-        if self._failures > _MOST_MEASUREMENTS:
+        if self._failures > _MOST_FAILURES:
             return
         graph = pending.graph or Graph([pending.loss], None)
         failed = FailedPass(pending.place, self._recorder.batch, first_line(error), graph.total)
         if graph.total:
             self._recorder.log.add_history(graph.total)
         if pending.event:
-            self._recorder.log.write(pending.event._replace(reached=None))
+            self._recorder.log.write(pending.event._replace(in_graph=None))
         self._recorder.log.write(with_lost_tensor(failed, graph, self._differentiated, self._last_update))
 
     def before_update(self, optimiser: Any, has_a_closure: bool) -> None:
+        """Starts the record of an optimiser's step. Late in the run, only its first is noted."""
         recorder = self._recorder
         if not self._follows_parameters:
             if id(optimiser) not in self._stepped_late:
@@ -208,11 +230,12 @@ class Passes:
             batch=recorder.batch - 1,
             rate=max(rates, default=None),
             maximizes=any(group.get("maximize") for group in optimiser.param_groups),
-            used=() if has_a_closure else recorder.parameters.used_by(optimiser),
+            with_gradient=() if has_a_closure else recorder.parameters.used_by(optimiser),
         )
         self._open_updates.append((update, has_a_closure))
 
     def after_update(self, optimiser: Any) -> None:
+        """Writes down an optimiser's step. One with a closure has made its backward passes only now."""
         if not self._open_updates:
             return
         update, has_a_closure = self._open_updates.pop()
@@ -220,6 +243,8 @@ class Passes:
         if any(outer.optimiser == update.optimiser for outer, _ in self._open_updates):  # it called super().step()
             return
         if has_a_closure:
-            update = update._replace(batch=self._recorder.batch - 1, used=self._recorder.parameters.used_by(optimiser))
+            update = update._replace(
+                batch=self._recorder.batch - 1, with_gradient=self._recorder.parameters.used_by(optimiser)
+            )
         self._updates += 1
         self._recorder.log.write(update)

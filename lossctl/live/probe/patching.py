@@ -68,11 +68,12 @@ class _ImportWatcher:
             sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        """Returns the watched module's usual spec, with a loader that calls back once the module has run."""
         if name != self._name or self._is_finding:
             return None
         self._is_finding = True
         try:
-            spec: Any = util.find_spec(name)
+            spec: Any = util.find_spec(name)  # which asks this finder again
         finally:
             self._is_finding = False
         if spec and spec.origin:

@@ -23,14 +23,14 @@ _BUDGET_OF_THE_FIRST_BATCHES = 100_000
 _BUDGET_OF_A_SHORT_RUN, _SHORT_RUN = 15_000, 200  # a small script is taped to its end, up to so many batches
 _MOST_CALLS_IN_A_BATCH = 200_000
 _MOST_IDLE_CALLS = 20_000  # in a row with no gradient, as while data is prepared
-_WINDOW = 3  # batches in a row, so that each of a GAN's passes is among them
-_MOST_CRASHES = 8
+_BATCHES_IN_A_ROW = 3  # that are taped, so that each of a GAN's passes is among them
+_MOST_CRASHES, _MOST_OPERANDS = 8, 4  # that are written, and of each
 _HOOKS = ("register_hook", "retain_grad")
 _INSPECTIONS = ("norm", "isfinite", "isnan", "isinf", "max", "min", "mean", "sum", "std", "any", "all", "zero", "repr")
 
 
 class Recorder:
-    """`last_batch` is the one after which the script will be stopped."""
+    """Holds the log and the tape, and decides what is taped. The script is stopped after `last_batch`."""
 
     def __init__(self, folder: str, last_batch: int | None) -> None:
         self.folder, self._last_batch = folder, last_batch
@@ -54,6 +54,7 @@ class Recorder:
         return self.tape.batch
 
     def place(self, function: str) -> Place | None:
+        """Returns the place from which a function is being called, unless no frame shows it or there are too many."""
         site = self.sites.here()
         key = function, site.number
         if key not in self._places and len(self._places) < MOST_PLACES and site is not NOWHERE:
@@ -69,6 +70,7 @@ class Recorder:
             self.log.write(Unchecked(subject, site, reason))
 
     def end_batch(self) -> None:
+        """Moves on to the next batch, and decides whether to tape it."""
         self.tape.batch += 1
         self.log.count(BATCH_SLOT)
         self.cleared_at = None
@@ -78,13 +80,17 @@ class Recorder:
             self.tape.forget()
 
     def _is_worth_taping(self) -> bool:
-        """The first batches are taped, the last ones before a stop, and a few whenever their number has doubled."""
+        """Says whether to tape this batch.
+
+        The first batches are taped, the last ones before a stop, and a few from each power of 2 on.
+        """
         batch, cost = self.batch, self.tape.cost
-        if self._last_batch and batch > self._last_batch - _WINDOW:
+        if self._last_batch and batch > self._last_batch - _BATCHES_IN_A_ROW:
             return True
         if batch <= FIRST_BATCHES:
-            return batch <= _WINDOW or cost < _BUDGET_OF_THE_FIRST_BATCHES
-        is_after_a_doubling = batch - (1 << (batch.bit_length() - 1)) < _WINDOW
+            return batch <= _BATCHES_IN_A_ROW or cost < _BUDGET_OF_THE_FIRST_BATCHES
+        last_power_of_2 = 1 << (batch.bit_length() - 1)
+        is_after_a_doubling = batch - last_power_of_2 < _BATCHES_IN_A_ROW
         return is_after_a_doubling or (batch <= _SHORT_RUN and cost < _BUDGET_OF_A_SHORT_RUN)
 
     def wake(self) -> None:
@@ -94,35 +100,40 @@ class Recorder:
     # The mode calls the next four.
 
     def before_call(self, name: str, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call | None:
-        self.tape.has_seen_hooks = self.tape.has_seen_hooks or name in _HOOKS
-        learns = torch.is_grad_enabled()
-        if self.is_in_an_update and not learns:
+        """Starts to tape a call, unless it is an optimiser's own, only prepares data, or is over the budget."""
+        if name in _HOOKS:
+            self.tape.has_seen_hooks = True
+        is_grad_enabled = torch.is_grad_enabled()
+        if self.is_in_an_update and not is_grad_enabled:
             return None
-        if self._idle_calls > _MOST_IDLE_CALLS and not (learns and any(map(_is_the_models, tensors_in(args)))):
+        is_preparing_data = self._idle_calls > _MOST_IDLE_CALLS
+        if is_preparing_data and not (is_grad_enabled and any(map(_is_the_models, tensors_in(args)))):
             return None
         if self.tape.cost - self._cost_before_this_batch > _MOST_CALLS_IN_A_BATCH:
             return None
         return self.tape.before(name, function, args, keywords)
 
     def after_call(self, call: Call, result: Any) -> None:
+        """Tapes a call's result, and notes a use of gradients, a random initialisation, or a crash that is over."""
         if self._gradients:
             self._note_use_of_gradients(call)
         nodes = self.tape.after(call, result)
-        learns = torch.is_grad_enabled() and any(node.is_from_the_model for node in nodes)
-        self._idle_calls = 0 if learns else self._idle_calls + 1
+        is_training = torch.is_grad_enabled() and any(node.is_from_the_model for node in nodes)
+        self._idle_calls = 0 if is_training else self._idle_calls + 1
         traits = traits_of(call.name)
         if traits.is_random and self.batch == 1 and isinstance(result, torch.Tensor):
             self.parameters.note_random(result)
         elif traits.is_random and isinstance(result, torch.nn.Parameter):
             self.parameters.note_initialised(result, call.site)
-        if self._last_crash and traits.kind in (Kind.LAYER, Kind.LOSS):
+        if self._last_crash and traits.kind in (Kind.LAYER, Kind.LOSS):  # the model runs again
             self._last_crash = None
             self.log.write(Survival())
 
     def after_error(self, call: Call, error: Exception) -> None:
+        """Writes down a call that has raised. The script may yet catch the exception."""
         if is_of_interest(error) and call.operands and self._crashes < _MOST_CRASHES:
             self._crashes += 1
-            operands = tuple(call.operands[:4])
+            operands = tuple(call.operands[:_MOST_OPERANDS])
             self._write_crash(Crash(call.name, call.site, self.batch, first_line(error), operands, is_fatal=False))
 
     def on_gradient_access(self, tensor: Tensor, caller: FrameType) -> None:
@@ -130,19 +141,22 @@ class Recorder:
         if caller.f_code.co_name == "zero_grad":
             self.cleared_at = self.cleared_at or self.sites.here()
         elif owner_of(caller.f_code.co_filename) != "torch" and not self.is_in_an_update and tensor.is_leaf:
-            gradient = tensor.grad
-            if gradient is not None and is_dense(gradient):
-                self._gradients[gradient.data_ptr()] = weakref.ref(gradient), self.batch - 1
-            if gradient is not None:
-                self._note_read(GradientRead(self.batch - 1, is_used=not is_dense(gradient)))
+            gradient, last_batch = tensor.grad, self.batch - 1
+            if gradient is None:
+                return
+            can_be_followed = is_dense(gradient)  # any other is taken to be used
+            if can_be_followed:
+                self._gradients[gradient.data_ptr()] = weakref.ref(gradient), last_batch
+            self._note_read(GradientRead(last_batch, is_used=not can_be_followed))
 
     def _note_use_of_gradients(self, call: Call) -> None:
+        """Notes a call that computes with a `.grad` that the script has read. Inspecting it does not count."""
         only_looks = call.name in _INSPECTIONS or call.name in ("data", "detach")
-        if only_looks or call.site.through.startswith("clip_grad."):
+        if only_looks or call.site.torch_function.startswith("clip_grad."):
             return
         for tensor in filter(is_dense, call.tensors):
-            gradient, batch = self._gradients.get(tensor.data_ptr(), (None, 0))
-            if gradient and gradient() is not None:
+            reference, batch = self._gradients.get(tensor.data_ptr(), (None, 0))
+            if reference and reference() is not None:
                 self._note_read(GradientRead(batch, is_used=True))
 
     def _note_read(self, read: GradientRead) -> None:
@@ -157,7 +171,7 @@ class Recorder:
         self.log.write(crash)
 
     def finish(self, error: BaseException | None) -> None:
-        """Takes the exception that has ended the script, if one has."""
+        """Writes down what is pending, and whether `error`, which has ended the script, is its last crash or new."""
         self.finiteness.settle()
         if self._last_crash and error is not None and self._last_crash.message in str(error):
             self.log.write(self._last_crash._replace(is_fatal=True))

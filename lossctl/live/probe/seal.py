@@ -105,6 +105,7 @@ class Seal:
         self._disposable.add(_resolved(path))
 
     def _on_create(self, path: Any, *args: object) -> None:
+        """Notes a path that is about to be made, if it is new."""
         if os.path.lexists(path):
             return
         if not self.is_sealed:
@@ -114,6 +115,7 @@ class Seal:
             self._note_late_file("written", path)
 
     def _on_open(self, path: Any, mode: object, flags: int) -> None:
+        """Checks a file that is being opened for writing. Appending to one is always allowed."""
         if isinstance(path, int) or not flags & (os.O_WRONLY | os.O_RDWR) or path == self._markers.late_files:
             return
         self._on_create(path)
@@ -131,7 +133,7 @@ class Seal:
             self._before_replacing(path, will_be_written=True)
 
     def _on_change(self, path: Any, *args: object) -> None:
-        """A large file that is only opened for updates gets no backup, since it may be a whole data set."""
+        """Checks a change within a file. A large one gets no backup, since it may be a whole data set."""
         if self._has_content(path) and (self.is_sealed or os.path.getsize(path) <= _LARGEST_UPDATED):
             self._before_replacing(path, will_be_written=True)
 
@@ -140,6 +142,7 @@ class Seal:
             self._on_change(path)
 
     def _has_content(self, path: Any) -> bool:
+        """Says whether a path is a file that would be missed: it is neither empty nor disposable."""
         is_filled = not isinstance(path, int) and os.path.isfile(path) and os.path.getsize(path) > 0
         return is_filled and not _is_among(os.path.realpath(path), self._disposable)
 
@@ -149,6 +152,7 @@ class Seal:
             self._before_replacing(path, will_be_written=False)
 
     def _on_rename(self, source: Any, destination: Any, *args: object) -> None:
+        """Lets the script move its own files to new names. Any other rename counts as replacing the destination."""
         replaces = os.path.lexists(destination) and not _is_among(destination, self._disposable)
         if self._is_own(source) and not replaces:
             self._on_create(destination)
@@ -179,10 +183,14 @@ class Seal:
         vars(builtins)["open"] = vars(io)["open"] = _discarding_if_refused(io.open)
 
     def _guard(self, name: str, parameter: str, module: object) -> None:
+        """Has one of a module's native savers check its path as `open` would. `parameter` is the path's name."""
         from inspect import signature
 
         def guarded(save: Function) -> Function:
+            """Returns the stand-in for a saver, which does nothing if its file may not be replaced."""
+
             def save_unless_it_replaces(*args: Any, **keywords: Any) -> Any:
+                """Checks the path and saves. Of the savers, only h5py has a mode."""
                 arguments = signature(save).bind(*args, **keywords).arguments
                 path = arguments[parameter]
                 if isinstance(path, (str, bytes, os.PathLike)) and arguments.get("mode") != "r":
@@ -214,6 +222,8 @@ def _function_in(module: object, name: str) -> Any:
 
 
 def _unless_refused(function: Function) -> Function:
+    """Wraps a function so that it does nothing where the seal refuses it."""
+
     @wraps(function)
     def skipping(*args: Any, **keywords: Any) -> Any:
         with suppress(Refused):
@@ -224,6 +234,8 @@ def _unless_refused(function: Function) -> Function:
 
 
 def _discarding_if_refused(open_file: Function) -> Function:
+    """Wraps `open` so that what is written to a refused file goes nowhere."""
+
     @wraps(open_file)
     def discarding(file: Any, *args: Any, **keywords: Any) -> Any:
         with suppress(Refused):

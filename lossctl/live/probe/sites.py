@@ -19,7 +19,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PROBE = os.path.dirname(__file__) + os.sep
 _CHECKPOINT = os.path.join(_TORCH, "utils", "checkpoint.py")
 
-Step = tuple[FrameType, int]  # a frame, and the instruction that it is at
+StackEntry = tuple[FrameType, int]  # a frame of Python's stack, and the instruction that it is at
 
 
 @cache
@@ -33,20 +33,22 @@ def owner_of(file: str) -> str:
     return "library" if is_installed or file.startswith((os.path.dirname(os.__file__), "<frozen")) else "user"
 
 
-def stack() -> list[Step]:
+def stack() -> list[StackEntry]:
     """Returns the running frames, from the innermost outwards."""
-    steps = []
+    entries = []
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        steps.append((frame, frame.f_lasti))
+        entries.append((frame, frame.f_lasti))
         frame = frame.f_back
-    return steps
+    return entries
 
 
 class Sites:
+    """Turns stacks into sites, and gives the same site each time for the same chain of calls."""
+
     def __init__(self) -> None:
-        self._known: dict[object, Site] = {}
-        self._distinct: dict[object, Site] = {}
+        self._by_instructions: dict[object, Site] = {}
+        self._by_fields: dict[object, Site] = {}
         self._code: set[CodeType] = set()  # kept alive, since the sites go by its id
         # A frame's globals are never kept: Python would then not close the script's files at its end.
         self.source_of: dict[str, list[str]] = {}
@@ -54,30 +56,33 @@ class Sites:
     def here(self) -> Site:
         return self.of(stack())
 
-    def of(self, steps: list[Step]) -> Site:
-        chosen: list[Step] = []
-        users, through, is_checkpointed = 0, None, False
-        for step in steps:
-            code = step[0].f_code
+    def of(self, entries: list[StackEntry]) -> Site:
+        """Returns the site of a stack: the user's innermost few frames, and those of a library that they call."""
+        chosen: list[StackEntry] = []
+        users_frames, torch_code, is_checkpointed = 0, None, False
+        for frame, instruction in entries:
+            code = frame.f_code
             owner = owner_of(code.co_filename)
             if owner == "torch":
-                through = through if chosen else code
+                if not chosen:  # the last of these is the function that the innermost chosen frame has called
+                    torch_code = code
                 is_checkpointed = is_checkpointed or code.co_filename == _CHECKPOINT
-            elif owner == "user" and users < _MOST_USERS_FRAMES:
-                chosen.append(step)
-                users += 1
-            elif owner == "library" and not users and len(chosen) < _MOST_LIBRARY_FRAMES:
-                chosen.append(step)
+            elif owner == "user" and users_frames < _MOST_USERS_FRAMES:
+                chosen.append((frame, instruction))
+                users_frames += 1
+            elif owner == "library" and not users_frames and len(chosen) < _MOST_LIBRARY_FRAMES:
+                chosen.append((frame, instruction))
         if not chosen:
             return NOWHERE
-        key = (id(through), is_checkpointed, *((id(frame.f_code), instruction) for frame, instruction in chosen))
-        if key not in self._known:
+        key = (id(torch_code), is_checkpointed, *((id(frame.f_code), instruction) for frame, instruction in chosen))
+        if key not in self._by_instructions:
             # Python may run one call from two instructions, once it has specialised the code.
-            fields = tuple(self._frame(*step) for step in chosen), _function_name(through), is_checkpointed
-            self._known[key] = self._distinct.setdefault(fields, Site(len(self._distinct) + 1, *fields))
-        return self._known[key]
+            fields = tuple(self._frame(*entry) for entry in chosen), _function_name(torch_code), is_checkpointed
+            self._by_instructions[key] = self._by_fields.setdefault(fields, Site(len(self._by_fields) + 1, *fields))
+        return self._by_instructions[key]
 
     def _frame(self, frame: FrameType, instruction: int) -> Frame:
+        """Describes a running frame, and keeps the source of its file."""
         code = frame.f_code
         self._code.add(code)
         file = os.path.abspath(code.co_filename) if os.path.exists(code.co_filename) else code.co_filename
@@ -85,7 +90,7 @@ class Sites:
             self.source_of[file] = linecache.getlines(file, frame.f_globals)
         line, extent = frame.f_lineno, None
         if hasattr(code, "co_positions"):  # from Python 3.11 on
-            position: Any = next(islice(code.co_positions(), instruction // 2, None))
+            position: Any = next(islice(code.co_positions(), instruction // 2, None))  # each has two bytes
             if None not in position:
                 line, extent = position[0], position
         return Frame(file, line, code.co_name, owner_of(code.co_filename) == "user", extent)

@@ -31,6 +31,8 @@ _ARCHIVES = (
 
 
 class Stopper:
+    """Stops this process after `batches` backward passes, or once another process has been stopped."""
+
     def __init__(self, markers: Markers, batches: int, backups: str) -> None:
         self.batches = batches
         self._markers, self._seal = markers, Seal(markers, Backups(markers, backups))
@@ -101,7 +103,7 @@ class Stopper:
         everything = gc.get_objects()
         for kinds, method in ((io.TextIOWrapper, "flush"), (archives, "close"), (io.BufferedIOBase, "flush")):
             present = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
-            for file in (one for one in everything if type(one) in present):
+            for file in (item for item in everything if type(item) in present):
                 with suppress(Exception):
                     if getattr(file, "writable", lambda: True)():  # a daemon thread may be blocked in a read
                         getattr(file, method)()
@@ -135,15 +137,16 @@ class Stopper:
 
 def _open_files() -> set[tuple[int, int]]:
     """Returns the device and the inode of each file that this process has open."""
-    found = set()
+    files = set()
     for descriptor in os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ():
         with suppress(OSError):
             status = os.fstat(int(descriptor))
-            found.add((status.st_dev, status.st_ino))
-    return found
+            files.add((status.st_dev, status.st_ino))
+    return files
 
 
 def _is_saving_natively() -> bool:
+    """Says whether any thread is within a saver such as `torch.save`, whose file Python cannot see."""
     savers = native_savers_code()
     frame: FrameType | None
     for frame in sys._current_frames().values():

@@ -23,57 +23,62 @@ _SAMPLE = 256  # values of a tensor of floats, which is enough to tell the range
 _numbers = count(1)
 
 
-class Taped(Node):
+class TapedNode(Node):
     function: Any = None  # that made it
     device: Any = None
     version = 0  # of the tensor, which an in-place call raises
     edge: tuple[int, int] | None = None  # its place in autograd's graph: a sequence number, and which result
     held: Tensor = None  # the tensor itself, for a while, if it has no gradient. Of a large one, a sample
     overwritten_at: Site | None = None
-    is_written = is_an_operand = was_read = False
+    is_written = has_a_differentiable_use = was_read = False
     _extremes: tuple[Tensor, ...] | None = None  # with the mean, where that is taken
 
-    def __init__(self, name: str, site: Site, batch: int, operands: list[Taped]) -> None:
+    def __init__(self, name: str, site: Site, batch: int, operands: list[TapedNode]) -> None:
         super().__init__(next(_numbers))
         self.name, self.site, self.batch, self.operands = name, site, batch, operands
         self.is_from_the_model = any(operand.is_from_the_model for operand in operands)
 
     @classmethod
-    def of_number(cls, name: str, value: float, site: Site, batch: int, operands: list[Taped]) -> Taped:
+    def of_number(cls, name: str, value: float, site: Site, batch: int, operands: list[TapedNode]) -> TapedNode:
         """Makes the node of a Python number."""
         node = cls(name, site, batch, operands)
-        node.span, node.mean, node.dtype = (value, value), value, "float"
+        node.value_range, node.mean, node.dtype = (value, value), value, "float"
         return node
 
-    def describe(self, tensor: Tensor) -> Taped:
+    def describe(self, tensor: Tensor) -> TapedNode:
+        """Fills in a tensor's dtype, shape, layout and place in autograd's graph, and returns the node."""
         self.dtype, self.device, self.version = dtype_of(tensor), tensor.device, version_of(tensor)
         self.has_gradient = has_gradient(tensor)
         self.is_from_the_model = self.is_from_the_model or self.has_gradient
         if not tensor.is_nested:
             self.shape = tuple(tensor.shape)
         if is_dense(tensor):
-            self.view = (tensor.storage_offset(), *tensor.stride())
-        if (maker := gradient_function(tensor)) is not None:
-            self.edge = maker._sequence_nr(), tensor.output_nr
+            self.offset_and_strides = (tensor.storage_offset(), *tensor.stride())
+        if (grad_fn := gradient_function(tensor)) is not None:
+            self.edge = grad_fn._sequence_nr(), tensor.output_nr
         return self
 
     def measure(self, tensor: Tensor) -> None:
         """Takes the tensor's range. A GPU's answer is not waited for until it is needed."""
-        if self.view and self.size:
+        if self.offset_and_strides and self.size:
             self._extremes = lowest_and_highest(tensor)
             if self.has_gradient and self.size > 1 and self.has_one_value_a_row:
                 self._extremes += (tensor.detach().mean(),)
             if tensor.is_cpu:
                 self._settle_span()
 
-    def share_span(self, other: Taped) -> None:
-        self.span, self.mean, self._extremes = other.span, other.mean, other._extremes
+    def share_span(self, other: TapedNode) -> None:
+        self.value_range, self.mean, self._extremes = other.value_range, other.mean, other._extremes
 
     def _settle_span(self) -> None:
+        """Reads the range and the mean that `measure` has asked for as numbers, which waits for a GPU."""
         if self._extremes is not None:
             low, high, *mean = map(float, self._extremes)
-            self.span, self._extremes = (low, high), None
-            self.mean = low if self.size == 1 else next(iter(mean), None)
+            self.value_range, self._extremes = (low, high), None
+            if self.size == 1:
+                self.mean = low
+            else:
+                self.mean = mean[0] if mean else None
 
     @property
     def value(self) -> float:
@@ -88,7 +93,7 @@ class Taped(Node):
         return tensor if is_whole and version_of(tensor) == self.version and has_memory(tensor) else None
 
     def settle(self) -> None:
-        """Reads what is to be written of the tensor's values."""
+        """Fills in the range and the values that are to be written: a sample of floats, or all the whole numbers."""
         self._settle_span()
         whole = self.intact()
         if whole is None:

@@ -1,4 +1,4 @@
-"""Takes a bounded sample of a call's tensors, and writes it as NPY. The script need not have NumPy."""
+"""Reads, samples and saves the script's tensors without disturbing it. The script need not have NumPy."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _LARGE_PRIME = 2_654_435_761
 
 def tensors_in(values: Iterable[object]) -> list[Tensor]:
     """Returns the tensors among the values, and in any of them that is a list or a tuple."""
-    found = []
+    tensors = []
     for value in values:
         items = value if isinstance(value, (list, tuple)) else [value]
-        found += [item for item in items if isinstance(item, torch.Tensor)]
-    return found
+        tensors += [item for item in items if isinstance(item, torch.Tensor)]
+    return tensors
 
 
 def obstacle_to_reading(tensors: list[Tensor]) -> str | None:
@@ -38,7 +38,7 @@ def obstacle_to_reading(tensors: list[Tensor]) -> str | None:
 
 
 def obstacle_in_context() -> str | None:
-    """The same for any tensor, at this point of the script."""
+    """Says why no tensor can be read at this point of the script, or returns None if they can."""
     if torch._C._get_tracing_state() is not None:
         return "it is being traced by TorchScript"
     if torch._C._len_torch_dispatch_stack():  # such a mode would count, cache or record the probe's operations too
@@ -51,6 +51,7 @@ def obstacle_in_context() -> str | None:
 
 
 def _obstacle_in(tensor: Tensor) -> str | None:
+    """Says why a tensor cannot be read, or returns None if it is an ordinary one."""
     kind = type(tensor)
     if kind.__name__ in ("FakeTensor", "FunctionalTensor") or torch._is_functional_tensor(tensor):
         return COMPILED
@@ -69,7 +70,7 @@ def is_dense(tensor: Tensor) -> bool:
 
 
 def has_memory(tensor: Tensor) -> bool:
-    """Sharding frees the memory under a tensor between its uses, and reading it then would crash the process."""
+    """Says whether a tensor's values are there. Sharding frees them between uses, and a read would crash."""
     return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
@@ -81,12 +82,11 @@ def gradient_function(tensor: Tensor) -> Any:
 
 
 def has_gradient(tensor: Tensor) -> bool:
-    """A parameter's view that was made under no_grad says that it needs a gradient, and passes none on."""
-    return gradient_function(tensor) is not None or bool(tensor.requires_grad and not _is_a_view_of_a_learner(tensor))
-
-
-def _is_a_view_of_a_learner(tensor: Tensor) -> bool:
-    return bool(tensor._is_view() and tensor._base.requires_grad)
+    """Says whether a gradient can flow through a tensor."""
+    if gradient_function(tensor) is not None:
+        return True
+    # A parameter's view that was made under no_grad says that it needs a gradient, and passes none on.
+    return bool(tensor.requires_grad and not (tensor._is_view() and tensor._base.requires_grad))
 
 
 def version_of(tensor: Tensor) -> int:
@@ -94,9 +94,10 @@ def version_of(tensor: Tensor) -> int:
 
 
 def lowest_and_highest(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns a tensor's extremes as tensors, so that a GPU is not waited for."""
     tensor = tensor.detach()
     if tensor.numel() == 1:
-        copy = tensor if tensor.is_cpu else tensor.clone()
+        copy = tensor if tensor.is_cpu else tensor.clone()  # a GPU's is read later, and may have changed by then
         return copy, copy
     if tensor.is_contiguous():
         return tuple(torch.aminmax(tensor))
@@ -124,8 +125,8 @@ def is_on_a_gpu(tensor: Tensor) -> bool:
     return bool(tensor.is_cuda)
 
 
-def plain(value: object) -> Tensor:
-    """Outside the graph, and of no subclass."""
+def plain_tensor(value: object) -> Tensor:
+    """Returns a value as a tensor that is outside the graph, and of no subclass."""
     tensor = torch.as_tensor(value).detach()
     return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
 
@@ -135,11 +136,12 @@ def dtype_of(tensor: Tensor) -> str:
 
 
 def save(tensor: Tensor, path: str) -> int:
-    """Returns the number of bytes."""
+    """Writes a tensor as an NPY file, and returns the size of its values in bytes. bfloat16 becomes float32."""
     tensor = (tensor if dtype_of(tensor) in _CODES else tensor.float()).cpu().resolve_neg().contiguous()
     code = ("<" if sys.byteorder == "little" else ">") + _CODES[dtype_of(tensor)]
     header = repr({"descr": code, "fortran_order": False, "shape": tuple(tensor.shape)})
-    header += " " * (-(len(header) + 11) % 64) + "\n"
+    padding = -(10 + len(header) + 1) % 64  # with the 10 bytes before it and its line end, it fills blocks of 64
+    header += " " * padding + "\n"
     size: int = tensor.numel() * tensor.element_size()
     with open(path, "wb") as file:
         file.write(b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode())
@@ -148,7 +150,7 @@ def save(tensor: Tensor, path: str) -> int:
 
 
 def first_true(mask: Tensor) -> list[int] | None:
-    """The index of its first true value."""
+    """Returns the index of a mask's first true value, if it has one."""
     if not mask.any():
         return None
     flat, index = int(mask.reshape(-1).byte().argmax()), []
@@ -159,22 +161,27 @@ def first_true(mask: Tensor) -> list[int] | None:
 
 
 def window(
-    tensors: dict[str, Tensor], whole_axis: int | None, focus: list[int], values: int
+    tensors: dict[str, Tensor], class_axis: int | None, focus: list[int], values: int
 ) -> tuple[dict[str, Tensor], list[int]]:
-    """About that many values of the first tensor from `focus` on, with the others' parts, and where they start."""
-    tensors, first = dict(tensors), next(iter(tensors))
-    rank = tensors[first].dim()
+    """Cuts a loss's tensors down alike, until the first, the predictions, has about that many values.
+
+    The window starts as near to the index `focus` as it can, and keeps the class axis whole. Returns the parts, and
+    the index at which they start.
+    """
+    tensors, pred = dict(tensors), next(iter(tensors))
+    rank = tensors[pred].dim()
     start = [0] * rank
     for axis in range(rank):
-        size, count = tensors[first].shape[axis], tensors[first].numel()
-        if axis == whole_axis or count <= values:
+        size, count = tensors[pred].shape[axis], tensors[pred].numel()
+        if axis == class_axis or count <= values:
             continue
         length = max(values * size // count, 1)
         start[axis] = min(focus[axis], size - length)
         for name, tensor in tensors.items():
-            own = axis - (rank - tensor.dim())  # weights broadcast from the last axis
-            if tensor.dim() == rank - 1 and whole_axis is not None and "weight" not in name:
-                own = axis - (axis > whole_axis)
-            if 0 <= own < tensor.dim() and tensor.shape[own] == size:
-                tensors[name] = tensor.narrow(own, start[axis], length)
+            if tensor.dim() == rank - 1 and class_axis is not None and "weight" not in name:
+                its_axis = axis - 1 if axis > class_axis else axis  # class indices lack the class axis
+            else:
+                its_axis = axis - (rank - tensor.dim())  # the rest broadcast from the last axis
+            if 0 <= its_axis < tensor.dim() and tensor.shape[its_axis] == size:
+                tensors[name] = tensor.narrow(its_axis, start[axis], length)
     return tensors, start

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 
 from .events import Term
 from .nodes import LAYOUT
-from .operations import CLASS_LOSSES, Kind
-from .taped import Taped
+from .operations import CLASS_LOSSES, IGNORE_INDEX, Kind
+from .taped import TapedNode
 from .tensors import is_round
 
 _MOST_STEPS = 20_000  # a total that is added to itself in a loop would have no end of terms
 _EMPTY_STARTS = ("input", "tensor", "zeros", "zeros_like", "new_zeros")  # as in `loss = torch.zeros(())`
 
-Part = tuple[Taped, float]  # an operand, and its factor
+Part = tuple[TapedNode, float]  # an operand, and its factor
 
 
-class Leaf(NamedTuple):
+class Addend(NamedTuple):
     """One addend of the total. Its fields are those of a term."""
 
-    sum: Taped | None
-    path: tuple[Taped, ...]
+    addition: TapedNode | None
+    path: tuple[TapedNode, ...]
     weights: tuple[float, ...]
 
     @property
-    def node(self) -> Taped:
+    def node(self) -> TapedNode:
         return self.path[-1]
 
     @property
@@ -33,61 +33,72 @@ class Leaf(NamedTuple):
         return self.weights[-1]
 
 
-def unscaled(total: Taped) -> Taped:
+def unscaled(total: TapedNode) -> TapedNode:
     """Returns the total as it was before a GradScaler multiplied it."""
-    is_scaled = total.name == "mul" and total.site.through == "grad_scaler.scale"
+    is_scaled = total.name == "mul" and total.site.torch_function == "grad_scaler.scale"
     return total.operands[0] if is_scaled else total
 
 
-def leaves_by_site(total: Taped, factor: float) -> list[list[Leaf]]:
+def addends_by_site(total: TapedNode, factor: float) -> list[list[Addend]]:
     """Returns the total's addends in the order in which they are written, and together where one site made them.
 
     `factor` is the gradient that the backward pass is given for the total.
     """
-    groups: dict[object, list[Leaf]] = {}
-    waiting, steps = [Leaf(None, (total,), (factor,))], 0
+    groups: dict[object, list[Addend]] = {}
+    waiting, steps = [Addend(None, (total,), (factor,))], 0
     while waiting:
-        leaf, steps = waiting.pop(), steps + 1
-        parts = _parts(leaf.node) if steps < _MOST_STEPS else []
+        addend = waiting.pop()
+        steps += 1
+        parts = _parts(addend.node) if steps < _MOST_STEPS else []
         if not parts:
-            groups.setdefault((leaf.node.site.number, leaf.node.name), []).append(leaf)
-        elif len(parts) == 1:
+            groups.setdefault((addend.node.site.number, addend.node.name), []).append(addend)
+        elif len(parts) == 1:  # a factor, which lengthens this addend's path
             ((operand, factor),) = parts
-            waiting.append(Leaf(leaf.sum, (*leaf.path, operand), (*leaf.weights, leaf.weight * factor)))
-        else:
-            waiting += [Leaf(leaf.node, (operand,), (leaf.weight * factor,)) for operand, factor in reversed(parts)]
+            waiting.append(Addend(addend.addition, (*addend.path, operand), (*addend.weights, addend.weight * factor)))
+        else:  # a sum, each of whose operands starts a path of its own
+            waiting += [
+                Addend(addend.node, (operand,), (addend.weight * factor,)) for operand, factor in reversed(parts)
+            ]
     return list(groups.values())
 
 
-def term_of(leaves: list[Leaf]) -> Term:
-    first = leaves[0]
-    path, weights = first.path, first.weights
-    if any(leaf.weight != first.weight for leaf in leaves):  # as with a reward for each step
-        shared = sum(all(leaf.weights[: end + 1] == weights[: end + 1] for leaf in leaves) for end in range(len(path)))
-        weights = (*weights[: max(shared, 1)], *[math.nan] * len(path))[: len(path)]
-    added = [(leaf.node, leaf.weight > 0) for leaf in leaves if leaf.node.has_gradient and leaf.weight]
-    counts = [_rows_summed(leaf.node) for leaf in leaves]
+def term_of(addends: list[Addend]) -> Term:
+    """Joins the addends that one site has made into one term."""
+    first = addends[0]
+    signed = [(addend.node, addend.weight > 0) for addend in addends if addend.node.has_gradient and addend.weight]
+    row_counts = [_rows_summed(addend.node) for addend in addends]
     return Term(
-        sum=first.sum,
-        path=path,
-        weights=weights,
-        contribution=sum(leaf.weight * leaf.node.value for leaf in leaves),
-        parts=len(leaves),
-        is_repeated=len(set(added)) < len(added),
-        rows=sum(counts) if all(counts) else None,
+        addition=first.addition,
+        path=first.path,
+        weights=_shared_weights(addends),
+        contribution=sum(addend.weight * addend.node.value for addend in addends),
+        parts=len(addends),
+        is_repeated=len(set(signed)) < len(signed),
+        rows=sum(row_counts) if all(row_counts) else None,
     )
 
 
-def _parts(node: Taped) -> list[Part]:
+def _shared_weights(addends: list[Addend]) -> tuple[float, ...]:
+    """Returns the first addend's weights, with NaN from where the others' differ, as with a reward for each step."""
+    weights = addends[0].weights
+    if all(addend.weight == weights[-1] for addend in addends):
+        return weights
+    shared = 1  # the weight at the top of the path is always kept
+    while shared < len(weights) and all(addend.weights[: shared + 1] == weights[: shared + 1] for addend in addends):
+        shared += 1
+    return weights[:shared] + (math.nan,) * (len(weights) - shared)
+
+
+def _parts(node: TapedNode) -> list[Part]:
     """Returns what a scalar is a weighted sum of, or nothing if it is no such sum."""
-    if node.is_a_cut or node.kind is Kind.SOURCE or not node.operands or node.parameter:
+    if node.cuts_gradient or node.kind is Kind.SOURCE or not node.operands or node.parameter_id:
         return []
     first, second = node.argument(0, "input"), node.argument(1, "other")
     if node.size > 1 and not _is_a_sum_of_losses(node):
         return []
     if node.name in ("add", "sub"):
         sign = -1 if node.name == "sub" else 1
-        return _addends(node, [(first, 1.0), (second, sign * node.keywords.get("alpha", 1.0))])
+        return _sides_of_a_sum(node, [(first, 1.0), (second, sign * node.keywords.get("alpha", 1.0))])
     if node.name == "neg":
         return [(first, -1.0)]
     if node.name == "mul":
@@ -105,7 +116,7 @@ def _parts(node: Taped) -> list[Part]:
     return []
 
 
-def _is_a_sum_of_losses(node: Taped) -> bool:
+def _is_a_sum_of_losses(node: TapedNode) -> bool:
     """Says whether a tensor with one value a row adds up or scales whole losses, as `recon + beta * kl` may."""
     if not node.has_one_value_a_row or not all(operand.has_gradient for operand in node.operands):
         return False
@@ -116,36 +127,47 @@ def _is_a_sum_of_losses(node: Taped) -> bool:
     return all(operand.shape in (node.shape, ()) and _is_a_whole_loss(operand, node) for operand in node.operands)
 
 
-def _is_a_whole_loss(node: Taped, total: Taped) -> bool:
-    """A piece of one formula is neither a reduction nor made on a line of its own."""
-    if node.kind in (Kind.LOSS, Kind.REDUCTION) or node.site.frames[0][:2] != total.site.frames[0][:2]:
-        return node.maker().kind is not Kind.LAYER
+def _is_a_whole_loss(node: TapedNode, total: TapedNode) -> bool:
+    """Says whether an operand of a sum is a loss of its own, and no piece of one formula.
+
+    Such a loss is a reduction, or is made on another line than the sum.
+    """
+    if node.kind in (Kind.LOSS, Kind.REDUCTION) or not node.site.innermost_frame.is_on_line_of(
+        total.site.innermost_frame
+    ):
+        return node.producer().kind is not Kind.LAYER
     return _is_a_sum_of_losses(node) and all(_is_a_whole_loss(operand, total) for operand in node.operands)
 
 
-def _addends(node: Taped, sides: list[tuple[Any, float]]) -> list[Part]:
+def _sides_of_a_sum(node: TapedNode, sides: list[tuple[Any, float]]) -> list[Part]:
+    """Returns the operands of an addition without any zero, or nothing if it is part of one formula."""
     sides = [(side, factor) for side, factor in sides if not _is_nothing(side)]
     if any(side is NotImplemented for side, _ in sides):
         return []
-    tensors = [side for side, _ in sides if isinstance(side, Taped)]
-    numbers = [side for side, _ in sides if not isinstance(side, Taped)]
+    tensors = [side for side, _ in sides if isinstance(side, TapedNode)]
+    numbers = [side for side, _ in sides if not isinstance(side, TapedNode)]
     if numbers and is_round(numbers[0]) and not any(map(_is_a_sum, tensors)):
         return []  # as in 1 - dice, which is one term
     return [
-        (side if isinstance(side, Taped) else Taped.of_number("number", side, node.site, node.batch, []), factor)
+        (
+            side if isinstance(side, TapedNode) else TapedNode.of_number("number", side, node.site, node.batch, []),
+            factor,
+        )
         for side, factor in sides
     ]
 
 
 def _is_nothing(side: Any) -> bool:
-    if isinstance(side, Taped):
+    """Says whether an operand is the 0 that a sum starts from."""
+    if isinstance(side, TapedNode):
         return side.name in _EMPTY_STARTS and not side.operands and side.value == 0
     return bool(side == 0)
 
 
-def _is_a_sum(node: Taped) -> bool:
+def _is_a_sum(node: TapedNode) -> bool:
+    """Says whether a scalar is a sum of several tensors, perhaps with factors on it."""
     while node.name not in ("add", "sub") and len(parts := _parts(node)) == 1:
-        node = parts[0][0]
+        ((node, _),) = parts
     return node.name in ("add", "sub") and len(node.operands) > 1
 
 
@@ -153,7 +175,7 @@ def _factor(candidate: Any, other: Any) -> float | None:
     """Returns the value of a number, or of a tensor that only scales the other operand."""
     if isinstance(candidate, (int, float)):
         return float(candidate)
-    if not isinstance(candidate, Taped) or not isinstance(other, Taped):
+    if not isinstance(candidate, TapedNode) or not isinstance(other, TapedNode):
         return None
     if candidate.has_gradient:  # a learned weight, such as a task's uncertainty
         return candidate.value if _comes_from_a_layer(other) and not _comes_from_a_layer(candidate) else None
@@ -161,25 +183,26 @@ def _factor(candidate: Any, other: Any) -> float | None:
     return candidate.value if only_scales else None
 
 
-def _comes_from_a_layer(node: Taped) -> bool:
-    return any(earlier.is_a_layer or earlier.kind is Kind.HIDDEN for earlier in node.tail())
+def _comes_from_a_layer(node: TapedNode) -> bool:
+    return any(earlier.is_a_layer or earlier.kind is Kind.HIDDEN for earlier in node.back_to_last_layers())
 
 
 def _scaled(operand: Any, factor: float | None) -> list[Part]:
-    return [(operand, factor)] if isinstance(operand, Taped) and factor is not None else []
+    return [(operand, factor)] if isinstance(operand, TapedNode) and factor is not None else []
 
 
-def _rows_summed(node: Taped) -> int:
+def _rows_summed(node: TapedNode) -> int:
     """Returns how many rows or tokens a scalar is the sum of, and 0 if it is no sum."""
     is_summed = node.keywords.get("reduction") == "sum" or node.keywords.get("size_average") is False
     if node.size > 1 or (node.name != "sum" and not (node.kind is Kind.LOSS and is_summed)):
         return 0
-    values = node.operands[0]
+    summed = node.operands[0]
     if node.name in CLASS_LOSSES and not node.operands[1].is_float:
         labels = node.operands[1].intact()
-        return 0 if labels is None else int((labels != node.keywords.get("ignore_index", -100)).sum())
-    batch_sizes = {earlier.shape[:1] for earlier in node.tail() if earlier.is_a_layer}
-    is_of_a_batch = node.kind is Kind.LOSS or values.shape[:1] in batch_sizes
-    if not is_of_a_batch or not values.shape or values.shape[0] < 2:
+        return 0 if labels is None else int((labels != node.keywords.get("ignore_index", IGNORE_INDEX)).sum())
+    batch_sizes = {layer.shape[:1] for layer in node.last_layers()}
+    is_of_a_batch = node.kind is Kind.LOSS or summed.shape[:1] in batch_sizes
+    if not is_of_a_batch or not summed.shape or summed.shape[0] < 2:
         return 0
-    return int(values.shape[-2 if node.name == "ctc_loss" else 0])
+    batch_axis = -2 if node.name == "ctc_loss" else 0  # its input is (time, batch, classes)
+    return int(summed.shape[batch_axis])

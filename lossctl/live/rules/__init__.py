@@ -69,7 +69,7 @@ def findings_in(training: Training) -> list[Finding]:
 def _one_for_all(duplicates: list[Finding], training: Training) -> Finding:
     """Returns the first of several findings on one line. If a loss there is wrong for only one caller, it is blamed."""
     finding, place = duplicates[0], duplicates[0].about
-    if place is None or place not in training.evidence or finding.cause != place.site.frame:
+    if place is None or place not in training.captures or finding.cause != place.site.user_frame:
         return finding
     faulty = [duplicate.about for duplicate in duplicates]
     sound = [other for other in training.places_sharing_the_call(place) if other not in faulty]

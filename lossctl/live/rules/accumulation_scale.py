@@ -17,7 +17,7 @@ from lossctl.live.training import Training
 def find(training: Training) -> Iterator[Finding]:
     """Warns of each place whose mean loss, undivided, usually goes into one step several times."""
     ledger = training.ledger
-    for first in training.measured:
+    for first in training.measured_passes:
         passes_of_steps = [[other for other in step.passes if other.place == first.place] for step in ledger.steps]
         sizes = [len(passes) for passes in passes_of_steps if passes]
         if not sizes or ledger.is_used_by_hand(first):
@@ -28,7 +28,7 @@ def find(training: Training) -> Iterator[Finding]:
         if size > 1 and are_mostly_undivided and all(map(_is_a_mean_of_rows, _unweighted_terms(first))):
             message = f"each step adds up the mean losses of {size} batches, so its gradient is {size} times too large"
             advice = Fix(f"divide each loss by {size} before backward()")
-            yield Finding(warning(Code.ACCUMULATION_SCALE, message, advice), first.place.site.frame)
+            yield Finding(warning(Code.ACCUMULATION_SCALE, message, advice), first.place.site.user_frame)
 
 
 def _unweighted_terms(backward: Pass) -> list[Term]:

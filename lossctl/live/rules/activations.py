@@ -31,24 +31,24 @@ def misplaced(pred: Node, loss: Loss) -> Proof | None:
     """Finds an activation where logits belong, or none where log-probabilities do."""
     if loss.scale is Scale.LOGITS:
         return _activation_before("softmax" if loss.by_class else "sigmoid", pred, loss)
-    last = pred.maker("dropout")
+    last = pred.producer("dropout")
     if loss is NLL and last.kind is Kind.LAYER:
         message = f"the predictions come straight from a {last.name} layer, but nll takes log-probabilities"
         return Proof(error(Code.NOT_LOG_PROBS, message, fix("score them as logits", loss=CE.name)), last)
     takes_probabilities = loss.scale is not None  # or their logs
-    return repeated(pred.maker("log", "dropout")) if takes_probabilities else None
+    return repeated(pred.producer("log", "dropout")) if takes_probabilities else None
 
 
 def repeated(node: Node) -> Proof | None:
     """Finds an activation before a softmax or a sigmoid that the script applies itself."""
-    if node.name not in _NORMALISERS or not node.data:
+    if node.name not in _NORMALISERS or not node.computed_operand:
         return None
-    return _activation_before("sigmoid" if "sigmoid" in node.name else "softmax", node.data, loss=None)
+    return _activation_before("sigmoid" if "sigmoid" in node.name else "softmax", node.computed_operand, loss=None)
 
 
 def _activation_before(normaliser: str, logits: Node, loss: Loss | None) -> Proof | None:
     """Finds an activation on what a softmax or a sigmoid takes for logits. A `loss` may be what applies it."""
-    last = logits.maker("dropout")
+    last = logits.producer("dropout")
     applied = f"{loss.name} applies a {normaliser} to" if loss else f"a {normaliser} is applied to"
     if last.name not in ("softmax", "sigmoid"):
         return _squashed(logits, applied)
@@ -66,8 +66,10 @@ def _activation_before(normaliser: str, logits: Node, loss: Loss | None) -> Proo
 
 def _squashed(logits: Node, opening: str) -> Proof | None:
     """Finds a relu, a tanh or a narrow clamp as the last operation on the logits."""
-    before_factors = logits.maker("dropout", "mul", "div")  # no factor brings back the logits that a relu has cut off
-    last = before_factors if before_factors.name == "relu" else logits.maker("dropout")
+    before_factors = logits.producer(
+        "dropout", "mul", "div"
+    )  # no factor brings back the logits that a relu has cut off
+    last = before_factors if before_factors.name == "relu" else logits.producer("dropout")
     bounds = [argument for argument in last.all_arguments if type(argument) in (int, float)]
     is_a_narrow_clamp = last.name in _CLAMPS and any(abs(bound) <= _NARROW for bound in bounds)
     if last.name not in ("relu", "tanh") and not is_a_narrow_clamp:
@@ -78,7 +80,7 @@ def _squashed(logits: Node, opening: str) -> Proof | None:
 
 def ruled_out(pred: Node) -> set[Code]:
     """Returns the suspicions that the values may raise, and that no operation since the last layer could explain."""
-    since_last_layer = pred.behind(lambda node: node.kind in (Kind.LAYER, Kind.HIDDEN) or not node.is_from_the_model)
+    since_last_layer = pred.upstream(lambda node: node.kind in (Kind.LAYER, Kind.HIDDEN) or not node.is_from_the_model)
     names = {node.name for node in since_last_layer if node.is_from_the_model}
     if "hidden" in names:  # compiled or custom code may have done anything
         return set()

@@ -52,7 +52,7 @@ def _trace_axis(
 def _feature_axis(layer: Node) -> int | None:
     """Returns the axis of a layer's output features. A product of two activations, such as similarities, has none."""
     if layer.name in PRODUCTS:
-        has_weights_last = layer.name == "linear" or layer.operands[-1].maker().parameter
+        has_weights_last = layer.name == "linear" or layer.operands[-1].producer().parameter_id
         return len(layer.shape) - 1 if layer.is_a_layer and has_weights_last else None
     if layer.name in CONVOLUTIONS:
         has_a_batch_axis = len(layer.shape) == len(layer.operands[1].shape)  # it then has the rank of its kernel

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Fix, warning
-from lossctl.live.probe.events import Reach
+from lossctl.live.probe.events import RowDependence
 from lossctl.live.probe.nodes import Node, Shape
 from lossctl.live.probe.operations import RECURRENT, Kind
 from lossctl.live.rules.finding import Finding
-from lossctl.live.rules.future_leak import layers_between, token_reaches
+from lossctl.live.rules.future_leak import layers_between, token_dependences
 from lossctl.live.training import Training
 
 
@@ -37,11 +37,11 @@ def find(training: Training) -> Iterator[Finding]:
     else:
         what, advice = f"the {culprit.name} layer takes axis 0 of {culprit.shape} for time", "give it batch_first=True"
     message = f"one sample's output depends on the other samples of its batch: {what}"
-    yield Finding(warning(Code.BATCH_LEAK, message, Fix(advice)), culprit.site.frame, explains=[Code.FUTURE_LEAK])
+    yield Finding(warning(Code.BATCH_LEAK, message, Fix(advice)), culprit.site.user_frame, explains=[Code.FUTURE_LEAK])
 
 
 def _nodes_of_its_batch(total: Node) -> Iterator[Node]:
-    return total.behind(lambda node: node.batch != total.batch)
+    return total.upstream(lambda node: node.batch != total.batch)
 
 
 def _stands_for_a_transpose(view: Node) -> bool:
@@ -53,7 +53,7 @@ def _stands_for_a_transpose(view: Node) -> bool:
         return False
     if view.shape[:1] != (second,):
         return False
-    source = view.operands[0].maker()
+    source = view.operands[0].producer()
     is_a_final_state = source.name in RECURRENT and source.result_index > 0 and source.shape[1:] == (second, features)
     swaps_the_sizes = view.shape == (second, first, features)
     return is_a_final_state or swaps_the_sizes or _has_moved_the_batch(view.operands[0], view.shape)
@@ -68,13 +68,13 @@ def _has_moved_the_batch(node: Node, flat: Shape) -> bool:
 
 def _under_one_row_each(training: Training) -> Iterator[Node]:
     """Yields the layers that run along axis 0, where that is the batch: each output row has one index on it."""
-    for reach in training.records.of(Reach):
-        layer, features = reach.source, reach.head.data
+    for dependence in training.records.of(RowDependence):
+        layer, features = dependence.source, dependence.head.computed_operand
         if not layer.runs_along_axis_0 or not features or layer.shape[1] == 1:
             continue
-        on_axis_0, on_axis_1 = reach.indices_read
-        has_one_row_each = math.prod(features.shape[:-1]) == layer.shape[0] and on_axis_0 == (reach.row,)
-        if has_one_row_each and on_axis_1 != (reach.row,):  # on the diagonal, either axis could be the batch
+        on_axis_0, on_axis_1 = dependence.indices_read
+        has_one_row_each = math.prod(features.shape[:-1]) == layer.shape[0] and on_axis_0 == (dependence.row,)
+        if has_one_row_each and on_axis_1 != (dependence.row,):  # on the diagonal, either axis could be the batch
             yield layer
 
 
@@ -83,14 +83,16 @@ def _in_language_models(training: Training) -> Iterator[Node]:
     for loss in training.classifications:
         if alignment := loss.next_token_alignment:
             batch_axis = 1 - alignment.time_axis
-            if any(len(reach.indices_read[batch_axis]) > 1 for reach in token_reaches(alignment, training)):
+            if any(
+                len(dependence.indices_read[batch_axis]) > 1 for dependence in token_dependences(alignment, training)
+            ):
                 yield from (node for node in layers_between(alignment) if node.runs_along_axis_0)
 
 
 def _after_a_data_loader(training: Training) -> Iterator[Node]:
     """Yields the layers that run along the axis on which a DataLoader has stacked the samples."""
     for _, total in training.totals:
-        for node in total.with_gradient():
+        for node in total.upstream_with_gradient():
             if (
                 node.runs_along_axis_0
                 and node.kind is Kind.LAYER
@@ -104,7 +106,7 @@ def _has_samples_on_axis_0(layer: Node) -> bool:
     """Says whether a layer's input comes from a DataLoader, and nothing on the way has moved or resized axis 0."""
     node = layer.operands[0]
     while node.shape[:1] == layer.shape[:1] and node.kind is not Kind.TRANSPOSE and node.operands:
-        if node.name == "stack" and node.site.through.startswith("dataloader."):
+        if node.name == "stack" and node.site.torch_function.startswith("dataloader."):
             return True
         node = node.operands[0]
     return False

@@ -17,14 +17,16 @@ _VERBS = {"add": "adding", "sub": "subtracting", "mul": "multiplying", "div": "d
 
 def find(training: Training) -> Iterator[Finding]:
     """Reports each operation in a term that broadcasts a column against a row, and whose table is only averaged."""
-    for backward in training.measured:
+    for backward in training.measured_passes:
         for term in backward.terms:
-            nodes = list(term.leaf.behind(lambda node: not _only_averages(node)))
+            nodes = list(term.leaf.upstream(lambda node: not _only_averages(node)))
             for node in nodes:
                 sides = _column_and_row(node)
                 if sides and not _is_meant_as_pairs(node, *sides, nodes):
                     diagnostic, place = _diagnostic(node, *sides, training), training.place_of(term.leaf, backward)
-                    yield Finding(diagnostic, node.site.frame, place, explains=[Code.BROADCAST, Code.SHAPE_MISMATCH])
+                    yield Finding(
+                        diagnostic, node.site.user_frame, place, explains=[Code.BROADCAST, Code.SHAPE_MISMATCH]
+                    )
 
 
 def _only_averages(node: Node) -> bool:
@@ -47,7 +49,9 @@ def _is_meant_as_pairs(node: Node, column: Node, row: Node, nodes_of_the_term: l
     if _source(column) is _source(row):  # as in x[:, None] - x
         return True
     meets_a_real_table = any(other.shape == node.shape and not _only_averages(other) for other in nodes_of_the_term)
-    made_a_column_here = column.kind in (Kind.RESHAPE, Kind.PICK) and column.site.frame.is_on_line_of(node.site.frame)
+    made_a_column_here = column.kind in (Kind.RESHAPE, Kind.PICK) and column.site.user_frame.is_on_line_of(
+        node.site.user_frame
+    )
     return meets_a_real_table or (made_a_column_here and column.is_from_the_model and row.is_from_the_model)
 
 

@@ -22,20 +22,20 @@ _FEWEST_CLASSES = 8  # with fewer, a run of one class at the end of a sequence i
 def find(training: Training) -> Iterator[Finding]:
     """Reports an activation that is applied twice, and the wrong axes or labels of a cross-entropy written by hand."""
     for backward, total in training.totals:
-        for node in total.with_gradient(lambda node: node.kind in (Kind.LOSS, Kind.LAYER, Kind.HIDDEN)):
+        for node in total.upstream_with_gradient(lambda node: node.kind in (Kind.LOSS, Kind.LAYER, Kind.HIDDEN)):
             proof = activations.repeated(node)
             if proof and proof.diagnostic.code in activations.TWICE:
-                yield Finding(proof.diagnostic, proof.cause.site.frame, backward.place)
+                yield Finding(proof.diagnostic, proof.cause.site.user_frame, backward.place)
     for loss in training.classifications:
         if not loss.is_by_hand:
             continue
         if proof := axes.wrong_axes(loss.scores, loss.axis):
             in_words_only = Fix(proof.diagnostic.fixes[0].text)  # the rest of the fix is for a loss of torch.nn
-            yield Finding(proof.diagnostic._replace(fixes=(in_words_only,)), proof.cause.site.frame, loss.place)
+            yield Finding(proof.diagnostic._replace(fixes=(in_words_only,)), proof.cause.site.user_frame, loss.place)
         elif loss.labels is not None and _is_averaged_as_it_is(loss, training):
             diagnostic = _negative_labels(loss.labels) or _unmasked_padding(loss.labels, loss.scores)
             if diagnostic:
-                yield Finding(diagnostic, loss.node.site.frame, loss.place)
+                yield Finding(diagnostic, loss.node.site.user_frame, loss.place)
 
 
 def _is_averaged_as_it_is(loss: Classification, training: Training) -> bool:
@@ -44,8 +44,8 @@ def _is_averaged_as_it_is(loss: Classification, training: Training) -> bool:
     def is_plain(node: Node) -> bool:
         return (node.kind in LAYOUT and node.kind is not Kind.PICK) or node.name in ("neg", "mean", "sum")
 
-    leaves = (term.leaf for backward in training.measured for term in backward.terms)
-    return any(loss.node in leaf.behind(lambda node: not is_plain(node)) for leaf in leaves)
+    leaves = (term.leaf for backward in training.measured_passes for term in backward.terms)
+    return any(loss.node in leaf.upstream(lambda node: not is_plain(node)) for leaf in leaves)
 
 
 def _negative_labels(labels: Array) -> Diagnostic | None:

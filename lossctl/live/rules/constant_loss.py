@@ -30,7 +30,7 @@ def find(training: Training) -> Iterator[Finding]:
         is_constant = all(math.isclose(value, values[0], rel_tol=_ROUNDING) for value in values)
         if len(values) < _FEWEST_PASSES or not is_constant:
             continue
-        has_gradient = any(training.ledger.fed_by[backward.batch] for backward in passes)
+        has_gradient = any(training.ledger.got_gradient_in_batch[backward.batch] for backward in passes)
         if values[0] == 0 and (has_gradient or _may_rest_at_zero(total)):  # a policy's loss can be 0, and still train
             continue
         if has_gradient and not _has_trained(passes, training):
@@ -52,19 +52,19 @@ def _terms_that_are_zero(first: Pass, training: Training) -> Iterator[Finding]:
             message = f"{name} is 0 in every batch and has no gradient, as if it compared a tensor with itself"
             advice = Fix("give it the output of the model that is being trained")
             place = training.place_of(term.leaf, first)
-            yield Finding(warning(Code.CONSTANT_LOSS, message, advice), term.leaf.site.frame, place)
+            yield Finding(warning(Code.CONSTANT_LOSS, message, advice), term.leaf.site.user_frame, place)
 
 
 def _may_rest_at_zero(total: Node) -> bool:
     """Says whether a loss has a margin that may be met, or a factor that is 0 for now."""
-    nodes = total.tail()
+    nodes = total.back_to_last_layers()
     factors = (factor for node in nodes if node.name == "mul" for factor in node.arguments)
     return any(map(_is_a_constant_zero, factors)) or any(node.traits.is_a_hinge for node in nodes)
 
 
 def _is_a_constant_zero(factor: object) -> bool:
     if isinstance(factor, Node):
-        return not factor.has_gradient and factor.span == (0, 0)
+        return not factor.has_gradient and factor.value_range == (0, 0)
     return factor == 0
 
 
@@ -72,5 +72,5 @@ def _has_trained(passes: list[Pass], training: Training) -> bool:
     """Says whether the weights behind these passes have changed, by steps that are large enough to show in the loss."""
     ledger = training.ledger
     steps = [step for step in ledger.steps if step.update.batch < passes[-1].batch and step.passes]
-    has_changed = any(ledger.fed_by[backward.batch] & ledger.changed for backward in passes)
+    has_changed = any(ledger.got_gradient_in_batch[backward.batch] & ledger.changed for backward in passes)
     return has_changed and (not steps or sum(step.update.rate or 0 for step in steps) >= _LEAST_TRAINING)

@@ -27,12 +27,12 @@ def find(training: Training) -> Iterator[Finding]:
     if len(ends) >= _FEWEST_ENDS:
         message = f"the end-of-text token, {ends[0]}, follows the texts in the input, and is never scored"
         advice = Fix("pad with a token of its own, and end each text with the end-of-text token")
-        yield Finding(warning(Code.EOS_IGNORED, message, advice), losses[0].node.site.frame, losses[0].place)
+        yield Finding(warning(Code.EOS_IGNORED, message, advice), losses[0].node.site.user_frame, losses[0].place)
 
 
 def _tokens_after_the_texts(loss: Classification) -> Iterator[int]:
     """Yields the input token that follows the last label that each sequence scores."""
-    batch_first = (alignment for alignment in loss.alignments if alignment.ahead == 1 and alignment.time_axis == 1)
+    batch_first = (alignment for alignment in loss.alignments if alignment.shift == 1 and alignment.time_axis == 1)
     alignment = next(batch_first, None)
     positions = alignment.positions(alignment.scored_rows) if alignment else None
     if alignment is None or positions is None:

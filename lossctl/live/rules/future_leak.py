@@ -11,7 +11,7 @@ import numpy as np
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Fix, error
 from lossctl.live.language import Alignment
-from lossctl.live.probe.events import Reach
+from lossctl.live.probe.events import RowDependence
 from lossctl.live.probe.nodes import Node, in_call_order
 from lossctl.live.probe.operations import ATTENTION, CONVOLUTIONS, RECURRENT
 from lossctl.live.rules.finding import Finding
@@ -32,34 +32,38 @@ def find(training: Training) -> Iterator[Finding]:
         alignment = loss.next_token_alignment
         if alignment is None or _has_an_encoder(alignment):
             continue
-        for reach in token_reaches(alignment, training):
-            position = alignment.positions(np.array([reach.row]))
+        for dependence in token_dependences(alignment, training):
+            position = alignment.positions(np.array([dependence.row]))
             assert position is not None
             time = int(position[alignment.time_axis, 0])
-            if time + 1 in reach.indices_read[alignment.time_axis]:
+            if time + 1 in dependence.indices_read[alignment.time_axis]:
                 culprit = next(filter(_may_look_ahead, layers_between(alignment)), loss.node)
                 next_token = f"the token at position {time + 1}, which is its label"
                 message = f"the output at position {time} depends on {next_token}"
                 advice = _ADVICE.get(culprit.name, "let each position read only the earlier ones")
-                yield Finding(error(Code.FUTURE_LEAK, message, Fix(advice)), culprit.site.frame, loss.place)
+                yield Finding(error(Code.FUTURE_LEAK, message, Fix(advice)), culprit.site.user_frame, loss.place)
                 break
 
 
-def token_reaches(alignment: Alignment, training: Training) -> list[Reach]:
+def token_dependences(alignment: Alignment, training: Training) -> list[RowDependence]:
     """Returns the probe's measurements of which of this embedding's tokens one row of the last layer depends on."""
     embedding = alignment.embedding
 
     def holds_the_tokens(node: Node) -> bool:
-        return not node.runs_along_axis_0 and node.shape[:2] == embedding.shape[:2] and embedding in node.behind()
+        return not node.runs_along_axis_0 and node.shape[:2] == embedding.shape[:2] and embedding in node.upstream()
 
-    reaches = training.records.of(Reach)
-    return [reach for reach in reaches if reach.head is alignment.head and holds_the_tokens(reach.source)]
+    dependences = training.records.of(RowDependence)
+    return [
+        dependence
+        for dependence in dependences
+        if dependence.head is alignment.head and holds_the_tokens(dependence.source)
+    ]
 
 
 def layers_between(alignment: Alignment) -> list[Node]:
     """Returns the nodes that lie between the embedding and the head, in the order of their calls."""
     between = {alignment.embedding: None}  # as an ordered set
-    for node in in_call_order(alignment.head.behind(lambda node: not node.is_from_the_model)):
+    for node in in_call_order(alignment.head.upstream(lambda node: not node.is_from_the_model)):
         if any(operand in between for operand in node.operands):
             between[node] = None
     return list(between)

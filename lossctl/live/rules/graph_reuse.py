@@ -23,20 +23,20 @@ def find(training: Training) -> Iterator[Finding]:
 
 def _freed(failed: FailedPass, training: Training) -> Finding:
     """Explains a pass through a graph that another loss's pass, or an earlier batch's, has freed."""
-    script, this_pass = training.script, failed.place.site.frame
+    script, this_pass = training.script, failed.place.site.user_frame
     tensor = "a tensor"
     if failed.needed:
-        name, frame = script.variable(failed.needed) or (f"the {failed.needed.name}", failed.needed.site.frame)
+        name, frame = script.variable(failed.needed) or (f"the {failed.needed.name}", failed.needed.site.user_frame)
         tensor = f"{name} from {script.where(frame)}"
     opening = f"the backward pass on {script.where(this_pass)} goes through {tensor}"
     if failed.freed_at and failed.freed_at.frames != failed.place.site.frames:
-        message = f"{opening}, whose graph the pass on {script.where(failed.freed_at.frame)} has freed"
+        message = f"{opening}, whose graph the pass on {script.where(failed.freed_at.user_frame)} has freed"
         fixes = [
             Fix("detach it, if this loss should not train what made it"),
             Fix("add the two losses up for one pass, or give the first pass retain_graph=True"),
         ]
-        return Finding(error(Code.GRAPH_REUSE, message, *fixes), failed.freed_at.frame)
-    reader = failed.reader.site.frame if failed.reader else this_pass
+        return Finding(error(Code.GRAPH_REUSE, message, *fixes), failed.freed_at.user_frame)
+    reader = failed.reader.site.user_frame if failed.reader else this_pass
     message = f"{opening}, which is left from an earlier batch and is used again on {script.where(reader)}"
     advice = Fix("detach it before the next batch, as with a hidden state, or compute it anew in each batch")
     return Finding(error(Code.GRAPH_REUSE, message, advice), reader)
@@ -44,10 +44,10 @@ def _freed(failed: FailedPass, training: Training) -> Finding:
 
 def _changed(failed: FailedPass, training: Training) -> Finding:
     """Explains a pass that needs a tensor which a step or an in-place operation has changed."""
-    script, this_pass = training.script, failed.place.site.frame
+    script, this_pass = training.script, failed.place.site.user_frame
     needer = f"the {failed.needed.name} on {training.where(failed.needed)}" if failed.needed else "an operation"
     opening = f"the backward pass on {script.where(this_pass)} needs a tensor of {needer}"
-    cause = (failed.changed_at or failed.place.site).frame
+    cause = (failed.changed_at or failed.place.site).user_frame
     if any(step.update.site == failed.changed_at for step in training.ledger.steps):
         message = f"{opening}, whose weights the step on {script.where(cause)} has changed since"
         advice = "run this backward pass before that step, or the forward pass again after it"

@@ -17,7 +17,7 @@ from lossctl.live.rules import activations, axes
 from lossctl.live.rules.finding import Finding
 from lossctl.live.rules.shifts import SHIFTS
 from lossctl.live.training import Training
-from lossctl.live.values import Evidence
+from lossctl.live.values import Capture
 from lossctl.losses.binary import BCE
 from lossctl.losses.classes import CE, NLL
 from lossctl.losses.record import ReducedAxes
@@ -28,35 +28,35 @@ _GUESSES_FROM_VALUES = {*_SCALES, *SHIFTS, Code.CLASS_AXIS, Code.CLASS_ORDER, Co
 _MASKED_BY_HAND = {Code.PADDING, Code.KL_REDUCTION, Code.ALL_IGNORED, Code.INFINITE_VALUE, Code.MISSING_VALUE}
 _ONLY_IF_RAISED = {Code.LABEL_DTYPE, Code.FLOAT16_OVERFLOW}
 _OF_SHAPES = {Code.BROADCAST, Code.EXTRA_AXIS, Code.SHAPE_MISMATCH, Code.FLAT_SCORES}
-_ECHOES = (Code.CONSTANT_LOSS, Code.UNREACHABLE_LABELS)
+_CONSEQUENCES = (Code.CONSTANT_LOSS, Code.UNREACHABLE_LABELS)
 
 
 def find(training: Training) -> Iterator[Finding]:
     """Yields the errors and warnings of each place that calls a loss or, if it has none, its notes."""
-    for place, captures in training.evidence.items():
+    for place, captures in training.captures.items():
         findings = [(capture, finding) for capture in captures for finding in _judged(capture, training)]
         alarms = [(capture, finding) for capture, finding in findings if finding.diagnostic.level != "note"]
         for capture, finding in alarms or findings:
-            explains = list(_ECHOES) if alarms else []
-            if alarms and capture.first.raised:
+            explains = list(_CONSEQUENCES) if alarms else []
+            if alarms and capture.first_call.raised:
                 explains.append(Code.SHAPE_MISMATCH)
             yield Finding(capture.with_fixes(finding.diagnostic), finding.cause, place, explains)
 
 
-def _judged(evidence: Evidence, training: Training) -> list[Finding]:
+def _judged(capture: Capture, training: Training) -> list[Finding]:
     """Weighs what the tape proves of some calls against what their values suggest, and returns what is left."""
-    call, line = evidence.first, evidence.first.place.site.frame
-    if swapped := _swapped(evidence):
+    call, line = capture.first_call, capture.first_call.place.site.user_frame
+    if swapped := _swapped(capture):
         return [Finding(swapped, line)]  # whatever the values show follows from that
-    proven = _proven(evidence)
-    ruled_out = _ruled_out(evidence, training)
+    proven = _proven(capture)
+    ruled_out = _ruled_out(capture, training)
     if proven and not call.raised:
         ruled_out |= _GUESSES_FROM_VALUES
-    suggested = [Finding(diagnostic, line) for diagnostic in evidence.findings(ruled_out)]
+    suggested = [Finding(diagnostic, line) for diagnostic in capture.findings(ruled_out)]
     if call.raised:
         return _why_it_raised(call, [*proven, *suggested])
     if call.is_fault:
-        cause = why_not_finite(evidence)
+        cause = why_not_finite(capture)
         return [*proven, Finding(cause, line)] if cause else proven
     # Some losses take labels of another dtype, and only their backward pass refuses them.
     if any("dtype" in failed.message for failed in training.failed_passes) and (mixed := _mixed_dtypes(call)):
@@ -67,80 +67,82 @@ def _judged(evidence: Evidence, training: Training) -> list[Finding]:
     return [*proven, *suggested]
 
 
-def _proven(evidence: Evidence) -> list[Finding]:
+def _proven(capture: Capture) -> list[Finding]:
     """Returns the mistakes in the activations and the axes that the tape shows before a loss."""
-    pred, call = evidence.pred, evidence.first
+    pred, call = capture.pred, capture.first_call
     if not pred:
         return []
-    proofs = [activations.misplaced(pred, evidence.loss)]
+    proofs = [activations.misplaced(pred, capture.loss)]
     if call.place.function in CLASS_LOSSES and not call.raised:
         proofs.append(axes.wrong_axes(pred, axis=1))
     findings = []
     for diagnostic, cause in filter(None, proofs):
         is_mended_at_the_call = diagnostic.code in (Code.CLASS_AXIS, Code.NOT_LOG_PROBS)
-        findings.append(Finding(diagnostic, call.place.site.frame if is_mended_at_the_call else cause.site.frame))
+        findings.append(
+            Finding(diagnostic, call.place.site.user_frame if is_mended_at_the_call else cause.site.user_frame)
+        )
     return findings
 
 
-def _ruled_out(evidence: Evidence, training: Training) -> set[Code]:
+def _ruled_out(capture: Capture, training: Training) -> set[Code]:
     """Returns the codes that the values may raise, and that what else is known of the call makes false alarms."""
-    call = evidence.first
-    codes = activations.ruled_out(evidence.pred) if evidence.pred else _ruled_out_in_training(evidence, training)
+    call = capture.first_call
+    codes = activations.ruled_out(capture.pred) if capture.pred else _ruled_out_in_training(capture, training)
     if training.passes:  # a model has yet to learn the order and the scale that it is given
         codes |= {Code.CLASS_ORDER, Code.SCALE_MISMATCH}
-    if not call.raised and len(call.shapes[1]) < len(call.shapes[0]) and evidence.loss.takes_indices:
+    if not call.raised and len(call.shapes[1]) < len(call.shapes[0]) and capture.loss.takes_indices:
         codes.add(Code.CLASS_AXIS)  # sizes that are alike prove nothing, and the tape does
     if any(loss.place == call.place and loss.alignments for loss in training.classifications):
         codes.update(SHIFTS)  # the tokens tell, and the values can only suggest
-    if evidence.is_unreduced:  # the script may mask and reduce the losses itself
+    if capture.is_unreduced:  # the script may mask and reduce the losses itself
         codes |= {Code.PADDING, Code.KL_REDUCTION} if call.is_fault else _MASKED_BY_HAND
-    if not call.raised and _is_broadcast_on_purpose(evidence):
+    if not call.raised and _is_broadcast_on_purpose(capture):
         codes |= _OF_SHAPES
     return codes
 
 
-def _ruled_out_in_training(evidence: Evidence, training: Training) -> set[Code]:
+def _ruled_out_in_training(capture: Capture, training: Training) -> set[Code]:
     """For predictions that the tape has not seen, returns what it rules out for other calls of the same loss.
 
     After the first batch, a code counts only if the other call's values have raised it too.
     """
     codes: set[Code] = set()
-    for other in chain.from_iterable(training.evidence.values()):
-        if other.loss is evidence.loss and other.pred:
+    for other in chain.from_iterable(training.captures.values()):
+        if other.loss is capture.loss and other.pred:
             false_there = activations.ruled_out(other.pred)
-            if evidence.first.batch != 1:
+            if capture.first_call.batch != 1:
                 false_there &= {diagnostic.code for diagnostic in other.suspicions}
             codes |= false_there
     return codes - {Code.SWAPPED}
 
 
-def _is_broadcast_on_purpose(evidence: Evidence) -> bool:
+def _is_broadcast_on_purpose(capture: Capture) -> bool:
     """Says whether the shapes differ on purpose: one value or one row for all, or a table of pairs."""
-    shapes = evidence.first.shapes[: len(evidence.loss.inputs)]
+    shapes = capture.first_call.shapes[: len(capture.loss.inputs)]
     pred_shape, label_shape = shapes[:2]
     has_lost_its_batch = pred_shape[:1] == (1,) and math.prod(pred_shape) < math.prod(label_shape)
-    if has_lost_its_batch and evidence.pred and evidence.pred.maker("sigmoid").is_a_layer:
+    if has_lost_its_batch and capture.pred and capture.pred.producer("sigmoid").is_a_layer:
         return False
     if min(math.prod(pred_shape), math.prod(label_shape)) == 1:
         return True
-    if evidence.loss.by_class:
+    if capture.loss.by_class:
         return False
-    if evidence.is_unreduced and len(set(map(len, shapes))) == 1:  # as in quantile regression, which sums it itself
+    if capture.is_unreduced and len(set(map(len, shapes))) == 1:  # as in quantile regression, which sums it itself
         return True
     largest = max(shapes, key=math.prod)
     others = [shape for shape in shapes if shape != largest]
-    if evidence.loss.shape.reduces is ReducedAxes.LAST_AXIS:  # its labels have one value a row
+    if capture.loss.shape.reduces is ReducedAxes.LAST_AXIS:  # its labels have one value a row
         others = [shape for shape in others if shape != largest[:-1]]
     return all(math.prod(shape) == 1 or shape == (1, *largest[1:]) for shape in others)
 
 
-def _swapped(evidence: Evidence) -> Diagnostic | None:
+def _swapped(capture: Capture) -> Diagnostic | None:
     """Finds the model's output in the labels' place, in a loss for which the order matters."""
-    loss, nodes = evidence.loss, evidence.nodes
+    loss, nodes = capture.loss, capture.nodes
     takes_scores = loss in (BCE, NLL) or loss.scale is Scale.LOGITS or loss.name in ("poisson", "gaussian")
     if len(nodes) < 2 or nodes[0].has_gradient or not nodes[1].has_gradient or not takes_scores:
         return None
-    if loss is CE and nodes[1].maker().name == "softmax":  # soft labels may be learned
+    if loss is CE and nodes[1].producer().name == "softmax":  # soft labels may be learned
         return None
     message = "the model's output stands where the labels belong, and the first operand has no gradient"
     return error(Code.SWAPPED, message, Fix("put the predictions first", Change(swap=True)))
@@ -158,19 +160,19 @@ def _why_it_raised(call: LossCall, findings: list[Finding]) -> list[Finding]:
             return [finding]
     is_about_dtypes = any(words in (call.raised or "") for words in ("type", "implemented for"))
     if is_about_dtypes and (mixed := _mixed_dtypes(call)):
-        return [Finding(mixed, call.place.site.frame)]
+        return [Finding(mixed, call.place.site.user_frame)]
     return [Finding(causes[0].diagnostic._replace(level="error"), causes[0].cause)] if causes else []
 
 
-def why_not_finite(evidence: Evidence) -> Diagnostic | None:
+def why_not_finite(capture: Capture) -> Diagnostic | None:
     """Returns what the checks find in a call whose loss is not finite, as an error."""
     ruled_out = {Code.LABEL_DTYPE, Code.PADDING, Code.KL_REDUCTION, Code.CLASS_ORDER, Code.SCALE_MISMATCH, Code.SWAPPED}
-    if evidence.pred:
-        ruled_out |= activations.ruled_out(evidence.pred)
-    cause = next(filter(_could_break_a_call, evidence.findings(ruled_out)), None)
+    if capture.pred:
+        ruled_out |= activations.ruled_out(capture.pred)
+    cause = next(filter(_could_break_a_call, capture.findings(ruled_out)), None)
     if cause is None:
         return None
-    call = evidence.first
+    call = capture.first_call
     what = "infinite" if call.value is not None and math.isinf(call.value) else "NaN"
     return cause._replace(level="error", message=f"the loss is first {what} in batch {call.batch}: {cause.message}")
 

@@ -14,7 +14,7 @@ from lossctl.live.probe.operations import Kind
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training, parameters_behind
 
-_ECHOES = (
+_CONSEQUENCES = (
     Code.NOT_UPDATED,
     Code.CONSTANT_LOSS,
     Code.DISCARDED_GRADIENT,
@@ -54,8 +54,8 @@ def find(training: Training) -> Iterator[Finding]:
             yield _nothing_to_train(failed.total, failed.place, training)
     # A GAN's generator is cut off on purpose in the discriminator's pass, so the passes that no step uses come first.
     stepped_on = {backward.place for step in ledger.steps for backward in step.passes}
-    passes = sorted(training.measured, key=lambda backward: (backward.place in stepped_on, -backward.batch))
-    starved = ledger.held - ledger.fed - ledger.changed
+    passes = sorted(training.measured_passes, key=lambda backward: (backward.place in stepped_on, -backward.batch))
+    starved = ledger.in_optimisers - ledger.got_gradient - ledger.changed
     for backward in passes:
         total = backward.total
         if total and total.has_gradient:
@@ -72,7 +72,9 @@ def _finding(diagnostic: Diagnostic, cause: Node, backward: Pass, training: Trai
     place = training.place_of(about, backward)
     if place.slot not in backward.losses:
         place = backward.place
-    return Finding(diagnostic, cause.site.frame, place, explains=() if diagnostic.level == "note" else _ECHOES)
+    return Finding(
+        diagnostic, cause.site.user_frame, place, explains=() if diagnostic.level == "note" else _CONSEQUENCES
+    )
 
 
 def _most_suspect(cuts: list[Cut]) -> Cut:
@@ -82,9 +84,9 @@ def _most_suspect(cuts: list[Cut]) -> Cut:
 
 def _cuts(node: Node) -> list[Cut]:
     """Returns where the gradient ends behind a node, the nearest first. A custom function has its own gradient."""
-    nodes = list(node.behind(lambda earlier: earlier.kind is Kind.HIDDEN or not earlier.is_from_the_model))
+    nodes = list(node.upstream(lambda earlier: earlier.kind is Kind.HIDDEN or not earlier.is_from_the_model))
     readers = {operand: reader for reader in nodes for operand in reader.operands}
-    return [_described(cut, readers) for cut in nodes if cut.is_a_cut or _is_flat(cut)]
+    return [_described(cut, readers) for cut in nodes if cut.cuts_gradient or _is_flat(cut)]
 
 
 def _described(cut: Node, readers: dict[Node, Node]) -> Cut:
@@ -106,7 +108,7 @@ def _described(cut: Node, readers: dict[Node, Node]) -> Cut:
         return Cut(cut, f"{cut.name}, which has no gradient,", f"use the values from before the {cut.name}")
     if cut.site.is_checkpointed:
         return Cut(cut, "a checkpoint whose inputs need no gradient", "give checkpoint use_reentrant=False")
-    if cut.site.through.endswith(".sample"):
+    if cut.site.torch_function.endswith(".sample"):
         return Cut(cut, ".sample()", "use .rsample()", may_be_meant=True)
     return Cut(cut, "torch.no_grad()", "compute it outside torch.no_grad()", may_be_meant=True)
 
@@ -115,10 +117,10 @@ def _dead_activations(total: Node) -> list[Cut]:
     """Returns each ReLU that passes nothing of a layer's output on."""
     if not total.mean:  # at a loss of 0, there is nothing left to learn
         return []
-    dead = [node for node in total.with_gradient() if node.name == "relu" and node.span == (0, 0)]
+    dead = [node for node in total.upstream_with_gradient() if node.name == "relu" and node.value_range == (0, 0)]
     advice = "initialise the layer before it otherwise, or use leaky_relu"
     through = "a relu whose inputs are all 0 or below"
-    return [Cut(node, through, advice) for node in dead if node.operands[0].maker().is_a_layer]
+    return [Cut(node, through, advice) for node in dead if node.operands[0].producer().is_a_layer]
 
 
 def _is_flat(node: Node) -> bool:
@@ -134,23 +136,25 @@ def _nothing_to_train(total: Node | None, place: Place, training: Training) -> F
     if cuts:
         cut = cuts[0]
         message = f"the loss comes through {cut.through} on {training.where(cut.node)}, so backward() fails"
-        return Finding(error(Code.NO_GRADIENT, message, Fix(cut.advice)), cut.node.site.frame, about, _ECHOES)
+        return Finding(
+            error(Code.NO_GRADIENT, message, Fix(cut.advice)), cut.node.site.user_frame, about, _CONSEQUENCES
+        )
     if total and total.is_from_the_model:
         message, advice = "every parameter behind the loss is frozen", "set requires_grad on those that should learn"
     else:
         message = "the loss is not connected to any parameter"
         advice = "give the loss the model's own output, with no NumPy, item() or new tensor between"
     diagnostic = error(Code.NO_GRADIENT, f"{message}, so backward() fails", Fix(advice))
-    return Finding(diagnostic, (total or place).site.frame, about, _ECHOES)
+    return Finding(diagnostic, (total or place).site.user_frame, about, _CONSEQUENCES)
 
 
 def _cut_off_terms(backward: Pass, training: Training) -> Iterator[Finding]:
     """Finds the terms that train nothing. A constant, such as a teacher's entropy, is no mistake."""
-    trainable = training.ledger.fed | training.ledger.held
+    trainable = training.ledger.got_gradient | training.ledger.in_optimisers
     with_gradient = {term.leaf for term in backward.terms if not _is_cut_off(term)}
     cut_off = [term for term in backward.terms if _is_cut_off(term) and term.weights[0] != 0]
     # x - x.detach() has x's gradient, and lends the total some other value.
-    scalars_behind = (node for term in cut_off for node in term.leaf.behind(lambda node: node.size > 1))
+    scalars_behind = (node for term in cut_off for node in term.leaf.upstream(lambda node: node.size > 1))
     if not with_gradient.isdisjoint(scalars_behind):
         return
     for term in cut_off:
@@ -158,7 +162,7 @@ def _cut_off_terms(backward: Pass, training: Training) -> Iterator[Finding]:
         if not cuts or _is_a_constant(term, backward.place, training):
             continue
         cut = _most_suspect(cuts)
-        verb = "is added" if cut.node.size == 1 and term.sum else "comes"
+        verb = "is added" if cut.node.size == 1 and term.addition else "comes"
         name, where = training.name_of(term), training.where(cut.node)
         message = f"{name} {verb} through {cut.through} on {where}, so it trains nothing"
         level = warning if cut.may_be_meant else error
@@ -167,7 +171,7 @@ def _cut_off_terms(backward: Pass, training: Training) -> Iterator[Finding]:
 
 def _is_a_constant(term: Term, place: Place, training: Training) -> bool:
     """Says whether a term hardly changes, and the tape has only guessed that it comes from the model."""
-    nodes = term.leaf.behind(lambda node: node.is_a_cut)
+    nodes = term.leaf.upstream(lambda node: node.cuts_gradient)
     has_a_guessed_source = any(node.kind is Kind.SOURCE and node.operands for node in nodes)
     values = [later.leaf.mean for later in training.history_of(term, place)]
     mostly_repeats = len(set(values)) <= max(len(values) // 2, 1)
@@ -176,8 +180,8 @@ def _is_a_constant(term: Term, place: Place, training: Training) -> bool:
 
 def _is_cut_off(term: Term) -> bool:
     """Says whether a term has no gradient, or only one that is 0 on every path."""
-    nodes = term.leaf.with_gradient(_is_flat)
-    return not any(node.parameter or node.kind is Kind.HIDDEN for node in nodes if not _is_flat(node))
+    nodes = term.leaf.upstream_with_gradient(_is_flat)
+    return not any(node.parameter_id or node.kind is Kind.HIDDEN for node in nodes if not _is_flat(node))
 
 
 def _starved_parts(backward: Pass, total: Node, starved: set[int], training: Training) -> Iterator[Finding]:
@@ -199,7 +203,7 @@ def _starved_parts(backward: Pass, total: Node, starved: set[int], training: Tra
     )
     steps_in_vain = any(
         parameters <= starved and parameters & cut_off and len(ledger.updates_of(optimiser)) > 1
-        for optimiser, parameters in ledger.held_by.items()
+        for optimiser, parameters in ledger.parameters_of.items()
     )
     if steps_in_vain:
         diagnostic = error(Code.NO_GRADIENT, f"{message}, so its optimiser steps in vain", Fix(cut.advice))
@@ -215,13 +219,19 @@ def _samples_and_derivatives(backward: Pass, total: Node, training: Training) ->
     """Finds a sample or a derivative that the loss goes on to compute with, as if it had a gradient."""
     trained = {parameter for term in backward.terms for parameter in term.trains or ()}
     cuts = _cuts(total)
-    read_by_layers = {operand for node in total.with_gradient() if node.is_a_layer for operand in _constants_of(node)}
-    in_the_loss = {operand for node in total.tail() if not node.is_a_layer for operand in _constants_of(node)}
+    read_by_layers = {
+        operand for node in total.upstream_with_gradient() if node.is_a_layer for operand in _constants_of(node)
+    }
+    in_the_loss = {
+        operand for node in total.back_to_last_layers() if not node.is_a_layer for operand in _constants_of(node)
+    }
     for cut in cuts:
         if cut.node.batch != total.batch or not cut.parameters & trained:
             continue
         where = training.where(cut.node)
-        is_a_sample = cut.node.site.through == "normal.sample" or (cut.through == ".sample()" and cut.node.is_float)
+        is_a_sample = cut.node.site.torch_function == "normal.sample" or (
+            cut.through == ".sample()" and cut.node.is_float
+        )
         # REINFORCE weighs the sample's log-probability by what came of it, and cuts that off too.
         if is_a_sample and cut.node in read_by_layers and not any(_follows(other.node, cut.node) for other in cuts):
             parts = training.name_of_parts(cut.parameters)
@@ -238,30 +248,32 @@ def _constants_of(node: Node) -> Iterator[Node]:
 
     def ends(earlier: Node) -> bool:
         is_explicit = earlier.name in ("detach", "data", "sign")
-        return earlier.has_gradient or earlier.is_a_cut or is_explicit or not earlier.is_from_the_model
+        return earlier.has_gradient or earlier.cuts_gradient or is_explicit or not earlier.is_from_the_model
 
     for operand in node.operands:
         if not operand.has_gradient:
-            yield from operand.behind(ends)
+            yield from operand.upstream(ends)
 
 
 def _follows(later: Node, sample: Node) -> bool:
     """Says whether a node was computed from a sample, by another call than the one that drew it."""
     is_apart = later.number > sample.number and later.site.frames != sample.site.frames
-    return is_apart and sample in later.behind(lambda node: node.number < sample.number)
+    return is_apart and sample in later.upstream(lambda node: node.number < sample.number)
 
 
 def _loose_ends(backward: Pass, total: Node, training: Training) -> Iterator[Finding]:
     """Finds a loss that has a gradient only because a tensor on the way was told to need one, anew in each batch."""
     ledger = training.ledger
     in_modules = {parameter.id for parameter in ledger.parameters.values() if parameter.is_in_a_module}
-    ends = [node for node in total.with_gradient() if node.parameter]
-    no_module_is_reached = in_modules and in_modules.isdisjoint(ledger.reached)
+    ends = [node for node in total.upstream_with_gradient() if node.parameter_id]
+    no_module_is_reached = in_modules and in_modules.isdisjoint(ledger.in_graphs)
     if not ends or not no_module_is_reached or len(ledger.passes) < 2:
         return
     # A plain tensor may be what the script means to train.
-    outlasts_a_batch = any(set(later.carried) & set(later.reached or ()) for later in ledger.passes)
-    is_optimised = ledger.changed or ledger.held & ledger.reached or any(map(ledger.is_read_by_hand, ledger.passes))
+    outlasts_a_batch = any(set(later.with_gradient_before) & set(later.in_graph or ()) for later in ledger.passes)
+    is_optimised = (
+        ledger.changed or ledger.in_optimisers & ledger.in_graphs or any(map(ledger.is_read_by_hand, ledger.passes))
+    )
     if outlasts_a_batch or is_optimised or total.last_layers():
         return
     message = f"the gradient ends at a tensor that is made on {training.where(ends[0])}, and reaches no parameter"

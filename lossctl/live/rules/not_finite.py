@@ -21,7 +21,7 @@ _BEFORE_AN_OVERFLOW = 1e4  # times its first value, or times 1: a loss that had 
 _WITHOUT_AN_OVERFLOW = 1e8
 _MOST_OPERANDS = 3  # that are described under a message
 _MASKS = ("masked_fill", "full", "full_like", "fill", "where", "setitem", "tensor", "triu")
-_ECHOES = (
+_CONSEQUENCES = (
     *NOT_FINITE,
     Code.NOT_UPDATED,
     Code.CONSTANT_LOSS,
@@ -76,8 +76,8 @@ def _diverged(overflow: NotFinite | None, training: Training) -> Finding | None:
             message = f"the loss grew from {totals[0]:.4g} to {totals[-1]:.4g}{ending}"
             advice = Fix("lower the learning rate, or scale the inputs and the labels to about 1")
             steps = training.ledger.steps
-            cause = steps[0].update.site.frame if steps else total_frame(passes[0])
-            return Finding(error(Code.DIVERGED, message, advice), cause, place, _ECHOES)
+            cause = steps[0].update.site.user_frame if steps else total_frame(passes[0])
+            return Finding(error(Code.DIVERGED, message, advice), cause, place, _CONSEQUENCES)
     return None
 
 
@@ -86,8 +86,8 @@ def _in_the_loss(event: NotFinite, training: Training) -> Iterator[Finding]:
     is_infinite = math.isinf(event.value)
     code = Code.INFINITE_VALUE if is_infinite else Code.MISSING_VALUE
     opening = f"the loss is first {'infinite' if is_infinite else 'NaN'} in batch {event.batch}"
-    faults = (captures[0] for captures in training.evidence.values() if captures[0].first.is_fault)
-    fault = next((capture for capture in faults if capture.first.batch == event.batch), None)
+    faults = (captures[0] for captures in training.captures.values() if captures[0].first_call.is_fault)
+    fault = next((capture for capture in faults if capture.first_call.batch == event.batch), None)
     from_values = why_not_finite(fault) if fault else None
     birth = _birth(event.loss) if event.loss else event.node
     starts_in_the_call = birth is None or (birth.kind is Kind.LOSS and event.loss is not None)
@@ -101,26 +101,28 @@ def _in_the_loss(event: NotFinite, training: Training) -> Iterator[Finding]:
     if from_values and from_values.place:
         message = f"{diagnostic.message}; the loss gets it in {from_values.place}".rstrip(",")
         diagnostic = diagnostic._replace(message=message)
-    yield finding._replace(diagnostic=diagnostic, about=fault.first.place if fault else event.place)
+    yield finding._replace(diagnostic=diagnostic, about=fault.first_call.place if fault else event.place)
 
 
 def _has_nan(node: Node) -> bool:
-    if node.span is None:  # a large slice has no range of its own
+    if node.value_range is None:  # a large slice has no range of its own
         return node.is_a_view and _has_nan(node.operands[0])
-    return math.isnan(node.span[0])
+    return math.isnan(node.value_range[0])
 
 
 def _has_infinity(node: Node) -> bool:
-    if node.span is None:
+    if node.value_range is None:
         return node.is_a_view and _has_infinity(node.operands[0])
-    return any(map(math.isinf, node.span))
+    return any(map(math.isinf, node.value_range))
 
 
 def _is_a_mask(node: Node) -> bool:
     """Says whether a node's infinities were put there on purpose."""
     while earlier := next(filter(_has_infinity, node.operands), None):
         node = earlier
-    is_a_ready_mask = node.name == "input" and node.span is not None and node.span[1] <= 0  # of 0 and -inf
+    is_a_ready_mask = (
+        node.name == "input" and node.value_range is not None and node.value_range[1] <= 0
+    )  # of 0 and -inf
     return node.name in _MASKS or is_a_ready_mask
 
 
@@ -141,9 +143,9 @@ def _from_the_tape(node: Node, opening: str, code: Code, training: Training) -> 
     if _divides_by_no_labels(birth):
         message = f"{opening}: every label is ignored, so the sum is divided by 0"
         advice = Fix("find out why no label counts: truncation may cut off the part that is scored")
-        return Finding(error(Code.ALL_IGNORED, message, advice), birth.site.frame, explains=_ECHOES)
+        return Finding(error(Code.ALL_IGNORED, message, advice), birth.site.user_frame, explains=_CONSEQUENCES)
     if birth.name == "parameter":
-        message = f"{opening}: the weights of {training.name_of_parts([birth.parameter or 0])} are not finite"
+        message = f"{opening}: the weights of {training.name_of_parts([birth.parameter_id or 0])} are not finite"
         diagnostic = error(
             code, message, Fix("look at how they are initialised, and at the step that last changed them")
         )
@@ -154,18 +156,18 @@ def _from_the_tape(node: Node, opening: str, code: Code, training: Training) -> 
         diagnostic = diagnostic._replace(
             details=tuple(described(birth, operand, training) for operand in birth.operands[:_MOST_OPERANDS])
         )
-    return Finding(diagnostic, birth.site.frame, explains=_ECHOES)
+    return Finding(diagnostic, birth.site.user_frame, explains=_CONSEQUENCES)
 
 
 def _divides_by_no_labels(node: Node) -> bool:
     """Says whether a node divides a cross-entropy whose labels are all ignored."""
     if node.name != "div":
         return False
-    loss = node.operands[0].maker()
+    loss = node.operands[0].producer()
     if loss.name not in CLASS_LOSSES:
         return False
     ignored, labels = loss.keywords.get("ignore_index", IGNORE_INDEX), loss.operands[1]
-    return bool(labels.span == (ignored, ignored))
+    return bool(labels.value_range == (ignored, ignored))
 
 
 def _at_an_operation(code: Code, message: str, operation: str) -> Diagnostic:
@@ -177,16 +179,16 @@ def _from_the_graph(event: NotFinite, opening: str, code: Code, training: Traini
     """Explains an untaped loss by what autograd had saved, at the line of the same call in a taped batch."""
     if event.operation is None:
         advice = Fix(f"run it with --batches {event.batch}, which tapes that batch")
-        return Finding(error(code, opening, advice), event.place.site.frame, explains=_ECHOES)
+        return Finding(error(code, opening, advice), event.place.site.user_frame, explains=_CONSEQUENCES)
     name = event.node.name if event.node else event.operation
-    frame = (event.node or event.place).site.frame
+    frame = (event.node or event.place).site.user_frame
     where = f" on {training.script.where(frame)}" if event.node else ""
     if event.comes_in:
         advice = Fix(f"run it with --batches {event.batch}, which tapes that batch and follows it further back")
         diagnostic = error(code, f"{opening}: it comes in with an operand of the {name}{where}", advice)
     else:
         diagnostic = _at_an_operation(code, f"{opening}: it is born in the {name}{where}", name)
-    return Finding(diagnostic._replace(details=_saved_operands(event)), frame, explains=_ECHOES)
+    return Finding(diagnostic._replace(details=_saved_operands(event)), frame, explains=_CONSEQUENCES)
 
 
 def _saved_operands(event: NotFinite) -> tuple[tuple[str, str], ...]:
@@ -204,7 +206,7 @@ def _in_the_gradient(event: NotFinite, training: Training) -> Finding:
     """Explains a gradient that is not finite although its loss is: by a masked NaN, or by a pole."""
     opening = f"in batch {event.batch} the loss is finite, but its gradient is not"
     name = event.node.name if event.node else event.operation
-    frame = (event.node or event.place).site.frame
+    frame = (event.node or event.place).site.user_frame
     where = f" on {training.script.where(frame)}" if event.node else ""
     if name is None:
         diagnostic = error(Code.NAN_GRADIENT, opening, Fix("torch.autograd.detect_anomaly() names the operation"))
@@ -219,4 +221,4 @@ def _in_the_gradient(event: NotFinite, training: Training) -> Finding:
     else:
         message = f"{opening}: the {name}{where} has no derivative at one of its values"
         diagnostic = _at_an_operation(Code.NAN_GRADIENT, message, name)
-    return Finding(diagnostic._replace(details=_saved_operands(event)), frame, event.place, _ECHOES)
+    return Finding(diagnostic._replace(details=_saved_operands(event)), frame, event.place, _CONSEQUENCES)

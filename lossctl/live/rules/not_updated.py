@@ -16,27 +16,27 @@ _FEWEST = 3  # passes or steps, before anything is said never to happen
 _MANY = 10  # the same, where the signs are weaker
 _STEPS_OF_OTHERS = 9  # one optimiser may step only after several steps of another, as a WGAN's generator does
 _HARDLY_ANY = 0.05  # of the weights
-_ECHOES = (Code.CONSTANT_LOSS, Code.DISCARDED_GRADIENT)
+_CONSEQUENCES = (Code.CONSTANT_LOSS, Code.DISCARDED_GRADIENT)
 
 
 def find(training: Training) -> Iterator[Finding]:
     """Reports each reason for which weights stay as they are or, without one, weights that hardly move."""
     ledger = training.ledger
-    unchanged = {parameter for parameter, times in ledger.times_fed.items() if times >= _FEWEST} - ledger.changed
+    unchanged = {parameter for parameter, times in ledger.gradient_counts.items() if times >= _FEWEST} - ledger.changed
     findings = [
         _of_optimiser(optimiser, parameters & unchanged, training)
-        for optimiser, parameters in ledger.held_by.items()
+        for optimiser, parameters in ledger.parameters_of.items()
         if parameters & unchanged
     ]
-    if ledger.held_by:
-        findings.append(_left_out_of_the_optimisers(unchanged - ledger.held, training))
+    if ledger.parameters_of:
+        findings.append(_left_out_of_the_optimisers(unchanged - ledger.in_optimisers, training))
     else:
         findings.append(_with_no_optimiser(unchanged, training))
     findings += [_made_anew(training), _with_no_pass(training)]
     if not any(findings):
         findings = [_mostly_rounded_away(training)]
     for finding in filter(None, findings):
-        yield finding._replace(explains=_ECHOES)
+        yield finding._replace(explains=_CONSEQUENCES)
 
 
 def _never_change(parameters: set[int], reason: str, advice: str, training: Training) -> Diagnostic:
@@ -49,18 +49,18 @@ def _never_change(parameters: set[int], reason: str, advice: str, training: Trai
 def _of_optimiser(optimiser: int, unchanged: set[int], training: Training) -> Finding | None:
     """Explains why an optimiser has changed none of its parameters."""
     ledger = training.ledger
-    if ledger.held_by[optimiser] & ledger.changed:
+    if ledger.parameters_of[optimiser] & ledger.changed:
         return None
     updates = ledger.updates_of(optimiser)
     if not updates and LateUpdate(optimiser) not in training.records.of(LateUpdate):
-        stepped_by_another = {parameter for step in ledger.steps for parameter in step.update.used}
+        stepped_by_another = {parameter for step in ledger.steps for parameter in step.update.with_gradient}
         return _never_stepped(unchanged - stepped_by_another, training)
     updates = [update for update in updates if update.batch < ledger.passes[-1].batch]  # a change shows a pass later
     if len(updates) < _FEWEST:
         return None
-    step = updates[0].site.frame
-    if not any(update.used for update in updates):
-        clearings = (backward.cleared_at.frame for backward in ledger.passes[1:] if backward.cleared_at)
+    step = updates[0].site.user_frame
+    if not any(update.with_gradient for update in updates):
+        clearings = (backward.cleared_at.user_frame for backward in ledger.passes[1:] if backward.cleared_at)
         reason = f"they are zeroed before the step on {training.script.where(step)}"
         advice = "call zero_grad() before backward(), or after step()"
         return Finding(_never_change(unchanged, reason, advice, training), next(clearings, step))
@@ -98,11 +98,11 @@ def _left_out_of_the_optimisers(unchanged: set[int], training: Training) -> Find
     ledger = training.ledger
     if not unchanged or len(ledger.steps) < _FEWEST:
         return None
-    step = ledger.steps[0].update.site.frame
-    held_but_unused = ledger.described(ledger.held - ledger.reached)
+    step = ledger.steps[0].update.site.user_frame
+    held_but_unused = ledger.described(ledger.in_optimisers - ledger.in_graphs)
     # A pretrained part, or a target network, may be left out of the optimiser on purpose. Random weights are not.
     random_layers = {parameter.path[:-1] for parameter in ledger.described(unchanged) if parameter.is_untrained}
-    if not ledger.changed and not ledger.held & ledger.reached:
+    if not ledger.changed and not ledger.in_optimisers & ledger.in_graphs:
         reason = f"the optimiser on {training.script.where(step)} holds other parameters"
     elif any(parameter.is_in_a_module and len(parameter.path) == 1 for parameter in held_but_unused):  # in no model
         reason = "the optimiser still holds the layer that they have replaced"
@@ -119,8 +119,8 @@ def _made_anew(training: Training) -> Finding | None:
     """Reports a layer that is initialised again in each batch, as one that is built in `forward` is."""
     ledger = training.ledger
     for_a_step = (backward for backward in ledger.passes if not ledger.is_used_by_hand(backward))
-    frames = [backward.made_anew.frame for backward in for_a_step if backward.made_anew]
-    trains_a_model = any(parameter.is_in_a_module for parameter in ledger.described(ledger.held))
+    frames = [backward.made_anew.user_frame for backward in for_a_step if backward.made_anew]
+    trains_a_model = any(parameter.is_in_a_module for parameter in ledger.described(ledger.in_optimisers))
     if len(frames) < _MANY or not trains_a_model:  # a random network in each batch may serve to train something else
         return None
     message = f"the layer on {training.script.where(frames[0])} is made anew in each batch, with random weights"
@@ -131,17 +131,19 @@ def _with_no_pass(training: Training) -> Finding | None:
     """Reports a script that computes a loss and steps, and never calls backward()."""
     updates = [step.update for step in training.ledger.steps]
     has_a_loss = any(call.result and call.result.has_gradient for call in training.records.of(LossCall))
-    has_had_a_gradient = training.records.batches > 0 or any(update.used for update in updates)
+    has_had_a_gradient = training.records.batches > 0 or any(update.with_gradient for update in updates)
     if not has_a_loss or has_had_a_gradient or len(updates) < _FEWEST:
         return None
     message = f"the optimiser steps {len(updates)} times with no gradient, since no backward pass is made"
-    return Finding(error(Code.NOT_UPDATED, message, Fix("call loss.backward() before the step")), updates[0].site.frame)
+    return Finding(
+        error(Code.NOT_UPDATED, message, Fix("call loss.backward() before the step")), updates[0].site.user_frame
+    )
 
 
 def _mostly_rounded_away(training: Training) -> Finding | None:
     """Reports weights in half precision of which only a few move: those nearest to 0, where it is finest."""
     ledger = training.ledger
-    updates = [step.update for step in ledger.steps if step.update.used]
+    updates = [step.update for step in ledger.steps if step.update.with_gradient]
     moved = ledger.passes[-1].moved if ledger.passes else None
     if moved is None or moved > _HARDLY_ANY or len(updates) < _MANY:
         return None
@@ -149,7 +151,7 @@ def _mostly_rounded_away(training: Training) -> Finding | None:
         return None
     message = f"only {moved:.0%} of the weights have changed in {len(updates)} steps: the rest round away"
     advice = Fix("keep the weights in float32 and use autocast, or raise the learning rate")
-    return Finding(warning(Code.NOT_UPDATED, message, advice), updates[0].site.frame)
+    return Finding(warning(Code.NOT_UPDATED, message, advice), updates[0].site.user_frame)
 
 
 def _are_cleared(parameters: set[int], training: Training) -> bool:
@@ -160,4 +162,6 @@ def _are_cleared(parameters: set[int], training: Training) -> bool:
 def _first_pass(parameters: set[int], training: Training) -> Frame:
     """Returns the line of the first backward pass that gave any of these parameters a gradient."""
     ledger = training.ledger
-    return next(backward for backward in ledger.passes if ledger.fed_by[backward.batch] & parameters).place.site.frame
+    return next(
+        backward for backward in ledger.passes if ledger.got_gradient_in_batch[backward.batch] & parameters
+    ).place.site.user_frame

@@ -30,4 +30,4 @@ def find(training: Training) -> Iterator[Finding]:
     else:
         advice = f"run it with --batches {crash.batch}, which tapes that batch and shows where the shapes come from"
     diagnostic = error(Code.SHAPE_MISMATCH, f"{subject} in batch {crash.batch}: {crash.message}", Fix(advice))
-    yield Finding(diagnostic._replace(details=tuple(histories(crash.operands, training))), crash.site.frame)
+    yield Finding(diagnostic._replace(details=tuple(histories(crash.operands, training))), crash.site.user_frame)

@@ -22,9 +22,9 @@ def find(training: Training) -> Iterator[Finding]:
     for loss in losses:
         is_a_further_head = trains_on_the_next_token and loss.node.has_gradient  # as in multi-token prediction
         if loss.alignments and not loss.next_token_alignment and not is_a_further_head:
-            is_unshifted = any(alignment.ahead == 0 for alignment in loss.alignments)
+            is_unshifted = any(alignment.shift == 0 for alignment in loss.alignments)
             diagnostic = _unshifted(loss, training) if is_unshifted else _shifted_twice()
-            yield Finding(diagnostic, loss.node.site.frame, loss.place, explains=(*SHIFTS, Code.PADDING))
+            yield Finding(diagnostic, loss.node.site.user_frame, loss.place, explains=(*SHIFTS, Code.PADDING))
 
 
 def _unshifted(loss: Classification, training: Training) -> Diagnostic:
@@ -33,8 +33,8 @@ def _unshifted(loss: Classification, training: Training) -> Diagnostic:
     advice = "score each position against the next label"
     if loss.is_by_hand:
         return error(Code.UNSHIFTED, message, Fix(advice))
-    evidence = next(capture for capture in training.evidence[loss.place] if capture.pred)
-    return evidence.with_fixes(error(Code.UNSHIFTED, message, fix(advice, Options.shift.to(True))))
+    capture = next(capture for capture in training.captures[loss.place] if capture.pred)
+    return capture.with_fixes(error(Code.UNSHIFTED, message, fix(advice, Options.shift.to(True))))
 
 
 def _shifted_twice() -> Diagnostic:

@@ -16,7 +16,7 @@ _FEWEST = 2  # passes that are used again. One may be left over from setting up
 
 
 def find(training: Training) -> Iterator[Finding]:
-    for optimiser in training.ledger.held_by:
+    for optimiser in training.ledger.parameters_of:
         yield from _under_an_optimiser(optimiser, training)
     if not training.ledger.steps:
         yield from _in_updates_by_hand(training)
@@ -30,9 +30,13 @@ def _under_an_optimiser(optimiser: int, training: Training) -> Iterator[Finding]
     stale = [backward for backward in ledger.passes if uses[backward.batch] > 1]
     if len(stale) < _FEWEST:
         return
-    uncleared = {parameter for parameter in ledger.held_by[optimiser] if stale[-1] in ledger.waiting.get(parameter, ())}
+    uncleared = {
+        parameter
+        for parameter in ledger.parameters_of[optimiser]
+        if stale[-1] in ledger.passes_in_grad.get(parameter, ())
+    }
     whose = f" of {training.name_of_parts(uncleared)}" if uncleared else ""
-    where = training.script.where(steps[0].update.site.frame)
+    where = training.script.where(steps[0].update.site.user_frame)
     message = f"the gradients{whose} are never zeroed, so the step on {where} uses all the earlier ones again"
     yield _finding(message, "call zero_grad() once for each step", stale[0])
 
@@ -42,7 +46,7 @@ def _in_updates_by_hand(training: Training) -> Iterator[Finding]:
     stale = [
         backward
         for backward in training.ledger.passes
-        if set(backward.changed) & set(backward.carried) & set(backward.reached or ())
+        if set(backward.changed) & set(backward.with_gradient_before) & set(backward.in_graph or ())
     ]
     if len(stale) >= _FEWEST and not stale[0].is_returned:
         message = "the weights are updated by hand, and each gradient is added to the earlier ones"
@@ -51,4 +55,4 @@ def _in_updates_by_hand(training: Training) -> Iterator[Finding]:
 
 def _finding(message: str, advice: str, backward: Pass) -> Finding:
     diagnostic = error(Code.STALE_GRADIENT, message, Fix(advice))
-    return Finding(diagnostic, backward.place.site.frame, explains=(*NOT_FINITE, Code.ACCUMULATION_SCALE))
+    return Finding(diagnostic, backward.place.site.user_frame, explains=(*NOT_FINITE, Code.ACCUMULATION_SCALE))

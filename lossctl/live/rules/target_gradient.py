@@ -18,12 +18,12 @@ _LEAST_DISCOUNT = 0.5
 def find(training: Training) -> Iterator[Finding]:
     """Warns of each distance between a prediction and a bootstrapped target that share their last layer's weights."""
     for backward, total in training.totals:
-        for node in total.tail():
+        for node in total.back_to_last_layers():
             sides = node.operands[:2]
             if node.name not in (*DISTANCES, "sub") or len(sides) < 2 or not all(side.has_gradient for side in sides):
                 continue
             for pred, other_side in (sides, sides[::-1]):
-                target = other_side.maker()
+                target = other_side.producer()
                 layer = _bootstrapped_from(target)
                 if layer and _shares_weights(layer, pred):
                     where = training.where(target)
@@ -35,7 +35,7 @@ def find(training: Training) -> Iterator[Finding]:
 
 def _bootstrapped_from(target: Node) -> Node | None:
     """Returns the last layer behind the estimate, if the target is a constant plus a discounted estimate."""
-    estimate = target.data
+    estimate = target.computed_operand
     if target.name != "add" or not estimate or not estimate.has_gradient:
         return None
     is_discounted = False
@@ -52,20 +52,20 @@ def _is_a_discount(factor: object) -> bool:
     """Says whether a factor is a number such as 0.99, or a constant tensor such as `0.99 * (1 - done)`."""
     if not isinstance(factor, Node):
         return isinstance(factor, float) and _LEAST_DISCOUNT <= factor < 1
-    if factor.has_gradient or factor.span is None:
+    if factor.has_gradient or factor.value_range is None:
         return False
-    lowest, highest = factor.span
+    lowest, highest = factor.value_range
     return lowest >= 0 and _is_a_discount(highest)
 
 
 def _shares_weights(layer: Node, pred: Node) -> bool:
     """Says whether the prediction comes from another call of this layer, and not from a network of its own."""
-    weights = {weight.parameter for weight in layer.weights}
+    weights = {weight.parameter_id for weight in layer.weights}
     other_calls = (node for node in pred.last_layers() if node is not layer)
-    return any(weight.parameter in weights for node in other_calls for weight in node.weights)
+    return any(weight.parameter_id in weights for node in other_calls for weight in node.weights)
 
 
 def _call_of_the_model(layer: Node, target: Node) -> Frame:
     """Returns the one of the layer's frames that is in the function that builds the target, or else its innermost."""
-    function = target.site.frame.function
-    return next((frame for frame in layer.site.frames if frame.function == function), layer.site.frames[0])
+    function = target.site.user_frame.function
+    return next((frame for frame in layer.site.frames if frame.function == function), layer.site.innermost_frame)

@@ -15,7 +15,7 @@ from lossctl.live.training import Training
 
 def find(training: Training) -> Iterator[Finding]:
     """Warns of each total that, by the probe's replay, has no floor, and names the term to blame."""
-    for backward in training.measured:
+    for backward in training.measured_passes:
         terms = [term for term in backward.terms if term.is_unbounded and _is_minimised(term, backward, training)]
         if not terms:
             continue
@@ -32,9 +32,9 @@ def find(training: Training) -> Iterator[Finding]:
 def _is_minimised(term: Term, first: Pass, training: Training) -> bool:
     """Says whether an optimiser steps the layers behind a term so as to lower it, as it does not an adversary's."""
     ledger = training.ledger
-    last_parameters = {weight.parameter for layer in term.leaf.last_layers() for weight in layer.weights}
+    last_parameters = {weight.parameter_id for layer in term.leaf.last_layers() for weight in layer.weights}
     factors = {later.leaf_weight for later in training.history_of(term, first.place)}
     has_one_sign = all(factor * term.leaf_weight >= 0 for factor in factors)
-    is_a_reward = len(factors) > 1 and not term.sum  # a factor that changes, on the only term
+    is_a_reward = len(factors) > 1 and not term.addition  # a factor that changes, on the only term
     is_stepped = not last_parameters.isdisjoint(ledger.trained_by[first.place.slot])
     return is_stepped and has_one_sign and not is_a_reward and not any(step.update.maximizes for step in ledger.steps)

@@ -25,14 +25,14 @@ _OF_A_DIFFERENCE = ("pow", "square", "abs", "norm")
 def find(training: Training) -> Iterator[Finding]:
     """Looks at each distance and each product in which the model's output meets its labels."""
     for backward, total in training.totals:
-        tail = total.tail()
+        tail = total.back_to_last_layers()
         squared_or_absolute = [node.operands[0] for node in tail if node.name in _OF_A_DIFFERENCE]
         for node in tail:
             if not (sides := _output_and_labels(node)):
                 continue
             output, labels = sides
             if node.name in DISTANCES or (node.name == "sub" and node in squared_or_absolute):
-                cause = output.maker("dropout")
+                cause = output.producer("dropout")
                 diagnostic = _beyond_the_activation(cause, labels)
             elif node.name == "mul" and not labels.is_from_the_model:
                 cause = node
@@ -41,7 +41,7 @@ def find(training: Training) -> Iterator[Finding]:
                 continue
             if diagnostic:
                 place = training.place_of(node, backward)
-                yield Finding(diagnostic, cause.site.frame, place, explains=[Code.CONSTANT_LOSS])
+                yield Finding(diagnostic, cause.site.user_frame, place, explains=[Code.CONSTANT_LOSS])
 
 
 def _output_and_labels(node: Node) -> tuple[Node, Node] | None:
@@ -59,7 +59,7 @@ def _beyond_the_activation(activation: Node, labels: Node) -> Diagnostic | None:
     values = np.ravel(labels.values)
     margin = _MARGIN * np.ptp(values)
     share = np.mean((values < low - margin) | (values > high + margin))
-    if share <= _MANY or not labels.span:
+    if share <= _MANY or not labels.value_range:
         return None
     if high == 0:
         reach = "no positive value"
@@ -69,7 +69,7 @@ def _beyond_the_activation(activation: Node, labels: Node) -> Diagnostic | None:
         reach = f"{format_number(low)} to {format_number(high)}"
     message = (
         f"the model ends in a {activation.name}, which gives {reach}, but {share:.0%} of the labels lie outside that: "
-        f"they run from {labels.span[0]:.4g} to {labels.span[1]:.4g}"
+        f"they run from {labels.value_range[0]:.4g} to {labels.value_range[1]:.4g}"
     )
     advice = Fix(f"drop the last {activation.name}, or scale the labels to its range")
     return warning(Code.UNREACHABLE_LABELS, message, advice)
@@ -77,9 +77,9 @@ def _beyond_the_activation(activation: Node, labels: Node) -> Diagnostic | None:
 
 def _not_probabilities(output: Node, labels: Node, loss_nodes: list[Node]) -> Diagnostic | None:
     """Warns of labels outside 0 to 1 that multiply a probability or its log, as in a cross-entropy or a Dice loss."""
-    if output.maker("log", "add", "clamp").name not in ("sigmoid", "logsigmoid", "softmax"):
+    if output.producer("log", "add", "clamp").name not in ("sigmoid", "logsigmoid", "softmax"):
         return None
-    low, high = labels.span or (0, 1)
+    low, high = labels.value_range or (0, 1)
     has_a_complement = any(_is_one_minus(operand, labels) for node in loss_nodes for operand in node.operands)
     is_a_mask_of_255 = high == 255 and set(np.ravel(labels.values)) <= {0, 255}
     if is_a_mask_of_255 or (has_a_complement and (low < 0 or high > 1)):
@@ -93,11 +93,11 @@ def _not_signs(product: Node, output: Node, labels: Node, loss_nodes: list[Node]
     """Warns of labels of 0 and 1 in a hinge loss, `relu(1 - labels * output)`."""
     margins = {node for node in loss_nodes if _is_one_minus(node, product)}
     is_a_hinge = any(node.traits.is_a_hinge and margins.intersection(node.operands) for node in loss_nodes)
-    if is_a_hinge and output.maker().is_a_layer and set(np.ravel(labels.values)) == {0, 1}:
+    if is_a_hinge and output.producer().is_a_layer and set(np.ravel(labels.values)) == {0, 1}:
         message = "a hinge loss is for labels of -1 and 1, and the rows with a 0 train nothing"
         return warning(Code.UNREACHABLE_LABELS, message, Fix("bring the labels to -1 and 1", pytorch="2 * labels - 1"))
     return None
 
 
 def _is_one_minus(node: Node, other: Node) -> bool:
-    return node.name == "sub" and node.arguments[0] == 1 and node.operands[0].maker() is other.maker()
+    return node.name == "sub" and node.arguments[0] == 1 and node.operands[0].producer() is other.producer()

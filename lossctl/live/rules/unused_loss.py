@@ -27,13 +27,15 @@ def find(training: Training) -> Iterator[Finding]:
 
 def _repeated(training: Training) -> Iterator[Finding]:
     """Warns of each total that adds one tensor twice."""
-    for backward in training.measured:
-        if terms := [term for term in backward.terms if term.is_repeated and term.sum]:
+    for backward in training.measured_passes:
+        if terms := [term for term in backward.terms if term.is_repeated and term.addition]:
             names = " and ".join(map(training.name_of, terms))
             message = f"{names} {'is' if len(terms) == 1 else 'are each'} added to the total twice"
             advice = Fix("see whether another term was meant in one of the two places")
-            assert terms[0].sum
-            yield Finding(warning(Code.REPEATED_TERM, message, advice), terms[0].sum.site.frame, backward.place)
+            assert terms[0].addition
+            yield Finding(
+                warning(Code.REPEATED_TERM, message, advice), terms[0].addition.site.user_frame, backward.place
+            )
 
 
 def _unused(training: Training) -> Iterator[Finding]:
@@ -43,35 +45,39 @@ def _unused(training: Training) -> Iterator[Finding]:
         by_site.setdefault(unused.node.site.number, []).append(unused)
     for left_out in by_site.values():
         node = left_out[0].node
-        if len({unused.node.batch for unused in left_out}) < _FEWEST_BATCHES or not node.site.frames[0].is_users:
+        if len({unused.node.batch for unused in left_out}) < _FEWEST_BATCHES or not node.site.innermost_frame.is_users:
             continue
         if reason := _why_it_matters(node, left_out, training):
             message, advice = reason
-            yield Finding(warning(Code.UNUSED_LOSS, message, Fix(advice)), node.site.frame, explains=[Code.NOT_UPDATED])
+            yield Finding(
+                warning(Code.UNUSED_LOSS, message, Fix(advice)), node.site.user_frame, explains=[Code.NOT_UPDATED]
+            )
 
 
 def _why_it_matters(node: Node, left_out: list[Unused], training: Training) -> tuple[str, str] | None:
     """Returns a message and advice if a loss seems forgotten, and None if it is for the log or for a later epoch."""
     script, ledger = training.script, training.ledger
-    name, frame = script.variable(node) or ("", node.site.frame)
+    name, frame = script.variable(node) or ("", node.site.user_frame)
     subject = name or f"the {node.name}"
     was_read = any(unused.was_read for unused in left_out)
 
-    in_terms = [used for backward in training.measured for term in backward.terms for used in term.path]
+    in_terms = [used for backward in training.measured_passes for term in backward.terms for used in term.path]
     if any(node.site == used.site for used in in_terms):
         return _overwritten_in_a_loop(subject, left_out, was_read)
     trained_on = [*in_terms, *(total for _, total in training.totals)]
-    assigned_later = filter(None, (script.variable(used) for used in trained_on if used.site.frame.line > frame.line))
+    assigned_later = filter(
+        None, (script.variable(used) for used in trained_on if used.site.user_frame.line > frame.line)
+    )
     if not was_read and any(later.name == name and later.frame.function == frame.function for later in assigned_later):
         return f"{subject} is overwritten before anything uses it", "add the later value to it, with +="
     if name and script.is_an_addend(name, frame.file):  # a branch that has not run yet may add it
         return None
-    if starved := parameters_behind(node) & (ledger.held - ledger.fed):
+    if starved := parameters_behind(node) & (ledger.in_optimisers - ledger.got_gradient):
         return (
             f"{subject} never reaches backward(), so nothing trains {training.name_of_parts(starved)}",
             "add it to the total",
         )
-    is_a_loss = "loss" in name.lower() or any(earlier.kind is Kind.LOSS for earlier in node.tail())
+    is_a_loss = "loss" in name.lower() or any(earlier.kind is Kind.LOSS for earlier in node.back_to_last_layers())
     is_a_plain_variable = name.isidentifier() and name != "_"
     if is_a_loss and is_a_plain_variable and not was_read and not script.is_read(name, frame.file):
         return f"{subject} is computed with a gradient, and never used", "add it to the total"
