@@ -114,9 +114,8 @@ def _call(place: Place, diagnostics: list[Diagnostic], training: Training) -> Ca
         first = training.passes[place][0]
         return Call(lines, times, diagnostics, in_words(lineage(first.total)) if first.total else [], batch=first.batch)
     captures = training.captures[place]
-    shown = min(
-        captures, key=lambda capture: capture.first_call.is_fault and not capture.first_call.raised
-    )  # NaN comes last
+    not_nan = (capture for capture in captures if capture.first_call.raised or not capture.first_call.is_fault)
+    shown = next(not_nan, captures[0])
     batch = shown.first_call
     if alarm := next((diagnostic for diagnostic in diagnostics if diagnostic.level != "note"), None):
         shown = next((capture for capture in captures if capture.has_found(alarm.code)), shown)
@@ -130,7 +129,7 @@ def _call(place: Place, diagnostics: list[Diagnostic], training: Training) -> Ca
         loss=shown.loss,
         shapes=batch.shapes,
         batch=batch.batch,
-        is_sample=batch.start is not None,
+        is_sample=batch.sample_start is not None,
         result=shown.result(batch),
         pytorch_value=batch.value,
     )

@@ -86,6 +86,7 @@ class _Signals:
     """Catches the signals that lossctl is sent, so that the script gets each of them exactly once."""
 
     def __init__(self) -> None:
+        """Takes over the signals that are not ignored, and starts the process that shows a group's signal."""
         self.received: list[int] = []
         self._passed_on = 0
         self._handlers = {

@@ -49,13 +49,13 @@ class Ledger:
 
     def is_used_by_hand(self, backward: Pass) -> bool:
         """Says whether the script takes a pass's gradient itself, so that no optimiser has to."""
-        return backward.reaches_inputs or backward.is_returned or backward.place in self._places_used
+        return backward.reaches_inputs or backward.is_by_autograd_grad or backward.place in self._places_used
 
     def is_read_by_hand(self, backward: Pass) -> bool:
         """Says whether the script so much as looks at a pass's gradient."""
-        return backward.is_returned or backward.place in self._places_read
+        return backward.is_by_autograd_grad or backward.place in self._places_read
 
-    def _clear(self, parameters: set[int]) -> None:
+    def _note_zeroed(self, parameters: set[int]) -> None:
         for parameter in parameters & self.passes_in_grad.keys():
             del self.passes_in_grad[parameter]
             self.times_cleared[parameter] += 1
@@ -63,14 +63,15 @@ class Ledger:
     def _add_pass(self, backward: Pass) -> None:
         """Notes which gradients were zeroed before a backward pass, and which parameters it gave one."""
         had_gradient, in_graph = set(backward.with_gradient_before), set(backward.in_graph or ())
-        self._clear(self.passes_in_grad.keys() - had_gradient)
+        self._note_zeroed(self.passes_in_grad.keys() - had_gradient)
         self.changed.update(backward.changed)
-        self.in_graphs.update(in_graph, backward.with_gradient_after)
+        self.in_graphs.update(in_graph, backward.with_gradient_after)  # a checkpoint hides some from the graph
         left_from_earlier = had_gradient - in_graph
-        receivers = in_graph if backward.is_returned else set(backward.with_gradient_after) - left_from_earlier
+        new_in_grad = set(backward.with_gradient_after) - left_from_earlier
+        receivers = in_graph if backward.is_by_autograd_grad else new_in_grad
         self.got_gradient |= receivers
         self.got_gradient_in_batch[backward.batch] = receivers
-        if backward.is_returned:  # autograd.grad leaves nothing in `.grad`
+        if backward.is_by_autograd_grad:  # autograd.grad leaves nothing in `.grad`
             return
         for parameter in receivers:
             self.passes_in_grad.setdefault(parameter, []).append(backward)
@@ -80,7 +81,9 @@ class Ledger:
     def _add_update(self, update: Update) -> None:
         """Notes an optimiser's step, with the backward passes whose gradients it has used."""
         parameters = self.parameters_of.get(update.optimiser, set())
-        self._clear(parameters - set(update.with_gradient))  # a gradient that the step does not find has been zeroed
+        self._note_zeroed(
+            parameters - set(update.with_gradient)
+        )  # a gradient that the step does not find has been zeroed
         self.got_gradient.update(update.with_gradient)
         passes = {}
         for parameter in update.with_gradient:

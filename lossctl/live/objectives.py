@@ -170,7 +170,7 @@ def objective_of(passes: list[Pass], caller: Frame | None, ledger: Ledger, scrip
     for backward in shown:
         for term in backward.terms:
             histories.setdefault(term.key, []).append((backward, term))
-    terms = [_named(history, first, last, ledger, script) for history in histories.values()]
+    terms = [_table_row(history, first, last, ledger, script) for history in histories.values()]
     assert first.value is not None and last.value is not None
     is_one_call = len(terms) == 1 and len(first.terms[0].path) == 1
     line = terms[0].line if is_one_call else script.line(total_frame(first))
@@ -183,11 +183,11 @@ def _is_taped_from_its_start(backward: Pass) -> bool:
     return all(term.leaf.operands or not term.leaf.has_gradient for term in backward.terms)
 
 
-def _named(history: list[tuple[Pass, Term]], first: Pass, last: Pass, ledger: Ledger, script: Script) -> NamedTerm:
-    """Sums up one term from the passes that had it. `first` and `last` are the passes that the table shows."""
+def _table_row(history: list[tuple[Pass, Term]], first: Pass, last: Pass, ledger: Ledger, script: Script) -> NamedTerm:
+    """Describes a term by the passes that had it. `first` and `last` are the passes that the table shows."""
     (earliest_pass, earliest), (latest_pass, latest) = history[0], history[-1]
     measured_pass, measured = next(((backward, term) for backward, term in history if term.is_measured), history[0])
-    level, name, frame = naming(measured, script)
+    level, name, frame = naming(measured, script)  # the weights and values are those of the tensor with this name
     return NamedTerm(
         name=name,
         line=script.line(frame),
@@ -261,9 +261,8 @@ def _operations(term: Node, script: Script) -> list[Operation]:
     steps = in_call_order(node for node in computed if node.kind is not Kind.COPY or node.cuts_gradient)
     if len(steps) > _MOST_STEPS:
         steps = steps[: _MOST_STEPS // 2] + steps[-_MOST_STEPS // 2 :]
-    return [
-        Operation(step.name, script.line(step.site.innermost_frame), step.shape, step.value_range) for step in steps
-    ]
+    lines = (script.line(step.site.innermost_frame) for step in steps)
+    return [Operation(step.name, line, step.shape, step.value_range) for step, line in zip(steps, lines)]
 
 
 def _numbered(terms: list[NamedTerm]) -> list[NamedTerm]:

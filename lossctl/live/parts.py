@@ -14,7 +14,8 @@ def part_names(chosen: Collection[int], among: Iterable[Parameter]) -> list[str]
     is_chosen: dict[Path, bool] = {}  # for each layer
     for parameter in among:
         layer = parameter.path[:-1] if parameter.path[-1] in ("weight", "bias") else parameter.path
-        is_chosen[layer or parameter.path] = is_chosen.get(layer, False) or parameter.id in chosen
+        layer = layer or parameter.path  # a bare tensor may be called "weight" too
+        is_chosen[layer] = is_chosen.get(layer, False) or parameter.id in chosen
     models = _children((), is_chosen)
     parts = [part for model in models for part in _largest_parts(model, is_chosen)]
     if len(models) != 1:

@@ -18,6 +18,7 @@ class Records:
     """The events of one process, by their type."""
 
     def __init__(self, log: Path) -> None:
+        """Reads a process's log, and the counts of its calls from the file beside that."""
         self._nodes: dict[int, Node] = {}
         self._sites: dict[int, Site] = {}
         *whole_lines, _ = log.read_text("ascii").split("\n")  # the process may have been killed within the last

@@ -43,6 +43,7 @@ def _changed_since(backups: Path) -> list[str]:
 
 
 def _outcome(ending: Ending) -> Outcome:
+    """Says how the script came to an end, by its exit status and any signal."""
     if ending.signal:
         return Outcome.LEFT
     if ending.status is None:

@@ -148,6 +148,7 @@ class Script:
         return bool(self._readers(name, file))
 
     def _readers(self, name: str, file: str) -> list[ast.AST]:
+        """Returns the expressions and statements of a file that read a variable of this name."""
         return [
             parent
             for node, parent in self._parents(file).items()

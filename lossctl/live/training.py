@@ -73,11 +73,8 @@ class Training:
 
     def places_sharing_the_call(self, place: Place) -> list[Place]:
         """Returns the other places that reach the same call as this one, as two callers of one function do."""
-        return [
-            other
-            for other in self.places
-            if other != place and other.site.innermost_frame == place.site.innermost_frame
-        ]
+        call = place.site.innermost_frame
+        return [other for other in self.places if other != place and other.site.innermost_frame == call]
 
     def distinguishing_caller(self, place: Place, others: list[Place]) -> Frame | None:
         """Returns the innermost of the user's frames that tells a place from these others."""

@@ -101,9 +101,8 @@ class Capture:
         """Works out a finding's fixes on the batch that it is reported for, in the script's own names."""
         batch = self.batch_of(diagnostic)
         if diagnostic.code is Code.KL_REDUCTION and batch.operands:  # it quotes losses, which must be that batch's too
-            diagnostic = next(
-                (again for again in self._suspicions_in([batch]) if again.code is diagnostic.code), diagnostic
-            )
+            of_that_batch = (other for other in self._suspicions_in([batch]) if other.code is Code.KL_REDUCTION)
+            diagnostic = next(of_that_batch, diagnostic)
         if batch.operands and any(fix.change for fix in diagnostic.fixes):
             request = self._request_for_fixes(batch)
             diagnostic = diagnostic._replace(
@@ -132,7 +131,7 @@ class Capture:
         """Runs every check on these batches. If the engine cannot take them, `obstacle` says why."""
         findings = Findings(force=True)
         try:
-            is_a_sample = self.first_call.start is not None
+            is_a_sample = self.first_call.sample_start is not None
             if not batches or is_a_sample:  # the engine will not see the script's own shapes
                 self._check_the_shapes(findings)
             if batches:
@@ -155,23 +154,23 @@ class Capture:
         """Computes the loss of these batches as one input, and goes on past any error that can be forced."""
         forced = {Options.force.name: True, **settings}
         parts = (
-            Part(self._request(batch, forced), None, number, len(batches), batch.batch, tuple(batch.start or ()))
+            Part(self._request(batch, forced), None, number, len(batches), batch.batch, tuple(batch.sample_start or ()))
             for number, batch in enumerate(batches)
         )
         with Sources() as sources:
             return evaluate(self._request(batches[0], forced), run, sources, parts).result
 
     def _settings(self, batch: LossCall) -> dict[str, object]:
-        """Returns the call's arguments as lossctl's options, but for its weights."""
+        """Returns those of a call's arguments that are not the default as lossctl's options, without the weights."""
         declared = {option.name: option for option in self.loss.all_options()}
         settings = {
             name: value
             for name, value in batch.options.items()
             if name in declared and declared[name].parse(value) != declared[name].default
         }
-        if self.is_unreduced:
+        if self.is_unreduced:  # the checks need no array of losses
             settings[Options.reduction.name] = Reduce.SUM
-        if batch.unflattened:
+        if batch.unflattened:  # it was saved as (batch, time, classes)
             settings[Options.class_axis.name] = -1
         return settings
 
@@ -186,7 +185,7 @@ class Capture:
         return Request.of(self.loss, operands, {**self._settings(batch), **weights, **settings})
 
     def _request_for_fixes(self, batch: LossCall) -> Request:
-        """Returns the request for one batch, on its files where they are kept, so that it is a command too."""
+        """Returns the request for one batch. If its files are kept it names them, so a fix can be a command."""
         request = self._request(batch, {})
         if not self._kept:
             return request

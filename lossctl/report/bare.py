@@ -26,14 +26,13 @@ _NPY_TILE_VALUES = 1 << 18  # written to an NPY file at a time
 def pieces(result: Result, form: OutputFormat | None = None) -> Iterator[bytes | memoryview]:
     """Yields the bytes of the result, or of its gradient. Without `form`, an array is CSV up to two axes, else JSON."""
     output = result.values if result.gradient is None else result.gradient
-    if output is None or result.csv is None:
+    if output is None or result.csv is None:  # it is one number
         yield _number_bytes(result.number or 0.0, form)
     elif form == "npy":
         yield from _npy_pieces(output)
     elif form == "csv" and len(output.shape) > 2:
-        raise failure(
-            Code.USAGE, f"the result has the shape {output.shape}, but CSV can hold only two axes; write .npy or .json"
-        )
+        message = f"the result has the shape {output.shape}, but CSV can hold only two axes; write .npy or .json"
+        raise failure(Code.USAGE, message)
     elif form == "json" or len(output.shape) > 2:
         yield from json_array(output)
         yield b"\n"

@@ -151,7 +151,7 @@ def _operand_rows(spec: Input, shape: Shape, pred: Shape, class_axes: range, fit
     role = text(spec.role, "dim")
     aligned = align(spec.rule, shape, pred, class_axes)  # None if the operand does not fit
     if spec.rule in (Rule.SEGMENTS, Rule.TARGETS) and aligned:
-        # `align` has put a 1 for each axis that the operand lacks.
+        # Such labels may lack several axes of the predictions, and `align` has put a 1 for each.
         sizes = [None if size == 1 and pred_size != 1 else size for size, pred_size in zip(aligned, pred)]
         return [[role, *map(_size_cell, sizes)]]
 
@@ -163,9 +163,11 @@ def _operand_rows(spec: Input, shape: Shape, pred: Shape, class_axes: range, fit
             actual.insert(class_axes.start, None)
     pairs = list(zip_longest(actual, wanted))
     row = [role, *(_size_cell(size) for size, _ in pairs)]
-    if fits or UNKNOWN in pred or aligned is not None:
+    is_known_to_be_wrong = not fits and aligned is None and UNKNOWN not in pred
+    if not is_known_to_be_wrong:
         return [row]
-    return [row, ["", *(text(_mark(*pair), "bold red") for pair in pairs)]]
+    marks = [text(_mark(size, wanted_size), "bold red") for size, wanted_size in pairs]
+    return [row, ["", *marks]]
 
 
 def _has_one_value_a_row(spec: Input, shape: Shape, pred: Shape, class_axes: range) -> bool:

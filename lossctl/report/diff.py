@@ -127,10 +127,10 @@ class _Sections:
         for model in self.others:
             for title, moved in (("gained most", model.gained), ("lost most", model.lost)):
                 rows: list[list[Cell]] = [[title, "", self._name(self.first), self._name(model), "difference"]]
-                for place, row in moved:
+                for index, row in moved:
                     row_id = text(shortened(row.id or "", _LONGEST_ID), "magenta")
                     losses = self._number(row.before), self._number(row.after), self._signed(row.after - row.before)
-                    rows.append([f"row {place}", row_id, *losses])
+                    rows.append([f"row {index}", row_id, *losses])
                 if moved:
                     yield grid(rows, align="<<>>>", header=True)
 

@@ -42,7 +42,7 @@ def formula_lines(steps: MetricSteps, width: int, digits: int) -> list[Text]:
 
 
 def _workings(workings: Workings, digits: int) -> list[Text]:
-    """Lays out a metric's table of intermediate values. The columns after the first start with its counts."""
+    """Lays out a metric's table of intermediate values. Its counts, from column 1 on, get no decimals."""
 
     def cell(column: int, value: str | float) -> str:
         if isinstance(value, str):

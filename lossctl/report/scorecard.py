@@ -128,19 +128,15 @@ def under_the_table(card: Scorecard, digits: int, width: int) -> list[Text]:
 
 def _group_table(card: Scorecard, digits: int, width: int) -> list[Text]:
     """Gives each model's scores in each group, with the models of one group together."""
+    headings = _name_cells(card.targets) if len(card.models) > 1 else []  # a single model needs no name
     by_group: dict[str, list[list[Cell]]] = {}
     for model in card.models:
-        names = (
-            [shortened(name, _LONGEST_NAME) for name in _name_cells(card.targets, model)]
-            if len(card.models) > 1
-            else []
-        )
+        names = [shortened(name, _LONGEST_NAME) for name in _name_cells(card.targets, model)] if headings else []
         for group in model.groups:
             row: list[Cell] = [*names, *_score_cells(card, group.scores, digits), f"{group.rows:,}"]
             by_group.setdefault(group.name, []).append(row)
     if not by_group:
         return []
-    headings = _name_cells(card.targets) if len(card.models) > 1 else []
     rows: list[list[Cell]] = [[shortened(card.by or "", _LONGEST_NAME), *headings, *card.score_names, "count"]]
     for name, group_rows in list(by_group.items())[:_MOST_GROUPS]:
         first, *others = group_rows

@@ -181,7 +181,10 @@ class _StepTable:
         return [*cells, line.total] if self.has_totals else cells
 
     def _step_lines(self, row: Row, places: list[int]) -> list[_StepLine]:
-        """Returns a line for each step of a row. Its loss stands beside the last step before the gradient."""
+        """Returns a line for each step of a row, with its values at these places in `row.columns`.
+
+        The row's loss stands beside the last step before the gradient.
+        """
         lines = [self._step_line(row, name, places) for name in row.steps]
         if not self.has_loss:
             return lines

@@ -104,7 +104,7 @@ class LossArguments:
             kept_whole = {"weight": tensors.pop("weight")} if has_class_weights else {}
             tensors, start = window(tensors, class_axis, self._focus(tensors, class_axis, is_fault), values)
             tensors.update(kept_whole)
-            call = call._replace(start=tuple(start), value=self._value_of(tensors, call))
+            call = call._replace(sample_start=tuple(start), value=self._value_of(tensors, call))
         if max(tensor.numel() for tensor in tensors.values()) > 2 * values:  # no window was small enough
             return call
 
@@ -117,34 +117,31 @@ class LossArguments:
     def _sequences(self, tensors: dict[str, Tensor]) -> dict[str, Tensor] | None:
         """Returns the tensors as they were before a `view(-1, C)`, if any, since padding shows only in sequences."""
         shape_before: Any = getattr(self.pred.grad_fn, "_saved_self_sym_sizes", ())
-        if (
-            self.name not in CLASS_LOSSES
-            or len(shape_before) != 3
-            or self.pred.shape != (shape_before[0] * shape_before[1], shape_before[2])
-        ):
+        if self.name not in CLASS_LOSSES or len(shape_before) != 3:
             return None
-        if tensors["target"].shape != self.pred.shape[:1]:
+        batch, time, classes = shape_before
+        if self.pred.shape != (batch * time, classes) or tensors["target"].shape != (batch * time,):
             return None
         return {
             **tensors,
             "input": tensors["input"].reshape(shape_before),
-            "target": tensors["target"].reshape(shape_before[:2]),
+            "target": tensors["target"].reshape(batch, time),
         }
 
     def _focus(self, tensors: dict[str, Tensor], class_axis: int | None, is_fault: bool) -> list[int]:
-        """Returns the index where a sample should start: at whatever is wrong, or else at the first counted label."""
+        """Returns the index in the predictions where a sample should start: at whatever is wrong, if anything is."""
         pred, labels = (tensors[name] for name in self.operands[:2])
         stray = self._stray_labels()
-        if stray is None:
-            masks = [~tensor.isfinite() for tensor in (pred, labels) if is_fault and tensor.shape == pred.shape]
-            return next(filter(None, map(first_true, masks)), [0] * pred.dim())
+        if stray is None:  # the labels are no class indices
+            not_finite = [~tensor.isfinite() for tensor in (pred, labels) if is_fault and tensor.shape == pred.shape]
+            return _first_marked(not_finite, pred.dim())
         are_counted = self._are_counted(labels)
         masks = [stray.reshape(labels.shape)]
         if is_fault:
             masks.append(~pred.amax(class_axis).isfinite() & are_counted)
-        masks.append(are_counted)
-        index = next(filter(None, map(first_true, masks)), [0] * labels.dim())
-        return [*index[:class_axis], 0, *index[class_axis:]]
+        masks.append(are_counted)  # a sample of ignored rows would show nothing
+        row = _first_marked(masks, labels.dim())
+        return [*row[:class_axis], 0, *row[class_axis:]]
 
     def _value_of(self, tensors: dict[str, Tensor], call: LossCall) -> float | None:
         """Returns PyTorch's loss on a sample. It is taken on the CPU, where a stray label is only an exception."""
@@ -160,6 +157,11 @@ class LossArguments:
                 return float(self.function(**sample, **call.options).mean())
         except (RuntimeError, ValueError, IndexError):
             return None
+
+
+def _first_marked(masks: list[Tensor], rank: int) -> list[int]:
+    """Returns the index of the first true value in the first mask that has one, or else all zeros."""
+    return next(filter(None, map(first_true, masks)), [0] * rank)
 
 
 def _are_probabilities(tensor: Tensor) -> Tensor:

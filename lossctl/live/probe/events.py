@@ -35,7 +35,7 @@ class LossCall(NamedTuple):
     operands: tuple[str, ...] = ()  # their files. None are saved of a call that is too large to sample
     weights: tuple[tuple[str, str], ...] = ()  # the name and the file of each
     value: float | None = None  # PyTorch's, on what was saved
-    start: tuple[int, ...] | None = None  # of the sample, where it is one
+    sample_start: tuple[int, ...] | None = None  # the index of its first value, where only a sample was saved
     unflattened: bool = False  # it was saved as (batch, time, classes)
     is_fault: bool = False  # PyTorch raised, or its loss was not finite
     raised: str | None = None
@@ -85,7 +85,8 @@ class Pass(NamedTuple):
     total: Node | None  # where it was taped
     terms: tuple[Term, ...]
     losses: tuple[int, ...]  # the slots of the losses of torch.nn in its graph
-    in_graph: Ids | None  # the parameters. None once they are followed no more
+    is_by_autograd_grad: bool  # which leaves no gradient on the parameters
+    in_graph: Ids | None = None  # the parameters. None once they are followed no more
     reaches_inputs: bool = False  # it also gives a gradient to a tensor that is no parameter
     # These tell what has happened since the pass before.
     changed: Ids = ()
@@ -95,7 +96,6 @@ class Pass(NamedTuple):
     with_gradient_before: Ids = ()  # the parameters whose `.grad` was not all 0 before this pass
     with_gradient_after: Ids = ()
     is_finite: bool = True  # every gradient is
-    is_returned: bool = False  # by autograd.grad, which leaves no gradient on the parameters
     is_in_a_closure: bool = False  # of an optimiser, which reads the gradient itself
 
     @property

@@ -62,7 +62,7 @@ class _Reading(NamedTuple):
 
     place: Place
     batch: int
-    numbers: Tensor
+    numbers: Tensor  # the loss, and the sum of each gradient that is checked
     arrival: Any  # a CUDA event
     saved: list[SavedTensors]
 
@@ -79,7 +79,7 @@ class Finiteness:
         self._has_reported_a_loss = self._has_reported_a_gradient = False
         self.is_scaled = False  # a GradScaler's gradients overflow on purpose
 
-    def learn(self, place: Place, graph: Graph) -> None:
+    def remember_graph(self, place: Place, graph: Graph) -> None:
         """Remembers a place's taped graph, whose nodes give the lines of the same functions in its untaped batches."""
         self._taped_graphs[place.slot] = [(_name(function), graph.node_of(function)) for function in graph.functions]
         small = [leaf for leaf in graph.leaves if leaf.numel() <= _LARGEST_SENTINEL and is_dense(leaf)]
@@ -88,14 +88,14 @@ class Finiteness:
     def check_loss(self, place: Place, batch: int, loss: Tensor, value: float, node: TapedNode | None) -> None:
         """Reports a loss that is not finite, while its graph is still there."""
         if math.isfinite(value):
-            self._remember(place, value)
+            self._remember_total(place, value)
         elif self.is_scaled and node is None and math.isinf(value):  # only the scaled loss may have overflowed
             return
         elif not self._has_reported_a_loss:
             saved = [] if node else _saved_tensors(enumerate(functions_behind(loss.grad_fn)))
             self._report_loss(place, batch, value, saved, node, loss)
 
-    def _remember(self, place: Place, value: float) -> None:
+    def _remember_total(self, place: Place, value: float) -> None:
         """Keeps a place's first total and its last three, which show whether it was diverging."""
         totals = self._totals.setdefault(place.slot, [])
         totals.append(value)
@@ -107,11 +107,7 @@ class Finiteness:
             return []
         functions = graph.functions if graph else list(islice(functions_behind(loss.grad_fn), _NEAR))
         near = set(islice(functions_behind(loss.grad_fn, lambda function: _name(function) in _LAYERS), _NEAR))
-        chosen = (
-            (position, function)
-            for position, function in enumerate(functions)
-            if function in near or _has_a_pole(function)
-        )
+        chosen = ((index, node) for index, node in enumerate(functions) if node in near or _has_a_pole(node))
         return _saved_tensors(chosen, _LARGEST_ON_A_GPU if is_on_a_gpu(loss) else math.inf)
 
     def check_gradient(
@@ -125,34 +121,37 @@ class Finiteness:
         if self.is_scaled and not (culprit and culprit.name in (*_POLES, "Pow")):
             return
         self._has_reported_a_gradient = True
-        event = NotFinite(place, batch, value, None, tuple(self._totals.get(place.slot, ())))
+        event = NotFinite(place, batch, value, loss=None, earlier=tuple(self._totals.get(place.slot, ())))
         self._write(event._replace(is_masked=bool(culprit and _is_masked(culprit))), culprit)
 
     def check_later(self, place: Place, batch: int, loss: Tensor, saved: list[SavedTensors]) -> None:
         """Checks an untaped pass, by its loss and two small gradients. A GPU is not waited for."""
         gradients = [leaf.grad for leaf in self._sentinels.get(place.slot, ()) if leaf.grad is not None]
-        sums = [
-            grad.sum(dtype=torch.float32) for grad in gradients if grad.device == loss.device and not grad.is_sparse
-        ]
+        dense = (grad for grad in gradients if grad.device == loss.device and not grad.is_sparse)
+        sums = [grad.sum(dtype=torch.float32) for grad in dense]
         if not is_on_a_gpu(loss):
             self.check_gradient(place, batch, loss.item(), all(math.isfinite(total.item()) for total in sums), saved)
             return
         numbers = torch.stack([loss.detach().float().reshape(()), *sums]).to("cpu", non_blocking=True)
         arrival = torch.cuda.current_stream(loss.device).record_event()
         self._readings.append(_Reading(place, batch, numbers, arrival, saved))
-        self.settle(_MOST_BATCHES_AHEAD)
+        self.check_readings(_MOST_BATCHES_AHEAD)
 
-    def settle(self, leaving: int = 0) -> None:
-        """Judges the readings that have arrived, and waits for the oldest until only so many are left."""
-        while self._readings and (len(self._readings) > leaving or self._readings[0].arrival.query()):
-            place, batch, numbers, arrival, saved = self._readings.popleft()
-            arrival.synchronize()
-            value, *sums = numbers.tolist()
+    def check_readings(self, most_waiting: int = 0) -> None:
+        """Checks the losses and gradients that have arrived from the GPU, and waits for more if too many have not."""
+        while self._readings:
+            oldest = self._readings[0]
+            if len(self._readings) <= most_waiting and not oldest.arrival.query():
+                return
+            self._readings.popleft()
+            oldest.arrival.synchronize()
+            value, *gradient_sums = oldest.numbers.tolist()
             if math.isfinite(value):
-                self._remember(place, value)
-                self.check_gradient(place, batch, value, all(map(math.isfinite, sums)), saved)
+                self._remember_total(oldest.place, value)
+                is_finite = all(map(math.isfinite, gradient_sums))
+                self.check_gradient(oldest.place, oldest.batch, value, is_finite, oldest.saved)
             elif not self._has_reported_a_loss:
-                self._report_loss(place, batch, value, saved, None, None)
+                self._report_loss(oldest.place, oldest.batch, value, oldest.saved, node=None, loss=None)
 
     def _report_loss(
         self,
@@ -169,7 +168,7 @@ class Finiteness:
             _measure_parameters(Graph([loss], node))
             self._log.add_history(node, whole=True)
         culprit = _first_with_no_value(saved)
-        event = NotFinite(place, batch, value, node, tuple(self._totals.get(place.slot, ())))
+        event = NotFinite(place, batch, value, loss=node, earlier=tuple(self._totals.get(place.slot, ())))
         self._write(event._replace(comes_in=bool(culprit and _has_a_bad_operand(culprit))), culprit)
 
     def _write(self, event: NotFinite, culprit: SavedTensors | None) -> None:
@@ -254,11 +253,8 @@ def _is_at_a_pole(saved: SavedTensors, derivative: bool) -> bool:
 def _first_with_no_value(functions: list[SavedTensors]) -> SavedTensors | None:
     """Returns the earliest function that took or gave a value which is not finite."""
     for saved in sorted(functions, key=lambda saved: saved.sequence):
-        if (
-            saved.is_empty
-            or any(map(_has_nan_or_inf, _intact(saved).values()))
-            or _is_at_a_pole(saved, derivative=False)
-        ):
+        has_a_bad_tensor = any(map(_has_nan_or_inf, _intact(saved).values()))
+        if saved.is_empty or has_a_bad_tensor or _is_at_a_pole(saved, derivative=False):
             return saved
     return None
 

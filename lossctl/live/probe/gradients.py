@@ -43,11 +43,7 @@ def gradient_norm(addends: list[Addend], graph: Graph, parameters: list[Tensor])
         return 0.0
     seeds = [_seed(node, weight / node.size) for node, weight in weights.items()]
     gradients = _gradients(list(map(graph.edge_of, weights)), parameters, seeds)
-    dense = (
-        gradient.coalesce().values() if gradient.is_sparse else gradient
-        for gradient in gradients
-        if gradient is not None
-    )
+    dense = (grad.coalesce().values() if grad.is_sparse else grad for grad in gradients if grad is not None)
     # Half precision could overflow in the sum.
     norms = (float(gradient.norm(dtype=torch.promote_types(gradient.dtype, torch.float32))) for gradient in dense)
     norm = math.sqrt(sum(part**2 for part in norms))
@@ -76,9 +72,7 @@ def _token_vectors(nodes: list[Node]) -> list[Node]:
     embedding = max(embeddings, key=lambda node: (math.prod(node.shape[:2]), node.weights and node.weights[0].shape))
     vectors = {embedding: None}
     for node in nodes:
-        keeps_tokens = (
-            len(node.shape) == 3 and node.shape[:2] == embedding.shape[:2] and node.kind is not Kind.TRANSPOSE
-        )
+        keeps_tokens = node.shape[:-1] == embedding.shape[:2] and node.kind is not Kind.TRANSPOSE
         if keeps_tokens and any(operand in vectors for operand in node.operands):
             vectors[node] = None
     if embedding.has_gradient:
@@ -103,11 +97,8 @@ def row_dependences(total: Node, head: Node, suspects: list[Node], graph: Graph)
     seed = torch.zeros_like(rows)
     seed[row] = rows[row] / rows[row].abs().max()
     arrived = _gradients([graph.edge_of(features)], list(map(graph.edge_of, suspects)), [seed.view(features.shape)])
-    return [
-        RowDependence(head, row, node, _indices_read(gradient_there))
-        for node, gradient_there in zip(suspects, arrived)
-        if gradient_there is not None
-    ]
+    reached = ((node, grad) for node, grad in zip(suspects, arrived) if grad is not None)
+    return [RowDependence(head, row, node, _indices_read(grad)) for node, grad in reached]
 
 
 def _inner_row(scored: list[int], length: int) -> int:

@@ -62,9 +62,8 @@ class Graph:
 
     def __init__(self, tensors: list[Tensor], total: TapedNode | None) -> None:
         self.total = total
-        self.functions = list(
-            dict.fromkeys(function for tensor in tensors for function in functions_behind(tensor.grad_fn))
-        )
+        functions = (function for tensor in tensors for function in functions_behind(tensor.grad_fn))
+        self.functions = list(dict.fromkeys(functions))
         self.leaves = [function.variable for function in self.functions if hasattr(function, "variable")]
         self.leaves += [tensor for tensor in tensors if tensor.grad_fn is None and tensor.requires_grad]
         self.by_sequence_number = {
@@ -94,13 +93,8 @@ class Graph:
 
     def loss_slots(self) -> tuple[int, ...]:
         """Returns the slots of the places whose losses of torch.nn are in this graph."""
-        return tuple(
-            {
-                function.metadata[LOSS_SLOT]
-                for function in self.by_sequence_number.values()
-                if LOSS_SLOT in function.metadata
-            }
-        )
+        functions = self.by_sequence_number.values()
+        return tuple({function.metadata[LOSS_SLOT] for function in functions if LOSS_SLOT in function.metadata})
 
     def obstacle_to_another_pass(self) -> str | None:
         """Says why a backward pass of the probe's could change the script's own, or returns None if it cannot."""

@@ -30,7 +30,7 @@ class _Start(NamedTuple):
 
     losses: list[Tensor]
     seeds: list[Tensor]  # their gradients, where the script gives any
-    is_returned: bool  # by autograd.grad
+    is_by_autograd_grad: bool
 
 
 class Hooks:
@@ -79,11 +79,11 @@ class Hooks:
             handle.remove()
 
     @property
-    def _is_busy(self) -> bool:
+    def _is_in_a_watched_call(self) -> bool:
         """Says whether this thread is within a call that is being recorded, or a checkpoint is recomputing."""
         return bool(getattr(self._thread, "is_busy", False) or torch._C._current_graph_task_id() != -1)
 
-    def _while_busy(self, function: Function, *args: Any) -> Any:
+    def _without_recording(self, function: Function, *args: Any) -> Any:
         """Runs a function during which the losses and passes of this thread are not recorded."""
         self._thread.is_busy = True
         try:
@@ -96,19 +96,19 @@ class Hooks:
 
         def watched(*args: Any, **keywords: Any) -> Any:
             """Calls the loss, and records that unless it is nested in another or its tensors cannot be read."""
-            if self._is_busy:
+            if self._is_in_a_watched_call:
                 return original(*args, **keywords)
             if obstacle := obstacle_to_reading(tensors_in([*args, *keywords.values()])):
                 self._leave_unchecked(original.__name__, obstacle)
                 return original(*args, **keywords)
             if self._stopper:
                 self._stopper.stop_if_sealed()
-            return self._while_busy(self._record_loss, original, args, keywords)
+            return self._without_recording(self._record_loss, original, args, keywords)
 
         return watched
 
     def _record_loss(self, loss: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """Calls a loss with the recording around it, and starts the tape if this call has asked for that."""
+        """Calls a loss with the recording around it. A loss at a new place switches the tape back on."""
         pending = self._safely(self._losses.before, loss, args, keywords)
         if pending is None:
             return loss(*args, **keywords)
@@ -134,7 +134,7 @@ class Hooks:
         """Wraps a backward pass so that it is not taped, and the tape is switched on or off after it."""
 
         def outside(*args: Any, **keywords: Any) -> Any:
-            if self._is_busy:
+            if self._is_in_a_watched_call:
                 return function(*args, **keywords)
             with self._mode.aside(may_switch=True):
                 return function(*args, **keywords)
@@ -145,10 +145,11 @@ class Hooks:
         """Returns the stand-in for `autograd.backward`."""
 
         def watched(tensors: Any, *args: Any, **keywords: Any) -> Any:
-            if self._is_busy:
+            """Records the backward pass, unless it is nested in a call that is being recorded."""
+            if self._is_in_a_watched_call:
                 return original(tensors, *args, **keywords)
             grad_tensors = [*args[:1], keywords.get("grad_tensors")]  # by position or by name
-            start = _Start(tensors_in([tensors]), tensors_in(grad_tensors), is_returned=False)
+            start = _Start(tensors_in([tensors]), tensors_in(grad_tensors), is_by_autograd_grad=False)
             return self._record_pass(start, lambda: original(tensors, *args, **keywords))
 
         return watched
@@ -174,12 +175,13 @@ class Hooks:
 
             losses = tensors_in([outputs])
             obstacle = obstacle_to_reading(losses)
-            if self._is_busy or obstacle == COMPILED:
+            if self._is_in_a_watched_call or obstacle == COMPILED:
                 return differentiate()
             if not create_graph and self._safely(_is_for_training, losses, tensors_in([inputs])):
-                return self._record_pass(_Start(losses, tensors_in([grad_outputs]), is_returned=True), differentiate)
+                start = _Start(losses, tensors_in([grad_outputs]), is_by_autograd_grad=True)
+                return self._record_pass(start, differentiate)
             self._count_another_gradient()
-            gradients = self._while_busy(differentiate)
+            gradients = self._without_recording(differentiate)
             if self._recorder.is_taping and not obstacle:
                 self._safely(self._tape_gradients, losses, gradients)
             return gradients
@@ -199,7 +201,7 @@ class Hooks:
             return run_the_pass()
         if obstacle:
             self._safely(self._recorder.note_unchecked, "backward", obstacle)
-        result = self._while_busy(self._run_pass, None if obstacle else start, run_the_pass)
+        result = self._without_recording(self._run_pass, None if obstacle else start, run_the_pass)
         self._safely(self._recorder.end_batch)
         self._mode.is_wanted, self._other_gradients = self._recorder.is_taping, 0
         self._updates.clear()
@@ -212,7 +214,7 @@ class Hooks:
         pending = self._safely(self._passes.before, *start) if start and start.losses else None
         if pending is None:
             return run_the_pass()
-        self._safely(self._losses.settle_suspect, pending.loss)
+        self._safely(self._losses.check_suspect, pending.loss)
         try:
             result = run_the_pass()
         except Exception as error:

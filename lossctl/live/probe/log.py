@@ -48,7 +48,7 @@ class Log:
         for node in nodes:
             if isinstance(node, TapedNode) and not node.is_written:
                 node.is_written = True
-                node.settle()
+                node.read_values()
                 self._add({"=Node": [node.number, *(self._encoded(getattr(node, field)) for field in WRITTEN_FIELDS)]})
 
     def add_history(self, node: Node, whole: bool = False) -> None:

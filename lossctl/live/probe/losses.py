@@ -58,7 +58,7 @@ class Losses:
         if calls_saved >= FIRST_BATCHES:
             return None if is_on_a_gpu(arguments.pred) else pending  # reading its value would wait for the GPU
         if is_on_a_gpu(arguments.pred) and arguments.trips_an_assert():
-            self._record_fault(pending, "a value is out of range", None)
+            self._record_fault(pending, raised="a value is out of range", value=None)
             self._recorder.log.has_complained = True  # whatever fails from here on is the assert's echo
             return None
 
@@ -72,34 +72,41 @@ class Losses:
         return pending._replace(captured=captured)
 
     def after(self, pending: Pending, result: Tensor) -> None:
-        """Marks a loss's result in the graph, and writes the call down with its value, or as a fault."""
-        place, recorder = pending.place, self._recorder
-        if result.grad_fn is not None:
+        """Writes a call of a loss down with its value, or as a fault if that is not finite."""
+        place, call, recorder = pending.place, pending.captured, self._recorder
+        if result.grad_fn is not None:  # so that a backward pass knows which losses it goes through
             result.grad_fn.metadata[LOSS_SLOT] = place.slot
         value = _mean_of(result)
-        if math.isfinite(value) and pending.captured:
-            call = pending.captured
-            call = call if call.start else call._replace(value=value)  # a sample has a value of its own
-            if self._taped[call.folder] < _TAPED_CALLS and (node := recorder.tape.find(result)):
-                self._taped[call.folder] += 1
-                recorder.log.add_history(node)
-                recorder.finiteness.learn(place, Graph([result], node))
-                call = call._replace(nodes=tuple(node.operands), result=node)
-            recorder.log.write(call)
-        elif result.dim() and not math.isfinite(value):
-            self._suspect = pending
-        elif not math.isfinite(value):
-            self._record_fault(pending, None, value)
-            recorder.finiteness.check_loss(place, recorder.batch, result, value, recorder.tape.find(result))
+        if not math.isfinite(value):
+            if result.dim():  # it is unreduced, and the script may yet mask those values
+                self._suspect = pending
+            else:
+                self._record_fault(pending, raised=None, value=value)
+                recorder.finiteness.check_loss(place, recorder.batch, result, value, recorder.tape.find(result))
+        elif call:
+            if not call.sample_start:  # a sample has a value of its own
+                call = call._replace(value=value)
+            recorder.log.write(self._with_its_nodes(call, result))
+
+    def _with_its_nodes(self, call: LossCall, result: Tensor) -> LossCall:
+        """Adds the tape's nodes to the first few taped calls of each kind, and logs all that led to them."""
+        recorder = self._recorder
+        node = recorder.tape.find(result) if self._taped[call.folder] < _TAPED_CALLS else None
+        if node is None:
+            return call
+        self._taped[call.folder] += 1
+        recorder.log.add_history(node)
+        recorder.finiteness.remember_graph(call.place, Graph([result], node))
+        return call._replace(nodes=tuple(node.operands), result=node)
 
     def after_error(self, pending: Pending, error: Exception) -> None:
-        self._record_fault(pending, first_line(error), None)
+        self._record_fault(pending, raised=first_line(error), value=None)
 
-    def settle_suspect(self, total: Tensor) -> None:
+    def check_suspect(self, total: Tensor) -> None:
         """Records the last unreduced loss that was not finite as a fault, if it has spoilt this total too."""
         suspect, self._suspect = self._suspect, None
         if suspect and total.numel() == 1 and not math.isfinite(value := total.item()):
-            self._record_fault(suspect, None, value)
+            self._record_fault(suspect, raised=None, value=value)
 
     def _record_fault(self, pending: Pending, raised: str | None, value: float | None) -> None:
         """Saves and writes down a call that has raised or is not finite, once for each place."""
@@ -114,7 +121,7 @@ class Losses:
         nodes = tuple(recorder.tape.node_of(tensor, place.site) for tensor in tensors)
         for node in nodes:
             recorder.log.add_history(node)
-        recorder.log.write(call._replace(raised=raised, value=call.value if call.start else value, nodes=nodes))
+        recorder.log.write(call._replace(raised=raised, value=call.value if call.sample_start else value, nodes=nodes))
 
     def _folder(self, place: Place, kind: object) -> str:
         return os.path.join(self._recorder.folder, f"{self._recorder.log.name}-{place.slot}-{kind}")

@@ -136,9 +136,7 @@ class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         def call(module: Any, *args: Any, **keywords: Any) -> Any:
             """Calls the module, and hides that from the mode if it could take its fast path."""
-            needs_gradients = torch.is_grad_enabled() and any(
-                parameter.requires_grad for parameter in module.parameters()
-            )
+            needs_gradients = torch.is_grad_enabled() and any(weight.requires_grad for weight in module.parameters())
             if module.training or needs_gradients:
                 return torch.nn.Module.__call__(module, *args, **keywords)
             with self.aside():

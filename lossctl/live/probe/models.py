@@ -26,6 +26,7 @@ class Models:
     """Every module and optimiser in the process, as of now."""
 
     def __init__(self) -> None:
+        """Finds them among all the objects that the garbage collector knows."""
         # Objects go by their type, since isinstance would wake lazy proxies.
         everything = gc.get_objects()
         wanted = {torch.nn.Module, torch.optim.Optimizer}
@@ -58,11 +59,7 @@ class Models:
 
     def _unwrapped(self, module: Any) -> Any:
         """Returns the model within a module that only holds it, such as a loss, if the script has a name for it."""
-        children = [
-            child
-            for child in module._modules.values()
-            if child is not None and next(child.parameters(), None) is not None
-        ]
+        children = [child for child in module._modules.values() if child is not None and _has_parameters(child)]
         is_a_wrapper = len(children) == 1 and not module._parameters and not isinstance(module, torch.nn.Sequential)
         return children[0] if is_a_wrapper and id(children[0]) in self._variables else module
 
@@ -100,6 +97,10 @@ class Models:
         return tuple(token for token in tokens if isinstance(token, int))
 
 
+def _has_parameters(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
 def _variable_names() -> dict[int, str]:
     """Returns the name that the user's running code has for each object. The outermost name wins."""
     names: dict[int, str] = {}
@@ -108,16 +109,11 @@ def _variable_names() -> dict[int, str]:
             continue
         variables = frame.f_locals
         for scope in (variables, frame.f_globals):
-            names.update(
-                {id(value): name for name, value in reversed(list(scope.items())) if name not in ("self", "_")}
-            )
-            lists = (
-                (name, value)
-                for name, value in list(scope.items())
-                if type(value) is list and len(value) < _LONGEST_LIST
-            )
+            names.update({id(obj): name for name, obj in reversed(list(scope.items())) if name not in ("self", "_")})
+            # An item of a short list goes by the list's name, unless it has one of its own.
+            lists = ((name, obj) for name, obj in list(scope.items()) if type(obj) is list and len(obj) < _LONGEST_LIST)
             names = {id(item): name for name, items in lists for item in items} | names
-        del scope, lists
+        del scope, lists  # so that the count below is only of this function's `variables`, the call and the frame
         # Before Python 3.13, a function's frame keeps this copy of its variables, and so their tensors, until it ends.
         is_a_private_copy = type(variables) is dict and sys.getrefcount(variables) == 3
         if frame.f_code.co_flags & CO_OPTIMIZED and is_a_private_copy:

@@ -47,11 +47,12 @@ class Parameters:
         self._initialised[id(parameter)] = parameter._version, site
 
     def made_anew(self, leaves: list[Tensor]) -> Site | None:
-        """Returns where a leaf was initialised since the last pass, if nothing was loaded into it or holds it."""
+        """Returns where one of a graph's leaves was initialised since the last pass, unless an optimiser holds it."""
         initialised, self._initialised = self._initialised, {}
         for leaf in leaves:
             version, site = initialised.get(id(leaf), (None, None))
-            if version == leaf._version and not any(id(leaf) in ids for ids in self._optimisers.values()):
+            is_as_initialised = version == leaf._version  # loading weights into it would have raised its version
+            if is_as_initialised and not any(id(leaf) in ids for ids in self._optimisers.values()):
                 return site
         return None
 

@@ -59,7 +59,7 @@ class Passes:
             return False
         return batch <= FIRST_BATCHES or (self._updates < _ENOUGH_UPDATES and batch <= _MOST_BATCHES)
 
-    def before(self, losses: list[Tensor], seeds: list[Tensor], is_returned: bool) -> Pending | None:
+    def before(self, losses: list[Tensor], seeds: list[Tensor], is_by_autograd_grad: bool) -> Pending | None:
         """Records what a backward pass starts from, before it frees the graph. `seeds` are any given gradients."""
         recorder, loss = self._recorder, losses[0]
         if not (place := recorder.place("backward")):
@@ -67,8 +67,8 @@ class Passes:
         recorder.log.count(place.slot)
         if not recorder.is_taping and not self._follows_parameters:
             if loss.numel() == 1 and not is_on_a_gpu(loss):
-                recorder.finiteness.check_loss(place, recorder.batch, loss, loss.item(), None)
-            return Pending(place, loss, None, None, recorder.finiteness.keep_operands(loss, None))
+                recorder.finiteness.check_loss(place, recorder.batch, loss, loss.item(), node=None)
+            return Pending(place, loss, graph=None, event=None, saved=recorder.finiteness.keep_operands(loss, None))
 
         node = recorder.tape.find(loss) if recorder.is_taping else None
         if recorder.is_taping and node is None and loss.is_leaf:  # as from Variable(loss), which the tape cannot see
@@ -82,11 +82,11 @@ class Passes:
             factor = seeds[0].item() if seeds else 1.0  # as in backward(-one)
             if total:
                 recorder.finiteness.is_scaled |= total is not node
-                recorder.finiteness.learn(place, graph)
+                recorder.finiteness.remember_graph(place, graph)
                 terms = self._terms(place, total, factor, graph, parameters)
             value = factor * (total.value if total else value)
             recorder.finiteness.check_loss(place, recorder.batch, loss, value, total)
-        event = Pass(place, recorder.batch, value, total, terms, graph.loss_slots(), None, is_returned=is_returned)
+        event = Pass(place, recorder.batch, value, total, terms, graph.loss_slots(), is_by_autograd_grad)
         if self._follows_parameters:
             event = self._with_parameters(event, graph, parameters)
         return Pending(place, loss, graph, event, recorder.finiteness.keep_operands(loss, graph))
@@ -184,16 +184,12 @@ class Passes:
         recorder, scalars = self._recorder, self._recorder.tape.scalars
         while scalars and scalars[0].batch <= recorder.batch - _WAITING_TIME:
             node = scalars.popleft()
-            if (
-                recorder.batch > FIRST_BATCHES
-                or node.has_a_differentiable_use
-                or self._unused[node.site.number] > _MOST_UNUSED
-            ):
+            has_had_enough = recorder.batch > FIRST_BATCHES or self._unused[node.site.number] > _MOST_UNUSED
+            if has_had_enough or node.has_a_differentiable_use:
                 continue
             parts: list[Any] = node.upstream_with_gradient(lambda earlier: earlier.size > 1)
-            unused = [
-                part for part in parts if part.size == 1 and part.edge and part.edge[0] not in self._differentiated
-            ]
+            computed = (part for part in parts if part.size == 1 and part.edge)
+            unused = [part for part in computed if part.edge[0] not in self._differentiated]
             if any(part.kind in (Kind.LOSS, Kind.REDUCTION) for part in unused):
                 self._unused[node.site.number] += 1
                 if self._unused[node.site.number] == 1:

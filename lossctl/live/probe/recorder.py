@@ -58,7 +58,7 @@ class Recorder:
         site = self.sites.here()
         key = function, site.number
         if key not in self._places and len(self._places) < MOST_PLACES and site is not NOWHERE:
-            self._places[key] = Place(len(self._places) + 1, function, site)
+            self._places[key] = Place(slot=len(self._places) + 1, function=function, site=site)
             self.log.write(self._places[key])
         return self._places.get(key)
 
@@ -172,7 +172,7 @@ class Recorder:
 
     def finish(self, error: BaseException | None) -> None:
         """Writes down what is pending, and whether `error`, which has ended the script, is its last crash or new."""
-        self.finiteness.settle()
+        self.finiteness.check_readings()
         if self._last_crash and error is not None and self._last_crash.message in str(error):
             self.log.write(self._last_crash._replace(is_fatal=True))
         elif isinstance(error, Exception) and is_of_interest(error):

@@ -88,7 +88,7 @@ def _replayed(node: Any, values: dict[Node, Tensor], parameters: dict[int, Tenso
             raise _CannotReplay
         if not isinstance(argument, TapedNode):
             return argument
-        return values[argument].clone() if argument in values else _copy(argument.intact())
+        return values[argument].clone() if argument in values else _copy(argument.unchanged_tensor())
 
     if node.parameter_id:
         return _copy(parameters.get(node.parameter_id))
@@ -96,10 +96,9 @@ def _replayed(node: Any, values: dict[Node, Tensor], parameters: dict[int, Tenso
         return as_tensors(node.operands[0])
     if not node.traits.is_pure:
         raise _CannotReplay
-    result = node.function(
-        *as_tensors(node.arguments),
-        **{key: as_tensors(argument) for key, argument in node.keywords.items()},
-    )
+    arguments = as_tensors(node.arguments)
+    keywords = {key: as_tensors(argument) for key, argument in node.keywords.items()}
+    result = node.function(*arguments, **keywords)
     return result[node.result_index] if isinstance(result, (tuple, list)) else result
 
 

@@ -55,6 +55,7 @@ class Seal:
     """Notes which files the script makes, and refuses changes to any others once the run is sealed."""
 
     def __init__(self, markers: Markers, backups: Backups) -> None:
+        """Installs the audit hook, and guards each native saver as soon as its module is imported."""
         self._markers, self._backups = markers, backups
         self._made: set[str] = set()  # by this run, so it may remove them, as it must a lock file
         self._disposable: set[str] = set()  # temporary, or made after the seal, so it may also replace them
@@ -116,16 +117,18 @@ class Seal:
 
     def _on_open(self, path: Any, mode: object, flags: int) -> None:
         """Checks a file that is being opened for writing. Appending to one is always allowed."""
-        if isinstance(path, int) or not flags & (os.O_WRONLY | os.O_RDWR) or path == self._markers.late_files:
+        is_for_writing = flags & (os.O_WRONLY | os.O_RDWR)
+        is_a_descriptor = isinstance(path, int)  # of a file that was checked when it was opened
+        if is_a_descriptor or not is_for_writing or path == self._markers.late_files:
             return
         self._on_create(path)
-        if flags & os.O_APPEND and not flags & os.O_TRUNC:
-            return
         if flags & os.O_TRUNC:
             self._on_truncate(path)
+        elif flags & os.O_APPEND:
+            return
         else:
             self._on_change(path)
-        if threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is not threading.main_thread():  # a stop waits for such a save
             self.opened_by[_resolved(path)] = threading.current_thread()
 
     def _on_truncate(self, path: Any, *args: object) -> None:

@@ -34,6 +34,7 @@ class Stopper:
     """Stops this process after `batches` backward passes, or once another process has been stopped."""
 
     def __init__(self, markers: Markers, batches: int, backups: str) -> None:
+        """Sets up the seal, and tells lossctl that this process, and any that it forks, heeds its signal."""
         self.batches = batches
         self._markers, self._seal = markers, Seal(markers, Backups(markers, backups))
         self._is_unwinding = self._has_raised = False

@@ -162,11 +162,8 @@ class Tape:
             return []
         if call.name.endswith("_as") or call.name == "to":  # and so does this, of its second operand
             return call.operands[:1]
-        if (
-            call.name in ("tensor", "as_tensor")
-            and not call.operands
-            and not isinstance(call.arguments[0], (int, float))
-        ):
+        is_made_of_values = call.name in ("tensor", "as_tensor") and not call.operands
+        if is_made_of_values and not isinstance(call.arguments[0], (int, float)):  # but of a list or an array
             return self._likely_source(result, call.site)
         return call.operands
 
@@ -193,7 +190,7 @@ class Tape:
         """Takes the range of a result, unless that is known already, costs too much, or is of uninitialised memory."""
         is_a_large_view = node.is_a_view and node.size > _LARGEST_SLICE
         if node.is_a_view and node.size >= node.operands[0].size:
-            node.share_span(node.operands[0])
+            node.share_range(node.operands[0])
         elif not is_a_large_view and "empty" not in node.name:
             node.measure(tensor)
             self.cost += node.size / _VALUES_PER_CALL
@@ -207,19 +204,19 @@ class Tape:
 
     def _hold(self, node: TapedNode, tensor: Tensor) -> None:
         """Keeps a constant tensor on its node, or a sample of a large one. Past a budget, the oldest are let go."""
-        if node.held is not None or not node.offset_and_strides or not 0 < node.size <= _LARGEST_INPUT:
+        if node.kept_tensor is not None or not node.offset_and_strides or not 0 < node.size <= _LARGEST_INPUT:
             return
         if version_of(tensor) != node.version:  # this very call has overwritten it
             return
         stored_bytes = tensor.untyped_storage().nbytes()
         is_held_whole = stored_bytes <= _LARGEST_HELD
-        node.hold(tensor, whole=is_held_whole)
+        node.keep(tensor, whole=is_held_whole)
         size = max(stored_bytes, _LEAST_HELD) if is_held_whole else _LEAST_HELD
         self._held.append((node, size))
         self._held_bytes += size
         while self._held_bytes > _HELD_BYTES:
             oldest, size = self._held.popleft()
-            oldest.held = None
+            oldest.kept_tensor = None
             self._held_bytes -= size
 
 

@@ -28,7 +28,7 @@ class TapedNode(Node):
     device: Any = None
     version = 0  # of the tensor, which an in-place call raises
     edge: tuple[int, int] | None = None  # its place in autograd's graph: a sequence number, and which result
-    held: Tensor = None  # the tensor itself, for a while, if it has no gradient. Of a large one, a sample
+    kept_tensor: Tensor = None  # for a while, if it has no gradient. Of a large one, a sample
     overwritten_at: Site | None = None
     is_written = has_a_differentiable_use = was_read = False
     _extremes: tuple[Tensor, ...] | None = None  # with the mean, where that is taken
@@ -65,12 +65,12 @@ class TapedNode(Node):
             if self.has_gradient and self.size > 1 and self.has_one_value_a_row:
                 self._extremes += (tensor.detach().mean(),)
             if tensor.is_cpu:
-                self._settle_span()
+                self._read_range()
 
-    def share_span(self, other: TapedNode) -> None:
+    def share_range(self, other: TapedNode) -> None:
         self.value_range, self.mean, self._extremes = other.value_range, other.mean, other._extremes
 
-    def _settle_span(self) -> None:
+    def _read_range(self) -> None:
         """Reads the range and the mean that `measure` has asked for as numbers, which waits for a GPU."""
         if self._extremes is not None:
             low, high, *mean = map(float, self._extremes)
@@ -83,26 +83,26 @@ class TapedNode(Node):
     @property
     def value(self) -> float:
         """The value of a scalar, or the mean of one value a row."""
-        self._settle_span()
+        self._read_range()
         return float("nan") if self.mean is None else self.mean
 
-    def intact(self) -> Tensor | None:
-        """Returns the tensor, if it is held whole and nothing has changed it."""
-        tensor = self.held
+    def unchanged_tensor(self) -> Tensor | None:
+        """Returns the tensor, if it is kept whole and nothing has changed it."""
+        tensor = self.kept_tensor
         is_whole = tensor is not None and tuple(tensor.shape) == self.shape
         return tensor if is_whole and version_of(tensor) == self.version and has_memory(tensor) else None
 
-    def settle(self) -> None:
+    def read_values(self) -> None:
         """Fills in the range and the values that are to be written: a sample of floats, or all the whole numbers."""
-        self._settle_span()
-        whole = self.intact()
+        self._read_range()
+        whole = self.unchanged_tensor()
         if whole is None:
-            is_a_sample = self.held is not None and tuple(self.held.shape) != self.shape
-            self.values = self.held.tolist() if is_a_sample and self.is_float else None
+            is_a_sample = self.kept_tensor is not None and tuple(self.kept_tensor.shape) != self.shape
+            self.values = self.kept_tensor.tolist() if is_a_sample and self.is_float else None
         elif self.is_float:
             self.values = sample_of(whole, _SAMPLE).tolist()
         elif self.dtype != "bool" and self.size <= MOST_TOKENS:
             self.values = whole.tolist()
 
-    def hold(self, tensor: Tensor, whole: bool) -> None:
-        self.held = tensor.detach() if whole else sample_of(tensor, _SAMPLE)
+    def keep(self, tensor: Tensor, whole: bool) -> None:
+        self.kept_tensor = tensor.detach() if whole else sample_of(tensor, _SAMPLE)

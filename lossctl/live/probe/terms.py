@@ -56,9 +56,8 @@ def addends_by_site(total: TapedNode, factor: float) -> list[list[Addend]]:
             ((operand, factor),) = parts
             waiting.append(Addend(addend.addition, (*addend.path, operand), (*addend.weights, addend.weight * factor)))
         else:  # a sum, each of whose operands starts a path of its own
-            waiting += [
-                Addend(addend.node, (operand,), (addend.weight * factor,)) for operand, factor in reversed(parts)
-            ]
+            for operand, factor in reversed(parts):
+                waiting.append(Addend(addend.node, (operand,), (addend.weight * factor,)))
     return list(groups.values())
 
 
@@ -79,7 +78,7 @@ def term_of(addends: list[Addend]) -> Term:
 
 
 def _shared_weights(addends: list[Addend]) -> tuple[float, ...]:
-    """Returns the first addend's weights, with NaN from where the others' differ, as with a reward for each step."""
+    """Returns the weights along the addends' paths, with NaN from where they differ, as rewards would."""
     weights = addends[0].weights
     if all(addend.weight == weights[-1] for addend in addends):
         return weights
@@ -121,10 +120,12 @@ def _is_a_sum_of_losses(node: TapedNode) -> bool:
     if not node.has_one_value_a_row or not all(operand.has_gradient for operand in node.operands):
         return False
     if node.name in ("neg", "mul", "div"):
+        # The tensor is scaled by a plain number, and is not its divisor.
         return len(node.operands) == 1 and node.operands[0] is node.argument(0, "input")
     if node.name not in ("add", "sub") or len(node.operands) != 2:
         return False
-    return all(operand.shape in (node.shape, ()) and _is_a_whole_loss(operand, node) for operand in node.operands)
+    are_rows_or_scalars = all(operand.shape in (node.shape, ()) for operand in node.operands)
+    return are_rows_or_scalars and all(_is_a_whole_loss(operand, node) for operand in node.operands)
 
 
 def _is_a_whole_loss(node: TapedNode, total: TapedNode) -> bool:
@@ -132,9 +133,8 @@ def _is_a_whole_loss(node: TapedNode, total: TapedNode) -> bool:
 
     Such a loss is a reduction, or is made on another line than the sum.
     """
-    if node.kind in (Kind.LOSS, Kind.REDUCTION) or not node.site.innermost_frame.is_on_line_of(
-        total.site.innermost_frame
-    ):
+    is_on_another_line = not node.site.innermost_frame.is_on_line_of(total.site.innermost_frame)
+    if node.kind in (Kind.LOSS, Kind.REDUCTION) or is_on_another_line:
         return node.producer().kind is not Kind.LAYER
     return _is_a_sum_of_losses(node) and all(_is_a_whole_loss(operand, total) for operand in node.operands)
 
@@ -148,13 +148,12 @@ def _sides_of_a_sum(node: TapedNode, sides: list[tuple[Any, float]]) -> list[Par
     numbers = [side for side, _ in sides if not isinstance(side, TapedNode)]
     if numbers and is_round(numbers[0]) and not any(map(_is_a_sum, tensors)):
         return []  # as in 1 - dice, which is one term
-    return [
-        (
-            side if isinstance(side, TapedNode) else TapedNode.of_number("number", side, node.site, node.batch, []),
-            factor,
-        )
-        for side, factor in sides
-    ]
+    parts = []
+    for side, factor in sides:
+        if not isinstance(side, TapedNode):
+            side = TapedNode.of_number("number", side, node.site, node.batch, [])
+        parts.append((side, factor))
+    return parts
 
 
 def _is_nothing(side: Any) -> bool:
@@ -198,7 +197,7 @@ def _rows_summed(node: TapedNode) -> int:
         return 0
     summed = node.operands[0]
     if node.name in CLASS_LOSSES and not node.operands[1].is_float:
-        labels = node.operands[1].intact()
+        labels = node.operands[1].unchanged_tensor()
         return 0 if labels is None else int((labels != node.keywords.get("ignore_index", IGNORE_INDEX)).sum())
     batch_sizes = {layer.shape[:1] for layer in node.last_layers()}
     is_of_a_batch = node.kind is Kind.LOSS or summed.shape[:1] in batch_sizes

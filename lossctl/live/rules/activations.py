@@ -66,9 +66,7 @@ def _activation_before(normaliser: str, logits: Node, loss: Loss | None) -> Proo
 
 def _squashed(logits: Node, opening: str) -> Proof | None:
     """Finds a relu, a tanh or a narrow clamp as the last operation on the logits."""
-    before_factors = logits.producer(
-        "dropout", "mul", "div"
-    )  # no factor brings back the logits that a relu has cut off
+    before_factors = logits.producer("dropout", "mul", "div")  # no factor brings back what a relu has cut off
     last = before_factors if before_factors.name == "relu" else logits.producer("dropout")
     bounds = [argument for argument in last.all_arguments if type(argument) in (int, float)]
     is_a_narrow_clamp = last.name in _CLAMPS and any(abs(bound) <= _NARROW for bound in bounds)

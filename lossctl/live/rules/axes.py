@@ -16,21 +16,30 @@ _PAIRS = 64  # of neighbouring values, which are enough to see each axis that ch
 
 
 def wrong_axes(scores: Node, axis: int) -> Proof | None:
-    """Finds classes that are not on the axis that the loss reads, and a softmax that runs along another."""
+    """Finds classes that are not on the axis that the loss reads, or a softmax that runs along another."""
     if len(scores.shape) < 2 or scores.shape[axis] < 2 or not scores.size:
         return None
+    return _classes_elsewhere(scores, axis) or _softmax_elsewhere(scores, axis)
+
+
+def _classes_elsewhere(scores: Node, axis: int) -> Proof | None:
+    """Finds a last layer whose features are the classes, but are not what runs along this axis of the scores."""
     layer, layer_axes = _trace_axis(scores, axis)
     feature_axis = _feature_axis(layer)
-    if feature_axis:
-        features_are_classes = layer.shape[feature_axis] % scores.shape[axis] == 0  # perhaps of several heads
-        if features_are_classes and layer_axes != {feature_axis}:
-            return _misplaced_classes(scores, axis, layer, feature_axis)
+    if not feature_axis or layer_axes == {feature_axis}:
+        return None
+    features_are_classes = layer.shape[feature_axis] % scores.shape[axis] == 0  # perhaps of several heads
+    return _misplaced_classes(scores, axis, layer, feature_axis) if features_are_classes else None
+
+
+def _softmax_elsewhere(scores: Node, axis: int) -> Proof | None:
+    """Finds a softmax behind the scores that does not run along what becomes this axis of theirs."""
     softmax, class_axes = _trace_axis(scores, axis, lambda node: node.kind is Kind.ELEMENTWISE)
-    if softmax.kind is Kind.SOFTMAX and class_axes and class_axes != {softmax.softmax_axis}:
-        along = f"axis {softmax.softmax_axis} of {softmax.shape}"
-        message = f"the {softmax.name} runs along {along}, which is not that of the classes"
-        return Proof(error(Code.SOFTMAX_AXIS, message, Fix(f"give the {softmax.name} dim={max(class_axes)}")), softmax)
-    return None
+    if softmax.kind is not Kind.SOFTMAX or not class_axes or class_axes == {softmax.softmax_axis}:
+        return None
+    along = f"axis {softmax.softmax_axis} of {softmax.shape}"
+    message = f"the {softmax.name} runs along {along}, which is not that of the classes"
+    return Proof(error(Code.SOFTMAX_AXIS, message, Fix(f"give the {softmax.name} dim={max(class_axes)}")), softmax)
 
 
 def _trace_axis(

@@ -83,9 +83,8 @@ def _in_language_models(training: Training) -> Iterator[Node]:
     for loss in training.classifications:
         if alignment := loss.next_token_alignment:
             batch_axis = 1 - alignment.time_axis
-            if any(
-                len(dependence.indices_read[batch_axis]) > 1 for dependence in token_dependences(alignment, training)
-            ):
+            dependences = token_dependences(alignment, training)
+            if any(len(dependence.indices_read[batch_axis]) > 1 for dependence in dependences):
                 yield from (node for node in layers_between(alignment) if node.runs_along_axis_0)
 
 
@@ -93,12 +92,8 @@ def _after_a_data_loader(training: Training) -> Iterator[Node]:
     """Yields the layers that run along the axis on which a DataLoader has stacked the samples."""
     for _, total in training.totals:
         for node in total.upstream_with_gradient():
-            if (
-                node.runs_along_axis_0
-                and node.kind is Kind.LAYER
-                and node.shape[0] > 1
-                and _has_samples_on_axis_0(node)
-            ):
+            is_a_sequence_layer = node.runs_along_axis_0 and node.kind is Kind.LAYER
+            if is_a_sequence_layer and node.shape[0] > 1 and _has_samples_on_axis_0(node):
                 yield node
 
 

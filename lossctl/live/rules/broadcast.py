@@ -12,6 +12,7 @@ from lossctl.live.probe.operations import ARITHMETIC, Kind
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
 
+_CONSEQUENCES = (Code.BROADCAST, Code.SHAPE_MISMATCH)
 _VERBS = {"add": "adding", "sub": "subtracting", "mul": "multiplying", "div": "dividing"}
 
 
@@ -24,9 +25,7 @@ def find(training: Training) -> Iterator[Finding]:
                 sides = _column_and_row(node)
                 if sides and not _is_meant_as_pairs(node, *sides, nodes):
                     diagnostic, place = _diagnostic(node, *sides, training), training.place_of(term.leaf, backward)
-                    yield Finding(
-                        diagnostic, node.site.user_frame, place, explains=[Code.BROADCAST, Code.SHAPE_MISMATCH]
-                    )
+                    yield Finding(diagnostic, node.site.user_frame, place, _CONSEQUENCES)
 
 
 def _only_averages(node: Node) -> bool:
@@ -49,9 +48,8 @@ def _is_meant_as_pairs(node: Node, column: Node, row: Node, nodes_of_the_term: l
     if _source(column) is _source(row):  # as in x[:, None] - x
         return True
     meets_a_real_table = any(other.shape == node.shape and not _only_averages(other) for other in nodes_of_the_term)
-    made_a_column_here = column.kind in (Kind.RESHAPE, Kind.PICK) and column.site.user_frame.is_on_line_of(
-        node.site.user_frame
-    )
+    is_on_this_line = column.site.user_frame.is_on_line_of(node.site.user_frame)
+    made_a_column_here = column.kind in (Kind.RESHAPE, Kind.PICK) and is_on_this_line
     return meets_a_real_table or (made_a_column_here and column.is_from_the_model and row.is_from_the_model)
 
 
@@ -71,6 +69,5 @@ def _diagnostic(node: Node, column: Node, row: Node, training: Training) -> Diag
     message = f"{operation} broadcasts to {node.shape}, which pairs every row with every other"
     ordinal = "the first" if column is node.operands[0] else "the second"
     name = training.script.name_by_reader(node, column) or ordinal
-    return error(
-        Code.BROADCAST, message, Fix(f"give both the shape {row.shape}: flatten {name}, which is {column.shape}")
-    )
+    advice = Fix(f"give both the shape {row.shape}: flatten {name}, which is {column.shape}")
+    return error(Code.BROADCAST, message, advice)

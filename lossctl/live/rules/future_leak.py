@@ -47,17 +47,13 @@ def find(training: Training) -> Iterator[Finding]:
 
 def token_dependences(alignment: Alignment, training: Training) -> list[RowDependence]:
     """Returns the probe's measurements of which of this embedding's tokens one row of the last layer depends on."""
-    embedding = alignment.embedding
+    head, embedding = alignment.head, alignment.embedding
 
     def holds_the_tokens(node: Node) -> bool:
         return not node.runs_along_axis_0 and node.shape[:2] == embedding.shape[:2] and embedding in node.upstream()
 
-    dependences = training.records.of(RowDependence)
-    return [
-        dependence
-        for dependence in dependences
-        if dependence.head is alignment.head and holds_the_tokens(dependence.source)
-    ]
+    of_this_head = (dependence for dependence in training.records.of(RowDependence) if dependence.head is head)
+    return [dependence for dependence in of_this_head if holds_the_tokens(dependence.source)]
 
 
 def layers_between(alignment: Alignment) -> list[Node]:

@@ -45,8 +45,8 @@ def _freed(failed: FailedPass, training: Training) -> Finding:
 def _changed(failed: FailedPass, training: Training) -> Finding:
     """Explains a pass that needs a tensor which a step or an in-place operation has changed."""
     script, this_pass = training.script, failed.place.site.user_frame
-    needer = f"the {failed.needed.name} on {training.where(failed.needed)}" if failed.needed else "an operation"
-    opening = f"the backward pass on {script.where(this_pass)} needs a tensor of {needer}"
+    operation = f"the {failed.needed.name} on {training.where(failed.needed)}" if failed.needed else "an operation"
+    opening = f"the backward pass on {script.where(this_pass)} needs a tensor of {operation}"
     cause = (failed.changed_at or failed.place.site).user_frame
     if any(step.update.site == failed.changed_at for step in training.ledger.steps):
         message = f"{opening}, whose weights the step on {script.where(cause)} has changed since"

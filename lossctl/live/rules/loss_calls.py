@@ -78,19 +78,18 @@ def _proven(capture: Capture) -> list[Finding]:
     findings = []
     for diagnostic, cause in filter(None, proofs):
         is_mended_at_the_call = diagnostic.code in (Code.CLASS_AXIS, Code.NOT_LOG_PROBS)
-        findings.append(
-            Finding(diagnostic, call.place.site.user_frame if is_mended_at_the_call else cause.site.user_frame)
-        )
+        site = call.place.site if is_mended_at_the_call else cause.site
+        findings.append(Finding(diagnostic, site.user_frame))
     return findings
 
 
 def _ruled_out(capture: Capture, training: Training) -> set[Code]:
-    """Returns the codes that the values may raise, and that what else is known of the call makes false alarms."""
+    """Returns the codes that would be false alarms for these calls, whatever their values suggest."""
     call = capture.first_call
-    codes = activations.ruled_out(capture.pred) if capture.pred else _ruled_out_in_training(capture, training)
+    codes = activations.ruled_out(capture.pred) if capture.pred else _ruled_out_for_other_calls(capture, training)
     if training.passes:  # a model has yet to learn the order and the scale that it is given
         codes |= {Code.CLASS_ORDER, Code.SCALE_MISMATCH}
-    if not call.raised and len(call.shapes[1]) < len(call.shapes[0]) and capture.loss.takes_indices:
+    if not call.raised and _labels_lack_an_axis(call) and capture.loss.takes_indices:
         codes.add(Code.CLASS_AXIS)  # sizes that are alike prove nothing, and the tape does
     if any(loss.place == call.place and loss.alignments for loss in training.classifications):
         codes.update(SHIFTS)  # the tokens tell, and the values can only suggest
@@ -101,7 +100,12 @@ def _ruled_out(capture: Capture, training: Training) -> set[Code]:
     return codes
 
 
-def _ruled_out_in_training(capture: Capture, training: Training) -> set[Code]:
+def _labels_lack_an_axis(call: LossCall) -> bool:
+    pred_shape, label_shape = call.shapes[:2]
+    return len(label_shape) < len(pred_shape)
+
+
+def _ruled_out_for_other_calls(capture: Capture, training: Training) -> set[Code]:
     """For predictions that the tape has not seen, returns what it rules out for other calls of the same loss.
 
     After the first batch, a code counts only if the other call's values have raised it too.
@@ -139,10 +143,13 @@ def _is_broadcast_on_purpose(capture: Capture) -> bool:
 def _swapped(capture: Capture) -> Diagnostic | None:
     """Finds the model's output in the labels' place, in a loss for which the order matters."""
     loss, nodes = capture.loss, capture.nodes
-    takes_scores = loss in (BCE, NLL) or loss.scale is Scale.LOGITS or loss.name in ("poisson", "gaussian")
-    if len(nodes) < 2 or nodes[0].has_gradient or not nodes[1].has_gradient or not takes_scores:
+    order_matters = loss in (BCE, NLL) or loss.scale is Scale.LOGITS or loss.name in ("poisson", "gaussian")
+    if not order_matters or len(nodes) < 2:
         return None
-    if loss is CE and nodes[1].producer().name == "softmax":  # soft labels may be learned
+    pred, labels = nodes[:2]
+    if pred.has_gradient or not labels.has_gradient:
+        return None
+    if loss is CE and labels.producer().name == "softmax":  # soft labels may be learned
         return None
     message = "the model's output stands where the labels belong, and the first operand has no gradient"
     return error(Code.SWAPPED, message, Fix("put the predictions first", Change(swap=True)))
@@ -183,7 +190,7 @@ def _mixed_dtypes(call: LossCall) -> Diagnostic | None:
     if "float" not in pred_dtype:
         message = f"the predictions are {pred_dtype}, as after an argmax or a threshold, and have no gradient"
         return error(Code.NO_GRADIENT, message, Fix("give the loss the model's own output"))
-    labels_are_indices = len(call.shapes[1]) < len(call.shapes[0])
+    labels_are_indices = _labels_lack_an_axis(call)
     wanted, cast = ("int64", "labels.long()") if labels_are_indices else (pred_dtype, "labels.type_as(pred)")
     if label_dtype == wanted:
         return None

@@ -72,9 +72,8 @@ def _finding(diagnostic: Diagnostic, cause: Node, backward: Pass, training: Trai
     place = training.place_of(about, backward)
     if place.slot not in backward.losses:
         place = backward.place
-    return Finding(
-        diagnostic, cause.site.user_frame, place, explains=() if diagnostic.level == "note" else _CONSEQUENCES
-    )
+    explains = () if diagnostic.level == "note" else _CONSEQUENCES
+    return Finding(diagnostic, cause.site.user_frame, place, explains)
 
 
 def _most_suspect(cuts: list[Cut]) -> Cut:
@@ -92,9 +91,8 @@ def _cuts(node: Node) -> list[Cut]:
 def _described(cut: Node, readers: dict[Node, Node]) -> Cut:
     """Says by what means a node cuts the gradient, and how to avoid that. `readers` has each node's consumer."""
     later = cut
-    while (
-        later.name not in _WAYS_OUT_OF_THE_GRAPH and later.kind is Kind.COPY and later in readers
-    ):  # as in .detach().numpy()
+    # In .detach().numpy(), the detach cuts the gradient, but NumPy is the reason.
+    while later.name not in _WAYS_OUT_OF_THE_GRAPH and later.kind is Kind.COPY and later in readers:
         later = readers[later]
     if later.name in _WAYS_OUT_OF_THE_GRAPH:
         return Cut(cut, *_WAYS_OUT_OF_THE_GRAPH[later.name])
@@ -136,9 +134,8 @@ def _nothing_to_train(total: Node | None, place: Place, training: Training) -> F
     if cuts:
         cut = cuts[0]
         message = f"the loss comes through {cut.through} on {training.where(cut.node)}, so backward() fails"
-        return Finding(
-            error(Code.NO_GRADIENT, message, Fix(cut.advice)), cut.node.site.user_frame, about, _CONSEQUENCES
-        )
+        diagnostic = error(Code.NO_GRADIENT, message, Fix(cut.advice))
+        return Finding(diagnostic, cut.node.site.user_frame, about, _CONSEQUENCES)
     if total and total.is_from_the_model:
         message, advice = "every parameter behind the loss is frozen", "set requires_grad on those that should learn"
     else:
@@ -198,9 +195,8 @@ def _starved_parts(backward: Pass, total: Node, starved: set[int], training: Tra
         return
     cut = _most_suspect(cuts)
     cut_off = starved & {parameter for other in cuts if other.through == cut.through for parameter in other.parameters}
-    message = (
-        f"no gradient reaches {training.name_of_parts(cut_off)}: it ends at {cut.through} on {training.where(cut.node)}"
-    )
+    parts, where = training.name_of_parts(cut_off), training.where(cut.node)
+    message = f"no gradient reaches {parts}: it ends at {cut.through} on {where}"
     steps_in_vain = any(
         parameters <= starved and parameters & cut_off and len(ledger.updates_of(optimiser)) > 1
         for optimiser, parameters in ledger.parameters_of.items()
@@ -229,9 +225,8 @@ def _samples_and_derivatives(backward: Pass, total: Node, training: Training) ->
         if cut.node.batch != total.batch or not cut.parameters & trained:
             continue
         where = training.where(cut.node)
-        is_a_sample = cut.node.site.torch_function == "normal.sample" or (
-            cut.through == ".sample()" and cut.node.is_float
-        )
+        is_from_a_normal = cut.node.site.torch_function == "normal.sample"
+        is_a_sample = is_from_a_normal or (cut.through == ".sample()" and cut.node.is_float)
         # REINFORCE weighs the sample's log-probability by what came of it, and cuts that off too.
         if is_a_sample and cut.node in read_by_layers and not any(_follows(other.node, cut.node) for other in cuts):
             parts = training.name_of_parts(cut.parameters)
@@ -271,10 +266,9 @@ def _loose_ends(backward: Pass, total: Node, training: Training) -> Iterator[Fin
         return
     # A plain tensor may be what the script means to train.
     outlasts_a_batch = any(set(later.with_gradient_before) & set(later.in_graph or ()) for later in ledger.passes)
-    is_optimised = (
-        ledger.changed or ledger.in_optimisers & ledger.in_graphs or any(map(ledger.is_read_by_hand, ledger.passes))
-    )
-    if outlasts_a_batch or is_optimised or total.last_layers():
+    is_optimised = ledger.changed or ledger.in_optimisers & ledger.in_graphs
+    is_read = any(map(ledger.is_read_by_hand, ledger.passes))
+    if outlasts_a_batch or is_optimised or is_read or total.last_layers():
         return
     message = f"the gradient ends at a tensor that is made on {training.where(ends[0])}, and reaches no parameter"
     advice = Fix("give the loss the model's own output, with no detach, NumPy, item() or new tensor between")

@@ -120,9 +120,8 @@ def _is_a_mask(node: Node) -> bool:
     """Says whether a node's infinities were put there on purpose."""
     while earlier := next(filter(_has_infinity, node.operands), None):
         node = earlier
-    is_a_ready_mask = (
-        node.name == "input" and node.value_range is not None and node.value_range[1] <= 0
-    )  # of 0 and -inf
+    _, highest = node.value_range or (0, math.inf)
+    is_a_ready_mask = node.name == "input" and highest <= 0  # of 0 and -inf
     return node.name in _MASKS or is_a_ready_mask
 
 
@@ -146,9 +145,8 @@ def _from_the_tape(node: Node, opening: str, code: Code, training: Training) -> 
         return Finding(error(Code.ALL_IGNORED, message, advice), birth.site.user_frame, explains=_CONSEQUENCES)
     if birth.name == "parameter":
         message = f"{opening}: the weights of {training.name_of_parts([birth.parameter_id or 0])} are not finite"
-        diagnostic = error(
-            code, message, Fix("look at how they are initialised, and at the step that last changed them")
-        )
+        advice = Fix("look at how they are initialised, and at the step that last changed them")
+        diagnostic = error(code, message, advice)
     elif not birth.operands or birth.name == "setitem":
         diagnostic = error(code, f"{opening}: it comes in with a tensor {birth.shape} on {where}", _OF_DATA)
     else:
@@ -211,9 +209,8 @@ def _in_the_gradient(event: NotFinite, training: Training) -> Finding:
     if name is None:
         diagnostic = error(Code.NAN_GRADIENT, opening, Fix("torch.autograd.detect_anomaly() names the operation"))
     elif event.is_masked and event.node and _is_born_in_the_model(event.node, event.batch):
-        finding = _from_the_tape(
-            event.node, f"{opening}, since a NaN is only masked out later", Code.NAN_GRADIENT, training
-        )
+        opening += ", since a NaN is only masked out later"
+        finding = _from_the_tape(event.node, opening, Code.NAN_GRADIENT, training)
         return finding._replace(about=event.place)
     elif event.is_masked:
         message = f"{opening}: the {name}{where} has values that are not finite, and masking them later leaves 0 × NaN"

@@ -12,8 +12,8 @@ from lossctl.live.probe.nodes import Frame
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Outcome, Training
 
-_FEWEST = 3  # passes or steps, before anything is said never to happen
-_MANY = 10  # the same, where the signs are weaker
+_FEWEST_TRIES = 3  # passes or steps, before anything is said never to happen
+_MANY_TRIES = 10  # the same, where the signs are weaker
 _STEPS_OF_OTHERS = 9  # one optimiser may step only after several steps of another, as a WGAN's generator does
 _HARDLY_ANY = 0.05  # of the weights
 _CONSEQUENCES = (Code.CONSTANT_LOSS, Code.DISCARDED_GRADIENT)
@@ -22,7 +22,9 @@ _CONSEQUENCES = (Code.CONSTANT_LOSS, Code.DISCARDED_GRADIENT)
 def find(training: Training) -> Iterator[Finding]:
     """Reports each reason for which weights stay as they are or, without one, weights that hardly move."""
     ledger = training.ledger
-    unchanged = {parameter for parameter, times in ledger.gradient_counts.items() if times >= _FEWEST} - ledger.changed
+    unchanged = {
+        parameter for parameter, times in ledger.gradient_counts.items() if times >= _FEWEST_TRIES
+    } - ledger.changed
     findings = [
         _of_optimiser(optimiser, parameters & unchanged, training)
         for optimiser, parameters in ledger.parameters_of.items()
@@ -56,7 +58,7 @@ def _of_optimiser(optimiser: int, unchanged: set[int], training: Training) -> Fi
         stepped_by_another = {parameter for step in ledger.steps for parameter in step.update.with_gradient}
         return _never_stepped(unchanged - stepped_by_another, training)
     updates = [update for update in updates if update.batch < ledger.passes[-1].batch]  # a change shows a pass later
-    if len(updates) < _FEWEST:
+    if len(updates) < _FEWEST_TRIES:
         return None
     step = updates[0].site.user_frame
     if not any(update.with_gradient for update in updates):
@@ -96,7 +98,7 @@ def _with_no_optimiser(unchanged: set[int], training: Training) -> Finding | Non
 def _left_out_of_the_optimisers(unchanged: set[int], training: Training) -> Finding | None:
     """Reports parameters that no optimiser holds, where something shows that this is not meant."""
     ledger = training.ledger
-    if not unchanged or len(ledger.steps) < _FEWEST:
+    if not unchanged or len(ledger.steps) < _FEWEST_TRIES:
         return None
     step = ledger.steps[0].update.site.user_frame
     held_but_unused = ledger.described(ledger.in_optimisers - ledger.in_graphs)
@@ -121,7 +123,9 @@ def _made_anew(training: Training) -> Finding | None:
     for_a_step = (backward for backward in ledger.passes if not ledger.is_used_by_hand(backward))
     frames = [backward.made_anew.user_frame for backward in for_a_step if backward.made_anew]
     trains_a_model = any(parameter.is_in_a_module for parameter in ledger.described(ledger.in_optimisers))
-    if len(frames) < _MANY or not trains_a_model:  # a random network in each batch may serve to train something else
+    if (
+        len(frames) < _MANY_TRIES or not trains_a_model
+    ):  # a random network in each batch may serve to train something else
         return None
     message = f"the layer on {training.script.where(frames[0])} is made anew in each batch, with random weights"
     return Finding(warning(Code.NOT_UPDATED, message, Fix("make it once, before the optimiser is built")), frames[0])
@@ -132,12 +136,11 @@ def _with_no_pass(training: Training) -> Finding | None:
     updates = [step.update for step in training.ledger.steps]
     has_a_loss = any(call.result and call.result.has_gradient for call in training.records.of(LossCall))
     has_had_a_gradient = training.records.batches > 0 or any(update.with_gradient for update in updates)
-    if not has_a_loss or has_had_a_gradient or len(updates) < _FEWEST:
+    if not has_a_loss or has_had_a_gradient or len(updates) < _FEWEST_TRIES:
         return None
     message = f"the optimiser steps {len(updates)} times with no gradient, since no backward pass is made"
-    return Finding(
-        error(Code.NOT_UPDATED, message, Fix("call loss.backward() before the step")), updates[0].site.user_frame
-    )
+    advice = Fix("call loss.backward() before the step")
+    return Finding(error(Code.NOT_UPDATED, message, advice), updates[0].site.user_frame)
 
 
 def _mostly_rounded_away(training: Training) -> Finding | None:
@@ -145,7 +148,7 @@ def _mostly_rounded_away(training: Training) -> Finding | None:
     ledger = training.ledger
     updates = [step.update for step in ledger.steps if step.update.with_gradient]
     moved = ledger.passes[-1].moved if ledger.passes else None
-    if moved is None or moved > _HARDLY_ANY or len(updates) < _MANY:
+    if moved is None or moved > _HARDLY_ANY or len(updates) < _MANY_TRIES:
         return None
     if (updates[-1].rate or 0) > (updates[0].rate or 0):  # a warm-up
         return None
@@ -156,12 +159,11 @@ def _mostly_rounded_away(training: Training) -> Finding | None:
 
 def _are_cleared(parameters: set[int], training: Training) -> bool:
     """Says whether the gradient of any of these parameters has been zeroed between several passes."""
-    return any(training.ledger.times_cleared[parameter] >= _FEWEST - 1 for parameter in parameters)
+    return any(training.ledger.times_cleared[parameter] >= _FEWEST_TRIES - 1 for parameter in parameters)
 
 
 def _first_pass(parameters: set[int], training: Training) -> Frame:
     """Returns the line of the first backward pass that gave any of these parameters a gradient."""
     ledger = training.ledger
-    return next(
-        backward for backward in ledger.passes if ledger.got_gradient_in_batch[backward.batch] & parameters
-    ).place.site.user_frame
+    first = next(backward for backward in ledger.passes if ledger.got_gradient_in_batch[backward.batch] & parameters)
+    return first.place.site.user_frame

@@ -12,7 +12,7 @@ from lossctl.live.probe.events import Pass
 from lossctl.live.rules.finding import NOT_FINITE, Finding
 from lossctl.live.training import Training
 
-_FEWEST = 2  # passes that are used again. One may be left over from setting up
+_FEWEST_STALE_PASSES = 2  # one may be left over from setting up
 
 
 def find(training: Training) -> Iterator[Finding]:
@@ -28,7 +28,7 @@ def _under_an_optimiser(optimiser: int, training: Training) -> Iterator[Finding]
     steps = [step for step in ledger.steps if step.update.optimiser == optimiser]
     uses = Counter(backward.batch for step in steps for backward in step.passes)
     stale = [backward for backward in ledger.passes if uses[backward.batch] > 1]
-    if len(stale) < _FEWEST:
+    if len(stale) < _FEWEST_STALE_PASSES:
         return
     uncleared = {
         parameter
@@ -48,7 +48,7 @@ def _in_updates_by_hand(training: Training) -> Iterator[Finding]:
         for backward in training.ledger.passes
         if set(backward.changed) & set(backward.with_gradient_before) & set(backward.in_graph or ())
     ]
-    if len(stale) >= _FEWEST and not stale[0].is_returned:
+    if len(stale) >= _FEWEST_STALE_PASSES and not stale[0].is_by_autograd_grad:
         message = "the weights are updated by hand, and each gradient is added to the earlier ones"
         yield _finding(message, "zero each .grad after the update", stale[0])
 

@@ -16,7 +16,7 @@ from lossctl.live.probe.operations import DISTANCES
 from lossctl.live.rules.finding import Finding
 from lossctl.live.training import Training
 
-_MANY = 0.1  # of the labels
+_TOLERATED_SHARE = 0.1  # of the labels
 _MARGIN = 0.05  # of the labels' own range: noise may take them a little way past the activation's
 _FEWEST_LABELS = 8
 _OF_A_DIFFERENCE = ("pow", "square", "abs", "norm")
@@ -59,7 +59,7 @@ def _beyond_the_activation(activation: Node, labels: Node) -> Diagnostic | None:
     values = np.ravel(labels.values)
     margin = _MARGIN * np.ptp(values)
     share = np.mean((values < low - margin) | (values > high + margin))
-    if share <= _MANY or not labels.value_range:
+    if share <= _TOLERATED_SHARE or not labels.value_range:
         return None
     if high == 0:
         reach = "no positive value"
