@@ -16,6 +16,7 @@ _VALIDITY, _VALUES, _CHARACTERS = range(3)  # the buffers of an array
 
 @cache
 def available() -> bool:
+    """Says whether pyarrow, which is optional, can be imported."""
     try:
         import pyarrow  # noqa: F401
     except ImportError:

@@ -95,7 +95,7 @@ def _shortened(text: bytes) -> bytes:
 
 def _normalized_ids(ids: Array) -> Array:
     """Gives equal ids one spelling: times lose their padding, and the 7.0 that pandas may write becomes 7."""
-    if len(ids) and re.match(_TIMESTAMP, ids[0]):
+    if len(ids) and re.match(_TIMESTAMP, ids[0]):  # if the first is a time, all are taken to be
         return _normalized_times(ids)
     for row in np.flatnonzero(np.strings.endswith(ids, b".0")):
         integer_part = ids[row].removesuffix(b".0")
@@ -118,17 +118,14 @@ def split_names(text: str) -> list[str]:
     """Splits a list of names such as a,b,"c,d" at the commas outside quotes."""
     try:
         return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
-    except csv.Error:
+    except csv.Error:  # as for a line break; then it is all one name
         return [text]
 
 
 @lru_cache(maxsize=1 << 17)  # each of a wide table's names is asked for many times
 def normalized_name(name: str) -> str:
-    """Returns one spelling for `Golden Retriever`, `golden_retriever` and R's `golden.retriever`.
-
-    Hugging Face writes `LABEL_0` for a class 0 that has no name.
-    """
-    value = label_number(name.removeprefix("LABEL_"))
+    """Returns one spelling for `Golden Retriever` and R's `golden.retriever`, or for `1`, `1.0` and `True`."""
+    value = label_number(name.removeprefix("LABEL_"))  # Hugging Face writes LABEL_0 for a class that has no name
     return re.sub(r"[\s._-]+", "_", name.casefold()) if value is None else repr(value)
 
 
@@ -136,6 +133,7 @@ class Vocabulary:
     """Numbers the names in a column. Class names come first, so that a label's code is its class index."""
 
     def __init__(self, classes: Sequence[str] = ()) -> None:
+        """Gives the classes the codes 0, 1, 2 and so on. Other names get theirs as they occur."""
         self.names = list(classes)
         # Labels match classes whatever their case and punctuation, unless that would merge two classes.
         self._normalizes = len(set(map(normalized_name, classes))) == len(classes)
@@ -152,7 +150,7 @@ class Vocabulary:
         if name in self._code_by_spelling:
             return self._code_by_spelling[name]
         key = self._key(name.strip())
-        with self._lock:
+        with self._lock:  # several threads convert the chunks of one column
             if key not in self._code_by_key:
                 if name.strip() in MISSING:  # a class that is called NA has a code already, and never gets here
                     return math.nan

@@ -98,8 +98,7 @@ def _as_tokens(tokens: list[str]) -> ClassNames:
     WordPiece marks tokens with ##, SentencePiece with ▁, and byte-level BPE with Ġ. A multilingual vocabulary has
     all three as characters, so the mark is the one that starts the most tokens.
     """
-    starts = {mark: sum(token.startswith(mark) for token in tokens) for mark in ("##", "▁", "Ġ")}
-    mark = max(starts, key=starts.__getitem__)
+    mark = max(("##", "▁", "Ġ"), key=lambda mark: sum(token.startswith(mark) for token in tokens))
     if mark == "Ġ":
         # Byte-level tokenizers write the printable bytes as themselves, and the others from U+0100 on.
         unprintable = [*range(0x21), *range(0x7F, 0xA1), 0xAD]  # control characters, spaces and the soft hyphen
@@ -107,7 +106,7 @@ def _as_tokens(tokens: list[str]) -> ClassNames:
         return ClassNames([_decoded(token.translate(to_bytes)) for token in tokens], from_file=True, joiner="")
     if mark == "▁":
         return ClassNames([token.replace("▁", " ") for token in tokens], from_file=True, joiner="")
-    return ClassNames(tokens, from_file=True, joiner=" ")
+    return ClassNames(tokens, from_file=True, joiner=" ")  # WordPiece's ## stays, since it marks the lack of a space
 
 
 def _decoded(token: str) -> str:

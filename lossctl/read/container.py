@@ -50,7 +50,7 @@ def field_from_array(name: str, first_rows: Array, row_shape: Shape) -> Field:
     flat = first_rows.ravel()
     if flat.dtype.kind in "OUS":  # objects, strings or bytes
         return Field(name, "text", row_shape, [str(item) for item in flat.tolist()])
-    has_integer_dtype = flat.dtype.kind in "biu"
+    has_integer_dtype = flat.dtype.kind in "biu"  # booleans, signed or unsigned
     are_integers = has_integer_dtype or ((flat == np.floor(flat)) | np.isnan(flat)).all()
     sample = () if row_shape else flat.astype(float).tolist()
     return Field(name, "integer" if are_integers else "decimal", row_shape, sample)
@@ -226,6 +226,7 @@ class Arrays(Container):
     """Named arrays: NPZ, safetensors, a JSON document, a frame, or a lone array under the name ''."""
 
     def __init__(self, name: str, members: Iterable[tuple[str, LazyArray]], lacks_brackets: bool = False) -> None:
+        """Describes each array as a field. A lone array has the name ''."""
         self.name, self.lacks_brackets = name, lacks_brackets
         self.fields, self.members = [], []
         for key, stored in members:
@@ -245,9 +246,8 @@ class Arrays(Container):
         return Arrays(f"{self.name}[{number}]", [(key, pieces[number]) for key, pieces in self.pieces.items()])
 
     def list_lengths(self) -> dict[str, list[int]]:
-        return ragged_lengths(
-            {name: array.ragged_lists for name, array in zip(self.names, self.members) if array.ragged_lists}
-        )
+        named_arrays = zip(self.names, self.members)
+        return ragged_lengths({name: array.ragged_lists for name, array in named_arrays if array.ragged_lists})
 
     def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
         """Yields these arrays as Python's lists, all in one batch. They have no line numbers."""
@@ -261,7 +261,7 @@ class Arrays(Container):
         yield columns, None
 
     def _describe(self, key: str, array: LazyArray) -> Field:
-        """Describes an array. Only text and vectors are opened for that; the others go by their dtype."""
+        """Describes an array as a field. Vectors and text are sampled, and matrices of numbers go by their dtype."""
         row_shape = array.shape[1:]
         if array.dtype == UNUSABLE:
             return Field(key, "other", row_shape)
@@ -308,7 +308,8 @@ class Arrays(Container):
 
 def _are_ragged(pieces: Mapping[str, Sequence[LazyArray]]) -> bool:
     """Says whether batches must be scored one by one, because they make no one array. `pieces` has each field's."""
-    tensor_lists = [batches for batches in pieces.values() if batches[0].dtype not in (UNUSABLE, UNTYPED, "str")]
+    no_tensors = (UNUSABLE, UNTYPED, "str")  # the dtypes of other objects, of Python's numbers and of text
+    tensor_lists = [batches for batches in pieces.values() if batches[0].dtype not in no_tensors]
     for batches in tensor_lists:
         ranks_and_row_shapes = {(len(batch.shape), batch.shape[1:]) for batch in batches}
         if len(ranks_and_row_shapes) > 1:

@@ -60,7 +60,7 @@ def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
 
 
 def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chunk]:
-    """Yields the text without the lines that the user left out. With `quoting`, no chunk ends inside a quoted cell."""
+    """Yields the text after --skip-lines, with those of --drop-line blank. With `quoting`, no quoted cell is cut."""
     first_line = (options.skip_lines or 0) + 1
     for as_read in _cut_into_chunks(source, options.encoding, quoting):
         chunk = _with_lines_emptied(as_read.starting_at(first_line), options.dropped_lines)
@@ -92,7 +92,7 @@ def _cut_into_chunks(source: Source, encoding: str | None, quoting: bool) -> Ite
 
 
 def count_byte(data: bytes, byte: bytes, end: int = -1) -> int:
-    """Counts a byte up to `end`. This is ten times faster than bytes.count, and it lets other threads run."""
+    """Counts a byte before `end`, or everywhere. This is ten times faster than bytes.count, and lets threads run."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == ord(byte)))
 
 
@@ -130,8 +130,8 @@ def _require_text(chunk: Chunk, name: str, options: ReadOptions) -> None:
     """Stops the run at a NUL, or at bytes that are not UTF-8."""
     bad_offset = chunk.data.find(b"\0")
     try:
-        if not chunk.data.isascii():
-            chunk.data.decode()
+        if not chunk.data.isascii():  # much quicker than decoding
+            chunk.data.decode()  # only to see whether it fails
     except UnicodeDecodeError as error:
         bad_offset = error.start
     if bad_offset >= 0:

@@ -29,7 +29,8 @@ def to_array(value: Any) -> Array:
         return value
     items, shape, types = _flattened(value)
     types.discard(type(None))
-    if types == {str} and not all(item in _NOT_FINITE or item is None for item in items):  # "inf" is a number
+    is_text = types == {str} and not all(item in _NOT_FINITE or item is None for item in items)  # "inf" is a number
+    if is_text:
         return texts_of(items).reshape(shape)
     are_surely_numbers = types == {bool} or types <= {int, float}
     if not are_surely_numbers:
@@ -54,7 +55,7 @@ def _flattened(value: Any) -> tuple[list[Any], Shape, set[type]]:
         if not types <= {list, tuple, type(None)}:
             _require_all(_is_list, items, shape, lambda item: f"{_show(item)} was found where a list was expected")
         if len(set(map(len, items))) > 1:
-            _require_equal_lengths(length, items, shape)
+            _require_length(length, items, shape)
         shape += (length,)
         if len(shape) > limits.NESTING:
             raise Malformed(f"lists are nested more than {limits.NESTING} deep")
@@ -70,7 +71,7 @@ def _require_all(fits: Callable[[Any], bool], items: list[Any], shape: Shape, pr
             raise Malformed(problem(item), tuple(map(int, np.unravel_index(position, shape))))
 
 
-def _require_equal_lengths(length: int, lists: list[Any], shape: Shape) -> None:
+def _require_length(length: int, lists: list[Any], shape: Shape) -> None:
     def problem(item: Any) -> str:
         return f"a list of {counted(len(item), 'value')} was found among lists of {length:,}"
 
@@ -96,7 +97,7 @@ def rows_to_array(rows: list[Any], row_shape: Shape) -> Array:
     if all(row is None for row in rows):
         return np.full((len(rows), *row_shape), math.nan)
     # A first row of the right shape and type makes `to_array` hold the others to it.
-    are_booleans = not row_shape and all(isinstance(row, bool | None) for row in rows)
+    are_booleans = not row_shape and all(isinstance(row, bool | None) for row in rows)  # those cannot mix with numbers
     template_row = False if are_booleans else np.zeros(row_shape).tolist()
     try:
         return to_array([template_row, *rows])[1:]

@@ -140,19 +140,16 @@ def _open_zip(source: Source, options: ReadOptions, classes: Collection[str]) ->
     file = source.open_seekable()
     try:
         archive = zipfile.ZipFile(file)
-    except NotImplementedError as error:
-        raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
-    entries = [name for name in archive.namelist() if _is_content(name)]
-    if any(name.endswith("/data.pkl") for name in entries):  # as torch.save writes
-        from lossctl.read.formats.torch.archive import read_torch
+        entries = [name for name in archive.namelist() if _is_content(name)]
+        if any(name.endswith("/data.pkl") for name in entries):  # as torch.save writes
+            from lossctl.read.formats.torch.archive import read_torch
 
-        return read_torch(source.name, file, archive)
-    try:
+            return read_torch(source.name, file, archive)
         if "xl/workbook.xml" in entries:
             from lossctl.read.formats.workbook import read_workbook
 
             return read_workbook(source, archive, options, classes)
-        if not entries or any(name.endswith(".npy") for name in entries):
+        if not entries or any(name.endswith(".npy") for name in entries):  # numpy.savez can write an empty one
             from lossctl.read.formats.npy import read_npz
 
             return read_npz(source, archive, entries)
@@ -160,7 +157,7 @@ def _open_zip(source: Source, options: ReadOptions, classes: Collection[str]) ->
             raise _unpack_first_error(source, entries, "unzip")
         entry = source.archive_entry(entries[0], lambda raw: zipfile.ZipFile(raw).open(entries[0]))  # noqa: SIM115
         return _open_source(entry, options._replace(format=None), classes)  # a given format was that of the zip file
-    except (NotImplementedError, RuntimeError) as error:  # a password, or an unknown method
+    except (NotImplementedError, RuntimeError) as error:  # zipfile's errors for an unknown method or a password
         raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
 
 
@@ -209,7 +206,7 @@ def _detect_format(source: Source, options: ReadOptions) -> Format:
         return Format.SAFETENSORS
     if kind_by_content := foreign.kind_by_content(head):
         raise kind_by_content.refusal(source.name)
-    if decompressor_for(head):
+    if decompressor_for(head):  # the source has been decompressed once already
         raise failure(Code.UNREADABLE, f"{source.name} holds a file that is compressed too; unpack it once")
     if source.suffix in _BINARY_SUFFIXES:
         raise failure(Code.UNREADABLE, f"{source.name} does not start as a {source.suffix} file does; is it damaged?")

@@ -178,9 +178,10 @@ def _as_text(raw: Array, form: TextForm) -> Array:
     """Returns the values as ids, which are bytes, or as Python's strings."""
     if form == "ids" and raw.dtype.kind in "iu":  # NumPy spells integers much faster than Python does
         return raw.astype("S")
-    # As a Python float, float32's 0.1 would be written 0.10000000149011612.
-    texts = texts_of(raw.ravel() if raw.dtype.kind == "f" else raw.ravel().tolist())
-    return (as_ids(texts) if form == "ids" else texts).reshape(raw.shape)
+    # Python's values are quicker to spell. But as one of them, float32's 0.1 would be 0.10000000149011612.
+    values = raw.ravel() if raw.dtype.kind == "f" else raw.ravel().tolist()
+    texts = as_ids(texts_of(values)) if form == "ids" else texts_of(values)
+    return texts.reshape(raw.shape)
 
 
 def _as_codes(raw: Array, vocabulary: Vocabulary) -> Array:

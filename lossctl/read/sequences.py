@@ -78,14 +78,14 @@ class Sequences(Table):
 
 
 def _common_length(lists: Mapping[str, object], place: str) -> int:
-    """Returns the length of one sequence's lists, and stops unless they all have it."""
-    lengths = {key: len(values) if isinstance(values, list) else None for key, values in lists.items()}
-    length = next(iter(lengths.values()))
-    if length is not None and len(set(lengths.values())) == 1:
-        return length
-    clauses = (
-        f"{quoted(key)} has {'no list' if count is None else counted(count, 'value')}" for key, count in lengths.items()
-    )
+    """Returns the length of one sequence's lists, by field. Stops if they differ, or if a field has no list."""
+    lengths = {name: len(values) if isinstance(values, list) else None for name, values in lists.items()}
+    first_length = next(iter(lengths.values()))
+    if first_length is not None and len(set(lengths.values())) == 1:
+        return first_length
+    clauses = []
+    for name, length in lengths.items():
+        clauses.append(f"{quoted(name)} has " + ("no list" if length is None else counted(length, "value")))
     raise failure(Code.BAD_CELL, f"{place}: {', but '.join(clauses)}")
 
 

@@ -18,6 +18,7 @@ class Slabs(Stream):
     splits_rows = True
 
     def __init__(self, stored: Stored) -> None:
+        """Works out how many rows fit in a slab. None is fetched yet."""
         self.shape = stored.shape
         self._stored = stored
         row_bytes = math.prod(self.shape[1:]) * stored.dtype.itemsize

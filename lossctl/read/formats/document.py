@@ -80,7 +80,7 @@ def from_python(name: str, value: Any, lacks_brackets: bool = False) -> Arrays:
     try:
         array = to_array(value)
     except Malformed as error:
-        if isinstance(value, list) and ragged_lengths({"": value}):  # these may yet be read as sequences
+        if isinstance(value, list) and ragged_lengths({"": value}):  # lists of different lengths may be sequences
             return Arrays(name, [("", array_from_lists(name, value))])
         raise _malformed_error(name, error) from None
     if lacks_brackets and array.ndim < 2:

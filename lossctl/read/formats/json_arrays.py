@@ -100,8 +100,8 @@ def _numbers_and_outline(piece: memoryview) -> tuple[Array | None, bytes]:
     edges = np.flatnonzero(np.diff(is_between_numbers, prepend=True, append=True))  # where that flag changes
     spans = edges.reshape(-1, 2)  # the start and the end of each number
     numbers = arrow.floats(piece, spans) if len(spans) else np.empty(0)
-    outline = text * is_punctuation  # all bytes but punctuation become NUL, and are dropped below
-    outline[spans[:, 0]] = ord("0")
+    outline = text * is_punctuation  # a quick np.where: all other bytes become NUL, and are dropped below
+    outline[spans[:, 0]] = ord("0")  # at the start of each number
     return numbers, outline[outline > 0].tobytes()
 
 

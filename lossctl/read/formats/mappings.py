@@ -91,14 +91,15 @@ def _outer_keys_name_rows(name: str, outer: Sequence[str], inner: Sequence[str])
     if any(map(names.is_known_column_name, inner[:SAMPLE_ROWS])):
         return True
     has_far_more_outer = len(outer) > _ROWS_PER_COLUMN * len(inner)
-    if _look_like_ids(inner):  # those are the rows, as pandas writes by default; its outer 0, 1, 2 would be columns
-        return has_far_more_outer and _look_like_ids(outer) and not all(map(str.isdecimal, outer))
+    if _look_like_ids(inner):  # those are the rows, as pandas writes by default, unless many more ids are outside
+        are_column_numbers = all(map(str.isdecimal, outer))  # pandas numbers the columns that have no names
+        return has_far_more_outer and _look_like_ids(outer) and not are_column_numbers
     if not _look_like_ids(outer):
         return has_far_more_outer
     if len(outer) == len(inner) > 1:
         message = f"{name} is square, and its keys ({listed(outer, 4)}) may name its rows or its columns"
         raise failure(Code.AMBIGUOUS_TABLE, f"{message}; save it as a list of rows")
-    return len(outer) > len(inner)
+    return len(outer) > len(inner)  # only the outer ones look like ids, so any majority will do
 
 
 def _look_like_ids(keys: Sequence[str]) -> bool:

@@ -73,6 +73,11 @@ def _as_array(name: str, value: Any) -> LazyArray:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # sparse, meta and float8 tensors, and arrays on a GPU
         raise failure(Code.UNREADABLE, f"{name} is not a dense array of numbers: {error}") from None
+    return _from_numpy(name, value, array)
+
+
+def _from_numpy(name: str, value: Any, array: Array) -> LazyArray:
+    """Reads NumPy's view of `value` according to its dtype. `value` itself still knows which items are missing."""
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # as JAX has
         return array_in_memory(array.view(np.uint16), "bfloat16")
     if array.dtype.kind in "Mm":  # times and durations can only be keys

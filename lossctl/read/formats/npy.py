@@ -62,8 +62,8 @@ def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> 
     def open_values(entry: "zipfile.ZipInfo", name: str) -> Values:
         """Opens the array in an entry, once it has been chosen. Only then is a bad dtype or size an error."""
         stream, header = open_entry(entry, name)
-        if _dtype_name(header.dtype) == UNUSABLE:
-            require_usable(header.dtype, name)  # raises the error that says why
+        if header.dtype.kind != "M":  # an array of times is no operand, but can be a key
+            require_usable(header.dtype, name)
         _require_size(header, entry.file_size - stream.tell(), name)
         return _values_of(stream, header, name, is_file=False)
 
@@ -139,7 +139,7 @@ def _values_of(stream: IO[bytes], header: ArrayHeader, name: str, is_file: bool)
     except that one in Fortran order is first copied to a temporary file.
     """
     is_large = header.nbytes > _LOADED_BYTES
-    if is_large and is_file and header.shape:
+    if is_large and is_file and header.shape:  # with no axes, there are no positions to read by
         values: Array | Stored = Stored(stream, header.shape, header.dtype, stream.tell(), header.fortran)
     elif is_large and not header.fortran:
         return _Sequential(stream, header, name)
@@ -193,7 +193,7 @@ class _Sequential(Stream):
         shape, fortran, dtype = self._header
         if self._header.nbytes <= _LOADED_BYTES:
             values = self._take(self._header.nbytes).view(dtype).reshape(shape, order="F" if fortran else "C")
-            self.finish()
+            self.finish()  # checks that nothing follows
             return values
         stored = Stored.temporary(shape, dtype, fortran)
         for piece in self._remaining_bytes():

@@ -52,7 +52,7 @@ class WorkbookXml:
         uncomputed = []
         zeros = defaultdict(list)  # for each column, the cells whose formula has the result 0
         computed_columns = set()  # those in which a formula has any other result
-        for piece in self._pieces(self._sheet_paths.get(title, title)):
+        for piece in self._pieces(self._sheet_paths.get(title, title)):  # an unknown title is reported as missing
             if addresses := _FILLED_CELL.findall(piece):  # such as (b"B", b"2")
                 column_letters, row_numbers = map(set, zip(*addresses))
                 height = max(height, *map(int, row_numbers))

@@ -76,15 +76,16 @@ class CarefulReader:
         if not record.commented:
             return False
         first, width = record.cells[0], len(self.fields)
-        could_be_an_id = first != "#" and not first.startswith("# ") and not self.fields[0].numeric  # such as #12
         if len(record.cells) < width:
             return True
-        if any(record.cells[width:]):  # with an id, it is a row with too many cells, and will be reported as one
+        is_hash_then_space = first == "#" or first.startswith("# ")
+        could_be_an_id = not is_hash_then_space and not self.fields[0].numeric  # such as #12
+        if any(record.cells[width:]):  # too many cells; with an id, it is a faulty row, and will be reported as one
             return not could_be_an_id
         if not number_columns:  # any line fits a single column of text, but few comments fit several
             return width == 1 and not could_be_an_id
-        first_must_be_a_number = number_columns[0] == 0
-        return first_must_be_a_number or not any(looks_numeric(record.cells[column]) for column in number_columns)
+        # It has the right width, so the columns of numbers decide. If the first is one of them, the # spoils it.
+        return number_columns[0] == 0 or not any(looks_numeric(record.cells[column]) for column in number_columns)
 
     def _require_full_row(self, record: Record) -> None:
         """Stops the run unless the row has a cell for each column, and none of them in a column that is empty."""

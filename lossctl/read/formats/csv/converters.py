@@ -53,17 +53,19 @@ def as_one_column(chunk: Chunk, types: ColumnTypes) -> Converted | None:
 
     At 1,000 columns, that takes 25% fewer instructions. Returns None if the chunk has text, quotes or uneven rows.
     """
-    if types.text_columns or b'"' in chunk.data or chunk.data.startswith(BOM_UTF8):
+    if types.text_columns or b'"' in chunk.data or chunk.data.startswith(BOM_UTF8):  # pyarrow alone would drop a BOM
         return None
     text = np.frombuffer(chunk.data, np.uint8)
     is_a_separator = text == ord(types.delimiter)
-    lines = np.split(is_a_separator, np.flatnonzero(text == _NEWLINE)[:-1])
-    if any(np.count_nonzero(line) != types.width - 1 for line in lines):
+    separators_by_line = np.split(is_a_separator, np.flatnonzero(text == _NEWLINE)[:-1])
+    if any(np.count_nonzero(separators) != types.width - 1 for separators in separators_by_line):
         return None
     step_to_newline = np.uint8((_NEWLINE - ord(types.delimiter)) % 256)  # added to a separator, this gives \n
     cells = text + is_a_separator * step_to_newline
     column = with_arrow(chunk._replace(data=cells.tobytes()), types._replace(width=1, number_columns=np.arange(1)))
-    if column is None or column.numbers.size != len(lines) * types.width:  # an empty cell made a blank line
+    if (
+        column is None or column.numbers.size != len(separators_by_line) * types.width
+    ):  # an empty cell made a blank line
         return None
     return Converted(column.numbers.reshape(-1, types.width).take(types.number_columns, axis=1), {})
 
@@ -149,8 +151,9 @@ def _runs_of_columns(types: ColumnTypes) -> list[tuple[range, str]]:
     dtypes = np.full(types.width, _UNREAD)
     dtypes[types.number_columns] = _NUMBER
     dtypes[list(types.text_columns)] = _TEXT
-    changes = np.flatnonzero(dtypes[1:] != dtypes[:-1]) + 1
-    return [(range(start, stop), str(dtypes[start])) for start, stop in pairwise([0, *changes.tolist(), types.width])]
+    later_starts = np.flatnonzero(dtypes[1:] != dtypes[:-1]) + 1  # the columns whose dtype differs from the last
+    bounds = [0, *later_starts.tolist(), types.width]
+    return [(range(start, stop), str(dtypes[start])) for start, stop in pairwise(bounds)]
 
 
 def _translated(cells: list[str], table: bytes) -> list[str]:

@@ -192,7 +192,7 @@ class MarkVotes:
         if any("." in cell for cell in self._sure_commas):  # 1.200,5 is in the thousands itself
             return True
         has_hundreds = any(map(_HUNDREDS.match, self._sure_commas)) or bool(self._points_beside_hundreds())
-        return has_hundreds and not self.expects_point
+        return has_hundreds and not self.expects_point  # 950,5 is weaker proof, and must not overturn a usual point
 
     def _points_beside_hundreds(self) -> list[str]:
         """Returns the cells with a point or a comma in those columns that also have integers from 100 to 999."""

@@ -137,7 +137,7 @@ class Delimited(Grid[Chunk]):
         return Rows(columns, lines.data)  # a memoryview gives Python's integers without a copy
 
     def _convert_without_odd_lines(self, chunk: Chunk, types: ColumnTypes) -> Rows | None:
-        """Takes out the lines that seem to be no data, and converts the rest. Returns None if either step is unsure.
+        """Converts a chunk without its odd lines: empty rows, comments and repeated headers. Returns None if unsure.
 
         With one empty row in a hundred, a run on 16 MB takes five times the instructions without this step.
         """
@@ -147,7 +147,7 @@ class Delimited(Grid[Chunk]):
         header = self.dialect.repeatable_header
         header_text = types.delimiter.join(header.cells) if header else ""
         is_odd = find_odd_lines(chunk, outline, types.width, header_text.encode())
-        self._expects_odd_lines = bool(is_odd.any())
+        self._expects_odd_lines = bool(is_odd.any())  # a hint for the next chunk
         if is_odd.all():
             return None
 
@@ -162,7 +162,7 @@ class Delimited(Grid[Chunk]):
             return None
         lines = chunk.lines.start + np.flatnonzero(~is_odd)  # the true number of each line that was converted
         if len(rows.lines) != len(lines):  # some rows take several lines
-            lines = lines[np.asarray(rows.lines)]
+            lines = lines[np.asarray(rows.lines)]  # the selected lines were numbered from 0
         return Rows(rows.columns, lines.data, odd_rows.blank_lines, odd_rows.empty_rows)
 
     def _needs_careful_reader(self, chunk: Chunk, columns: Converted, types: ColumnTypes) -> bool:

@@ -89,13 +89,14 @@ def dialect_of(sample: Sample, header: Record | None, body: list[Record], has_se
     field_count = kept_columns[-1] + 1  # any columns after these come from trailing separators
     empty_columns = frozenset(range(len(columns))).difference(kept_columns)
 
+    # The columns' kinds depend on the decimal mark, so guess it first.
     number_columns = [column for column in sample.number_columns[:JUDGED_COLUMNS] if column < field_count]
     # Spreadsheets separate cells with semicolons in the countries where the comma is the decimal mark.
     expects_point = not has_semicolons and not any(has_decimal_commas(columns[column]) for column in number_columns)
     mark = given_mark(sample.options) or _likely_mark(rows, number_columns, expects_point)
     fields = describe_columns(_field_names(titles[:field_count], has_header), columns[:field_count], mark)
     for column in empty_columns:
-        if column < field_count:
+        if column < field_count:  # it stays a field, so that the later ones keep their positions
             fields[column] = fields[column]._replace(kind="other", is_empty=True)
 
     top = header or body[0]  # the table's first record; anything above it is a title or a comment
@@ -153,7 +154,7 @@ def _field_names(titles: list[str], has_header: bool) -> list[str]:
     if not has_header:
         return [str(position) for position in range(1, len(titles) + 1)]
     later = [title or f"{UNNAMED}_{position}" for position, title in enumerate(titles[1:], 2)]
-    return [titles[0] or UNNAMED, *later]
+    return [titles[0] or UNNAMED, *later]  # an untitled first column is an index, and needs no number
 
 
 def _with_hash_joined(record: Record, delimiter: str) -> Record:

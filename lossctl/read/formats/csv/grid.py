@@ -187,7 +187,7 @@ class Grid(Table, Generic[Piece]):
     def _summary(self, piece: Piece, rows: Rows) -> PieceSummary:
         """Returns what the detector of totals and repeated headers needs to know of this piece."""
         header, numbers = self.dialect.header, rows.columns.numbers
-        repeated_headers = []
+        repeated_headers = []  # a header of words is skipped where it comes again, but 0,1,2 is read as data
         if header and self.guesses.numbered_header and len(header.cells) > 1:  # a lone 0 is an ordinary value
             repeated_headers = self.lines_like(header, piece)
         with np.errstate(all="ignore"):
@@ -250,6 +250,7 @@ def _parse_vectors(cells: Sequence[str], length: int) -> Array | None:
     """Converts cells such as [1, 2] or [1. 2.] all at once, to (cells, length). Returns None if any is otherwise."""
     if not all(cell.startswith("[") and cell.endswith("]") for cell in cells):
         return None
-    lines = [cell[1:-1].replace("\n", " ") for cell in cells]
-    table = load_text(lines, [("values", "f8", (length,))], "," if "," in lines[0] else None)
-    return table["values"] if table is not None and len(table) == len(cells) else None
+    lines = [cell[1:-1].replace("\n", " ") for cell in cells]  # without their brackets, they are lines of a table
+    record_dtype = [("vector", "f8", (length,))]  # this holds each line to the length
+    table = load_text(lines, record_dtype, delimiter="," if "," in lines[0] else None)
+    return table["vector"] if table is not None and len(table) == len(cells) else None  # a [] would be left out

@@ -97,9 +97,10 @@ class Sample(NamedTuple):
         """Says whether a record at the top of a table with no header is a row with a fault, and not a title."""
         if all(map(possible_marks, record.cells)):  # each cell is a number, so it is a short row
             return True
-        # A title has too few cells, or else has words in the first cell and empty cells after them.
-        starts_with_an_id = " " not in record.cells[0] and 0 not in self.number_columns
-        return self._is_full(record) and (starts_with_an_id or any(record.cells[1:]) or self.width == 1)
+        # A spreadsheet pads a title to the table's width, as in `My results,,`. But `a.png,,` is a row with gaps.
+        could_be_an_id = " " not in record.cells[0] and 0 not in self.number_columns
+        is_padded_title = self.width > 1 and not any(record.cells[1:]) and not could_be_an_id
+        return self._is_full(record) and not is_padded_title
 
     def _possible_headers(self, above: list[Record]) -> list[Record]:
         """Returns those records above the data that could name its columns."""
@@ -182,7 +183,9 @@ class Sample(NamedTuple):
 
     def _below_titles(self, body: list[Record]) -> list[Record]:
         """Drops the titles of a single column of text: lines with spaces that stand above a name such as `label`."""
-        while self.width == 1 and len(body) > 2 and " " in body[0].cells[0] and _count_known_names(body[1]):
+        if self.width > 1:
+            return body
+        while len(body) > 2 and " " in body[0].cells[0] and _count_known_names(body[1]):  # a header and a row must stay
             body = body[1:]
         return body
 
@@ -207,14 +210,14 @@ class Sample(NamedTuple):
         return others_repeat or next_row_has_a_class or _count_known_names(first) > 0
 
     def _choose_header(self, candidates: list[Record], body: list[Record]) -> Record | None:
-        """Takes the lowest candidate, and a comment only if there is no other. Stops the run if two are as likely."""
+        """Returns the candidate nearest to the data, and a comment only if there is no other. Stops at a tie."""
         if not candidates:
             return None
-        topmost, *others = candidates  # the others may be rows of data whose numbers are mistyped
+        topmost, *others = candidates  # the others may be rows of data with mistyped numbers, so weed those out
         candidates = [topmost, *(record for record in others if not self._repeats_a_text_value(record, body))]
         uncommented = _without_comments(candidates)
         if len(uncommented) < 2:
-            return (uncommented or candidates)[-1]
+            return uncommented[0] if uncommented else candidates[-1]
         upper, lower = uncommented[-2:]
         upper_is_a_title = _count_known_names(lower) > _count_known_names(upper) or len(lower.cells) > len(upper.cells)
         if upper_is_a_title:

@@ -63,7 +63,7 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     """Says whether a column starts and ends with a number, or else has mostly numbers."""
     if _are_classes_with_true_or_false(cells):
         return False
-    if cells[-1] not in MISSING and _is_value(cells[-1]) and _is_value(cells[0]):
+    if cells[-1] not in MISSING and _is_value(cells[-1]) and _is_value(cells[0]):  # this settles most columns quickly
         return True
     present = [cell for cell in cells if cell not in MISSING]
     number_count, half = sum(map(looks_numeric, present)), len(present) / 2

@@ -50,7 +50,7 @@ class SummaryRowDetector:
         self._last_two_pieces: list[PieceSummary] = []  # a footer may begin in the piece before the last
         self._header_lines: list[int] = []
         self._subtotals = Subtotals()
-        self._row_count, self._sums = 0, np.zeros(())
+        self._row_count, self._sums = 0, np.zeros(())  # the first piece turns this zero into a sum for each column
 
     def add(self, piece: PieceSummary) -> None:
         """Takes in the next piece: it adds up its rows, and keeps it if it is the first or one of the last two."""
@@ -67,10 +67,10 @@ class SummaryRowDetector:
         if self._header_lines:
             return [self._error(self._header_lines, "the header again")]
         subtotals = self._subtotals.lines
-        if len(subtotals) > MOST_SUBTOTALS:
+        if len(subtotals) > MOST_SUBTOTALS:  # too many for a fix to list
             message = f"{self._name} has many subtotals, from line {subtotals[0]} on, which would count as data"
-            fixes = Fix("save the table without them"), fix("they are data", Options.force.to(True))
-            return [overridable_error(Code.AMBIGUOUS_TABLE, message, *fixes)]
+            advice, override = Fix("save the table without them"), fix("they are data", Options.force.to(True))
+            return [overridable_error(Code.AMBIGUOUS_TABLE, message, advice, override)]
         lines = sorted({*subtotals, *self._lines_of_totals()})
         return [self._error(lines, "a row of totals")] if lines else []
 
@@ -110,7 +110,7 @@ class SummaryRowDetector:
         captions = []
         for cell, field in zip(piece.cells_at(line), self._fields[:JUDGED_COLUMNS]):  # captions stand on the left
             is_text = field.kind == "text" or parse_number(cell) is None  # a word may close a column of row numbers
-            is_rare_text = is_text and field.sample.count(cell) < 2
+            is_rare_text = is_text and field.sample.count(cell) <= 1  # a short table's sample has this row too
             if not cell or (is_rare_text and not self._is_a_class_name(cell)):
                 captions.append(cell)
         return tuple(captions)

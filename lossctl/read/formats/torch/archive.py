@@ -78,6 +78,7 @@ class _TorchFile:
     """Finds the arrays in the zip file, all of whose entries are in `folder`."""
 
     def __init__(self, name: str, file: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
+        """Notes the file's size and byte order. `name` is what messages call it."""
         self._name, self._file, self._archive, self._folder = name, file, archive, folder
         self._file_size = file.seek(0, io.SEEK_END)
         self._budget = Budget()
@@ -128,11 +129,11 @@ class _TorchFile:
 
     def _numpy_array(self, title: str, instance: Instance) -> LazyArray:
         """Rebuilds a NumPy array, which a pickle describes as a call of one of two functions, and refuses all else."""
-        module, name = instance.constructor if isinstance(instance.constructor, Name) else ("", "Python")
+        module, name = instance.constructor if isinstance(instance.constructor, Name) else Name("", "Python")
         if not module.startswith("numpy") or name not in ("_reconstruct", "_frombuffer"):
             message = f"{title} is a {shortened(name)} object, which lossctl never runs; save plain tensors"
             raise failure(Code.UNREADABLE, message)
-        description: Any = instance.state or instance.args
+        description: Any = instance.state or instance.args  # _reconstruct has it in its state, _frombuffer in its args
         try:
             array = ndarrays.from_state(description) if name == "_reconstruct" else ndarrays.from_buffer(*description)
         except ndarrays.UnsupportedDtype:
@@ -180,7 +181,7 @@ class _TorchFile:
             return np.empty(shape, dtype)
         if isinstance(self._file, io.BytesIO):  # the file came through a short pipe, and is in memory
             return np.ndarray(shape, dtype, self._file.getvalue(), offset, [step * dtype.itemsize for step in strides])
-        if shape and _is_contiguous(shape, strides):
+        if shape and _is_contiguous(shape, strides):  # only Strided can read a scalar
             return Stored(self._file, shape, dtype, offset)
         if shape and _is_contiguous(shape[::-1], strides[::-1]):  # transposed, and so in Fortran order
             return Slabs(Stored(self._file, shape, dtype, offset, fortran=True))

@@ -73,9 +73,9 @@ def _holds_arrays(value: Any, depth: int = 0) -> bool:
 
 def _are_batches(items: Sequence[Any]) -> bool:
     """Says whether the items are batches, which are all alike, and not fields such as (logits, labels)."""
-    if not isinstance(items, list) and len(items) <= _MOST_FIELDS:  # a short tuple always holds fields
+    if isinstance(items, tuple) and len(items) <= _MOST_FIELDS:  # a short tuple always holds fields
         return False
-    return len(set(map(_batch_signature, items[:_MOST_FIELDS]))) == 1
+    return len(set(map(_batch_signature, items[:_MOST_FIELDS]))) == 1  # the first few are enough to tell
 
 
 def _batch_signature(value: object) -> object:
