@@ -8,7 +8,6 @@ from lossctl.core import limits
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read.cells import split_names
-from lossctl.read.source import reporting_damage
 
 
 class ClassNames(NamedTuple):
@@ -36,6 +35,8 @@ def class_names(option: str | None) -> ClassNames:
 def _from_file(path: str, name: str, version: tuple[int, int]) -> ClassNames:
     """Reads JSON, or one name a line. `version` is only there so that the cache misses once the file has changed."""
     import json
+
+    from lossctl.read.source import reporting_damage  # this loads NumPy, which `check` can do without
 
     with reporting_damage(name), open(path, encoding="utf-8-sig") as file:
         text = file.read()
