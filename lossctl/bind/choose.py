@@ -6,7 +6,7 @@ from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.labels import LabelSearch, label_columns
 from lossctl.bind.predictions import models_of
 from lossctl.bind.scorecard import target_by_target
-from lossctl.bind.targets import pairs_by_subject, without_other_quantities
+from lossctl.bind.targets import note_on_left_out, pairs_by_subject, without_other_quantities
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.bind.twin_tables import pairs_by_name
 from lossctl.core.codes import Code
@@ -27,7 +27,8 @@ def choose(task: Task, findings: Findings) -> list[Pair]:
     else:
         search = LabelSearch(task)
         pairs = pairs_by_name(task) or _with_named_labels(search) or _with_guessed_labels(search, findings)
-        pairs = without_other_quantities(task, pairs, findings)
+        pairs = without_other_quantities(task, pairs)
+        findings.add(note_on_left_out(task, pairs))
     for pair in pairs:
         if not task.has_two_tables and set(pair.pred) & set(pair.labels) and not task.loss.needs_no_labels:
             raise NoLabels(error(Code.USAGE, "--pred and --label overlap: a column cannot be both"))

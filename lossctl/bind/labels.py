@@ -110,17 +110,17 @@ class LabelSearch:
     def _named_in_a_prediction(self) -> list[Choice]:
         """Returns the columns that a prediction is named after, as PredictedPrice is after Price."""
         subjects = self._subjects_of_columns()
-        columns = [column for column, subject in subjects.items() if subject in self._predicted_subjects]
-        is_only_y = all(subjects[column] == {"y"} for column in columns)  # y_pred says no more than pred
-        return [] if is_only_y else [(column,) for column in columns]
+        choices = [choice for choice, subject in subjects.items() if subject in self._predicted_subjects]
+        is_only_y = all(subjects[choice] == {"y"} for choice in choices)  # y_pred says no more than pred
+        return [] if is_only_y else choices
 
     def _partly_named_in_a_prediction(self) -> list[Choice]:
         """Returns columns such as SalePrice beside PredictedPrice. That is weak evidence, so they must suit as well."""
         return [
-            (column,)
-            for column, subject in self._subjects_of_columns().items()
+            choice
+            for choice, subject in self._subjects_of_columns().items()
             if any(subject < predicted or subject > predicted for predicted in self._predicted_subjects)
-            if subject != {"y"} and self._suits_the_predictions(column)
+            if subject != {"y"} and self._suits_the_predictions(choice[0])
         ]
 
     @cached_property
@@ -130,16 +130,20 @@ class LabelSearch:
         marked = [column for column in self.predictions if is_marked_as_a_prediction(table.fields[column].name)]
         return {table.clues[column].subject for column in marked if table.clues[column].subject}
 
-    def _subjects_of_columns(self) -> dict[int, frozenset[str]]:
-        """Returns the words in the name of each column that a prediction could be named after."""
+    def _subjects_of_columns(self) -> dict[Choice, frozenset[str]]:
+        """Returns the words in the name of each column, or numbered family, that a prediction could be named after."""
         if not self._predicted_subjects:
             return {}
+        predicted_widths = {
+            len(family) for family in self.task.pred_table.numbered.values() if family[0] in self.predictions
+        }
+        families = [family for family in self.table.numbered.values() if len(family) in predicted_widths]
         subjects = {}
-        for column in self._unnumbered_candidates():
-            name, subject = self.table.fields[column].name, self.table.clues[column].subject
+        for choice in [*((column,) for column in self._unnumbered_candidates()), *families]:
+            name, subject = self.table.fields[choice[0]].name, self.table.clues[choice[0]].subject
             is_an_output = names_an_error(name) or names_a_model(name) or is_marked_as_a_prediction(name)
-            if subject and self._has_the_right_kind(column) and not is_an_output and not names_the_past(name):
-                subjects[column] = subject
+            if subject and self._has_the_right_kind(choice[0]) and not is_an_output and not names_the_past(name):
+                subjects[choice] = subject
         return subjects
 
     def _naming_the_columns(self) -> list[Choice]:

@@ -8,9 +8,9 @@ from lossctl.bind.clues import names_another_quantity
 from lossctl.bind.columns import Choice
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import note
-from lossctl.core.errors import Findings
-from lossctl.core.words import quoted
+from lossctl.core.diagnostics import Diagnostic, note
+from lossctl.core.words import listed, quoted
+from lossctl.read.names import quantile_of
 
 
 def pairs_by_subject(task: Task, models: dict[Choice, list[Pair]]) -> list[Pair]:
@@ -65,21 +65,32 @@ def _shared_words(task: Task, pair: Pair) -> int:
     return len(subject) if has_them_all else 0
 
 
-def without_other_quantities(task: Task, pairs: list[Pair], findings: Findings) -> list[Pair]:
-    """Drops pred_rent, with a note, where only pred_price says that the column price is the labels."""
+def without_other_quantities(task: Task, pairs: list[Pair]) -> list[Pair]:
+    """Drops pred_rent where only pred_price says that the column price is the labels."""
     if task.given_labels or task.given_pred:
         return pairs
     found_by_a_prediction = {pair.labels for pair in pairs if _alone_marks_its_labels(task, pair)}
-    kept = []
-    for pair in pairs:
-        pred, labels = task.fields_of(pair)
-        subject = task.label_table.clues[pair.labels[0]].subject
-        if pair.labels in found_by_a_prediction and names_another_quantity(pred.name, subject):
-            reason = f"which is named after something other than {quoted(labels.name)}"
-            findings.add(note(Code.COLUMNS, f"left out {quoted(pred.name)}, {reason}; --pred scores it"))
-        else:
-            kept.append(pair)
-    return kept
+
+    def is_about_something_else(pair: Pair) -> bool:
+        name, subject = task.pred_table.fields[pair.pred[0]].name, task.label_table.clues[pair.labels[0]].subject
+        return pair.labels in found_by_a_prediction and names_another_quantity(name, subject)
+
+    return [pair for pair in pairs if not is_about_something_else(pair)]
+
+
+def note_on_left_out(task: Task, pairs: list[Pair]) -> Diagnostic | None:
+    """Names the predicted amounts that have no line, because they are about something other than any of the labels."""
+    table = task.pred_table
+    if task.given_labels or task.given_pred or not task.takes(Output.VALUE) or pairs[0].output is not Output.VALUE:
+        return None
+    scored = {column for pair in pairs for column in pair.pred}
+    unscored = [column for column in table.of_kind("decimal", among=table.predictions) if column not in scored]
+    left_out = [column for column in unscored if table.clues[column].is_sure and not table.clues[column].scale]
+    point_predictions = [quoted(name) for name in table.names(left_out) if quantile_of(name) is None]
+    if not point_predictions:
+        return None
+    message = f"left out {listed(point_predictions)}, since no labels seem to go with that; --pred and --label score it"
+    return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
 
 
 def _alone_marks_its_labels(task: Task, pair: Pair) -> bool:

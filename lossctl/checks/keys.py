@@ -1,5 +1,6 @@
 """Whether two tables' rows belong together as they stand."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from lossctl.read.cells import DATE, MISSING, as_text, label_number, texts_of
 from lossctl.read.names import Meaning, meaning_of
 from lossctl.read.operand import Operand
 
+_NAME_OF_A_RUN = r"(?i)(?<![a-z])(run|model|exp|experiment|seed|trial|v)[\W_]?\d"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NANOSECONDS = (1, 10**3, 10**6, 10**9)  # in each unit in which a time since 1970 is saved
 _FLOAT32_ERROR = 2e-7  # relative to the value
@@ -114,8 +116,10 @@ def _look_like_two_models(first: Plan, second: Plan) -> bool:
 def two_models_as_parts(first: Plan, second: Plan) -> Diagnostic | None:
     """Returns a diagnostic if two files that are scored as one input seem to be two models' predictions instead."""
     is_scored_by_file = first.options.by == By.FILE  # then each part has its own value anyway
-    if is_scored_by_file or not _look_like_two_models(first, second):
+    if is_scored_by_file:
         return None
+    if not _look_like_two_models(first, second):
+        return _note_on_pooling(first, second)
     both = f"{first.part_name} and {second.part_name}"
     message = f"{both} have the same labels, so they look like two models, and not parts of one"
     together = fix("score their rows together", Options.force.to(True))
@@ -126,6 +130,18 @@ def two_models_as_parts(first: Plan, second: Plan) -> Diagnostic | None:
         return overridable_error(Code.AMBIGUOUS_TABLE, message, each, together)
     as_diff = Fix("compare them", args=["diff", first.loss.name, first.part_name or "", second.part_name or ""])
     return overridable_error(Code.AMBIGUOUS_TABLE, message, as_diff, together)
+
+
+def _note_on_pooling(first: Plan, second: Plan) -> Diagnostic | None:
+    """Says that several files give one metric together, unless they are numbered like parts, as fold1 and fold2 are."""
+    name, other_name = (os.path.basename(plan.part_name or "") for plan in (first, second))
+    are_numbered_parts = re.sub(r"\d", "", name) == re.sub(r"\d", "", other_name) and not re.search(
+        _NAME_OF_A_RUN, name
+    )
+    if are_numbered_parts or not (first.loss.metric or first.binding.is_on_scorecard):
+        return None
+    message = f"the {first.part_count:,} files are scored together, as one input; --by file gives each its own score"
+    return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
 
 
 def _could_be_in_any_fold(labels: Array) -> bool:

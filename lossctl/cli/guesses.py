@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from lossctl import losses
-from lossctl.cli.commands import TOOLS
+from lossctl.cli.commands import SCRIPT_SUFFIXES, TOOLS
 from lossctl.cli.commands.loss import command as loss_command
 from lossctl.cli.parsing import Command
 from lossctl.cli.rewording import inverted, losses_that_take, meant_flag, own_name, reworded
@@ -103,7 +103,11 @@ def metric_as_command(args: Sequence[str]) -> tuple[list[str], str]:
 
 def script_as_input(args: Sequence[str]) -> LossError:
     """Returns the error for a Python script that was given to anything but `run`. It never starts the script."""
-    at = next(position for position, arg in enumerate(args) if arg.endswith(".py"))
+    at = next(position for position, arg in enumerate(args) if arg.endswith(SCRIPT_SUFFIXES))
+    if args[at].endswith(".ipynb"):
+        from lossctl.live.launch import notebook_error
+
+        return notebook_error(args[at])
     remedy = Fix("start it, and check its losses over the first batches", args=["run", *args[at:]])
     return failure(Code.USAGE, f"{args[at]} is a Python script, which lossctl can check only by running it", remedy)
 

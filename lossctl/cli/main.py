@@ -12,7 +12,7 @@ import click
 
 from lossctl import losses
 from lossctl.cli import terminal
-from lossctl.cli.commands import TOOLS
+from lossctl.cli.commands import SCRIPT_SUFFIXES, TOOLS
 from lossctl.cli.commands.loss import command as loss_command
 from lossctl.cli.parsing import SETTINGS
 from lossctl.core.codes import Code
@@ -119,7 +119,7 @@ def _with_a_real_command(args: list[str]) -> list[str]:
     if first == "run":
         return args
     is_known = first in TOOLS or losses.is_known(args[0])
-    has_a_script = any(arg.endswith(".py") for arg in args[:3])
+    has_a_script = any(arg.endswith(SCRIPT_SUFFIXES) for arg in args[:3])
     has_a_metric = first in ("compare", "score") and ("--metric" in args or "--loss" in args)
     may_go_on = first not in TOOLS and second.isalpha()  # as the name does in `log loss`
     if is_known and not (has_a_script or has_a_metric or may_go_on):
@@ -139,7 +139,7 @@ def _with_a_real_command(args: list[str]) -> list[str]:
 def _names_an_input(word: str) -> bool:
     """Whether a first word is a file or a folder to score. A name such as out.log is no command, though log is."""
     is_a_command = "." not in word and (word.lower() in TOOLS or losses.is_known(word))
-    return os.path.exists(word) and not is_a_command and not word.endswith(".py")
+    return os.path.exists(word) and not is_a_command and not word.endswith(SCRIPT_SUFFIXES)
 
 
 def _dispatch_with_own_errors(args: list[str]) -> int:

@@ -6,11 +6,14 @@ import re
 import stat
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from lossctl import losses
 from lossctl.cli.parsing import COLUMN_FLAGS, NUMBER, Command, is_a_flag
 from lossctl.core.words import nearest
+from lossctl.losses.record import Loss
+from lossctl.losses.scorecard import SCORECARD
 
 
 def inverted(guesses: dict[str, str]) -> dict[str, str]:
@@ -84,6 +87,10 @@ _OPERAND_FLAGS = (
 _OPERAND_ORDER = {flag: order for order, flags in enumerate(_OPERAND_FLAGS) for flag in flags.split()}
 _FIRST, _UNNAMED, _LABELS_PLACE = 0, 0.5, 3  # an operand with no name goes after the predictions, and before the rest
 _SCALE_FLAGS = ("--logits", "--probs", "--log-probs")  # these also say what the operand is
+# Each cell of a confusion matrix as its predicted class and its label, and the cells that each metric needs.
+_CELLS = {"--tp": ("1", "1"), "--fp": ("1", "0"), "--fn": ("0", "1"), "--tn": ("0", "0")}
+_NEEDED_CELLS = inverted({"--tp --fp": "precision", "--tp --fn": "recall", "--tp --fp --fn": "f1 iou"})
+_NEEDED_CELLS |= inverted({"--tp --fp --fn --tn": "accuracy score"})
 _ROUNDING = 0.02  # how far from 1 the sum of typed probabilities may be, as that of 0.33,0.33,0.33 is
 
 
@@ -112,6 +119,8 @@ def reworded(command: Command, args: Sequence[str], piped: bool | None = None) -
     """
     if "--" in args:
         return None
+    if from_counts := _counts_as_rows(command, args):
+        return from_counts
     words = _split_into_words(command, args)
     places = _operand_places(command, words, _is_piped() if piped is None else piped)
     operands: list[tuple[float, str]] = []
@@ -143,6 +152,20 @@ def reworded(command: Command, args: Sequence[str], piped: bool | None = None) -
             flags += implied
             changes.append(f"the predictions for probabilities, as with {' '.join(implied)}")
     return Rewording([*(value for _, value in operands), *flags], changes, is_certain, bool(places))
+
+
+def _counts_as_rows(command: Command, args: Sequence[str]) -> Rewording | None:
+    """Turns `--tp 8 --fp 2 --fn 4` into one row for each cell of the confusion matrix, weighted by its count."""
+    words = [part for arg in args for part in arg.split("=", 1)]
+    counts = {flag.lower(): count for flag, count in pairwise(words) if flag.lower() in _CELLS and count.isdecimal()}
+    if own_name(command) not in _NEEDED_CELLS or not counts.keys() >= set(_NEEDED_CELLS[own_name(command)].split()):
+        return None
+    others = [
+        word for before, word in pairwise(["", *words]) if counts.keys().isdisjoint((before.lower(), word.lower()))
+    ]
+    predictions, labels = (",".join(side) for side in zip(*map(_CELLS.__getitem__, counts)))
+    rows = [predictions, labels, "--sample-weight", ",".join(counts.values())]
+    return Rewording([*rows, *others], [f"the counts for {' '.join(rows)}"], is_certain=True, names_operands=True)
 
 
 def own_name(command: Command) -> str:
@@ -239,20 +262,28 @@ def _is_an_item(arg: str) -> bool:
 
 def _may_name_an_operand(command: Command, flag: str) -> bool:
     """Tells whether a flag is a name for one of a loss's inputs, and means nothing else to that loss."""
-    if flag not in _OPERAND_ORDER or not losses.is_known(command.name or ""):
+    loss = _loss_of(command)
+    if flag not in _OPERAND_ORDER or loss is None:
         return False
-    loss = losses.find(command.name or "")
     has_that_input = _OPERAND_ORDER[flag] in (_FIRST, _LABELS_PLACE) or len(loss.inputs) > 2 or bool(loss.optional)
     return has_that_input and (flag in COLUMN_FLAGS or flag not in command.spellings)
+
+
+def _loss_of(command: Command) -> Loss | None:
+    """Returns the record that says which inputs a command takes, or None for a tool such as diff."""
+    if command.name == SCORECARD.name:
+        return SCORECARD
+    return losses.find(command.name or "") if losses.is_known(command.name or "") else None
 
 
 def _operand_places(command: Command, words: list[_Word], piped: bool) -> dict[int, int]:
     """Finds the flags that hold an input itself, and name no column. It maps their positions to the inputs' order."""
     named = {at: value for at, (flag, value, *_) in enumerate(words) if value and _may_name_an_operand(command, flag)}
     unnamed = [value or "" for flag, value, *_ in words if not flag]
-    if not named:
+    loss = _loss_of(command)
+    if loss is None or not named:
         return {}
-    has_every_input = len(named) + len(unnamed) >= len(losses.find(command.name or "").inputs)
+    has_every_input = len(named) + len(unnamed) >= len(loss.inputs)
     if not (has_every_input and _are_typed_inputs(list(named.values()), unnamed, piped)):
         named = {at: value for at, value in named.items() if _is_an_input(command, words[at].flag, value)}
     places = {at: _OPERAND_ORDER[words[at].flag] for at in named}

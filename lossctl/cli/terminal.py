@@ -55,6 +55,11 @@ def print_diagnostics(diagnostics: Sequence[Diagnostic], with_notes: bool = Fals
     sys.stderr.flush()
 
 
+def print_beside_bare_output(diagnostics: Sequence[Diagnostic]) -> None:
+    """Prints the warnings to standard error, and those notes that a bare result needs."""
+    print_diagnostics([item for item in diagnostics if item.level != "note" or item.is_shown_in_pipes], with_notes=True)
+
+
 def print_note(message: str) -> None:
     """Says on standard error how a guessed word was understood."""
     print_diagnostics([note(Code.USAGE, message)], with_notes=True)

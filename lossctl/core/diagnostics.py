@@ -52,6 +52,7 @@ class Diagnostic(NamedTuple):
     forceable: bool = False  # PyTorch gives an answer here, so --force does too
     place: Place | None = None  # of the first value or row that it is about
     cause: Place | None = None  # in a running script, the line to change
+    is_shown_in_pipes: bool = False  # a note without which a bare number could mislead
 
     def at(self, place: Place) -> "Diagnostic":
         """Returns a copy that says where in the input the problem is."""

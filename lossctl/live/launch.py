@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lossctl.core.codes import Code
-from lossctl.core.errors import failure
+from lossctl.core.diagnostics import Fix
+from lossctl.core.errors import LossError, failure
 from lossctl.core.words import quoted
 from lossctl.live.probe.markers import STARTED, STOPPING, Markers
 from lossctl.live.processes import Family
@@ -36,7 +37,7 @@ def command_for(args: Sequence[str]) -> list[str]:
     if args[0].startswith("-") and args[0] != "-m":
         raise failure(Code.USAGE, f"run has no option {quoted(args[0])}; the script's own options follow its name")
     if args[0].endswith(".ipynb"):
-        raise failure(Code.USAGE, "in a notebook, put a few steps under `with lossctl.watch() as seen:`")
+        raise notebook_error(args[0])
     if args[0] != "-m" and not args[0].endswith(".py"):
         return list(args)
     if args[0] != "-m" and not os.path.isfile(args[0]):
@@ -121,3 +122,10 @@ def _idle_process() -> subprocess.Popen[bytes]:
     """Starts a process in lossctl's group that does nothing, and so ends only if the group gets a signal."""
     idle = [sys.executable, "-IS", "-c", "input()"]
     return subprocess.Popen(idle, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def notebook_error(path: str) -> LossError:
+    """Returns the error for a notebook, which lossctl cannot start."""
+    in_place = Fix("in the notebook, put a few steps under `with lossctl.watch() as seen:`")
+    as_a_script = Fix("make it a script with `jupyter nbconvert --to script`, and give that to lossctl run")
+    return failure(Code.USAGE, f"{path} is a notebook, and lossctl runs only scripts", in_place, as_a_script)

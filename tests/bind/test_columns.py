@@ -337,8 +337,7 @@ def test_a_prediction_of_something_else_is_left_out():
     close = dict.fromkeys(("pred_price", "pred_xgb", "pred_v2", "pred_rent", "tau_hat_price"), X[:, 0] + P[:, 1])
     shown = cli(csv({"price": X[:, 0], **close}))
     assert scored(shown) == {"pred_price", "pred_xgb", "pred_v2"}
-    notes = cli("t.csv", "--json").out
-    assert "left out 'pred_rent'" in notes and "left out 'tau_hat_price'" in notes
+    assert "left out 'pred_rent', 'tau_hat_price'" in shown.err
     assert value("mae", "t.csv", "--label", "price", "--pred", "pred_rent") == pytest.approx(P[:, 1].mean())
 
 

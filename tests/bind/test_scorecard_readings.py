@@ -129,3 +129,14 @@ def test_each_group_that_sums_to_one_is_a_model():
     q = (0.5 + 0.6 * (P - 0.5)).round(3)
     columns = {"wide_p0": 1 - P, "wide_p1": P, "deep_p0": 1 - q, "deep_p1": q, "target": Y}
     assert list(first_scores(saved(columns)).values()) == pytest.approx([bce(P, Y), bce(q, Y)])
+
+
+def test_numbered_targets_that_the_predictions_are_named_after():
+    columns = {"age": KIND, "dose_1": AMOUNT, "dose_2": 3 * AMOUNT}
+    columns |= {"rf_pred_dose_1": ESTIMATE, "rf_pred_dose_2": 3 * ESTIMATE}
+    assert first_scores(saved(columns)) == pytest.approx({"rf_pred_dose_1": RMSE, "rf_pred_dose_2": 3 * RMSE})
+
+
+def test_a_prediction_that_is_left_out_is_named_in_a_pipe_too():
+    done = cli("score", saved({"price": AMOUNT, "pred_price": ESTIMATE, "pred_final": ESTIMATE, "pred_rent": P}))
+    assert "left out 'pred_rent'" in done.err and "pred_final" in done.out

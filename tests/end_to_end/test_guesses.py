@@ -222,3 +222,42 @@ def export_line(name):
 def test_an_empty_pipe_never_turns_columns_into_values():
     (found,) = cli("mse", "--pred", "1,2", "--label", "3,4", "--json").json["diagnostics"]
     assert found["fixes"][0]["value"] == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("f1 --tp 8 --fp 2 --fn 4", 16 / 22),
+        ("precision --TP=8 --FP=2", 8 / 10),
+        ("recall --fn 4 --tp 8 --fp 2", 8 / 12),
+        ("accuracy --tp 8 --fp 2 --fn 4 --tn 6", 14 / 20),
+    ],
+)
+def test_the_counts_of_a_confusion_matrix(command, expected):
+    assert report(*command.split())["value"] == pytest.approx(expected)
+
+
+def test_accuracy_needs_all_four_counts():
+    assert cli("accuracy", "--tp", 8, "--fp", 2, "--fn", 4).status == 2
+
+
+def test_the_scorecard_takes_typed_lists_behind_flags():
+    found = report("confusion", "--true", "ant,bee,ant,fly", "--pred", "ant,ant,ant,fly")
+    assert found["models"][0]["scores"]["accuracy"] == 3 / 4
+
+
+def test_scikit_learns_name_leaves_the_order_of_typed_lists_open():
+    fixes = problem("recall_score", "1,0,1,1,0,1", "1,0,0,1,1,0")["fixes"]
+    assert [fix["value"] for fix in fixes] == [value(*fix["args"]) for fix in fixes] == pytest.approx([2 / 4, 2 / 3])
+    assert value("accuracy_score", "1,0,1,1,0,1", "1,0,0,1,1,0") == 3 / 6
+
+
+def test_a_notebook_is_not_read_as_data():
+    assert "lossctl.watch()" in cli("check", write("n.ipynb", '{"cells": []}')).err
+
+
+def test_files_that_may_be_separate_runs_are_not_pooled_in_silence():
+    for name, first_id in (("run1", 0), ("run2", 2), ("fold1", 0), ("fold2", 2)):
+        write(f"{name}.csv", f"id,pred,actual\n{first_id},1,1\n{first_id + 1},0,1\n")
+    assert "--by file" in cli("accuracy", "run1.csv", "run2.csv").err
+    assert value("accuracy", "fold1.csv", "fold2.csv") == 0.5

@@ -22,6 +22,8 @@ TOOLS = {
     "explain": "Describe a loss, an error code or a word such as logit.",
 }
 
+SCRIPT_SUFFIXES = (".py", ".ipynb")  # such a file is for `run`, and no input of a loss
+
 # These say how to print a result, so the Python API has no use for them.
 STEPS = option.flag("Show the step table, even in a pipe.", name="steps").for_showing()
 QUIET = option.flag("Print only the result, even on a terminal.", name="quiet").for_showing()

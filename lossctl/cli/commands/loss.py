@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import sys
@@ -13,7 +12,7 @@ from lossctl.cli import terminal
 from lossctl.cli.commands import JSON, OUTPUT, QUIET, STEPS, or_standard_input
 from lossctl.cli.parsing import NUMBER, Command, Flag, Invocation
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Change, Diagnostic, Fix, note
+from lossctl.core.diagnostics import Diagnostic, Fix
 from lossctl.core.errors import LossError, failure
 from lossctl.core.options import Options
 from lossctl.core.words import capitalized
@@ -139,8 +138,7 @@ def _run(loss: Loss, call: Invocation) -> int:
         return 0
     if not output:
         _print_bare(result)
-    terminal.print_diagnostics(result.diagnostics)
-    terminal.print_diagnostics(about_order, with_notes=True)
+    terminal.print_beside_bare_output([*result.diagnostics, *about_order])
     return 0
 
 
@@ -149,20 +147,10 @@ def _notes_on_order(request: Request, result: Result) -> list[Diagnostic]:
     are_typed = all("," in str(operand) and not os.path.exists(str(operand)) for operand in request.operands)
     if not (request.loss.follows_sklearn and len(request.operands) == 2 and are_typed) or result.number is None:
         return []
-    from lossctl.engine.gather import RunOptions
-    from lossctl.pipeline.evaluate import evaluate_models
-    from lossctl.read.source import Sources
+    from lossctl.cli.typed_order import note_on_order
 
-    try:
-        with Sources() as sources:
-            swapped = evaluate_models(request.changed(Change(swap=True)), RunOptions(), sources, False)[0].result
-    except LossError:  # the first list cannot be labels
-        return []
-    is_doubted = any(diagnostic.level == "warning" for diagnostic in swapped.diagnostics)
-    if swapped.number is None or is_doubted or math.isclose(swapped.number, result.number):
-        return []
-    taken = "took the first list for the predictions, and the second for the labels"
-    return [note(Code.SWAPPED, f"{taken}; with the labels first, as in scikit-learn, it is {swapped.number:.8g}")]
+    found = note_on_order(request, result.number)
+    return [found] if found else []
 
 
 def _print_bare(result: Result) -> None:
@@ -192,11 +180,13 @@ def _print_models(evaluations: list[Evaluation], as_json: bool, as_table: bool, 
         if steps or options.worst or options.rows:
             for model, evaluation in zip(card.models, evaluations):
                 terminal.show(steps_page(model, evaluation.result))
-    elif not is_written:
+        terminal.print_diagnostics(card.diagnostics)
+        return
+    if not is_written:
         from lossctl.report import bare
 
         terminal.write([bare.model_lines(card)])
-    terminal.print_diagnostics(card.diagnostics)
+    terminal.print_beside_bare_output(card.diagnostics)
 
 
 def _require_no_gradient_file(operand: str) -> None:

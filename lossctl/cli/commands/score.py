@@ -51,11 +51,13 @@ def _run(call: Invocation) -> int:
         from lossctl.report.scorecard import scorecard_page
 
         terminal.show(scorecard_page(card, digits))
-    elif not output:
+        terminal.print_diagnostics(card.diagnostics)
+        return 0
+    if not output:
         from lossctl.report.bare import model_lines
 
         terminal.write([model_lines(card)])
-    terminal.print_diagnostics(card.diagnostics)
+    terminal.print_beside_bare_output(card.diagnostics)
     return 0
 
 
