@@ -1,12 +1,16 @@
 """The one rule of binding: settle the labels, and then every prediction of them is a model."""
 
+from collections import Counter
+
 from lossctl.bind import values
 from lossctl.bind.clues import Strength
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.labels import LabelSearch, label_columns
 from lossctl.bind.predictions import models_of
+from lossctl.bind.predictions.classes import named_classes
+from lossctl.bind.predictions.target import Target
 from lossctl.bind.scorecard import target_by_target
-from lossctl.bind.targets import note_on_left_out, pairs_by_subject, without_other_quantities
+from lossctl.bind.targets import is_named_after_its_labels, note_on_left_out, pairs_by_subject, without_other_quantities
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.bind.twin_tables import pairs_by_name
 from lossctl.core.codes import Code
@@ -59,7 +63,8 @@ def _with_named_labels(search: LabelSearch) -> list[Pair]:
     task = search.task
     for candidates in search.by_evidence():
         if models := _models_of_each(search, candidates):
-            return pairs_by_subject(task, models) or _proven_by_a_residual(search, models)
+            pairs = pairs_by_subject(task, models) or _proven_by_a_residual(search, models)
+            return pairs + _of_further_targets(search, pairs)
     # Labels that are surely named, or given by the user, are not given up for a guess because they have no model.
     sure = [labels for labels in search.named if task.label_table.clues[labels[0]].is_sure]
     is_their_only_column = task.has_two_tables and len(search.candidates) <= 1
@@ -68,6 +73,23 @@ def _with_named_labels(search: LabelSearch) -> list[Pair]:
 
         raise no_predictions(task, sure[0] if sure else task.given_labels or tuple(search.candidates))
     return []
+
+
+def _of_further_targets(search: LabelSearch, pairs: list[Pair]) -> list[Pair]:
+    """Pairs the predictions that are left with the columns that they are named after, as pred_day is after day.
+
+    Only the scorecard does so, since a single loss may not suit a second target.
+    """
+    task = search.task
+    if not task.loss.is_scorecard or task.given_labels or task.given_pred:
+        return []
+    settled = {spelling for pair in pairs for spelling in (pair.labels, *search.other_spellings(pair.labels))}
+    taken = {column for pair in pairs for column in pair.pred}
+    taken.update(column for labels in settled for (column,) in named_classes(Target(task, labels)))
+    readings = [pair for labels in set(search.named_in_any_prediction()) - settled for pair in models_of(task, labels)]
+    readings = [pair for pair in readings if taken.isdisjoint(pair.pred) and is_named_after_its_labels(task, pair)]
+    target_counts = Counter(pair.pred for pair in readings)
+    return sorted((pair for pair in readings if target_counts[pair.pred] == 1), key=lambda pair: pair.pred)
 
 
 def _proven_by_a_residual(search: LabelSearch, models: dict[Choice, list[Pair]]) -> list[Pair]:

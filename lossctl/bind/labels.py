@@ -123,6 +123,9 @@ class LabelSearch:
             if subject != {"y"} and self._suits_the_predictions(choice[0])
         ]
 
+    def named_in_any_prediction(self) -> list[Choice]:
+        return self._named_in_a_prediction() + self._partly_named_in_a_prediction()
+
     @cached_property
     def _predicted_subjects(self) -> set[frozenset[str]]:
         """What the named predictions say that they predict, such as {price} for predicted_price."""

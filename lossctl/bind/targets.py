@@ -65,6 +65,13 @@ def _shared_words(task: Task, pair: Pair) -> int:
     return len(subject) if has_them_all else 0
 
 
+def is_named_after_its_labels(task: Task, pair: Pair) -> bool:
+    """Says whether a sure prediction suits its labels, and all that it is named after stands in their name too."""
+    clues, label_subject = task.pred_table.clues[pair.pred[0]], task.label_table.clues[pair.labels[0]].subject
+    has_a_word = any(word.isalpha() for word in clues.subject)
+    return clues.is_sure and has_a_word and clues.subject <= label_subject and values.suits_its_labels(task, pair)
+
+
 def without_other_quantities(task: Task, pairs: list[Pair]) -> list[Pair]:
     """Drops pred_rent where only pred_price says that the column price is the labels."""
     if task.given_labels or task.given_pred:

@@ -140,3 +140,14 @@ def test_numbered_targets_that_the_predictions_are_named_after():
 def test_a_prediction_that_is_left_out_is_named_in_a_pipe_too():
     done = cli("score", saved({"price": AMOUNT, "pred_price": ESTIMATE, "pred_final": ESTIMATE, "pred_rent": P}))
     assert "left out 'pred_rent'" in done.err and "pred_final" in done.out
+
+
+def test_a_second_target_that_only_its_predictions_name_marks():
+    predicted = noisy(KIND, 0.2)
+    columns = {"true_score": AMOUNT, "pred_score": ESTIMATE, "first_grade": KINDS[KIND], "pred_grade": KINDS[predicted]}
+    assert first_scores(saved(columns)) == pytest.approx({"pred_score": RMSE, "pred_grade": np.mean(predicted == KIND)})
+
+
+def test_a_score_among_many_features_is_no_model_unless_it_follows_the_labels():
+    features = {f"gauge {name}": RNG.normal(size=N).round(2) for name in "abcdefghijklmnopq"}
+    assert cli("score", saved({**features, "prestige_score": RNG.integers(3, size=N), "target": Y})).status == 1

@@ -15,6 +15,7 @@ from lossctl.read.class_names import class_names
 from lossctl.read.names import Meaning
 
 _MOST_GIVEN_CLASSES = 200  # so many of --classes are enough to recognise a family of columns
+_MANY_COLUMNS = 15  # a table with more columns of numbers is mostly features
 _GENERIC_WORDS = {"score", "raw", "y"}  # a name made of these does not say which model it is for
 
 
@@ -153,7 +154,7 @@ class Target:
         """Keeps the columns with a sure name, such as pred, or with the labels' own subject.
 
         A weak name, such as score, counts only where there is none. If such a column does not even follow the labels,
-        the models that `find_unnamed` gives are taken as well.
+        the models that `find_unnamed` gives are taken as well, and in a wide table it is taken for a feature.
         """
         subject = self.task.label_table.clues[self.labels[0]].subject if self.labels else frozenset()
         sure = [
@@ -164,6 +165,8 @@ class Target:
         weak: list[Choice] = [(column,) for column in named]
         if sure or all(map(self.is_followed_by, weak)):
             return [*sure] or weak
+        if len(self.remaining) > _MANY_COLUMNS:
+            return list(filter(self.is_followed_by, weak))
         return sorted({*weak, *filter(self.is_followed_by, find_unnamed(self))})
 
     def in_best_form(self, models: list[Choice]) -> list[Choice]:
