@@ -25,7 +25,7 @@ class PassFacts(NamedTuple):
     length: int = 0  # of axis 0, with the rows that do not count
 
 
-Doubt = Callable[[PassFacts], Diagnostic | None]
+Doubt = Callable[[PassFacts], Diagnostic | None]  # judges a guess about the columns, once all the rows are known
 
 
 class KeyPair(NamedTuple):
@@ -49,14 +49,14 @@ class RowMetadata(NamedTuple):
     input_ids: Operand | None = None  # a language model's input, of which the labels may be a copy
 
     def all(self) -> list[Operand]:
-        own = (self.id, self.group, self.passthrough, self.key, self.unit, self.shuffled_ids, self.input_ids)
-        return [*filter(None, own), *self.shared_keys, *(operand for pair in self.keys for operand in pair)]
+        singles = (self.id, self.group, self.passthrough, self.key, self.unit, self.shuffled_ids, self.input_ids)
+        return [*filter(None, singles), *self.shared_keys, *(operand for pair in self.keys for operand in pair)]
 
     def mapped(self, change: Callable[[Operand], Operand]) -> "RowMetadata":
         """Returns the same metadata, with the change made to each of its operands."""
-        own = {name: change(operand) for name, operand in self._asdict().items() if isinstance(operand, Operand)}
+        singles = {name: change(operand) for name, operand in self._asdict().items() if isinstance(operand, Operand)}
         keys = [KeyPair(*map(change, pair)) for pair in self.keys]
-        return RowMetadata(**own, keys=keys, shared_keys=list(map(change, self.shared_keys)))
+        return RowMetadata(**singles, keys=keys, shared_keys=list(map(change, self.shared_keys)))
 
 
 RowChoice = tuple[tuple[Role, str, str], ...]  # for each mask, a column and the value that its rows must have
@@ -70,9 +70,7 @@ class Wanted(NamedTuple):
     several: bool = False  # it can take more than one model
     row_choices: Sequence[RowChoice] = ((),)  # in a table that names each row's model: the rows of each
     amounts: frozenset[tuple[int, ...]] = frozenset()  # the labels that a whole pass has shown to be no classes
-    resampled: Mapping[
-        Container, Mapping[int, Field]
-    ] = {}  # better samples for a table whose first rows are not typical
+    resampled: Mapping[Container, Mapping[int, Field]] = {}  # better samples, where the first rows are not typical
 
 
 class Model(NamedTuple):
@@ -86,7 +84,7 @@ class Model(NamedTuple):
 class Chosen(NamedTuple):
     """Which fields are scored. Later files with the same outline are read in the same way."""
 
-    outline: object
+    outline: object  # the tables' names and kinds of columns, only to be compared
     pred: tuple[int, ...]
     labels: tuple[int, ...]
     classes: Classes
@@ -105,9 +103,9 @@ class Binding(NamedTuple):
     containers: list[Container]
     doubts: Sequence[Doubt] = ()
     on: str | None = None  # what --on would say, for two tables that share keys
-    before: int = 0  # how many passthrough columns stood before the predictions
+    passthrough_before: int = 0  # how many passthrough columns stood before the predictions
     chosen: Chosen | None = None
-    among: int = 1  # how many models draw on the same reading of the input
+    model_count: int = 1  # how many models draw on the same reading of the input
     is_on_scorecard: bool = False  # the loss is one of several scores
 
     @property
@@ -120,7 +118,7 @@ class Binding(NamedTuple):
         return self._replace(operands=operands, metadata=self.metadata.mapped(Operand.materialized))
 
     def shapes(self) -> dict[str, tuple[int | None, ...]]:
-        """As far as they are known."""
+        """Returns the shape of each operand that the user gave, with None for a size that is not known yet."""
         return {
             role.key: tuple(None if size == UNKNOWN else size for size in operand.possible_shapes()[0])
             for role, operand in self.operands.items()

@@ -1,87 +1,103 @@
 """What two tables share and lossctl does not score is a key: the rows are joined on it, or must agree on it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
+from itertools import product
 
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.selectors import position_of, select
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
+from lossctl.core.roles import Role
 from lossctl.core.words import joined_names
 from lossctl.read.cells import DATE, as_text, normalized_name, split_names
 from lossctl.read.container import Container, RowIndex
 from lossctl.read.names import UNNAMED, Meaning, meaning_of
 from lossctl.request import Request
 
+Counterparts = tuple[int, int]  # a column of the predictions' table, and one of another table that should agree with it
+
+_MOST_MAPPING_KEYS = 1000  # only this much of an index is compared with a mapping's keys
 _MOST_KEYS = 16  # each is read as text, and so many tell any two orders apart
 _FEWEST_SHARED = 8  # two columns may have fewer values in common by chance
 _INDEX_NAMES = (UNNAMED, "__index_level_0__")  # Parquet has the second, unless the index is a range
-_OUTPUTS = (
-    Meaning.PREDICTION,
-    Meaning.PREDICTED_CLASS,
-    Meaning.CONFIDENCE,
-    Meaning.DERIVED,
-)  # these differ from model to model
+# These differ from model to model, so they are no keys.
+_OUTPUTS = (Meaning.PREDICTION, Meaning.PREDICTED_CLASS, Meaning.CONFIDENCE, Meaning.DERIVED)
 
 
-def by_row_if_keyed_alike(first: Container, second: Container) -> tuple[Container, Container]:
-    """A mapping's keys name rows where the other operand has one value for each of those very keys."""
-    theirs = second.names if second.keyed_by_row else list(map(str, second.index.values[:1000] if second.index else ()))
-    if first is second or not first.keyed_by_row or len(theirs) < 2 or set(first.names) != set(theirs):
-        return first, second
-    if any(len(field.sample) > 1 or field.row_shape for field in second.fields) and second.keyed_by_row:
-        return first, second
-    return first.keyed_by_row(), second.keyed_by_row() if second.keyed_by_row else second
+def with_keys_as_rows(containers: dict[Role, Container]) -> dict[Role, Container]:
+    """Reads predictions such as {"a.png": …, "b.png": …} as a row for each key, if the labels have those very keys."""
+    pred, labels = containers[Role.PRED], containers.get(Role.LABELS)
+    if labels is None or labels is pred or not pred.keyed_by_row:
+        return containers
+    label_keys = _keys_of_single_labels(labels)
+    if len(label_keys) < 2 or set(pred.names) != set(label_keys):
+        return containers
+    pred = pred.keyed_by_row()
+    return containers | {Role.PRED: pred, Role.LABELS: labels.keyed_by_row() if labels.keyed_by_row else labels}
+
+
+def _keys_of_single_labels(labels: Container) -> list[str]:
+    """Returns the keys of a mapping that has one value for each, or else the start of a table's index."""
+    if labels.keyed_by_row:
+        has_lists = any(len(field.sample) > 1 or field.row_shape for field in labels.fields)
+        return [] if has_lists else labels.names
+    return list(map(str, labels.index.values[:_MOST_MAPPING_KEYS])) if labels.index else []
 
 
 def add_indexes(containers: Collection[Container], joining: bool) -> None:
     """Adds each container's index to its columns, for a join or where another table has one to check it against."""
-
-    def is_rival(index: RowIndex, other: Container) -> bool:
-        """Whether the other table may order its rows otherwise: by another index, or by a column like this index."""
-        if other.index:
-            return not index.equals(other.index)
-        ids = [
-            field for field in other.fields if meaning_of(field.name) in (Meaning.ID, Meaning.INDEX) and field.sample
-        ]
-        alike = any(as_text(field.sample[0]).isdecimal() == as_text(index.values[0]).isdecimal() for field in ids)
-        return alike or index.name.lower() in map(str.lower, other.names)
-
     for container in containers:
         if (index := container.index) and index.name not in container.names:
             others = (other for other in containers if other is not container)
-            if joining or any(is_rival(index, other) for other in others):
+            if joining or any(_may_be_in_another_order(other, index) for other in others):
                 container.add_index(index)
 
 
+def _may_be_in_another_order(table: Container, index: RowIndex) -> bool:
+    """Says whether a table has a different index from this one, or a column that is like it by name or by value."""
+    if table.index:
+        return not index.equals(table.index)
+    if index.name.lower() in map(str.lower, table.names):
+        return True
+    ids = [field for field in table.fields if meaning_of(field.name) in (Meaning.ID, Meaning.INDEX) and field.sample]
+    return any(as_text(field.sample[0]).isdecimal() == as_text(index.values[0]).isdecimal() for field in ids)
+
+
 def join_keys(
-    request: Request, first: Container, second: Container, weights: Collection[Container] = ()
+    request: Request, pred: Container, labels: Container, weights: Collection[Container]
 ) -> dict[Container, Choice]:
     """Returns the columns that --on names in each table. Files of `weights` are joined too, where they have them."""
     if request.options.on is None:
         return {}
-    left, right = sides_of(request.options.on)
-    joined = {one: key for one in weights if (key := key_in(one, right) or key_in(one, left))}
-    has_another_table = first is not second or request.paired or joined  # `paired`: diff has another model's
+    pred_names, other_names = sides_of(request.options.on)
+    other_keys = {}
+    for file in weights:
+        if key := key_in(file, other_names) or key_in(file, pred_names):
+            other_keys[file] = key
+    has_another_table = pred is not labels or request.paired or other_keys  # `paired`: diff has another model's
     if not has_another_table or len(request.operands) > 2:
         raise failure(Code.USAGE, "--on pairs the rows of two tables, so it needs two files")
-    if first is second and not key_in(first, left):  # a model with its own labels may be on either side of the =
-        left = right
-    are_bare_labels = joined and len(second.fields) == 1  # --on is for the weights, and these keep their order
-    if first is not second and not are_bare_labels:
-        joined[second] = key_in(second, right) or select(second, right, "--on")
-    ours = key_in(first, left) or select(first, left, "--on")
-    if any(len(key) != len(ours) for key in joined.values()):
+
+    are_bare_labels = other_keys and len(labels.fields) == 1  # --on is for the weights, and these keep their order
+    if pred is not labels and not are_bare_labels:
+        other_keys[labels] = key_in(labels, other_names) or select(labels, other_names, "--on")
+    if pred is labels and not key_in(pred, pred_names):  # a model with its own labels may be on either side of the =
+        pred_names = other_names
+    pred_key = key_in(pred, pred_names) or select(pred, pred_names, "--on")
+    if any(len(key) != len(pred_key) for key in other_keys.values()):
         raise failure(Code.USAGE, "--on needs as many columns on one side as on the other")
-    if not joined:
-        return {first: ours}
-    return {one: (*key, *_position(one, first, *joined)) for one, key in {first: ours, **joined}.items()}
+    if not other_keys:
+        return {pred: pred_key}
+    keys = {pred: pred_key, **other_keys}
+    return {table: _with_position(key, table, keys) for table, key in keys.items()}
 
 
 def sides_of(on: str) -> tuple[str, str]:
     """Splits `a=b`, `a,c=b,d` or `a=b,c=d` into the names in the predictions' table and those in the other."""
+    if on.count("=") > 1:
+        pairs = [pair.partition("=") for pair in on.split(",")]
+        return ",".join(left for left, _, _ in pairs), ",".join(right for _, _, right in pairs)
     left, equals, right = on.partition("=")
-    if "=" in right:
-        left, equals, right = (",".join(side) for side in zip(*(pair.partition("=") for pair in on.split(","))))
     return left, right if equals else left
 
 
@@ -89,16 +105,21 @@ def key_in(table: Container, names: str) -> Choice:
     """Returns the table's columns of these names, or none if it lacks one. pandas' index goes by two names."""
     key = []
     for name in split_names(names):
-        found = (position_of(table, one) for one in (_INDEX_NAMES if name in _INDEX_NAMES else [name]))
-        if (column := next((column for column in found if column is not None), None)) is None:
+        spellings = _INDEX_NAMES if name in _INDEX_NAMES else [name]
+        positions = (position_of(table, spelling) for spelling in spellings)
+        column = next((position for position in positions if position is not None), None)
+        if column is None:
             return ()
         key.append(column)
     return tuple(key)
 
 
-def _position(table: Container, *others: Container) -> Choice:
-    """Where all the tables are flattened lists, an id stands for a sequence, and a row needs its position as well."""
-    return table.counters[1:] if table.counters and all(other.counters for other in others) else ()
+def _with_position(key: Choice, table: Container, all_tables: Iterable[Container]) -> Choice:
+    """Adds a row's position to its key if all the tables are flattened lists, where an id stands for a sequence."""
+    if not table.counters or not all(other.counters for other in all_tables):
+        return key
+    _, position = table.counters
+    return (*key, position)
 
 
 def shared_with_models(request: Request, container: Container) -> list[int]:
@@ -111,72 +132,90 @@ def shared_with_models(request: Request, container: Container) -> list[int]:
     return [container.names.index(name) for name in request.shared_keys]
 
 
-def shuffled_ids(first: Columns, second: Columns, scored: Sequence[Collection[int]]) -> tuple[Container, int] | None:
-    """Finds an id that only one of two operands has, and whose first rows are not in order.
+def shuffled_ids(
+    pred_table: Columns, label_table: Columns, scored: Mapping[Container, Collection[int]]
+) -> tuple[Container, int] | None:
+    """Finds an id that only one of two tables has, and whose first rows are not in order.
 
-    The other operand may be in the order of those ids, and not in that of the rows.
+    The other table may be in the order of those ids, and not in that of the rows. `scored` are the columns to skip.
     """
-    ours, theirs = _ids(first, _possible_keys(first, scored[0])), _ids(second, _possible_keys(second, scored[1]))
-    if first is second or bool(ours) == bool(theirs):
+    if pred_table is label_table:
         return None
-    columns, ids = (first, ours) if ours else (second, theirs)
+    pred_ids = _ids(pred_table, _possible_keys(pred_table, scored[pred_table.container]))
+    label_ids = _ids(label_table, _possible_keys(label_table, scored[label_table.container]))
+    if pred_ids and label_ids:
+        return None
+    table, ids = (pred_table, pred_ids) if pred_ids else (label_table, label_ids)
     for column in ids:
-        field = columns.fields[column]
+        field = table.fields[column]
         if field.distinct and list(field.sample) != sorted(field.sample):
-            return columns.container, column
+            return table.container, column
     return None
 
 
-def counterparts(first: Columns, second: Columns, scored: Sequence[Collection[int]]) -> list[tuple[int, int]]:
-    """Pairs the columns of two tables that should agree row by row. `scored` has each table's columns to leave out.
+def counterparts(
+    pred_table: Columns, other_table: Columns, pred_scored: Collection[int], other_scored: Collection[int]
+) -> list[Counterparts]:
+    """Pairs the columns of two tables that should agree row by row, leaving out those that each has scored.
 
     They are those with the same name or the same values and, if none of them is an id, each table's likeliest id.
     """
-    ours, theirs = _possible_keys(first, scored[0]), _possible_keys(second, scored[1])
-    by_name = {normalized_name(second.fields[column].name): column for column in theirs if first.named and second.named}
-    pairs = [
-        (column, by_name[name]) for column in ours if (name := normalized_name(first.fields[column].name)) in by_name
-    ]
-    by_ours = dict(pairs)
-    our_rest, their_rest = (
-        [column for column in ours if column not in by_ours],
-        [column for column in theirs if column not in by_ours.values()],
-    )
-    pairs += _alike_by_value(first, second, our_rest, their_rest)
-    if not any(column in first.ids for column, _ in pairs):
-        likeliest_ids = list(zip(_ids(first, ours), _ids(second, theirs)))[:1]
-        pairs = likeliest_ids + pairs
-    if not any(column in first.ids for column, _ in pairs):
-        pairs += _copy_of_the_labels(first, second, ours, scored[1])
+    pred_keys, other_keys = _possible_keys(pred_table, pred_scored), _possible_keys(other_table, other_scored)
+    namesakes = _alike_by_name(pred_table, other_table, pred_keys, other_keys)
+    pred_rest = [column for column in pred_keys if column not in namesakes]
+    other_rest = [column for column in other_keys if column not in namesakes.values()]
+    pairs = list((namesakes | _alike_by_value(pred_table, other_table, pred_rest, other_rest)).items())
+    if not any(pred_key in pred_table.ids for pred_key, _ in pairs):
+        pred_ids, other_ids = _ids(pred_table, pred_keys), _ids(other_table, other_keys)
+        if pred_ids and other_ids:
+            pairs.insert(0, (pred_ids[0], other_ids[0]))
+        else:
+            pairs += _copy_of_the_labels(pred_table, other_table, pred_keys, other_scored)
     return pairs[:_MOST_KEYS]
 
 
 def _copy_of_the_labels(
-    first: Columns, second: Columns, ours: list[int], their_scored: Collection[int]
-) -> list[tuple[int, int]]:
+    pred_table: Columns, other_table: Columns, pred_keys: list[int], other_scored: Collection[int]
+) -> list[Counterparts]:
     """Pairs the labels with their copy beside the predictions, if there is just one. It shows the rows' order too."""
-    copies = [column for column in ours if first.meanings[column] is Meaning.LABEL]
-    labels = [
-        column
-        for column in their_scored
-        if second.meanings[column] is Meaning.LABEL and not second.fields[column].row_shape
-    ]
-    if len(copies) == len(labels) == 1 and first.fields[copies[0]].kind == second.fields[labels[0]].kind:
+    copies = pred_table.with_meaning(Meaning.LABEL, among=pred_keys)
+    labels = other_table.with_meaning(Meaning.LABEL, among=other_scored)
+    labels = [column for column in labels if not other_table.fields[column].row_shape]
+    if len(copies) == len(labels) == 1 and pred_table.fields[copies[0]].kind == other_table.fields[labels[0]].kind:
         return [(copies[0], labels[0])]
     return []
 
 
-def _alike_by_value(first: Columns, second: Columns, ours: list[int], theirs: list[int]) -> list[tuple[int, int]]:
-    """Pairs the keys that go by different names in the two tables, such as ds and date."""
-    left, right = _text_values(first, ours), _text_values(second, theirs)
-    # Of several matches, the last one is kept, so going backwards keeps the likeliest.
-    found = {a: b for a in left for b in reversed(right) if _are_one_key(left[a], right[b])}
-    is_ambiguous = len(set(found.values())) < len(found)
-    if is_ambiguous or not found:
-        return []
+def _alike_by_name(
+    pred_table: Columns, other_table: Columns, pred_keys: list[int], other_keys: list[int]
+) -> dict[int, int]:
+    """Returns the other table's key of the same name, for each of the predictions' keys that has one."""
+    if not (pred_table.named and other_table.named):
+        return {}
+    by_name = {normalized_name(other_table.fields[column].name): column for column in other_keys}
+    names = map(normalized_name, pred_table.names(pred_keys))
+    return {column: by_name[name] for column, name in zip(pred_keys, names) if name in by_name}
+
+
+def _alike_by_value(
+    pred_table: Columns, other_table: Columns, pred_keys: list[int], other_keys: list[int]
+) -> dict[int, int]:
+    """Returns the other table's key for each of the predictions' that has it under another name, as ds has date."""
+    pred_values, other_values = _text_values(pred_table, pred_keys), _text_values(other_table, other_keys)
+    matches: dict[int, int] = {}
+    for pred_key, other_key in product(pred_values, other_values):
+        if _are_one_key(pred_values[pred_key], other_values[other_key]):
+            matches.setdefault(pred_key, other_key)  # the likeliest comes first
+    is_ambiguous = len(set(matches.values())) < len(matches)
+    if is_ambiguous or not matches:
+        return {}
     # Beside such a key, a column with the very same few values is one too, as a store is beside a date.
-    identical = {a: b for a in left for b in right if left[a] == right[b] and b not in found.values()}
-    return list((identical | found).items())
+    identical = {
+        pred_key: other_key
+        for pred_key, other_key in product(pred_values, other_values)
+        if pred_values[pred_key] == other_values[other_key] and other_key not in matches.values()
+    }
+    return identical | matches
 
 
 def _text_values(columns: Columns, among: list[int]) -> dict[int, set[str]]:
@@ -188,29 +227,27 @@ def _text_values(columns: Columns, among: list[int]) -> dict[int, set[str]]:
     }
 
 
-def _are_one_key(ours: set[str], theirs: set[str]) -> bool:
+def _are_one_key(values: set[str], other_values: set[str]) -> bool:
     """Says whether two columns have many values in common, or hold dates of the same period."""
-    if min(len(ours), len(theirs)) < _FEWEST_SHARED:
+    if min(len(values), len(other_values)) < _FEWEST_SHARED:
         return False
-    are_dates = all(DATE.match(text) for text in (*ours, *theirs))
-    periods_overlap = are_dates and min(ours) < max(theirs) and min(theirs) < max(ours)
-    return len(ours & theirs) >= _FEWEST_SHARED or periods_overlap
+    are_dates = all(DATE.match(text) for text in (*values, *other_values))
+    periods_overlap = are_dates and min(values) < max(other_values) and min(other_values) < max(values)
+    return len(values & other_values) >= _FEWEST_SHARED or periods_overlap
 
 
-def _possible_keys(columns: Columns, scored: Collection[int]) -> list[int]:
-    """Ids first, and then the columns with the most different values."""
-    found = [
-        column
-        for column, field in enumerate(columns.fields)
-        if column not in scored
-        and not field.row_shape
-        and field.kind != "other"
-        and columns.meanings[column] not in _OUTPUTS
-    ]
-    others = sorted(
-        set(found).difference(columns.ids), key=lambda column: (-len(set(columns.fields[column].sample)), column)
-    )
-    return [column for column in columns.ids if column in found] + others
+def plain_columns(table: Columns, without: Collection[int], without_meanings: Collection[Meaning]) -> list[int]:
+    """Returns the columns that hold one number or one text a row, apart from the given columns and meanings."""
+    columns = [column for column, field in enumerate(table.fields) if not field.row_shape and field.kind != "other"]
+    return [column for column in columns if column not in without and table.meanings[column] not in without_meanings]
+
+
+def _possible_keys(table: Columns, scored: Collection[int]) -> list[int]:
+    """Returns the columns that may be keys: the ids first, and then those with the most different values."""
+    keys = plain_columns(table, without=scored, without_meanings=_OUTPUTS)
+    others = sorted(set(keys).difference(table.ids))
+    others.sort(key=lambda column: len(set(table.fields[column].sample)), reverse=True)
+    return [column for column in table.ids if column in keys] + others
 
 
 def _ids(columns: Columns, among: list[int]) -> list[int]:
@@ -223,24 +260,24 @@ def _ids(columns: Columns, among: list[int]) -> list[int]:
     return [column for column in columns.ids if column in among and not is_prose(column)]
 
 
-def join_option(first: Columns, second: Columns, pairs: list[tuple[int, int]]) -> str | None:
+def join_option(pred_table: Columns, other_table: Columns, pairs: list[Counterparts]) -> str | None:
     """Returns what --on would say: the first choice among these pairs of keys that tells the first rows apart."""
-    position = _position(first.container, second.container)
-    for chosen in _key_choices(first, pairs):
-        key = [*(column for column, _ in chosen), *position]
-        rows = list(zip(*(first.fields[column].sample for column in key)))
-        if chosen and rows and len(set(rows)) == len(rows):
-            left = joined_names(first.names(ours for ours, _ in chosen))
-            right = joined_names(second.names(theirs for _, theirs in chosen))
+    for choice in filter(None, _key_choices(pred_table, pairs)):
+        pred_key, other_key = zip(*choice)
+        full_key = _with_position(pred_key, pred_table.container, [other_table.container])
+        rows = list(zip(*(pred_table.fields[column].sample for column in full_key)))
+        if rows and len(set(rows)) == len(rows):
+            left, right = joined_names(pred_table.names(pred_key)), joined_names(other_table.names(other_key))
             return left if left == right else f"{left}={right}"
     return None
 
 
-def _key_choices(first: Columns, pairs: list[tuple[int, int]]) -> list[list[tuple[int, int]]]:
-    """Returns the sets of keys to try: an id, the keys that are no decimals, the first key, all, and last an index."""
-    pairs = [pair for pair in pairs if pair[0] not in (first.container.counters or ())]
-    keys = [pair for pair in pairs if first.meanings[pair[0]] not in (Meaning.LABEL, Meaning.INDEX)]
-    exact = [pair for pair in keys if first.fields[pair[0]].kind != "decimal"]
-    ids = [[pair] for pair in keys if pair[0] in first.ids]
-    ids_and_indexes = [[pair] for pair in pairs if pair[0] in first.ids]
-    return [*ids, exact, keys[:1], keys, *ids_and_indexes]
+def _key_choices(table: Columns, pairs: list[Counterparts]) -> list[list[Counterparts]]:
+    """Returns the sets of keys to try a join on, the best first. Each pair is judged by its column in `table`."""
+    pairs = [(key, other) for key, other in pairs if key not in (table.container.counters or ())]
+    keys = [(key, other) for key, other in pairs if table.meanings[key] not in (Meaning.LABEL, Meaning.INDEX)]
+    each_id = [[(key, other)] for key, other in keys if key in table.ids]
+    all_but_decimals = [(key, other) for key, other in keys if table.fields[key].kind != "decimal"]
+    likeliest_alone = keys[:1]
+    each_id_or_index = [[(key, other)] for key, other in pairs if key in table.ids]
+    return [*each_id, all_but_decimals, likeliest_alone, keys, *each_id_or_index]

@@ -29,7 +29,8 @@ def bind(
         request = request._replace(loss=request.loss._replace(of_one_column=None))
     if not _names_columns(request) and all(map(_is_an_array, containers.values())):
         return [_bind_arrays(request, containers)]
-    from lossctl.bind.tables import Tables, bind_tables
+    from lossctl.bind.table_models import bind_tables
+    from lossctl.bind.tables import Tables
 
     return bind_tables(Tables(request, containers, sources, wanted), findings, earlier)
 

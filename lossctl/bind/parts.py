@@ -32,7 +32,7 @@ class Part(NamedTuple):
     request: Request
     name: str | None = None  # None where it is the whole input
     number: int = 0
-    among: int = 1  # how many parts there are
+    part_count: int = 1
     batch: int | None = None  # its number in a running script
     start: Shape = ()  # where it is a sample of that batch, the index of its first prediction
     origin: Callable[[int], tuple[str, int]] | None = None  # where it is several files, gives a row's file and row

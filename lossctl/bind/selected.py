@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from lossctl.bind import keys, sequences
+from lossctl.bind.binding import RowChoice
 from lossctl.bind.classes import Classes, places_of
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.files import partitions_of
@@ -18,9 +19,8 @@ from lossctl.core.errors import failure
 from lossctl.core.options import By, Options
 from lossctl.core.roles import Role
 from lossctl.core.words import listed
-from lossctl.losses.record import Rule
 from lossctl.read import names
-from lossctl.read.cells import GroupNames
+from lossctl.read.cells import GroupNames, OneName
 from lossctl.read.container import Arrays, Container, FieldSelection, array_in_memory
 from lossctl.read.names import Meaning
 from lossctl.read.opening import open_operand
@@ -30,8 +30,8 @@ from lossctl.read.source import Sources, reporting_damage
 from lossctl.request import Request
 
 
-class Selected:
-    """Fields that are to be read, and then the operand that they became."""
+class PendingOperand:
+    """Fields that are to be read. `open_together` sets `operand`, which reads them."""
 
     operand: Operand
 
@@ -39,57 +39,63 @@ class Selected:
         self.container, self.selection = container, selection
 
 
-def fields_of(container: Container, selected: Iterable[Selected]) -> set[int]:
-    return {column for one in selected if one.container is container for column in one.selection.fields}
+def fields_of(container: Container, selected: Iterable[PendingOperand]) -> set[int]:
+    """Returns the positions of the container's fields that are among those selected."""
+    return {column for pending in selected if pending.container is container for column in pending.selection.fields}
 
 
-def as_ids(container: Container, *fields: int) -> Selected:
-    return Selected(container, FieldSelection(fields, "ids"))
+def as_numbers(container: Container, *fields: int) -> PendingOperand:
+    return PendingOperand(container, FieldSelection(fields))
 
 
-def open_together(asked: list[Selected]) -> None:
+def as_ids(container: Container, *fields: int) -> PendingOperand:
+    return PendingOperand(container, FieldSelection(fields, "ids"))
+
+
+def open_together(selected: list[PendingOperand]) -> None:
     """Gives each selection its operand, from one reading of each container."""
-    for container in dict.fromkeys(one.container for one in asked):
-        own = [one for one in asked if one.container is container]
+    for container in dict.fromkeys(pending.container for pending in selected):
+        in_container = [pending for pending in selected if pending.container is container]
         with reporting_damage(container.name):
-            for one, operand in zip(own, container.open([one.selection for one in own])):
-                one.operand = operand
-        _share_streams(own)
+            for pending, operand in zip(in_container, container.open([pending.selection for pending in in_container])):
+                pending.operand = operand
+        _share_streams(in_container)
 
 
-def _share_streams(selected: list[Selected]) -> None:
-    """An array on a pipe can be read only once, so several models get a copy of it."""
-    by_stream: dict[Stream, list[Selected]] = {}
-    for one in selected:
-        if isinstance(one.operand.values, Stream):
-            by_stream.setdefault(one.operand.values, []).append(one)
+def _share_streams(selected: list[PendingOperand]) -> None:
+    """Loads each array that several models read from a pipe, which can be read only once, and gives it to them all."""
+    by_stream: dict[Stream, list[PendingOperand]] = {}
+    for pending in selected:
+        if isinstance(pending.operand.values, Stream):
+            by_stream.setdefault(pending.operand.values, []).append(pending)
     for sharing in by_stream.values():
         if len(sharing) > 1:
             values = sharing[0].operand.materialized().values
-            for one in sharing:
-                one.operand = replace(one.operand, values=values)
+            for pending in sharing:
+                pending.operand = replace(pending.operand, values=values)
 
 
-def _column(name: object, containers: dict[Role, Container]) -> tuple[Container, int] | None:
+def _find_column(name: str, containers: dict[Role, Container]) -> tuple[Container, int] | None:
+    """Returns the first container that has a column of this name, and that column's position."""
     for container in containers.values():
-        if isinstance(name, str) and container.named and (column := position_of(container, name)) is not None:
+        if container.named and (column := position_of(container, name)) is not None:
             return container, column
     return None
 
 
 def other_operands(
     request: Request, sources: Sources, containers: dict[Role, Container]
-) -> tuple[dict[Role, Selected], dict[Role, Container]]:
+) -> tuple[dict[Role, PendingOperand], dict[Role, Container]]:
     """Finds the inputs beside the predictions and the labels, and the weights.
 
     Returns those that are columns of the operands, and those that are files of their own, which it opens.
     """
-    first = containers[Role.PRED]
-    further: list[Role] = [role for role in containers if role not in (Role.PRED, Role.LABELS)]
-    files = {role: containers[role] for role in further if containers[role] is not first}
-    selected = {role: _required_columns(first, role) for role in further if role not in files}
+    pred = containers[Role.PRED]
+    further_inputs: list[Role] = [role for role in containers if role not in (Role.PRED, Role.LABELS)]
+    files = {role: containers[role] for role in further_inputs if containers[role] is not pred}
+    selected = {role: _required_columns(pred, role) for role in further_inputs if role not in files}
     if len(request.operands) == 1:
-        selected |= _optional_columns(request, first)
+        selected |= _optional_columns(request, pred)
     for role, spec in request.optional_operands().items():
         files[role] = open_operand(spec, role.value, sources, ReadOptions())
     for role, spec in request.weights().items():
@@ -103,142 +109,138 @@ def other_operands(
     return selected, files
 
 
-def _required_columns(container: Container, role: Role) -> Selected:
+def _named_after(container: Container, role: str) -> list[int]:
+    return [column for column, name in enumerate(container.names) if names.has_role(name, role)]
+
+
+def _required_columns(container: Container, role: Role) -> PendingOperand:
     """Selects the columns that are named after an input, and stops if there are none."""
-    fields = tuple(column for column, name in enumerate(container.names) if names.has_role(name, role))
+    fields = _named_after(container, role)
     if not fields:
         message = f"{container.name} has no column or key '{role}', so give each input as a file of its own"
         raise failure(Code.USAGE, message)
-    return Selected(container, FieldSelection(fields))
+    return as_numbers(container, *fields)
 
 
-def _optional_columns(request: Request, container: Container) -> dict[Role, Selected]:
+def _optional_columns(request: Request, container: Container) -> dict[Role, PendingOperand]:
     """Selects the first column that is named after each optional input, where there is one."""
     selected = {}
     for spec in request.loss.optional:
         singular = spec.role.removesuffix("s")
-        if fields := tuple(column for column, name in enumerate(container.names) if names.has_role(name, singular)):
-            selected[spec.role] = Selected(container, FieldSelection(fields[:1]))
+        if fields := _named_after(container, singular):
+            selected[spec.role] = as_numbers(container, fields[0])
     return selected
 
 
-def _weight_column(request: Request, role: Role, spec: object, containers: dict[Role, Container]) -> Selected | None:
+def _weight_column(
+    request: Request, role: Role, spec: object, containers: dict[Role, Container]
+) -> PendingOperand | None:
     """Selects the column that a weight's option names. Returns None if the option gives a file or the numbers."""
     if not isinstance(spec, str) or spec.isdecimal():  # here 2 is a weight, and no column's position
         return None
-    if found := _column(spec, containers):
-        container, column = found
-        return Selected(container, FieldSelection((column,)))
-    first = containers[Role.PRED]
-    if first.named and spec.isidentifier() and not os.path.exists(spec):  # a bare word was meant as a column
-        raise unknown_column(first, spec, request.options.declared[role].flag)
+    if found := _find_column(spec, containers):
+        return as_numbers(*found)
+    pred = containers[Role.PRED]
+    if pred.named and spec.isidentifier() and not os.path.exists(spec):  # a bare word was meant as a column
+        raise unknown_column(pred, spec, request.options.declared[role].flag)
     return None
 
 
-def select_files(
-    request: Request,
-    files: dict[Role, Container],
-    classes: Classes,
-    selected: dict[Role, Selected],
-    named: dict[Role, Operand],
-    joined_on: dict[Container, Choice],
-) -> dict[Role, Operand]:
-    """Adds the numbers of each of the `files` to `selected`.
-
-    Weights that are listed by their classes' names are read at once, and added to `named`, which is returned.
-    """
-    rules = request.loss.weight_rules()
-    for role, container in files.items():
-        if role in named:
-            continue
-        if rules.get(role) in (Rule.CLASSES, Rule.TRAILING):
-            from lossctl.bind.weights import weights_by_name
-
-            if weights := weights_by_name(container, classes, request.options.one_based, rules[role] is Rule.CLASSES):
-                named[role] = weights
-                continue
-        columns = Columns(container, joined_on.get(container, ()))
-        selected[role] = Selected(container, FieldSelection(_fields_for(role, columns, classes)))
-    return named
-
-
-def _fields_for(role: Role, columns: Columns, classes: Classes) -> Choice:
-    """Returns a file's fields that are named after the role, or else its numbers, in the classes' order if it can."""
-    container = columns.container
-    own = [column for column, name in enumerate(container.names) if names.has_role(name, role)]
-    if not own and role is Role.MASK:
-        own = [column for column, name in enumerate(container.names) if name.lower().endswith("mask")]
-    if not own and not container.is_table and len(columns.usable) > 1:  # unlike columns, its arrays make no one operand
-        raise failure(Code.USAGE, f"{container.name} has no key '{role}'; it has {listed(container.names)}")
-    fields = by_number(
-        container, own or [column for column in columns.usable if columns.fields[column].numeric] or columns.usable
-    )
+def select_numbers(file: Container, role: Role, classes: Classes, join_key: Choice) -> PendingOperand:
+    """Selects the numbers in a file of weights or of a further input, in the classes' order if they are named so."""
+    columns = Columns(file, join_key)
+    fields = by_number(file, _fields_for(role, columns))
     if not fields:
-        raise failure(Code.USAGE, f"{container.name} has no column of numbers; it has {listed(container.names)}")
-    if container.named and (order := places_of(classes.names, names.class_names(columns.names(fields)))):
-        return tuple(fields[place] for place in order)
-    return fields
+        raise failure(Code.USAGE, f"{file.name} has no column of numbers; it has {listed(file.names)}")
+    if file.named and (order := places_of(classes.names, names.class_names(columns.names(fields)))):
+        fields = tuple(fields[place] for place in order)
+    return as_numbers(file, *fields)
 
 
-def group_column(request: Request, containers: dict[Role, Container]) -> Selected | None:
+def _fields_for(role: Role, columns: Columns) -> list[int]:
+    """Returns a file's fields that are named after the role, or else its numbers, or else all that are usable."""
+    file = columns.container
+    named = _named_after(file, role)
+    if not named and role is Role.MASK:
+        named = [column for column, name in enumerate(file.names) if name.lower().endswith("mask")]
+    if named:
+        return named
+    if not file.is_table and len(columns.usable) > 1:  # unlike columns, its arrays make no one operand
+        raise failure(Code.USAGE, f"{file.name} has no key '{role}'; it has {listed(file.names)}")
+    return [column for column in columns.usable if columns.fields[column].numeric] or columns.usable
+
+
+def group_column(request: Request, containers: dict[Role, Container]) -> PendingOperand | None:
     """Selects what --by groups the rows by: a column, a counter of flattened lists, or a folder such as fold=1.
 
     Returns None for the groups that are computed from the scored values, such as classes and bins of confidence.
     """
-    by, first = request.options.by, containers[Role.PRED]
+    by, pred = request.options.by, containers[Role.PRED]
     if by is None or by == By.CLASS:
         return None
-    found = _column(by, containers)
-    if found and by == By.CONFIDENCE and found[0].fields[found[1]].kind == "decimal":
-        return None  # a column of confidences would make a group of each row
-    if not found and first.counters and by in (By.SEQUENCE, By.POSITION):
-        sequence, position = first.counters
-        found = first, position if by == By.POSITION else sequence
-    if not found and first.length and (group := partitions_of(first.name).get(by)):
-        found = Arrays(first.name, [(by, array_in_memory(np.broadcast_to(group, first.length), "str"))]), 0
-    if not found and by in list(By):
+    if found := _find_column(by, containers):
+        container, column = found
+        if by == By.CONFIDENCE and container.fields[column].kind == "decimal":
+            return None  # a column of confidences would make a group of each row
+        return _as_groups(container, column)
+    if pred.counters and by in (By.SEQUENCE, By.POSITION):
+        sequence, position = pred.counters
+        return _as_groups(pred, position if by == By.POSITION else sequence)
+    if pred.length and (group := partitions_of(pred.name).get(by)):
+        same_on_every_row = array_in_memory(np.broadcast_to(group, pred.length), "str")
+        return _as_groups(Arrays(pred.name, [(by, same_on_every_row)]), 0)
+    if by in list(By):
         return None
-    container, column = found or (first, select_one(first, by, Options.by.flag))
-    return Selected(container, FieldSelection((column,), vocabulary=GroupNames()))
+    return _as_groups(pred, select_one(pred, by, Options.by.flag))
 
 
-def masks_found(task: Task, labels: Choice, given: Collection[Role]) -> dict[Role, Selected]:
-    """Selects the masks that the user did not ask for."""
-    container, found = task.label_table.container, {}
-    if container.counters and task.options.shift:
-        found[Role.POSITION] = container.counters[1]
+def _as_groups(container: Container, column: int) -> PendingOperand:
+    return PendingOperand(container, FieldSelection((column,), vocabulary=GroupNames()))
+
+
+def select_row_masks(container: Container, rows: RowChoice) -> dict[Role, PendingOperand]:
+    """Selects the masks that leave only the rows of one model, or of one target."""
+    masks = {}
+    for role, name, value in rows:
+        column = select_one(container, name, Options.pred.flag)
+        masks[role] = PendingOperand(container, FieldSelection((column,), vocabulary=OneName(value)))
+    return masks
+
+
+def implied_masks(task: Task, labels: Choice, given: Collection[Role]) -> dict[Role, PendingOperand]:
+    """Selects the masks that are read though the user did not ask for them. `given` are the roles already filled."""
+    container, masks = task.label_table.container, {}
+    if container.counters and task.options.shift:  # the position shows where each flattened list starts
+        _, position = container.counters
+        masks[Role.POSITION] = as_numbers(container, position)
     may_be_padded = Code.PADDING in task.loss.checks and Role.MASK not in given and Role.SAMPLE_WEIGHT not in given
     if may_be_padded and (mask := sequences.unused_mask(task.label_table, labels)) is not None:
-        found[Role.UNUSED_MASK] = mask
-    return {role: Selected(container, FieldSelection((column,))) for role, column in found.items()}
+        masks[Role.UNUSED_MASK] = as_numbers(container, mask)  # only the check for padding looks at it
+    return masks
 
 
-def input_ids(task: Task, labels: Choice) -> Selected | None:
-    """Selects the model's input, which the labels may copy. A decoder's labels may repeat an encoder's input too."""
+def input_ids(task: Task, labels: Choice) -> PendingOperand | None:
+    """Selects a language model's input, so that a check can tell whether the labels are an unshifted copy of it."""
     tables = dict.fromkeys((task.label_table.container, task.pred_table.container))
-    if Code.UNSHIFTED not in task.loss.checks or any("decoder" in name for table in tables for name in table.names):
+    if Code.UNSHIFTED not in task.loss.checks:
         return None
+    if any("decoder" in name for table in tables for name in table.names):
+        return None  # a decoder's labels may rightly repeat the encoder's input
     label = task.label_table.fields[labels[0]]
     for table in tables:
         for column, field in enumerate(table.fields):
             is_like_the_labels = field is not label and field.numeric and field.row_shape == label.row_shape
             if is_like_the_labels and re.fullmatch(names.INPUT_IDS, field.name):
-                return Selected(table, FieldSelection((column,)))
+                return as_numbers(table, column)
     return None
 
 
-def passthrough(columns: Columns, pred: Choice, labels: Choice) -> Choice:
-    """A filter passes on whatever may be a key or the labels, and drops what the model gave beside its input."""
+def passthrough_columns(columns: Columns, pred: Choice, labels: Choice) -> Choice:
+    """Returns the columns that a filter such as softmax copies to its output: all but what the model gave."""
     if not columns.container.is_table and len(pred) == 1:
-        return ()
+        return ()  # the output is one array
     outputs = (Meaning.PREDICTION, Meaning.PREDICTED_CLASS, Meaning.CONFIDENCE)
-    left_out = set(pred)
-    return tuple(
-        column
-        for column, field in enumerate(columns.fields)
-        if column not in left_out
-        and not field.row_shape
-        and field.kind != "other"
-        and columns.meanings[column] not in outputs
-        if columns.named or column in columns.ids or column in labels
-    )
+    others = keys.plain_columns(columns, without=set(pred), without_meanings=outputs)
+    if columns.named:
+        return tuple(others)
+    return tuple(column for column in others if column in columns.ids or column in labels)

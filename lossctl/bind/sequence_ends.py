@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lossctl.bind.selected import PendingOperand, as_ids, as_numbers
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.stored import Stored, tiles
-from lossctl.read.container import Container, Field, FieldSelection
+from lossctl.read.container import Container, Field
 from lossctl.read.operand import Operand
 
 _NUMBER = r"(id|idx|index|no|nr|num|number)"
@@ -33,14 +34,14 @@ class SequenceColumns(NamedTuple):
     sequence: tuple[int, ...]
     position: int | None
 
-    def selections(self) -> list[FieldSelection]:
-        """Returns what to read of them, with the position last."""
-        ids = [FieldSelection((column,), "ids") for column in self.sequence]
-        return ids if self.position is None else [*ids, FieldSelection((self.position,))]
+    def select(self) -> list[PendingOperand]:
+        """Selects the columns, with the position last."""
+        ids = [as_ids(self.container, column) for column in self.sequence]
+        return ids if self.position is None else [*ids, as_numbers(self.container, self.position)]
 
 
 def sequence_columns(tables: Iterable[tuple[Container, Collection[int]]]) -> SequenceColumns | None:
-    """Finds such columns by their names. Each table comes with its scored fields, which cannot be among them."""
+    """Finds the columns that give each row's sequence and position, in each table apart from its scored fields."""
     for container, scored in tables:
         sequence, positions = [], []
         for column, field in enumerate(container.fields):
@@ -56,12 +57,16 @@ def sequence_columns(tables: Iterable[tuple[Container, Collection[int]]]) -> Seq
 
 
 def _names_sequences(field: Field) -> bool:
+    """Says whether a column names the sequence of each row, as sentence_id does."""
     if _is_named(_SEQUENCE, field):
         return not field.distinct  # one that never repeats numbers the rows
-    return _is_named(_PERHAPS_SEQUENCE, field) and _mostly([one == other for one, other in pairwise(field.sample)])
+    return _is_named(_PERHAPS_SEQUENCE, field) and _mostly(
+        [earlier == later for earlier, later in pairwise(field.sample)]
+    )
 
 
 def _counts_positions(field: Field) -> bool:
+    """Says whether a column gives each row's position within its sequence."""
     if field.kind != "integer":
         return False
     rises = _mostly([later == earlier + 1 for earlier, later in pairwise(field.sample)])
@@ -78,32 +83,40 @@ def _mostly(conditions: list[bool]) -> bool:
 
 
 def continuing_rows(columns: SequenceColumns, operands: Sequence[Operand]) -> Operand:
-    """Returns a mask of the rows that follow on from the row before. `operands` are the columns' selections."""
+    """Returns a mask of the rows that follow on from the row before. `operands` are what `columns` selected."""
     operands = [operand.materialized() for operand in operands]
     ids = operands[: len(columns.sequence)]
     position = None if columns.position is None else operands[-1]
-    order = _Order(operands)
+    order = _OrderCheck(operands)
     mask = Stored.temporary(operands[0].shape[:1], np.bool_)
     for (rows,) in tiles(mask.shape, _ROWS_AT_ONCE):
-        with_previous = slice(max(rows.start - 1, 0), rows.stop)
+        with_previous = slice(max(rows.start - 1, 0), rows.stop)  # a tile's first row is compared with the one before
+        overlap = rows.start - with_previous.start
         names = [operand.rows(with_previous).ravel() for operand in ids]
         positions = position.rows(with_previous).ravel().astype(np.float64) if position else None
-        continues = np.ones(with_previous.stop - with_previous.start, bool)
-        continues[0] = False
-        for name in names:
-            continues[1:] &= name[1:] == name[:-1]
-        skips_ahead = np.zeros_like(continues)
-        if positions is not None:
-            skips_ahead[1:] = continues[1:] & (np.diff(positions) > 1)  # the rows between were left out
-            continues[1:] &= np.diff(positions) == 1
-        overlap = rows.start - with_previous.start
-        starts = np.flatnonzero(~continues & ~skips_ahead)
+        continues, starts = _compare_neighbours(names, positions, with_previous.stop - with_previous.start)
         order.require(starts[starts >= overlap], names, positions, with_previous.start)
         mask[(rows,)] = continues[overlap:]
     return Operand(operands[0].name, mask, "bool")
 
 
-class _Order:
+def _compare_neighbours(names: list[Array], positions: Array | None, rows: int) -> tuple[Array, Array]:
+    """Returns a mask of the rows that follow on from the row before, and the indices of those that start a sequence.
+
+    A row whose position skips ahead does neither: the rows between were left out.
+    """
+    is_same_sequence = np.ones(rows, bool)
+    is_same_sequence[0] = False
+    for name in names:
+        is_same_sequence[1:] &= name[1:] == name[:-1]
+    if positions is None:
+        return is_same_sequence, np.flatnonzero(~is_same_sequence)
+    steps = np.diff(positions, prepend=np.nan)
+    continues, skips_ahead = is_same_sequence & (steps == 1), is_same_sequence & (steps > 1)
+    return continues, np.flatnonzero(~continues & ~skips_ahead)
+
+
+class _OrderCheck:
     """Checks that each sequence's rows stand together and in order."""
 
     def __init__(self, columns: Sequence[Operand]) -> None:
@@ -112,7 +125,10 @@ class _Order:
         self._first_position: float | None = None
 
     def require(self, starts: Array, names: list[Array], positions: Array | None, offset: int) -> None:
-        """A sequence must start under a new name, or else from the position at which the first one did."""
+        """Stops unless each sequence starts under a new name, or else from the position at which the first one did.
+
+        `starts` are indices into a tile's `names` and `positions`, and `offset` is that tile's first row.
+        """
         for start in starts.tolist():
             name = hash(tuple(column[start] for column in names))
             is_new = name not in self._seen

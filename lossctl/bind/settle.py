@@ -22,7 +22,7 @@ from lossctl.read import names
 from lossctl.read.cells import Vocabulary, as_text
 
 
-def settled(task: Task, pair: Pair, outline: object, findings: Findings) -> tuple[Chosen, list[Doubt]]:
+def settle(task: Task, pair: Pair, outline: object, findings: Findings) -> tuple[Chosen, list[Doubt]]:
     """Returns how this pair is to be read, and the doubts about it that only the whole pass can clear."""
     if task.loss.is_scorecard:
         pair = scorecard.with_output_told(task, pair)

@@ -27,7 +27,7 @@ class Plan:
         request = part.request
         self.request, self.binding, self.fit = request, binding, fit
         self.input_part = part
-        self.part_name, self.part_number, self.part_count = part.name, part.number, part.among
+        self.part_name, self.part_number, self.part_count = part.name, part.number, part.part_count
         self.loss, self.options = request.loss, request.options
         self.scale, self.reduction = request.scale, request.reduction
         self.operands, self.classes = binding.operands, binding.classes

@@ -16,7 +16,7 @@ _MOST_MODELS_SHARING = 16  # a block that is smaller still would cost more time 
 
 def _block_values(plan: Plan) -> int:
     """Gives the number of values in a block: the fewer, the more arrays of that size the run keeps at once."""
-    models, options = plan.binding.among, plan.options
+    models, options = plan.binding.model_count, plan.options
     if models > 1:  # they are scored at once, and share the memory of one small block
         return max(BLOCK_VALUES // 4 // min(models, _MOST_MODELS_SHARING), 1)
     needs_every_class = options.grad or options.label_smoothing or options.clip or not plan.fit.labels_are_indices

@@ -151,7 +151,7 @@ def _csv_layout(plan: Plan, shape: Shape, passthrough: StoredCells | None) -> Cs
     fits_one_row = len(shape) == 1 and shape[0] <= limits.COLUMNS
     needs_a_row_each = bool(passthrough) or _stays_a_column(plan, has_header=bool(header))
     width = shape[-1] if is_a_matrix or (fits_one_row and not needs_a_row_each) else 1
-    return CsvLayout(width, header, passthrough, _passthrough_names(plan), plan.binding.before)
+    return CsvLayout(width, header, passthrough, _passthrough_names(plan), plan.binding.passthrough_before)
 
 
 def _filter_header(plan: Plan, shape: Shape, has_passthrough: bool) -> list[str]:

@@ -49,7 +49,7 @@ class SharedKeys:
         tables = [first.containers[0], other.containers[0]]
         add_indexes(tables, joining=False)  # an index that is stored apart, as pandas stores one, can be a key too
         self._first, self._other = map(Columns, tables)
-        position_pairs = counterparts(self._first, self._other, [_not_keys(first), _not_keys(other)])
+        position_pairs = counterparts(self._first, self._other, _not_keys(first), _not_keys(other))
         self.first_names = self._first.names(in_first for in_first, _ in position_pairs)
         self.other_names = self._other.names(in_other for _, in_other in position_pairs)
         self._keys = [_Key(self._first.fields[in_first], (in_first, in_other)) for in_first, in_other in position_pairs]
