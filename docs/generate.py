@@ -21,7 +21,7 @@ from rich.text import Text
 
 from lossctl.cli.main import run
 from lossctl.core.catalogue import CATALOGUE
-from lossctl.losses import LISTED
+from lossctl.losses.listing import LISTED
 from lossctl.report.explain import facts_of_code, facts_of_loss
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -1,5 +1,6 @@
 """Operands that a classifier's metric would count all the same, though they are not what it takes."""
 
+from collections.abc import Collection
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,6 @@ from lossctl.core.roles import Role, Scale
 from lossctl.core.words import format_number, listed
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import Fault, ScoredBlock, Span
-from lossctl.losses.metrics.confusion import ClassKey
 from lossctl.losses.numerics.activations import row_sums, zero_or_one
 from lossctl.losses.record import Basis
 
@@ -106,7 +106,7 @@ def _unlike_classes(run: Run) -> Diagnostic | None:
     return None
 
 
-def _list_classes(classes: set[ClassKey]) -> str:
+def _list_classes(classes: Collection[float | str]) -> str:
     return listed([key if isinstance(key, str) else format_number(key) for key in sorted(classes, key=str)])
 
 

@@ -4,71 +4,15 @@ import errno
 import io
 import os
 import sys
-import textwrap
-from collections import defaultdict
-from importlib import import_module
-
-import click
 
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.commands import SCRIPT_SUFFIXES, TOOLS
-from lossctl.cli.commands.loss import command as loss_command
-from lossctl.cli.parsing import SETTINGS
+from lossctl.cli.invocation import Invocation, with_lists_rejoined
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
-from lossctl.core.words import capitalized
 
 _CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE has ended
-
-
-class Lossctl(click.Group):
-    """The group of all commands. It builds only the one that is asked for."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*(loss.name for loss in losses.LISTED), *TOOLS]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        """Builds the command. An unknown name is an error, except while the shell is completing it."""
-        is_known = cmd_name.lower() in TOOLS or losses.is_known(cmd_name)
-        if ctx.resilient_parsing and not is_known:
-            return None
-        return _build_command(cmd_name)
-
-    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Writes one screen: the main losses and the tools with a line each, and then the other losses by family."""
-        formatter.write("Usage: lossctl LOSS [PRED [LABELS]] [OPTIONS]    (each has --help)\n")
-        formatter.write("PyTorch's and scikit-learn's losses, step by step. Names such as mae work too.\n")
-        main = [(loss.name, f"{capitalized(loss.title)}, on {loss.inputs[0].description}.") for loss in losses.MAIN]
-        _, about_ce = main[0]  # the first line also shows an example
-        main[0] = ("ce", f"{about_ce.removesuffix('.')}: ce {losses.MAIN[0].example}")
-        families = defaultdict(list)
-        for loss in losses.LISTED:
-            if loss not in losses.MAIN:
-                families[loss.family.value].append(loss.name)
-        with formatter.indentation():
-            formatter.write_dl([*main, *TOOLS.items()])
-        margin = max(map(len, families)) + 4
-        for family, names in families.items():  # click would break a name at its hyphen
-            first, later = f"  {family}".ljust(margin), " " * margin
-            lines = textwrap.wrap(
-                ", ".join(names), 80, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
-            )
-            formatter.write("\n".join(lines) + "\n")
-
-
-def _build_command(name: str) -> click.Command:
-    """Builds the command of a tool, a loss or a filter."""
-    if name.lower() in TOOLS:
-        tool: click.Command = import_module(f"lossctl.cli.commands.{name.lower()}").command()
-        return tool
-    return loss_command(losses.find(name, tuple(TOOLS)).called(name))
-
-
-def _build_group() -> click.Command:
-    """Builds `lossctl` itself, which is needed only for its help, its version and completion."""
-    group = Lossctl("lossctl", context_settings=SETTINGS)
-    return click.version_option(package_name="lossctl")(group)
 
 
 def run(args: list[str]) -> int:
@@ -95,20 +39,45 @@ def _without_single_quotes(arg: str) -> str:
 def _dispatch(args: list[str]) -> int:
     """Runs the command that the arguments name, and returns its exit status."""
     if instruction := os.environ.get("_LOSSCTL_COMPLETE"):
-        from click.shell_completion import shell_complete
-
-        return shell_complete(_build_group(), {}, "lossctl", "_LOSSCTL_COMPLETE", instruction)
+        return _complete(instruction)
     if not args:
         args = ["--help"]
     if args[0] in ("help", "version"):  # `help ce` is `ce --help`
         args = [*args[1:2], f"--{args[0]}"]
     if args[0] in ("-h", "--help", "--version"):
-        command, name = _build_group(), "lossctl"
-    else:  # going through the group would only cost time
-        first, *args = _with_a_real_command(args)
-        command, name = _build_command(first), f"lossctl {first}"
-    with command.make_context(name, args) as context:
-        return int(command.invoke(context))
+        return _run_with_click(None, args)
+    name, *args = _with_a_real_command(args)
+    has_options = any(arg.startswith("-") and arg != "-" for arg in args)
+    if has_options or (name.lower() in TOOLS and name != "score"):
+        return _run_with_click(name, args)
+    # Operands alone need no parser. Loading click, and building a command's flags, takes a tenth of a small run.
+    call = Invocation(tuple(with_lists_rejoined(args)), given={}, args=args)
+    if name == "score":
+        from lossctl.cli.commands.score import run_scorecard
+
+        return run_scorecard(call)
+    from lossctl.cli.commands.loss import run_loss
+
+    return run_loss(losses.find(name).called(name), call)
+
+
+def _run_with_click(name: str | None, args: list[str]) -> int:
+    """Parses the arguments for the command of that name or, with no name, for `lossctl` itself."""
+    from lossctl.cli.group import build_command, build_group
+    from lossctl.cli.parsing import run_command
+
+    if name is None:
+        return run_command(build_group(), "lossctl", args)
+    return run_command(build_command(name), f"lossctl {name}", args)
+
+
+def _complete(instruction: str) -> int:
+    """Answers a shell that asks for its completion script, or for the completions of a word."""
+    from click.shell_completion import shell_complete
+
+    from lossctl.cli.group import build_group
+
+    return shell_complete(build_group(), {}, "lossctl", "_LOSSCTL_COMPLETE", instruction)
 
 
 def _with_a_real_command(args: list[str]) -> list[str]:
@@ -143,13 +112,9 @@ def _names_an_input(word: str) -> bool:
 
 
 def _dispatch_with_own_errors(args: list[str]) -> int:
-    """Runs the command, and turns the errors of click and of the system into a LossError."""
+    """Runs the command, and turns the system's errors into a LossError."""
     try:
         return _dispatch(args)
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.ClickException as error:
-        raise failure(Code.USAGE, error.format_message()) from None
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from lossctl.cli import terminal
-from lossctl.core.option import Form, Option, Purpose
+from lossctl.cli.invocation import Invocation, with_lists_rejoined
+from lossctl.core.codes import Code
+from lossctl.core.errors import failure
+from lossctl.core.option import Form, Purpose
 from lossctl.core.options import ONE_SIDED_OPTIONS, AnyOption, Options
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-T = TypeVar("T")
 _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 COLUMN_FLAGS = ("--pred", "--label", "--true", "--target")
 _NOT_AN_OPTION = "\0"  # a mark that no real argument can hold
 _TYPED = "lossctl.args"  # the key under which parsing leaves the arguments in click's context
@@ -28,21 +28,6 @@ _ABOUT_PREFIXES = (
     "To apply --format, or an option below it, to only one file, add a prefix:",
     "--pred-delimiter, --label-header and so on.",
 )
-
-
-class Invocation(NamedTuple):
-    """A parsed command line. The values are still text: the request validates them, as it does Python's keywords."""
-
-    operands: tuple[str, ...]
-    given: dict[str, object]
-    args: list[str]  # all that was typed after the command's name
-    names_operands: bool = False  # flags such as --actual said which operand is which
-
-    def take(self, option: Option[T]) -> T:
-        """Removes one of the command's own options from the given ones, and returns its value or its default."""
-        if option.name not in self.given:
-            return option.default
-        return option.parse(self.given.pop(option.name))
 
 
 class Flag(click.Option):
@@ -113,7 +98,7 @@ class Command(click.Command):
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
         if not self.ignore_unknown_options:  # `run` passes its arguments on to another program, untouched
-            args = self._in_own_words(ctx, _with_lists_rejoined(args))
+            args = self._in_own_words(ctx, with_lists_rejoined(args))
         ctx.meta[_TYPED] = args
         self.add_help_option = "--help" in args or "-h" in args  # building it loads gettext, which is slow
         try:
@@ -167,6 +152,27 @@ class Command(click.Command):
                         formatter.write_text(line)
 
 
+def run_command(command: click.Command, name: str, args: list[str]) -> int:
+    """Parses the arguments and runs the command. It returns the exit status, and raises click's errors as our own."""
+    try:
+        with command.make_context(name, args) as context:
+            return int(command.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        raise failure(Code.USAGE, error.format_message()) from None
+
+
+def flags_of_every_loss(shown: tuple[AnyOption, ...]) -> list[Flag]:
+    """Returns a flag for each option that any loss takes. Help lists only those in `shown`."""
+    from lossctl.losses.listing import LOSSES
+
+    options: dict[str, AnyOption] = {}
+    for loss in reversed(LOSSES):  # where two losses word an option differently, the first one wins
+        options |= {record.name: record for record in loss.all_options()}
+    return [Flag(record.but(hidden=record not in shown)) for record in options.values()]
+
+
 def is_a_flag(arg: str) -> bool:
     """Tells whether an argument is written as an option is. A negative number is not."""
     return re.match(r"--?[a-zA-Z]", arg) is not None and not _NEGATIVE.match(arg)
@@ -179,24 +185,6 @@ def _may_hold_inputs(args: list[str]) -> bool:
         flag in COLUMN_FLAGS and (not value.isidentifier() or following.isidentifier())
         for flag, value, following in zip(words, words[1:], [*words[2:], ""])
     )
-
-
-def _with_lists_rejoined(args: list[str]) -> list[str]:
-    """Joins the pieces of a list that was typed without quotes, such as [1, 2], which the shell split at its spaces."""
-    joined: list[str] = []
-    for arg in args:
-        if joined and _is_unfinished_list(joined[-1]) and not arg.startswith("--"):
-            joined[-1] += f" {arg}"
-        else:
-            joined.append(arg)
-    return joined
-
-
-def _is_unfinished_list(arg: str) -> bool:
-    """Tells whether an argument has a bracket still open, or is numbers that end in a comma."""
-    is_open = arg.startswith("[") and arg.count("[") > arg.count("]")
-    ends_in_a_comma = re.fullmatch(r"[-+.\d][-+.\de, ]*,", arg) is not None
-    return (is_open or ends_in_a_comma) and not os.path.exists(arg)
 
 
 def _without_mark(value: object) -> object:

@@ -10,8 +10,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from lossctl import losses
-from lossctl.cli.parsing import COLUMN_FLAGS, NUMBER, Command, is_a_flag
+from lossctl.cli.invocation import is_a_number
+from lossctl.cli.parsing import COLUMN_FLAGS, Command, is_a_flag
 from lossctl.core.words import nearest
+from lossctl.losses.listing import LISTED
 from lossctl.losses.record import Loss
 from lossctl.losses.scorecard import SCORECARD
 
@@ -175,7 +177,7 @@ def own_name(command: Command) -> str:
 
 
 def losses_that_take(flag: str) -> list[str]:
-    return [loss.name for loss in losses.LISTED if any(option.flag == flag for option in loss.all_options())]
+    return [loss.name for loss in LISTED if any(option.flag == flag for option in loss.all_options())]
 
 
 def meant_flag(command: Command, typed: str) -> str | None:
@@ -197,7 +199,7 @@ def meant_flag(command: Command, typed: str) -> str | None:
 def is_typed_numbers(value: str) -> bool:
     """Tells whether an argument is a number or a list of them, and so no name."""
     is_a_list = value.startswith(("[", "(", "tensor(", "array("))
-    return is_a_list or all(NUMBER.fullmatch(item) for item in _items(value))
+    return is_a_list or all(is_a_number(item) for item in _items(value))
 
 
 def _synonym(command: Command, typed: str) -> str | None:
@@ -257,7 +259,7 @@ def _takes_as_value(command: Command, flag: str, following: str) -> bool:
 
 def _is_an_item(arg: str) -> bool:
     """Tells whether an argument could be one number or one name of a list."""
-    return bool(NUMBER.fullmatch(arg)) or (arg.isidentifier() and not os.path.exists(arg))
+    return is_a_number(arg) or (arg.isidentifier() and not os.path.exists(arg))
 
 
 def _may_name_an_operand(command: Command, flag: str) -> bool:
@@ -337,7 +339,7 @@ def _flags_for_distributions(command: Command, words: list[_Word], places: dict[
     says_otherwise = not given.isdisjoint(
         ("--from", "--from logits", "--from probs", "--input", *_SCALE_FLAGS)
     )  # --input is PyTorch's word
-    if own_name(command) not in ("ce", "kl") or says_otherwise or not all(map(NUMBER.fullmatch, items)):
+    if own_name(command) not in ("ce", "kl") or says_otherwise or not all(map(is_a_number, items)):
         return []
     values = list(map(float, items))
     if min(values) < 0 or not math.isclose(sum(values), 1, abs_tol=_ROUNDING):

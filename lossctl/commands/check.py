@@ -15,9 +15,9 @@ from lossctl.core.errors import Findings, LossError, failure
 from lossctl.core.options import Options, Reduce
 from lossctl.core.roles import Role
 from lossctl.core.shapes import NamedAxis
-from lossctl.losses import LOSSES, MAIN
 from lossctl.losses.classes import CE
 from lossctl.losses.filters import SIGMOID
+from lossctl.losses.listing import LOSSES, MAIN
 from lossctl.losses.record import Loss
 from lossctl.losses.reductions import BATCHMEAN
 from lossctl.losses.shape_rules import Fit

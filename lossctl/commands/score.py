@@ -1,13 +1,12 @@
 """A loss command: the one function behind the command line and `lossctl.compute`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from lossctl.core.diagnostics import Diagnostic
 from lossctl.core.errors import LossError
 from lossctl.core.options import Options
-from lossctl.core.scorecard import GroupScores, Scorecard, ScoredModel
 from lossctl.core.words import format_number
 from lossctl.engine.gather import Detail, RunOptions
 from lossctl.pipeline.evaluate import Evaluation, evaluate_models
@@ -138,16 +137,3 @@ def with_fixes(diagnostics: list[Diagnostic], request: Request, reruns: "Reruns"
         resolve(diagnostic, request, attempt_with(reruns)) if _has_fixes_to_show(diagnostic, notes) else diagnostic
         for diagnostic in diagnostics
     ]
-
-
-def side_by_side(evaluations: Sequence[Evaluation]) -> Scorecard:
-    """Returns several models' results for one loss as a scorecard, with a line for each in the table's order."""
-    models = []
-    for evaluation in evaluations:
-        result, loss, model = evaluation.result, evaluation.plan.loss.name, evaluation.plan.binding.model
-        groups = result.groups[:] if result.groups else []  # a slice of the groups is a list of them
-        by_group = [GroupScores(group.name, group.rows, {loss: group.value}) for group in groups]
-        scores = {loss: result.number}
-        models.append(ScoredModel(model.name, model.labels, result.rows_counted, scores, groups=by_group))
-    diagnostics = [diagnostic for evaluation in evaluations for diagnostic in evaluation.result.diagnostics]
-    return Scorecard(models, diagnostics, evaluations[0].plan.options.by)

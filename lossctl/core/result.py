@@ -1,15 +1,17 @@
 """What a run gives, as plain data. It refers to no input, no request and no kernel."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 from lossctl.core.arrays import Array, Shape
 from lossctl.core.diagnostics import Diagnostic
-from lossctl.core.metric_steps import MetricSteps
 from lossctl.core.options import Reduce
 from lossctl.core.roles import Role
 from lossctl.core.steps import Figure, StepKind
 from lossctl.core.stored import Stored, StoredCells
+
+if TYPE_CHECKING:
+    from lossctl.core.metric_steps import MetricSteps
 
 
 class Row(NamedTuple):
@@ -143,4 +145,4 @@ class Result(NamedTuple):
     figures: dict[Figure, float]
     layout: PageLayout | None  # only where rows were asked for
     csv: CsvLayout | None
-    metric: MetricSteps | None = None  # how a metric came about, in place of `rows`
+    metric: "MetricSteps | None" = None  # how a metric came about, in place of `rows`

@@ -1,17 +1,17 @@
 """The registry. Commands, help, `check`, `explain`, the reference and the tests all come from it."""
 
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.words import nearest, quoted
-from lossctl.losses import binary, classes, ctc, distributions, margins, pairs, regression, scores, segmentation
-from lossctl.losses.filters import FILTERS
-from lossctl.losses.metrics import records as metrics
-from lossctl.losses.record import Family, Loss
+from lossctl.losses.record import Loss
 
-_MODULES = (classes, binary, regression, scores, distributions, margins, segmentation, ctc, pairs)
-LOSSES = tuple(loss for family in Family for module in _MODULES for loss in module.LOSSES if loss.family is family)
-MAIN = tuple(loss for loss in LOSSES if loss.family is Family.MAIN)
-LISTED = (*LOSSES, *metrics.METRICS, *FILTERS)  # all that help and `explain` list
+# Each has its records in LOSSES, and may have PRESETS, which help does not list. The most used stand first.
+_MODULES = "classes binary regression scores metrics.records filters distributions margins segmentation ctc pairs"
 
 _NOT_COVERED = {
     "adaptivelogsoftmaxwith": "it needs the model's parameters",
@@ -43,35 +43,44 @@ def _lookup_key(name: str) -> str:
     return word if word == "logloss" else word.removesuffix("loss").removesuffix("score")
 
 
-_BY_KEY = {
-    _lookup_key(name): loss
-    for loss in (*LISTED, *scores.PRESETS, *metrics.PRESETS)
-    for name in (loss.name, loss.pytorch, *loss.aliases)
-    if name
-}
+def modules() -> Iterator[ModuleType]:
+    """Yields the modules of records, and imports each only when it is asked for."""
+    return (import_module(f"lossctl.losses.{name}") for name in _MODULES.split())
+
+
+def _keys_and_records() -> Iterator[tuple[str, Loss]]:
+    """Yields each record once for each of its names."""
+    for module in modules():
+        for loss in (*module.LOSSES, *getattr(module, "PRESETS", ())):
+            for name in filter(None, (loss.name, loss.pytorch, *loss.aliases)):
+                yield _lookup_key(name), loss
+
+
+@cache
+def _record_called(name: str) -> Loss | None:
+    wanted = _lookup_key(name)
+    return next((loss for key, loss in _keys_and_records() if key == wanted), None)
 
 
 def is_known(name: str) -> bool:
     """Says whether `find` has a loss of that name, or a reason why there is none."""
     if name.startswith("-"):  # a flag, such as --mse
         return False
-    return _lookup_key(name.removeprefix("neg_")) in _BY_KEY or _lookup_key(name) in _NOT_COVERED
+    return _record_called(name.removeprefix("neg_")) is not None or is_lacking(name)
 
 
 def is_lacking(name: str) -> bool:
     """Says whether that is the name of a well-known loss or metric which lossctl does not have."""
-    return _lookup_key(name) not in _BY_KEY and _lookup_key(name) in _NOT_COVERED
+    return _lookup_key(name) in _NOT_COVERED and _record_called(name) is None
 
 
 def find(name: str, others: tuple[str, ...] = ()) -> Loss:
     """Finds the loss or filter of that name. `others` are further words to suggest for a mistyped one."""
-    key = _lookup_key(name)
-    if key in _BY_KEY:
-        return _BY_KEY[key]
-    if key in _NOT_COVERED:
-        raise failure(Code.USAGE, f"lossctl does not have {name}: {_NOT_COVERED[key]}")
-    negated = _BY_KEY.get(_lookup_key(name.removeprefix("neg_")))
-    if negated:
+    if loss := _record_called(name):
+        return loss
+    if is_lacking(name):
+        raise failure(Code.USAGE, f"lossctl does not have {name}: {_NOT_COVERED[_lookup_key(name)]}")
+    if negated := _record_called(name.removeprefix("neg_")):
         raise failure(Code.USAGE, f"{name} is scikit-learn's negative of {negated.name}: use that, and change the sign")
     meant = nearest_name(name, others)
     hint = f"did you mean {quoted(meant)}?" if meant else "`lossctl explain` lists what it has"
@@ -80,7 +89,9 @@ def find(name: str, others: tuple[str, ...] = ()) -> Loss:
 
 def nearest_name(typed: str, others: tuple[str, ...] = ()) -> str | None:
     """Returns the loss, or the one of `others`, that is closest to a mistyped name. A loss's other names count too."""
-    if name := nearest(typed.lower(), [*(loss.name for loss in LISTED), *others]):
+    own_names = [loss.name for module in modules() for loss in module.LOSSES]
+    if name := nearest(typed.lower(), [*own_names, *others]):
         return name
-    key = nearest(_lookup_key(typed), _BY_KEY)
-    return _BY_KEY[key].name if key else None
+    by_key = dict(_keys_and_records())
+    key = nearest(_lookup_key(typed), by_key)
+    return by_key[key].name if key else None

@@ -5,7 +5,6 @@ import math
 import os
 import stat
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
@@ -21,7 +20,7 @@ START_BYTES = 1 << 12  # enough to tell any binary format
 _PIECE_BYTES = 1 << 20  # moved at a time; also the largest pipe that Linux allows by default
 _COMPRESSION_RATIO = 4  # usual for numbers written as text
 # Any error that one of these libraries defines means a damaged file.
-_LIBRARIES = ("zipfile", "tarfile", "pyarrow", "_lzma", "igzip_lib", "python_calamine")
+_LIBRARIES = ("zlib", "zipfile", "tarfile", "pyarrow", "_lzma", "igzip_lib", "python_calamine")
 
 
 @contextmanager
@@ -33,7 +32,7 @@ def reporting_damage(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         is_from_library = type(error).__module__.partition(".")[0] in _LIBRARIES
-        if not is_from_library and not isinstance(error, OSError | EOFError | UnicodeError | zlib.error):
+        if not is_from_library and not isinstance(error, OSError | EOFError | UnicodeError):
             raise
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise failure(Code.UNREADABLE, f"cannot read {name}: {cause}") from error

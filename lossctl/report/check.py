@@ -16,7 +16,7 @@ from lossctl.core.messages import command
 from lossctl.core.roles import Role
 from lossctl.core.shapes import UNKNOWN
 from lossctl.core.words import format_number, shortened
-from lossctl.losses import LOSSES, MAIN
+from lossctl.losses.listing import LOSSES, MAIN
 from lossctl.losses.record import Input, Rule
 from lossctl.losses.reductions import NONE
 from lossctl.losses.shape_rules import align, reduced_axes_of

@@ -333,7 +333,7 @@ def _call(call: judge.Call, steps: bool) -> Document:
 
 def of_checkup(checkup: Checkup) -> Document:
     """Returns the document of `check`."""
-    from lossctl.losses import LOSSES
+    from lossctl.losses.listing import LOSSES
     from lossctl.losses.shape_words import label_shapes
 
     document: Document = {"loss": checkup.loss.own_name if checkup.loss else None, "fits": checkup.fits}

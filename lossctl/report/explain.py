@@ -8,7 +8,8 @@ from rich.text import Text
 
 from lossctl.core.catalogue import CATALOGUE, Entry
 from lossctl.core.codes import Code
-from lossctl.losses import LISTED, MAIN, find
+from lossctl.losses import find
+from lossctl.losses.listing import LISTED, MAIN
 from lossctl.losses.record import Loss
 from lossctl.losses.shape_words import rule_text
 from lossctl.report.console import Cell, Page, grid, prose, text

@@ -12,7 +12,7 @@ from rich.console import Console
 
 import lossctl
 from lossctl.api import Keywords
-from lossctl.losses import LISTED
+from lossctl.losses.listing import LISTED
 
 X, Y = classifier(50, 4)
 
@@ -120,6 +120,8 @@ print(state() == before, sorted({"torch", "rich", "click"} & set(sys.modules)))
         ("ce --help", "numpy"),
         ("check ce 3x2 3", "numpy"),
         ("ce t.csv", "rich"),
+        ("ce t.csv", "click"),
+        ("ce t.csv", "lossctl.losses.pairs"),
         ("ce t.csv", "pyarrow"),
         ("ce t.csv", "lossctl.report"),
         ("ce t.csv", "lossctl.cli.guesses"),

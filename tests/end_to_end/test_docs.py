@@ -14,7 +14,7 @@ from lossctl import LossError
 from lossctl.core import limits
 from lossctl.core.catalogue import CATALOGUE
 from lossctl.core.codes import Code
-from lossctl.losses import LOSSES
+from lossctl.losses.listing import LOSSES
 
 ROOT = Path(__file__).resolve().parents[2]
 specification = importlib.util.spec_from_file_location("generate", ROOT / "docs" / "generate.py")

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from helpers import log_softmax, softmax
 
-import lossctl.losses
+import lossctl
+from lossctl.losses import listing
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -27,7 +28,7 @@ def focal(x, y, alpha=0.25, gamma=2.0, reduction="mean"):
     return loss if reduction == "none" else getattr(loss, reduction)()
 
 
-LOSSES = [loss for loss in lossctl.losses.LOSSES if loss.pytorch and loss.name != "ctc"]
+LOSSES = [loss for loss in listing.LOSSES if loss.pytorch and loss.name != "ctc"]
 ORACLES = {loss.name: focal if loss.name == "focal" else getattr(F, loss.pytorch[2:]) for loss in LOSSES}
 
 

@@ -22,8 +22,7 @@ from helpers import (
 )
 
 import lossctl
-from lossctl.losses import LOSSES
-from lossctl.losses.filters import FILTERS
+from lossctl.losses.listing import FILTERS, LOSSES
 from lossctl.losses.record import Rule
 
 LOGITS = "[[0.5,0.1],[0.3,0.8],[0.6,0.1]]"

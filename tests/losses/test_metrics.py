@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import lossctl
-from lossctl.losses.metrics.records import METRICS
+from lossctl.losses.listing import METRICS
 
 RATIOS = {
     "precision": metrics.precision_score,

@@ -12,7 +12,6 @@ from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
 from lossctl.core.shapes import NamedAxis, squeezed
 from lossctl.core.words import counted
-from lossctl.losses import MAIN
 from lossctl.losses import shape_rules as rules
 from lossctl.losses.binary import BCE, BCE_LOGITS
 from lossctl.losses.classes import CE
@@ -296,6 +295,8 @@ class Misfits:
         if len(self.loss.inputs) != 2 or not self.loss.labels:
             return []
         fixes = []
+        from lossctl.losses.listing import MAIN
+
         for other in MAIN:
             fit = rules.fit(other, self.shapes)
             if fit and (fit.is_elementwise or fit.width > 1):

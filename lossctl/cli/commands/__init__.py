@@ -5,12 +5,9 @@ A module imports what its command computes with only when that runs, so that hel
 
 import sys
 
-from lossctl import losses
-from lossctl.cli.parsing import Flag
 from lossctl.core import option
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
-from lossctl.core.options import AnyOption
 
 # The commands that are not losses, each with its line in help. Each has a module here with a function `command`.
 TOOLS = {
@@ -42,11 +39,3 @@ def or_standard_input(operands: tuple[str, ...], command: str) -> tuple[str, ...
             Code.USAGE, f"give {command} a file or some values, or pipe them in; see lossctl {command} --help"
         )
     return ("-",)
-
-
-def flags_of_every_loss(shown: tuple[AnyOption, ...]) -> list[Flag]:
-    """Returns a flag for each option that any loss takes. Help lists only those in `shown`."""
-    options: dict[str, AnyOption] = {}
-    for loss in reversed(losses.LOSSES):  # where two losses word an option differently, the first one wins
-        options |= {record.name: record for record in loss.all_options()}
-    return [Flag(record.but(hidden=record not in shown)) for record in options.values()]

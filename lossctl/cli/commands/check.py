@@ -4,11 +4,13 @@ import os
 
 from lossctl import losses
 from lossctl.cli import terminal
-from lossctl.cli.commands import JSON, flags_of_every_loss, or_standard_input
-from lossctl.cli.parsing import Command, Flag, Invocation
+from lossctl.cli.commands import JSON, or_standard_input
+from lossctl.cli.invocation import Invocation
+from lossctl.cli.parsing import Command, Flag, flags_of_every_loss
 from lossctl.core.option import Purpose
 from lossctl.core.options import Options
 from lossctl.core.words import nearest
+from lossctl.losses.listing import LOSSES
 
 _SUMMARY = (
     "Do these fit the loss? It lines up shapes, or looks inside files and checks their values.\n\n"
@@ -56,4 +58,4 @@ def _starts_with_a_loss(operands: tuple[str, ...]) -> bool:
     if losses.is_known(first) or len(operands) > _MOST_OPERANDS:
         return True
     is_a_word = first.replace("-", "_").isidentifier() and len(first) > 1
-    return is_a_word and nearest(first, [loss.name for loss in losses.LOSSES]) is not None
+    return is_a_word and nearest(first, [loss.name for loss in LOSSES]) is not None

@@ -5,7 +5,8 @@ import os
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.commands import JSON, or_standard_input
-from lossctl.cli.parsing import Command, Flag, Invocation
+from lossctl.cli.invocation import Invocation
+from lossctl.cli.parsing import Command, Flag
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Fix
 from lossctl.core.errors import LossError, failure

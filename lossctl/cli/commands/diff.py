@@ -4,8 +4,9 @@ import os
 
 from lossctl import losses
 from lossctl.cli import terminal
-from lossctl.cli.commands import JSON, flags_of_every_loss, or_standard_input
-from lossctl.cli.parsing import Command, Flag, Invocation
+from lossctl.cli.commands import JSON, or_standard_input
+from lossctl.cli.invocation import Invocation
+from lossctl.cli.parsing import Command, Flag, flags_of_every_loss
 from lossctl.core import option
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure

@@ -3,17 +3,18 @@
 from lossctl import losses
 from lossctl.cli import terminal
 from lossctl.cli.commands import JSON
-from lossctl.cli.parsing import Command, Flag, Invocation
+from lossctl.cli.invocation import Invocation
+from lossctl.cli.parsing import Command, Flag
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
-from lossctl.losses.metrics.records import METRICS
+from lossctl.losses.listing import LISTED, LOSSES, METRICS
 
 _SUMMARY = "Describe a loss, the code of an error or a warning, or a word such as logit. With no name, list them all."
 _EXAMPLES = ["explain ce", "explain softmax-twice"]
 
 
 def command() -> Command:
-    topics = [*(loss.name for loss in losses.LISTED), *Code]
+    topics = [*(loss.name for loss in LISTED), *Code]
     return Command("explain", "[LOSS | CODE]", _SUMMARY, _EXAMPLES, [Flag(JSON)], _run, topics)
 
 
@@ -36,7 +37,7 @@ def _run(call: Invocation) -> int:
     elif as_json:
         terminal.write_json(
             {
-                "losses": [loss.name for loss in losses.LOSSES],
+                "losses": [loss.name for loss in LOSSES],
                 "metrics": [metric.name for metric in METRICS],
                 "codes": list(Code),
             }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from lossctl.cli import terminal
 from lossctl.cli.commands import JSON, OUTPUT, QUIET, STEPS, or_standard_input
-from lossctl.cli.parsing import NUMBER, Command, Flag, Invocation
+from lossctl.cli.invocation import Invocation, is_a_number
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Fix
 from lossctl.core.errors import LossError, failure
@@ -19,6 +19,7 @@ from lossctl.core.words import capitalized
 from lossctl.losses.record import Loss
 
 if TYPE_CHECKING:
+    from lossctl.cli.parsing import Command
     from lossctl.core.result import Result
     from lossctl.engine.gather import RunOptions
     from lossctl.pipeline.evaluate import Evaluation
@@ -28,9 +29,11 @@ _PAGE_SUFFIXES = (".svg", ".html", ".md")
 
 
 def command(loss: Loss) -> Command:
+    from lossctl.cli.parsing import Command, Flag
+
     flags = [*map(Flag, loss.all_options()), Flag(STEPS), Flag(QUIET, "-q"), Flag(JSON), Flag(OUTPUT, "-o", paths=True)]
     examples = [f"{loss.name} {loss.example}"]
-    return Command(loss.name, _usage(loss), partial(_summary, loss), examples, flags, partial(_run_on_any_input, loss))
+    return Command(loss.name, _usage(loss), partial(_summary, loss), examples, flags, partial(run_loss, loss))
 
 
 def _usage(loss: Loss) -> str:
@@ -55,7 +58,7 @@ def _summary(loss: Loss) -> str:
     return f"{capitalized(loss.title)}: {loss.steps}. {loss.use}\n\n{rule_text(loss)}\n\n{operands}"
 
 
-def _run_on_any_input(loss: Loss, call: Invocation) -> int:
+def run_loss(loss: Loss, call: Invocation) -> int:
     """Runs the loss. If --pred and --label name columns of a pipe that is empty, it asks whether they are values."""
     try:
         return _run(loss, call)
@@ -100,7 +103,7 @@ def _run(loss: Loss, call: Invocation) -> int:
     if quiet and (steps or as_json):
         raise failure(Code.USAGE, f"-q and {'--steps' if steps else '--json'} contradict each other; give only one")
     operands = or_standard_input(call.operands, loss.name)
-    if loss.is_filter and all(NUMBER.fullmatch(operand) and not os.path.exists(operand) for operand in operands):
+    if loss.is_filter and all(is_a_number(operand) and not os.path.exists(operand) for operand in operands):
         operands = (",".join(operands),)  # a filter has one input, so `softmax 2 1 0.1` is one list
     request = Request.of(loss, operands, call.given)
     if request.options.grad and not output:
@@ -165,7 +168,7 @@ def _print_bare(result: Result) -> None:
 
 def _print_models(evaluations: list[Evaluation], as_json: bool, as_table: bool, steps: bool, is_written: bool) -> None:
     """Prints a line for each of several models. --steps and --worst add each model's own table."""
-    from lossctl.commands.score import side_by_side
+    from lossctl.commands.side_by_side import side_by_side
 
     card, options = side_by_side(evaluations), evaluations[0].plan.options
     if as_json:
@@ -202,7 +205,8 @@ def _is_a_page(output: str | None) -> bool:
 
 def _score_into_file(request: Request, run: RunOptions, path: str, as_json: bool) -> list[Evaluation]:
     """Computes the result and writes it to the file that -o names. A failed run leaves an old file as it was."""
-    from lossctl.commands.score import score_models, side_by_side
+    from lossctl.commands.score import score_models
+    from lossctl.commands.side_by_side import side_by_side
     from lossctl.report import bare, files
     from lossctl.report.documents import encode, of_models
 

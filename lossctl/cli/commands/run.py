@@ -2,7 +2,8 @@
 
 from lossctl.cli import terminal
 from lossctl.cli.commands import JSON, STEPS
-from lossctl.cli.parsing import Command, Flag, Invocation
+from lossctl.cli.invocation import Invocation
+from lossctl.cli.parsing import Command, Flag
 from lossctl.core import option
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lossctl.cli import terminal
 from lossctl.cli.commands import JSON, or_standard_input
-from lossctl.cli.parsing import Command, Flag, Invocation
+from lossctl.cli.invocation import Invocation
 from lossctl.core import option
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
@@ -15,6 +15,7 @@ from lossctl.core.options import Options
 from lossctl.losses.scorecard import SCORECARD
 
 if TYPE_CHECKING:
+    from lossctl.cli.parsing import Command
     from lossctl.core.scorecard import Scorecard
 
 _SUMMARY = (
@@ -30,12 +31,14 @@ _SUFFIXES = (".csv", ".json", ".svg", ".html", ".md")
 
 
 def command() -> Command:
+    from lossctl.cli.parsing import Command, Flag
+
     flags = [*map(Flag, SCORECARD.all_options()), Flag(_STEPS), Flag(_QUIET, "-q"), Flag(JSON)]
     flags.append(Flag(_OUTPUT.for_showing(), "-o", paths=True))
-    return Command("score", "[PRED [LABELS]]", _SUMMARY, _EXAMPLES, flags, _run)
+    return Command("score", "[PRED [LABELS]]", _SUMMARY, _EXAMPLES, flags, run_scorecard)
 
 
-def _run(call: Invocation) -> int:
+def run_scorecard(call: Invocation) -> int:
     """Prints the scorecard as JSON, as a table on a terminal, or as CSV in a pipe."""
     steps, quiet, as_json, output = call.take(_STEPS), call.take(_QUIET), call.take(JSON), call.take(_OUTPUT)
     if quiet and (steps or as_json):

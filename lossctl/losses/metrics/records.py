@@ -169,7 +169,7 @@ R2 = Loss(
     takes_float32=True,
 )
 
-METRICS = (ACCURACY, PRECISION, RECALL, F1, IOU, AUC, AVERAGE_PRECISION, R2)
+LOSSES = (ACCURACY, PRECISION, RECALL, F1, IOU, AUC, AVERAGE_PRECISION, R2)
 # This differs from one of the above by a setting, and is not listed.
 PRESETS = (
     ACCURACY._replace(
