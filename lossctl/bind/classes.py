@@ -28,8 +28,8 @@ class Classes(NamedTuple):
         return bool(self.numbers or (self.vocabulary and self.names))
 
 
-def find_classes(request: Request, columns: Sequence[str], label: Field, values: Sequence[str]) -> Classes:
-    """Works out the classes. `columns` are the predictions' names, if any, and `values` are some of the labels."""
+def find_classes(request: Request, columns: Sequence[str], label: Field, seen_labels: Sequence[str]) -> Classes:
+    """Works out the classes. `columns` are the predictions' names, if any, and `label` is the labels' field."""
     options, loss, are_text = request.options, request.loss, label.kind == "text"
     if loss.predicts_classes:  # the predictions share the vocabulary
         return Classes(vocabulary=Vocabulary() if are_text else None)
@@ -41,8 +41,8 @@ def find_classes(request: Request, columns: Sequence[str], label: Field, values:
         takes_classes = loss.takes_indices or loss.label_pair
         return Classes(vocabulary=Vocabulary() if are_text and takes_classes else None)
     if options.classes is not None:
-        return _given(class_names(options.classes), are_text, values, request)
-    return _named_by_columns(request, columns, label, values)
+        return _given_classes(class_names(options.classes), are_text, seen_labels, request)
+    return _named_by_columns(request, columns, label, seen_labels)
 
 
 def _one_against_the_rest(positive: str, are_text: bool) -> Classes:
@@ -53,69 +53,70 @@ def _one_against_the_rest(positive: str, are_text: bool) -> Classes:
     return Classes(positive=number)
 
 
-def _named_by_columns(request: Request, columns: Sequence[str], label: Field, values: Sequence[str]) -> Classes:
+def _named_by_columns(request: Request, columns: Sequence[str], label: Field, seen_labels: Sequence[str]) -> Classes:
     """Returns the classes that the predictions' columns are named after, as p_cat is after cat."""
     are_text = label.kind == "text"
-    all_look_missing = label.sample and not values
+    all_look_missing = label.sample and not seen_labels
     if all_look_missing and not all(map(names.numbered, columns)):  # a class may be named NA
-        return _matched(names.class_names(columns), values, are_text=True)
+        return _match_labels(names.class_names(columns), seen_labels, are_text=True)
     if are_text:
-        matching = names.matching_names(columns, values)
-        return _matched(matching, values, are_text) if matching else Classes(vocabulary=Vocabulary())
-    return _numbered(names.class_names(columns), values, request)
+        matching = names.matching_names(columns, seen_labels)
+        return _match_labels(matching, seen_labels, are_text) if matching else Classes(vocabulary=Vocabulary())
+    return _match_numbered_columns(names.class_names(columns), seen_labels, request)
 
 
-def _given(given: ClassNames, are_text: bool, values: Sequence[str], request: Request) -> Classes:
+def _given_classes(given: ClassNames, are_text: bool, seen_labels: Sequence[str], request: Request) -> Classes:
     """Returns the classes that --classes names."""
-    if not are_text and _are_indices(values, given, request):
+    if not are_text and _are_indices(seen_labels, given, request):
         return Classes(given.names, joiner=given.joiner)
     if len(set(given.names)) < len(given.names) or not all(given.names):
         raise failure(Code.USAGE, "--classes must name each class once")
-    return _matched(given.names, values, are_text)
+    return _match_labels(given.names, seen_labels, are_text)
 
 
-def _are_indices(values: Sequence[str], given: ClassNames, request: Request) -> bool:
+def _are_indices(seen_labels: Sequence[str], given: ClassNames, request: Request) -> bool:
     """Says whether labels that are numbers count the classes of --classes, and so are not matched with their names."""
     if not given.from_file:
         return False
     numbers = set(map(label_number, given.names))
     if given.joiner is not None or None in numbers:  # a vocabulary has tokens such as 1, which are no label's value
         return True
-    labels = _counted_labels(values, request)
+    labels = _counted_labels(seen_labels, request)
     can_only_be_names = labels <= numbers and not labels <= set(range(len(given.names)))
     return given.by_id and not can_only_be_names
 
 
-def _counted_labels(values: Sequence[str], request: Request) -> set[float | None]:
+def _counted_labels(seen_labels: Sequence[str], request: Request) -> set[float | None]:
     """Returns the labels as numbers, without those that are ignored."""
-    return set(map(label_number, values)) - set(request.options.ignore_index)
+    return set(map(label_number, seen_labels)) - set(request.options.ignore_index)
 
 
-def _matched(classes: Sequence[str], values: Sequence[str], are_text: bool) -> Classes:
+def _match_labels(classes: Sequence[str], seen_labels: Sequence[str], are_text: bool) -> Classes:
     """Matches the labels with these classes: as text, or as numbers if every class is one."""
     numbers = [number for name in classes if (number := label_number(name)) is not None]
     if not are_text and len(numbers) == len(classes):
         are_their_indices = numbers == list(range(len(classes)))
         return Classes(classes, () if are_their_indices else numbers)
-    labels_are_names = values and set(map(label_number, values)) <= set(numbers)  # as 1 and 2 are among 1, 2 and 3+
+    # Numbers may be the classes' names, as the labels 1 and 2 are among the classes 1, 2 and 3+.
+    labels_are_names = seen_labels and set(map(label_number, seen_labels)) <= set(numbers)
     if are_text or labels_are_names:
         return Classes(classes, vocabulary=Vocabulary(classes))
     return Classes(classes)  # the labels are indices, and the names are only for showing
 
 
-def _numbered(classes: Sequence[str], values: Sequence[str], request: Request) -> Classes:
+def _match_numbered_columns(classes: Sequence[str], seen_labels: Sequence[str], request: Request) -> Classes:
     """Matches columns such as p_1, p_2, p_5 with the labels' values, unless the labels are plainly indices."""
     numbers = set(map(label_number, classes))
-    labels = _counted_labels(values, request)
+    labels = _counted_labels(seen_labels, request)
     if numbers == set(range(len(classes))) or request.options.one_based or not labels or not labels <= numbers:
         return Classes(classes)
-    return _matched(classes, values, are_text=False)._replace(unsure=None not in numbers)
+    return _match_labels(classes, seen_labels, are_text=False)._replace(unsure=None not in numbers)
 
 
-def places_of(wanted: Sequence[str], found: Sequence[str]) -> list[int] | None:
-    """Returns where each wanted name stands among those found, if they are the same. Case counts only where it must."""
+def places_of(wanted: Sequence[str], available: Sequence[str]) -> list[int] | None:
+    """Returns each wanted name's place in `available`, if both have the same names. Case counts only if it must."""
     for spelling in (str, normalized_name):
-        places = {spelling(name): place for place, name in enumerate(found)}
-        if len(places) == len(found) == len(wanted) and places.keys() == set(map(spelling, wanted)):
+        places = {spelling(name): place for place, name in enumerate(available)}
+        if len(places) == len(available) == len(wanted) and places.keys() == set(map(spelling, wanted)):
             return [places[spelling(name)] for name in wanted]
     return None

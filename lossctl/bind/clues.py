@@ -33,41 +33,44 @@ class Clues(NamedTuple):
         return self.strength > Strength.WEAK
 
 
-def _any_of(words: str) -> frozenset[str]:
-    return frozenset(words.split())
+def _any_of(*words: str) -> frozenset[str]:
+    return frozenset(" ".join(words).split())
 
 
 _TRUTH = _any_of(
-    "true truth groundtruth gt gold actual actuals observed measured realized realised experimental "
-    "verdadero reel réel vrai aktual gercek gerçek thực 真实 实际"
+    names.TRUTH_WORDS,
+    "actuals measured realized realised experimental verdadero reel réel vrai aktual gercek gerçek thực 真实 实际",
 )
 _TARGET = _any_of("target targets")
 _LABEL = _any_of("label labels")
 _VOUCHING = _any_of("real human manual expert original asli")  # these mark the truth only beside a word such as label
 _PERHAPS_LABEL = _any_of("y class outcome obs observation expected real reference ref answer")
-_HELD_OUT = _any_of("test val valid validation eval")
+_HELD_OUT = _any_of(names.HELD_OUT_WORDS, "validation")
 _PREDICTION = _any_of(
-    "pred preds predict predicts predicted prediction predictions forecast forecasts forecasted fcst estimated fitted "
-    "hat oof guess guessed prediccion predicción predicho predito previsto previsao previsão prevision "
-    "prévision predit prédit prédiction prediksi tahmin vorhersage prognose đoán 预测"
+    names.PREDICTION_WORDS,
+    "predicts forecasts forecasted fcst estimated hat oof guess guessed prediccion predicción predicho predito",
+    "previsto previsao previsão prevision prévision predit prédit prédiction prediksi tahmin vorhersage prognose",
+    "đoán 预测",
 )
-_PROBABILITY = _any_of(
-    "prob probs proba probas probability probabilities softmax sigmoid probabilidad probabilidade 概率"
-)
-_LOGIT = _any_of("logit logits logprob logprobs logp")
-_PERHAPS_PREDICTION = _any_of("score scores output outputs out estimate")
+_PROBABILITY = _any_of(names.PROBABILITY_WORDS, "probabilidad probabilidade 概率")
+_LOG_PROB = _any_of(names.LOG_PROB_WORDS)
+_LOGIT = _any_of(names.LOGIT_WORDS)
+_PERHAPS_PREDICTION = _any_of(names.PERHAPS_PREDICTION_WORDS)
 _WHOLE_PREDICTIONS = _any_of("mean mu margin")  # these are predictions only as a column's whole name
-_CONFIDENCE = _any_of("confidence conf certainty")
+_CONFIDENCE = _any_of(names.CONFIDENCE_WORDS, "certainty")
 _ERRORS = _any_of("error errors err residual residuals resid residuo ae erro erreur 误差 残差")
 _DERIVED = _ERRORS | _any_of(
-    "ape se diff difference delta deviation bias correct incorrect wrong match matches misclassified lower upper lo hi "
-    "lb ub ci bound interval std sd sigma var variance uncertainty entropy threshold rmse mse mae mape smape"
+    names.SPREAD_WORDS,
+    "ape se diff difference delta deviation bias correct incorrect wrong match matches misclassified lo hi lb ub ci",
+    "bound interval uncertainty entropy threshold rmse mse mae mape smape",
 )
 # One may predict a weight or a time. Beside a plain prediction, though, such a column is about that prediction.
-_PERHAPS_DERIVED = _any_of("loss weight rank margin min max low high time day week month year count name")
-_KEYS = _any_of("date datetime timestamp at horizon origin fold split seed source scenario note")
+_PERHAPS_DERIVED = _any_of("loss weight rank margin min max low high time day week month year count")
+_KEYS = _any_of(names.TIME_WORDS, names.RUN_WORDS, "at horizon origin source scenario note")
 _FILLERS = _any_of("value values is ground of") | _HELD_OUT
-_MARKS = _TRUTH | _TARGET | _LABEL | _PREDICTION | _PROBABILITY | _LOGIT | _FILLERS | {"class", "real", "obs"}
+_SCALES = _PROBABILITY | _LOG_PROB | _LOGIT
+# These say what part a column plays. The rest of its name is its subject.
+_MARKS = _TRUTH | _TARGET | _LABEL | _PREDICTION | _SCALES | _FILLERS | {"class", "real", "obs"}
 # A column that is named after a well-known model, or after the past, is never guessed to be the labels.
 _MODELS = _any_of(
     "model baseline naive persistence ensemble blend stack stacking linear logistic logreg lr ridge lasso elasticnet "
@@ -84,11 +87,12 @@ _P_QUANTITIES = r"(?<![A-Za-z])p(H|K[abdi]?|[A-Z]+50|C?O2)(?![A-Za-z])"  # the p
 @lru_cache(maxsize=1 << 12)
 def words_of(name: str) -> tuple[str, ...]:
     """Splits a name into its words in lower case, as PredictedPrice_2 into predicted, price and 2."""
-    name = re.sub(_P_QUANTITIES, lambda found: found[0].lower(), name.replace("&", "and"))  # nor is that of P&L
-    spaced = re.sub(
-        r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(预测|真实|实际|概率|误差|残差)值?", r" \1 ", name
-    )
-    spaced = re.sub(r"\by(?=true|test|pred|hat|prob|score|obs)", "y ", spaced.lower().replace("_", " "))
+    name = name.replace("&", "and")  # so that P&L has no word p, which would stand for a probability
+    name = re.sub(_P_QUANTITIES, lambda quantity: quantity[0].lower(), name)  # so that pH stays one word
+    between_camel_case = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"  # as in yPred and XGBPred
+    chinese_word = r"(预测|真实|实际|概率|误差|残差)值?"  # Chinese has no spaces, so the known words are cut out
+    spaced = re.sub(f"{between_camel_case}|{chinese_word}", r" \1 ", name).lower().replace("_", " ")
+    spaced = re.sub(r"\by(?=true|test|pred|hat|prob|score|obs)", "y ", spaced)  # ytrue is y and true
     return tuple(re.findall(r"[^\W\d]+|\d+", spaced))
 
 
@@ -97,29 +101,31 @@ def clues_of(name: str) -> Clues:
     """Returns what a column of this name holds, how surely, what it is about, and on which scale."""
     in_order = words_of(name)
     words, scale = frozenset(in_order), _scale_of(in_order)
-    usual = names.meaning_of(name)  # that of the whole name, if it is a well-known one such as y_true
-    meaning = _meaning_as_an_extra(in_order, usual, scale)
+    by_whole_name = names.meaning_of(name)  # if it is a well-known one, such as y_true
+    meaning = _meaning_as_an_extra(in_order, by_whole_name, scale)
     strength = Strength.WEAK
     if meaning is None:
-        meaning, strength = _meaning_as_scored(words, usual, scale)
+        meaning, strength = _meaning_as_scored(words, by_whole_name, scale)
     subject = words - _MARKS
     if scale:
         subject -= {"p"}  # in p_cat it stands for probability
     return Clues(meaning, strength, frozenset(map(_singular, subject)), scale)
 
 
-def _meaning_as_an_extra(in_order: tuple[str, ...], usual: Meaning | None, scale: Scale | None) -> Meaning | None:
-    """Tells the columns that are neither labels nor predictions, though they may be named after them: pred_error."""
+def _meaning_as_an_extra(
+    in_order: tuple[str, ...], by_whole_name: Meaning | None, scale: Scale | None
+) -> Meaning | None:
+    """Returns the meaning of a column that is not to be scored, such as an id or pred_error, or else None."""
     words = frozenset(in_order)
     is_marked = bool(scale or words & (_PREDICTION | _TRUTH | _TARGET))
-    if usual is Meaning.INDEX or (usual in (Meaning.ID, Meaning.KEY) and not is_marked):
-        return usual
+    if by_whole_name is Meaning.INDEX or (by_whole_name in (Meaning.ID, Meaning.KEY) and not is_marked):
+        return by_whole_name
     if is_marked and in_order[-1] in _KEYS:
         return Meaning.KEY  # as forecast_date is
     is_the_highest_score = scale and words & {"max", "top"}
-    if words & _CONFIDENCE or usual is Meaning.CONFIDENCE or is_the_highest_score:
+    if words & _CONFIDENCE or by_whole_name is Meaning.CONFIDENCE or is_the_highest_score:
         return Meaning.CONFIDENCE
-    if words & _DERIVED and usual is not Meaning.LABEL and not _is_correct_label(words):
+    if words & _DERIVED and by_whole_name is not Meaning.LABEL and not _is_correct_label(words):
         return Meaning.DERIVED
     if scale and words & _TRUTH and words & (_LABEL | {"class"}):
         return Meaning.DERIVED  # the probability that was given to the true class
@@ -127,30 +133,32 @@ def _meaning_as_an_extra(in_order: tuple[str, ...], usual: Meaning | None, scale
 
 
 def _meaning_as_scored(
-    words: frozenset[str], usual: Meaning | None, scale: Scale | None
+    words: frozenset[str], by_whole_name: Meaning | None, scale: Scale | None
 ) -> tuple[Meaning | None, Strength]:
-    """Tells labels from predictions. A word for a prediction outweighs one for labels, as in predicted_label."""
-    if usual is Meaning.LABEL and scale:
+    """Returns whether the words name labels or predictions, and how surely. predicted_label is a prediction."""
+    if by_whole_name is Meaning.LABEL and scale:
         return Meaning.LABEL, Strength.STRONG  # a teacher's logits
-    is_a_models_label = len(words) == 2 and words & _LABEL and words & _MODELS
-    if scale or words & _PREDICTION or usual is Meaning.PREDICTED_CLASS or is_a_models_label:
-        return _meaning_as_a_prediction(words, usual, scale)
+    is_a_models_label = len(words) == 2 and words & _LABEL and words & _MODELS  # as bert_label is
+    if scale or words & _PREDICTION or by_whole_name is Meaning.PREDICTED_CLASS or is_a_models_label:
+        return _meaning_as_a_prediction(words, by_whole_name, scale)
     strength = _strength_as_labels(words)
     may_be_a_prediction = bool(words & _PERHAPS_PREDICTION)  # true_score is a label, but y_score is none
     if strength is not None and (strength > Strength.USUAL or not may_be_a_prediction):
         return Meaning.LABEL, strength
     if may_be_a_prediction or (len(words) == 1 and words <= _WHOLE_PREDICTIONS):
         return Meaning.PREDICTION, Strength.WEAK
-    return usual if usual is Meaning.DERIVED else None, Strength.WEAK
+    if by_whole_name is Meaning.DERIVED:
+        return Meaning.DERIVED, Strength.WEAK
+    return None, Strength.WEAK
 
 
 def _meaning_as_a_prediction(
-    words: frozenset[str], usual: Meaning | None, scale: Scale | None
+    words: frozenset[str], by_whole_name: Meaning | None, scale: Scale | None
 ) -> tuple[Meaning, Strength]:
     """Tells a predicted class from other predictions. A bare `p`, or a name such as pred_time, is weak evidence."""
-    is_weak = bool(words & (_PERHAPS_DERIVED - {"name"})) or words <= {"p", "pr"}  # pred_name is a class's name
+    is_weak = bool(words & _PERHAPS_DERIVED) or words <= {"p", "pr"}
     strength = Strength.WEAK if is_weak else Strength.USUAL
-    is_a_class = not scale and (usual is Meaning.PREDICTED_CLASS or words & (_LABEL | {"class"}))
+    is_a_class = not scale and (by_whole_name is Meaning.PREDICTED_CLASS or words & (_LABEL | {"class"}))
     return Meaning.PREDICTED_CLASS if is_a_class else Meaning.PREDICTION, strength
 
 
@@ -160,14 +168,15 @@ def _singular(word: str) -> str:
 
 
 def _scale_of(words: tuple[str, ...]) -> Scale | None:
-    """Returns the scale that a name's words state. A `p` stands for probability, except in p_value."""
-    has_a_p = "p" in words[:-1] or words[:1] in (("p",), ("pr",))
-    is_a_probability = bool(_PROBABILITY.intersection(words)) or (has_a_p and words[-1] not in ("value", "val"))
-    if {"logprob", "logprobs", "logp"}.intersection(words) or (is_a_probability and "log" in words):
+    """Returns the scale that a name's words state. A `p` stands for probability, except at the end or in p_value."""
+    starts_with_p = bool(words) and words[0] in ("p", "pr")
+    has_a_p = (starts_with_p or "p" in words[:-1]) and words[-1] not in ("value", "val")
+    is_a_probability = has_a_p or bool(_PROBABILITY.intersection(words))
+    if _LOG_PROB.intersection(words) or (is_a_probability and "log" in words):
         return Scale.LOG_PROBS
-    if _LOGIT.intersection(words) and not is_a_probability:
-        return Scale.LOGITS
-    return Scale.PROBS if is_a_probability else None
+    if is_a_probability:
+        return Scale.PROBS
+    return Scale.LOGITS if _LOGIT.intersection(words) else None
 
 
 def _is_correct_label(words: frozenset[str]) -> bool:
@@ -181,7 +190,7 @@ def _strength_as_labels(words: frozenset[str]) -> Strength | None:
         return None
     if words & _TRUTH or _is_correct_label(words) or ("y" in words and words & _HELD_OUT):
         return Strength.CERTAIN
-    if words & _PERHAPS_DERIVED - {"name"}:
+    if words & _PERHAPS_DERIVED:
         return Strength.WEAK if words & (_TARGET | {"real"}) else None
     if words & _TARGET or (words & _VOUCHING and words & (_LABEL | {"y", "class", "value"})):
         return Strength.STRONG

@@ -12,18 +12,19 @@ from lossctl.read.source import Sources, reporting_damage
 
 
 def require_alike_lines(files: Sequence[str], options: ReadOptions) -> None:
-    """Stops unless each such line reads alike in all the files, as a row of units or of totals does."""
+    """Stops unless each line that --drop-line names reads alike in all the files, as a row of units does."""
     for number in options.given_lines:
-        if isinstance(number, str):
+        if isinstance(number, str):  # FILE:N says which files it is for
             continue
-        found = {file: line for file in files if (line := _line(file, number, options.encoding))}
-        first = next(iter(found), "")
-        for file, line in found.items():
-            if not _are_alike(line, found[first]):
+        lines = {file: line for file in files if (line := _line(file, number, options.encoding))}
+        first_file = next(iter(lines), "")
+        for file, line in lines.items():
+            if not _are_alike(line, lines[first_file]):
                 raise failure(
                     Code.USAGE,
-                    f"line {number} of {first} differs from that of {file}, and --drop-line {number} would leave out "
-                    f"both; name the file, as in --drop-line FILE:{number}, or write '*:{number}' for every file",
+                    f"line {number} of {first_file} differs from that of {file}, and --drop-line {number} would leave "
+                    f"out both; name the file, as in --drop-line FILE:{number}, "
+                    f"or write '*:{number}' for every file",
                 )
 
 
@@ -34,7 +35,7 @@ def _line(file: str, number: int, encoding: str | None) -> str:
         return next(islice(text, number - 1, None), "").strip()
 
 
-def _are_alike(first: str, second: str) -> bool:
+def _are_alike(line: str, other_line: str) -> bool:
     """Says whether two lines are the same, or have the same words around different numbers."""
-    ours, theirs = (re.findall(r"\b[^\W\d]{2,}\b", line) for line in (first, second))
-    return first == second or (bool(ours) and ours == theirs)
+    words, other_words = (re.findall(r"\b[^\W\d]{2,}\b", text) for text in (line, other_line))
+    return line == other_line or (bool(words) and words == other_words)

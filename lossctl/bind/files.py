@@ -54,11 +54,12 @@ def left_out_files(operands: Iterable[object]) -> Diagnostic | None:
 
 
 def natural(name: str) -> list[tuple[int, str]]:
-    """Returns a key that sorts batch9 before batch10."""
-    return [
-        (len(piece.lstrip("0")), piece.lstrip("0")) if piece.isdecimal() else (0, piece)
-        for piece in re.split(r"(\d+)", name)
-    ]
+    """Returns a key that sorts batch9 before batch10: numbers go by their count of digits, and then by those."""
+    key = []
+    for piece in re.split(r"(\d+)", name):
+        digits = piece.lstrip("0")
+        key.append((len(digits), digits) if piece.isdecimal() else (0, piece))
+    return key
 
 
 def stem(path: str) -> str:
@@ -75,36 +76,38 @@ def _listing(spec: object) -> list[str] | None:
     path = os.fspath(spec)
     if os.path.isdir(path):
         with reporting_damage(path):
-            found = _parts_in(path)
-        if not found:
+            files = _parts_in(path)
+        if not files:
             raise failure(Code.UNREADABLE, f"{path} is a folder with no file that lossctl reads")
     elif re.search(r"[*?[]", path) and not os.path.exists(path):
         from glob import glob
 
-        if not (found := glob(path, recursive=True)):
+        files = glob(path, recursive=True)
+        if not files:
             raise failure(Code.UNREADABLE, f"no file matches {path}")
     else:
         return None
-    return sorted(found, key=natural)
+    return sorted(files, key=natural)
 
 
 def _parts_in(folder: str) -> list[str]:
     """Lists the files with a suffix for data, and those others that are like them by name or by content."""
     entries = _possible_data(folder)
-    known = [path for path in entries if _has_data_suffix(path)]
-    if not known:
+    data_files = [path for path in entries if _has_data_suffix(path)]
+    if not data_files:
         return _partition_files(folder) or list(filter(os.path.isfile, entries))
-    stems = set(map(stem, known))
+    stems = set(map(stem, data_files))
     series = set(map(_without_numbers, stems))
     others = [path for path in entries if stem(path) not in stems]  # 1.txt beside 1.csv is about that part
     named_alike = [path for path in others if _without_numbers(stem(path)) in series]
     rest = [path for path in set(others) - set(named_alike) if os.path.isfile(path)]
-    columns = _column_names(known[0]) if rest else set()
-    with_alike_columns = [path for path in rest if columns and columns & _column_names(path)]
-    return known + named_alike + with_alike_columns
+    signature = _signature(data_files[0]) if rest else set()
+    with_alike_columns = [path for path in rest if signature and signature & _signature(path)]
+    return data_files + named_alike + with_alike_columns
 
 
 def _possible_data(folder: str) -> list[str]:
+    """Lists a folder in natural order, without what is never data."""
     names = [name for name in os.listdir(folder) if not re.fullmatch(_NEVER_DATA, without_compression_suffix(name))]
     return [os.path.join(folder, name) for name in sorted(names, key=natural)]
 
@@ -117,8 +120,8 @@ def _without_numbers(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
-def _column_names(path: str) -> set[str]:
-    """Returns the names of a file's columns of numbers, or its width if it is numbers with no names."""
+def _signature(path: str) -> set[str]:
+    """Returns words that files of one series share: the names of the columns of numbers, or else their shape."""
     with Sources() as sources:
         try:
             container = open_operand(path, "", sources, ReadOptions())
@@ -136,8 +139,8 @@ def _partition_files(folder: str) -> list[str]:
     files: list[str] = []
     for partition in _possible_data(folder):
         if "=" in os.path.basename(partition) and os.path.isdir(partition) and not os.path.islink(partition):
-            own = [path for path in _possible_data(partition) if path.lower().endswith(".parquet")]
-            files += own or _partition_files(partition)
+            files_here = [path for path in _possible_data(partition) if path.lower().endswith(".parquet")]
+            files += files_here or _partition_files(partition)
     return files
 
 
@@ -173,13 +176,13 @@ def without_copies(files: Sequence[str]) -> list[str]:
     return [file for file in files if file not in copies]
 
 
-def _have_the_same_content(first: str, second: str) -> bool:
+def _have_the_same_content(path: str, other_path: str) -> bool:
     """Compares two files as they are once decompressed."""
-    if not (os.path.isfile(first) and os.path.isfile(second)):
+    if not (os.path.isfile(path) and os.path.isfile(other_path)):
         return False
-    with Sources() as sources, reporting_damage(f"{first} or {second}"):
-        ours, theirs = sources.get(first).open(), sources.get(second).open()
-        while piece := ours.read(_COMPARED_BYTES):
-            if piece != theirs.read(_COMPARED_BYTES):
+    with Sources() as sources, reporting_damage(f"{path} or {other_path}"):
+        stream, other_stream = sources.get(path).open(), sources.get(other_path).open()
+        while piece := stream.read(_COMPARED_BYTES):
+            if piece != other_stream.read(_COMPARED_BYTES):
                 return False
-        return not theirs.read(1)
+        return not other_stream.read(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,7 +26,8 @@ class _Converted(Stream):
     def __init__(self, operand: Operand, convert: Callable[[Array], Array], is_single: bool) -> None:
         self._operand, self._convert, self._is_single = operand, convert, is_single
         samples, *places = (1, *operand.shape) if is_single else operand.shape
-        self.shape = (samples, *convert(np.empty((0, *places))).shape[1:])
+        no_samples = convert(np.empty((0, *places)))  # converting none shows a sample's shape, without any reading
+        self.shape = (samples, *no_samples.shape[1:])
 
     def __getitem__(self, index: Index) -> Array:
         samples = self._operand.rows(slice(None))[None] if self._is_single else self._operand.rows(index[0])
@@ -46,23 +48,34 @@ def with_classes_on_axis_1(request: Request, binding: Binding) -> Binding:
     pred, labels = binding.operands[Role.PRED], binding.operands[Role.LABELS]
     is_single = request.options.layout is MaskLayout.SINGLE or len(pred.shape) < 3
     classes = np.arange(1 + max(map(_highest_class, (pred, labels)))) if request.options.label_maps else None
-
-    def converted(role: Role, operand: Operand) -> Operand:
-        def convert(samples: Array) -> Array:
-            if classes is None and len(operand.shape) == len(pred.shape):
-                return np.moveaxis(samples, -1, 1)
-            if classes is None or role is Role.MASK:
-                return samples[:, None]
-            return np.asarray(np.moveaxis(samples[..., None] == classes, -1, 1), np.uint8)
-
+    operands = dict(binding.operands)
+    for role, operand in binding.operands.items():
         if role not in (Role.PRED, Role.LABELS, Role.MASK) or not operand.shape:
-            return operand
-        return replace(operand, values=_Converted(operand, convert, is_single), dtype="", from_table=False, line=None)
+            continue
+        convert: Callable[[Array], Array] = _with_one_channel
+        if classes is None and len(operand.shape) == len(pred.shape):
+            convert = _channels_first
+        elif classes is not None and role is not Role.MASK:
+            convert = partial(_one_hot, classes)
+        converted = _Converted(operand, convert, is_single)
+        operands[role] = replace(operand, values=converted, dtype="", from_table=False, line=None)
+    return binding._replace(operands=operands)
 
-    return binding._replace(operands={role: converted(role, one) for role, one in binding.operands.items()})
+
+def _with_one_channel(samples: Array) -> Array:
+    return samples[:, None]
+
+
+def _channels_first(samples: Array) -> Array:
+    return np.moveaxis(samples, -1, 1)
+
+
+def _one_hot(classes: Array, label_maps: Array) -> Array:
+    return np.asarray(_channels_first(label_maps[..., None] == classes), np.uint8)
 
 
 def _highest_class(operand: Operand) -> int:
+    """Returns the highest class in a label map, and stops if it holds anything but class indices."""
     highest = 0
     for tile in tiles(operand.shape, _SCANNED_VALUES):
         values = operand.read(tile).astype(np.float64)

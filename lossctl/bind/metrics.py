@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lossctl.bind.binding import Binding
-from lossctl.core.arrays import Array
+from lossctl.core.arrays import Array, Shape
 from lossctl.core.diagnostics import Setting
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
@@ -15,7 +15,7 @@ from lossctl.read.container import Arrays, Container, Field
 from lossctl.read.operand import Operand
 from lossctl.request import Request
 
-_ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
+ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
 _MOST_CHANNELS = 32  # a longer axis 1, in labels of 0 and 1, is the height of an image
 _PLAINLY_A_LOGIT = -1.0  # a regression on labels of 0 and 1 strays a little below 0, but not this far
 
@@ -28,6 +28,7 @@ class Glimpse(NamedTuple):
 
     @classmethod
     def of(cls, container: Container, position: int) -> "Glimpse":
+        """Looks at a container's field. An array with several values a row has no sample, so it is opened."""
         field = container.fields[position]
         if field.row_shape and field.numeric and isinstance(container, Arrays):
             member = container.members[position]
@@ -36,6 +37,7 @@ class Glimpse(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
+        """Whether the values are whole numbers, whatever their dtype."""
         if not self.values.size:
             return self.field.kind == "integer"
         return not (self.values > np.floor(self.values)).any()
@@ -44,35 +46,45 @@ class Glimpse(NamedTuple):
 def form_for(request: Request, pred: Glimpse, labels: Glimpse, has_one_column: bool) -> tuple[Loss, list[Setting]]:
     """Chooses the form of a metric that takes these predictions, with any setting that the labels imply."""
     loss, options = request.loss, request.options
-    if loss.of_one_column is None or not (has_one_column or _has_a_label_a_value(request, pred, labels)):
+    if loss.of_one_column is None or not (has_one_column or _has_a_label_for_each_value(request, pred, labels)):
         return loss, []
     are_classes = pred.field.kind == "text" or (pred.is_whole and labels.field.numeric)
     if are_classes and loss.of_classes and may_be_classes(request):
         return loss.of_classes, []
     are_signs = set(labels.values.ravel().tolist()) in ({-1, 1}, {-1})
-    return loss.of_one_column, [Options.positive.to("1")] if are_signs and options.positive is None else []
+    if are_signs and options.positive is None:
+        return loss.of_one_column, [Options.positive.to("1")]
+    return loss.of_one_column, []
 
 
 def may_be_classes(request: Request) -> bool:
     """Whether the predictions may be classes: the metric takes those, and no option says that they are scores."""
-    is_told_scores = request.options.has(Options.threshold) or request.options.has(Options.from_)
-    return request.loss.of_classes is not None and not is_told_scores
+    an_option_says_scores = request.options.has(Options.threshold) or request.options.has(Options.from_)
+    return request.loss.of_classes is not None and not an_option_says_scores
 
 
-def _has_a_label_a_value(request: Request, pred: Glimpse, labels: Glimpse) -> bool:
-    """Whether two arrays of one shape are masks or sequences of classes, and not scores beside one-hot labels."""
-    row_shape, y = labels.field.row_shape, labels.values
+def _has_a_label_for_each_value(request: Request, pred: Glimpse, labels: Glimpse) -> bool:
+    """Says whether two arrays of one shape are masks or sequences of classes, and not scores beside one-hot labels."""
+    row_shape = labels.field.row_shape
     if not row_shape or pred.field.row_shape != row_shape or request.options.has(Options.class_axis):
         return False
-    has_class_indices = labels.is_whole and not zero_or_one(y).all()
-    if has_class_indices or not labels.field.numeric or row_shape[0] == 1:
-        return True
-    if y.ndim != 3 or y.shape[2] < row_shape[1]:
+    has_class_indices = labels.is_whole and not zero_or_one(labels.values).all()
+    has_one_channel = row_shape[0] == 1
+    return has_class_indices or not labels.field.numeric or has_one_channel or _are_masks(labels.values, row_shape)
+
+
+def _are_masks(sample: Array, row_shape: Shape) -> bool:
+    """Says whether labels are masks as (samples, height, width), and not one-hot along one of the last two axes."""
+    if sample.ndim != 3 or sample.shape[2] < row_shape[1]:  # not even one whole line is in the sample
         return False
-    # These are masks of shape (samples, height, width), unless they may be one-hot along one of those axes.
-    if y.shape[1] < row_shape[0]:  # only the first lines of an image are in sight
-        return row_shape[0] > _MOST_CHANNELS and not (y.sum(axis=2) == 1).all()
-    return not any((y.sum(axis) == 1).all() for axis in (1, 2))
+
+    def is_one_hot(axis: int) -> bool:
+        return bool((sample.sum(axis) == 1).all())
+
+    height = row_shape[0]
+    if sample.shape[1] < height:  # the sample has only an image's first lines, so axis 1 must go by its length
+        return height > _MOST_CHANNELS and not is_one_hot(2)
+    return not is_one_hot(1) and not is_one_hot(2)
 
 
 def with_scale(request: Request, binding: Binding) -> Request:
@@ -84,11 +96,11 @@ def with_scale(request: Request, binding: Binding) -> Request:
     is_ranked = loss.metric.basis is Basis.RANKING
     is_thresholded = not is_ranked and (options.has(Options.threshold) or not loss.by_class)
     if not (is_thresholded or (is_ranked and loss.by_class)):
-        return request
-    x = binding.operands[Role.PRED].sample
-    x = x[~np.isnan(x)]
+        return request  # a row's highest score, and the order of a lone column, are the same on either scale
+    sample = binding.operands[Role.PRED].sample
+    sample = sample[~np.isnan(sample)]
     if loss.by_class:
-        are_logits = ((x < -_ROUNDING) | (x > 1 + _ROUNDING)).any()
+        are_logits = ((sample < -ROUNDING) | (sample > 1 + ROUNDING)).any()
     else:  # any other values outside [0, 1] are reported in the pass, with --from logits as the fix
-        are_logits = x.min(initial=0) <= _PLAINLY_A_LOGIT and x.max(initial=0) > 0
+        are_logits = sample.min(initial=0) <= _PLAINLY_A_LOGIT and sample.max(initial=0) > 0
     return request.with_default(Options.from_, Scale.LOGITS if are_logits else Scale.PROBS)

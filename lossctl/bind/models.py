@@ -9,6 +9,7 @@ from lossctl.bind.scores import has_one_column
 from lossctl.core.errors import Findings
 from lossctl.core.options import By, Options
 from lossctl.core.roles import Role
+from lossctl.losses.record import Loss
 from lossctl.read.container import Container, FieldSelection
 from lossctl.read.source import Sources
 from lossctl.request import Request
@@ -23,16 +24,23 @@ def bind(
         request, containers = _of_log_probs(request, containers[Role.PRED], column)
     if request.loss.metric:
         request = _in_the_metrics_form(request, containers)
-    elif request.loss.of_one_column and has_one_column(containers):
-        request = request._replace(loss=request.loss.of_one_column)
-    elif request.loss.of_one_column and has_one_column(containers) is False:
-        request = request._replace(loss=request.loss._replace(of_one_column=None))
-    if not _names_columns(request) and all(map(_is_an_array, containers.values())):
+    elif request.loss.of_one_column:
+        request = request._replace(loss=_form_by_width(request.loss, containers))
+    if not _may_need_columns(request) and all(map(_is_an_array, containers.values())):
         return [_bind_arrays(request, containers)]
     from lossctl.bind.table_models import bind_tables
     from lossctl.bind.tables import Tables
 
     return bind_tables(Tables(request, containers, sources, wanted), findings, earlier)
+
+
+def _form_by_width(loss: Loss, containers: dict[Role, Container]) -> Loss:
+    """Returns a loss such as logloss in its form for one column or for several. For a table it leaves that open."""
+    assert loss.of_one_column is not None
+    is_one_column = has_one_column(containers[Role.PRED], containers[Role.LABELS])
+    if is_one_column is None:
+        return loss
+    return loss.of_one_column if is_one_column else loss._replace(of_one_column=None)
 
 
 def _in_the_metrics_form(request: Request, containers: dict[Role, Container]) -> Request:
@@ -42,12 +50,15 @@ def _in_the_metrics_form(request: Request, containers: dict[Role, Container]) ->
     pred, labels = containers[Role.PRED], containers[Role.LABELS]
     if not (_is_an_array(pred) and len(labels.fields) == 1):
         return request
-    one_column = bool(has_one_column(containers))
+    one_column = bool(has_one_column(pred, labels))
     return request.as_loss(*form_for(request, Glimpse.of(pred, 0), Glimpse.of(labels, 0), one_column))
 
 
 def _of_log_probs(request: Request, container: Container, column: str) -> tuple[Request, dict[Role, Container]]:
-    """Each token's own log-probability is all that its loss takes, so that column stands in for the labels too."""
+    """Returns the request and the containers for a column of each token's log-probability, which needs no labels.
+
+    That column is given as the labels too.
+    """
     assert request.loss.of_log_probs is not None
     if column in container.list_lengths():
         from lossctl.read.sequences import Sequences
@@ -57,7 +68,8 @@ def _of_log_probs(request: Request, container: Container, column: str) -> tuple[
     return request.as_loss(request.loss.of_log_probs, both), dict.fromkeys((Role.PRED, Role.LABELS), container)
 
 
-def _names_columns(request: Request) -> bool:
+def _may_need_columns(request: Request) -> bool:
+    """Says whether the request has an option or a further input that only the rules for tables can bind."""
     options = request.options
     by_option = options.pred or options.label or options.on or options.classes or options.by not in (None, *By)
     return bool(by_option or request.weights() or request.optional_operands() or request.loss.is_scorecard)
@@ -68,7 +80,7 @@ def _is_an_array(container: Container) -> bool:
 
 
 def _bind_arrays(request: Request, containers: dict[Role, Container]) -> Binding:
-    """With nothing to choose, the rules for columns need not even be loaded."""
+    """Binds operands that are one array each. There is nothing to choose, so the rules for tables are not loaded."""
     labels = containers.get(Role.LABELS)
     classes = find_classes(request, (), labels.fields[0], ()) if labels else Classes()
     operands = {

@@ -20,7 +20,7 @@ _MOST_CLASS_COLUMNS = 1000
 
 
 def read_options(request: Request, role: Role | None) -> ReadOptions:
-    """How to read the operand of that role."""
+    """Returns the options for reading the operand of that role."""
     side = {Role.PRED: Side.PRED, Role.LABELS: Side.LABEL}.get(role) if role else None
     return ReadOptions.of(request.options, side, len(request.operands) > 1)._replace(is_part=request.is_part)
 
@@ -30,10 +30,10 @@ def open_containers(request: Request, sources: Sources) -> dict[Role, Container]
     _require_usable_operands(request)
     roles = [spec.role for spec in request.loss.inputs]
     containers = _open_each(request, roles, sources)
-    first = containers[Role.PRED]
-    if len(containers) < len(roles) and len(first.fields) == 1:
-        first = containers[Role.PRED] = _as_all_inputs(request, first, roles)
-    return {role: containers.get(role, first) for role in roles}
+    pred = containers[Role.PRED]
+    if len(containers) < len(roles) and len(pred.fields) == 1:
+        pred = containers[Role.PRED] = _as_all_inputs(request, pred, roles)
+    return {role: containers.get(role, pred) for role in roles}
 
 
 def _usage(request: Request) -> str:
@@ -89,7 +89,7 @@ def _as_all_inputs(request: Request, only: Container, roles: list[Role]) -> Cont
 
 
 def log_probs_column(request: Request, container: Container) -> str | None:
-    """Finds a column such as token_logprobs, with which a loss may need no labels."""
+    """Returns the name of a column such as token_logprobs, if the loss can score that with no labels."""
     if not request.loss.of_log_probs or len(request.operands) > 1 or request.options.label is not None:
         return None
     found = [name for name in container.names if names.are_token_log_probs(name)]

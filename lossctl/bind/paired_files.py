@@ -17,16 +17,19 @@ def by_operand(files: list[str], are_in_order: bool) -> list[list[str]]:
 
     `are_in_order` says that the user listed the operands one after another. Otherwise the labels must say so by name.
     """
-    series = defaultdict(list)
+    series = defaultdict(list)  # the files whose names differ only in their numbers
     for file in files:
         series[re.sub(r"\d+", "", without_compression_suffix(file))].append(file)
     if not are_in_order and sum(map(_is_named_as_labels, series)) != 1:
         return [files]
-    names = sorted(series, key=_is_named_as_labels) if len(series) == 2 else list(series)
-    return [series[name] for name in names]
+    in_order = list(series)
+    if len(series) == 2:
+        in_order.sort(key=_is_named_as_labels)  # the labels come last
+    return [series[name] for name in in_order]
 
 
 def _is_named_as_labels(path: str) -> bool:
+    """Says whether one of a path's last two words is one for labels."""
     last_words = re.split(r"[\W_]+", os.path.splitext(path)[0])[-2:]  # as in labels_.npy, labels/.npy or labels_val.npy
     return any(meaning_of(word) is Meaning.LABEL for word in last_words)
 
@@ -50,7 +53,7 @@ def _varying(paths: list[str]) -> list[str]:
     end = _shared_length([name[start:][::-1] for name in stems])
     middles = [name[start : len(name) - end] for name in stems]
     unpadded = [middle.lstrip("0") or "0" for middle in middles]
-    return unpadded if len(set(unpadded)) == len(paths) else middles
+    return unpadded if len(set(unpadded)) == len(paths) else middles  # 7 and 07 may both be there
 
 
 def _shared_length(names: list[str]) -> int:

@@ -22,7 +22,7 @@ from lossctl.read.options import ReadOptions
 from lossctl.read.source import Sources
 from lossctl.request import Request
 
-_CTC_ARGUMENTS = ["0", "1", "2", "3"]  # the fields of a saved tuple of them
+_CTC_ARGUMENTS = ["0", "1", "2", "3"]  # the keys of a saved (log_probs, targets, input_lengths, target_lengths)
 _PARTS_KEPT_APART = 2  # the first two are compared, to tell parts from models
 
 
@@ -43,70 +43,70 @@ def parts_of(request: Request, sources: Sources, may_join: Callable[[], bool] = 
 
     `may_join` is asked after the first parts, and says whether the rows of several later files may make one part.
     """
-    operands = [files_of(spec) for spec in request.operands]
-    inputs = len(request.loss.inputs)
-    if inputs == 2 and len(operands) > 2 and all(map(is_path, request.operands)):  # the shell may have expanded a glob
+    operands = [files_of(spec) for spec in request.operands]  # a folder or a glob gives several
+    input_count, are_paths = len(request.loss.inputs), all(map(is_path, request.operands))
+    if input_count == 2 and len(operands) > 2 and are_paths:  # the shell may have expanded a glob
         operands = _glob_and_file(request, operands, sources) or operands
-    has_several_files = any(len(files) > 1 for files in operands)
-    if not has_several_files and len(operands) <= inputs + len(request.loss.optional):
-        yield from _of_single_files(request._replace(operands=tuple(files[0] for files in operands)), sources)
-    elif len(operands) > inputs and not all(map(is_path, request.operands)):
+    is_one_file = [len(files) == 1 for files in operands]
+    if all(is_one_file) and len(operands) <= input_count + len(request.loss.optional):
+        yield from _parts_of_single_files(request._replace(operands=tuple(files[0] for files in operands)), sources)
+    elif len(operands) > input_count and not are_paths:
         yield Part(request)  # binding says what is wrong with it
-    elif inputs > 1 and len(operands) == inputs and any(len(files) == 1 for files in operands):
+    elif input_count > 1 and len(operands) == input_count and any(is_one_file):
         # One operand has all the rows in one file, so the other's files must make one array.
-        whole = tuple(files[0] if len(files) == 1 else _joined_arrays(files, sources) for files in operands)
-        yield Part(request._replace(operands=whole))
+        joined = tuple(files[0] if len(files) == 1 else _joined_arrays(files, sources) for files in operands)
+        yield Part(request._replace(operands=joined))
     else:
-        named = [list(map(str, files)) for files in operands]
-        yield from _of_many_files(request._replace(is_part=True), named, sources, may_join)
+        paths = [list(map(str, files)) for files in operands]
+        yield from _parts_of_many_files(request._replace(is_part=True), paths, sources, may_join)
 
 
 def _glob_and_file(request: Request, operands: list[Sequence[object]], sources: Sources) -> list[Sequence[object]]:
-    """Finds two operands in a glob that the shell has expanded and one file beside it, or else returns none."""
+    """Regroups `p1.npy p2.npy labels.npy`, where the shell has expanded a glob, as two operands, or returns none."""
     from lossctl.bind.paired_files import by_operand
 
     series = by_operand([str(file) for files in operands for file in files], are_in_order=True)
-    if len(series) != 2 or min(map(len, series)) > 1 or _holds_all(request, series[0][0], sources):
+    if len(series) != 2 or min(map(len, series)) > 1 or _holds_all_inputs(request, series[0][0], sources):
         return []
     return [without_copies(sorted(files, key=natural)) for files in series]
 
 
-def _of_many_files(
-    request: Request, named: list[list[str]], sources: Sources, may_join: Callable[[], bool]
+def _parts_of_many_files(
+    request: Request, files_by_operand: list[list[str]], sources: Sources, may_join: Callable[[], bool]
 ) -> Iterator[Part]:
-    """Yields a part for each file, or for each set of files that belong together. `named` has each operand's files."""
+    """Yields a part for each file, or for each set of files that belong together."""
     from lossctl.bind.paired_files import paired
 
-    operands = list(map(without_copies, _files_by_role(request, named, sources)))
+    operands = list(map(without_copies, _files_by_role(request, files_by_operand, sources)))
     for files, side in zip(operands, Side):
         _require_alike_lines(files, ReadOptions.of(request.options, side, several=False))
     weights = {role: list(map(str, files_of(spec))) for role, spec in _weight_files(request).items()}
     file_sets = paired([*operands, *weights.values()])
 
-    def of_file_set(number: int) -> Iterator[Part]:
+    def parts_of_set(number: int) -> Iterator[Part]:
         operand_files, weight_files = file_sets[number][: len(operands)], file_sets[number][len(operands) :]
-        own = request.with_operands(operand_files, dict(zip(weights, weight_files)))
-        for batch in _batches(own, open_containers(own, sources), sources):
+        part_request = request.with_operands(operand_files, dict(zip(weights, weight_files)))
+        for batch in _split_into_batches(part_request, open_containers(part_request, sources), sources):
             yield Part(batch.request, batch.name or operand_files[0], number, len(file_sets))
 
     for number in range(min(len(file_sets), _PARTS_KEPT_APART)):
-        yield from of_file_set(number)
+        yield from parts_of_set(number)
 
     # A part for each of many small Parquet files is slow, so the later ones are joined where that is allowed.
     later = {files[0]: number for number, files in enumerate(file_sets) if number >= _PARTS_KEPT_APART}
     is_one_file_a_part = len(operands) == 1 and not weights
     if not (is_one_file_a_part and _are_parquet(later, request) and may_join()):
         for number in later.values():
-            yield from of_file_set(number)
+            yield from parts_of_set(number)
         return
     from lossctl.read.formats.small_parquet import joined_where_small
 
     for table in joined_where_small(later):
         if isinstance(table, str):  # the name of a file that stays a part of its own
-            yield from of_file_set(later[table])
+            yield from parts_of_set(later[table])
         else:
-            own = request._replace(operands=(table,))
-            yield Part(own, table.name, later[table.files[0]], len(file_sets), origin=table.origin)
+            part_request = request._replace(operands=(table,))
+            yield Part(part_request, table.name, later[table.files[0]], len(file_sets), origin=table.origin)
 
 
 def _are_parquet(files: Collection[str], request: Request) -> bool:
@@ -118,18 +118,18 @@ def _are_parquet(files: Collection[str], request: Request) -> bool:
     return arrow.available() and ReadOptions.of(request.options, Side.PRED, several=False).format is None
 
 
-def _files_by_role(request: Request, named: list[list[str]], sources: Sources) -> list[list[str]]:
+def _files_by_role(request: Request, files_by_operand: list[list[str]], sources: Sources) -> list[list[str]]:
     """Returns the files of each of the loss's inputs, or else one list of files that each hold them all."""
     from lossctl.bind.paired_files import by_operand
 
-    every_file = [file for files in named for file in files]
-    if len(named) > 1 and any(len(files) > 1 for files in named):
-        by_role = named
+    every_file = [file for files in files_by_operand for file in files]
+    if len(files_by_operand) > 1 and any(len(files) > 1 for files in files_by_operand):
+        by_role = files_by_operand
     else:  # one folder, or a glob that the shell has expanded
-        by_role = by_operand(every_file, are_in_order=len(named) > 1)
+        by_role = by_operand(every_file, are_in_order=len(files_by_operand) > 1)
     inputs = len(request.loss.inputs)
     fits_the_loss = len(by_role) in (inputs, inputs + len(request.loss.optional))
-    if fits_the_loss and not _holds_all(request, by_role[0][0], sources):
+    if fits_the_loss and not _holds_all_inputs(request, by_role[0][0], sources):
         return by_role
     return [sorted(every_file, key=natural)]
 
@@ -145,6 +145,7 @@ def _weight_files(request: Request) -> dict[Role, object]:
 
 
 def _names_a_column(spec: object) -> bool:
+    """Says whether a weight's option looks like a column's name, such as batch.weight, and is no file."""
     return isinstance(spec, str) and re.sub("[. ]", "_", spec).isidentifier() and not os.path.exists(spec)
 
 
@@ -172,13 +173,13 @@ def _joined_arrays(files: Sequence[object], sources: Sources) -> Container:
     return Arrays(name, [("", joined(name, pieces))])
 
 
-def _holds_all(request: Request, spec: object, sources: Sources) -> bool:
+def _holds_all_inputs(request: Request, spec: object, sources: Sources) -> bool:
     """Says whether one file holds everything that the loss needs: its labels as well as its predictions."""
     if len(request.loss.inputs) == 1:
         return True
     from lossctl.bind.choose import holds_both
 
-    options = ReadOptions.of(request.options, Side.PRED, False)._replace(is_part=request.is_part)
+    options = ReadOptions.of(request.options, Side.PRED, several=False)._replace(is_part=request.is_part)
     return holds_both(request, open_operand(spec, "", sources, options))
 
 
@@ -189,28 +190,31 @@ def _require_alike_lines(files: list[str], options: ReadOptions) -> None:
         require_alike_lines(list(filter(os.path.isfile, files)), options)
 
 
-def _of_single_files(request: Request, sources: Sources) -> Iterator[Part]:
+def _parts_of_single_files(request: Request, sources: Sources) -> Iterator[Part]:
     """Yields the parts of an input that has no more files than the loss has operands."""
     containers = open_containers(request, sources)
     opened = list(dict.fromkeys(containers.values()))
-    first = opened[0]
-    if request.loss.optional and isinstance(first, Arrays) and first.names == _CTC_ARGUMENTS:
-        operands = (Arrays(f"{first.name}[{key}]", [("", array)]) for key, array in zip(first.names, first.members))
+    pred = opened[0]
+    if request.loss.optional and isinstance(pred, Arrays) and pred.names == _CTC_ARGUMENTS:
+        # Each array of the saved tuple becomes an operand of its own.
+        operands = (Arrays(f"{pred.name}[{key}]", [("", array)]) for key, array in zip(pred.names, pred.members))
         yield Part(request._replace(operands=tuple(operands)))
-    elif _each_holds_all(request, opened, sources):
-        yield from _of_whole_files(request, opened, sources)
+    elif _each_holds_all_inputs(request, opened, sources):
+        yield from _parts_of_whole_files(request, opened, sources)
     else:
-        yield from _batches(request, containers, sources)
+        yield from _split_into_batches(request, containers, sources)
 
 
-def _each_holds_all(request: Request, opened: list[Container], sources: Sources) -> bool:
+def _each_holds_all_inputs(request: Request, opened: list[Container], sources: Sources) -> bool:
     """Says whether the operands are files with labels of their own, and so are parts and not predictions and labels."""
     if len(opened) < 2 or request.options.on is not None or not all(map(is_path, request.operands)):
         return False
-    return all(len(one.fields) > 1 for one in opened) and all(_holds_all(request, one, sources) for one in opened)
+    return all(len(file.fields) > 1 for file in opened) and all(
+        _holds_all_inputs(request, file, sources) for file in opened
+    )
 
 
-def _of_whole_files(request: Request, opened: list[Container], sources: Sources) -> Iterator[Part]:
+def _parts_of_whole_files(request: Request, opened: list[Container], sources: Sources) -> Iterator[Part]:
     """Yields a part for each of a few open files, which each hold predictions and labels."""
     by_name = {container.name: container for container in reversed(opened)}  # a file named twice is one part
     names = without_copies(sorted(by_name, key=natural))
@@ -218,32 +222,32 @@ def _of_whole_files(request: Request, opened: list[Container], sources: Sources)
     if weights := _weight_files(request):
         raise failure(Code.USAGE, f"with several files, give the {next(iter(weights)).replace('_', ' ')} as a column")
     for number, name in enumerate(names):
-        own = request._replace(operands=(by_name[name],))
+        part_request = request._replace(operands=(by_name[name],))
         containers = {spec.role: by_name[name] for spec in request.loss.inputs}
-        for batch in _batches(own, containers, sources):
+        for batch in _split_into_batches(part_request, containers, sources):
             yield Part(batch.request, batch.name or name, number, len(names))
 
 
-def _batches(request: Request, containers: dict[Role, Container], sources: Sources) -> Iterator[Part]:
+def _split_into_batches(request: Request, containers: dict[Role, Container], sources: Sources) -> Iterator[Part]:
     """Yields open files as one part or, where they are lists of batches that must stay apart, as a part for each.
 
     Batches stay apart where they cannot be joined, and under --shift, which must not reach from one to the next.
     """
-    opened = list(containers.values())[: len(request.operands)]
+    opened = list(containers.values())[: len(request.operands)]  # a lone operand stands under every role
     if any(container.pieces for container in opened):
         from lossctl.bind.vectors import with_vectors_as_rows
 
         opened = with_vectors_as_rows(request, opened)
-    whole = request._replace(operands=(*opened, *request.operands[len(opened) :]))
+    unsplit = request._replace(operands=(*opened, *request.operands[len(opened) :]))
     if not any(container.batches and (container.ragged or request.options.shift) for container in opened):
-        yield Part(whole)
+        yield Part(unsplit)
         return
     weights = {role: open_operand(spec, role, sources, ReadOptions()) for role, spec in _weight_files(request).items()}
-    count = len(opened[0].batches)
-    if any(len(container.batches) != count for container in (*opened, *weights.values())):  # they do not pair off
-        yield Part(whole)
+    batch_count = len(opened[0].batches)
+    if any(len(container.batches) != batch_count for container in (*opened, *weights.values())):  # they do not pair off
+        yield Part(unsplit)
         return
-    for number in range(count):
+    for number in range(batch_count):
         operands = [container.batches[number]() for container in opened]
-        own_weights = {role: container.batches[number]() for role, container in weights.items()}
-        yield Part(request.with_operands(operands, own_weights), operands[0].name, number, count)
+        batch_weights = {role: container.batches[number]() for role, container in weights.items()}
+        yield Part(request.with_operands(operands, batch_weights), operands[0].name, number, batch_count)

@@ -7,9 +7,10 @@ from lossctl.bind.binding import Binding
 from lossctl.bind.clues import clues_of
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.doubts import column_order
-from lossctl.bind.metrics import Glimpse
+from lossctl.bind.metrics import ROUNDING, Glimpse
 from lossctl.bind.scores import has_one_column
 from lossctl.bind.task import Output, Pair, Task
+from lossctl.core.arrays import Array
 from lossctl.core.diagnostics import Setting
 from lossctl.core.options import Options
 from lossctl.core.roles import Role, Scale
@@ -18,8 +19,7 @@ from lossctl.losses.numerics.activations import zero_or_one
 from lossctl.losses.record import Loss
 from lossctl.losses.scores import LOGLOSS, RMSE
 
-_ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
-_FIRST_SCORES = {
+_RANKING_SCORES = {
     Output.VALUE: RMSE,
     Output.CLASS_SCORES: LOGLOSS,
     Output.PROBABILITY: LOGLOSS.of_one_column,
@@ -27,7 +27,7 @@ _FIRST_SCORES = {
 }
 
 
-def with_output_told(task: Task, pair: Pair) -> Pair:
+def with_output_by_values(task: Task, pair: Pair) -> Pair:
     """Returns the pair with the output that its values show, where the labels are an array or several columns."""
     if len(pair.labels) == 1 and not task.label_table.fields[pair.labels[0]].row_shape:
         return pair
@@ -37,23 +37,25 @@ def with_output_told(task: Task, pair: Pair) -> Pair:
 def _output_by_values(task: Task, pair: Pair) -> Output:
     """Tells from their first values whether predictions are class scores, classes, probabilities or real values."""
     pred, labels = _glimpse(task.pred_table, pair.pred), _glimpse(task.label_table, pair.labels)
-    is_typed = (
-        task.pred_table.container.lacks_brackets
-    )  # numbers that were typed have no shape to tell a row from a column
-    is_one_column = is_typed and has_one_column(
-        {Role.PRED: task.pred_table.container, Role.LABELS: task.label_table.container}
-    )
-    has_one_for_each_label = is_one_column or task.pred_table.width(pair.pred) == task.label_table.width(pair.labels)
-    y = labels.values
-    are_distributions = y.ndim > 1 and y.shape[1] > 1 and y.min() >= 0 and np.allclose(y.sum(axis=1), 1)
-    if not has_one_for_each_label or (are_distributions and not is_one_column):
+    if _are_class_scores(task, pair, labels.values):
         return Output.CLASS_SCORES
     if not labels.field.numeric:  # the labels are the names of classes
         return Output.CLASS if pred.is_whole or not pred.field.numeric else Output.PROBABILITY
-    if labels.is_whole and pred.is_whole and values.are_classes(pred.values, y):
+    if labels.is_whole and pred.is_whole and values.are_classes(pred.values, labels.values):
         return Output.CLASS
-    is_binary = labels.is_whole and bool(zero_or_one(y).all())
+    is_binary = labels.is_whole and bool(zero_or_one(labels.values).all())
     return Output.PROBABILITY if is_binary else Output.VALUE
+
+
+def _are_class_scores(task: Task, pair: Pair, labels: Array) -> bool:
+    """Says whether a row has another number of predictions than of labels, or labels that are a distribution."""
+    pred_container = task.pred_table.container
+    if pred_container.lacks_brackets and has_one_column(pred_container, task.label_table.container):
+        return False  # numbers that were typed have no shape, and these are one for each label
+    if task.pred_table.width(pair.pred) != task.label_table.width(pair.labels):
+        return True
+    has_several_columns = labels.ndim > 1 and labels.shape[1] > 1
+    return has_several_columns and labels.min() >= 0 and np.allclose(labels.sum(axis=1), 1)
 
 
 def _glimpse(columns: Columns, choice: Choice) -> Glimpse:
@@ -63,16 +65,16 @@ def _glimpse(columns: Columns, choice: Choice) -> Glimpse:
 
 
 def target_by_target(task: Task, pair: Pair) -> list[Pair]:
-    """Gives each column of real values its own line, since the targets may have different units."""
-    has_several = len(pair.pred) == len(pair.labels) > 1 and with_output_told(task, pair).output is Output.VALUE
+    """Splits a pair with several columns of real values into a pair for each, since their units may differ."""
+    has_several = len(pair.pred) == len(pair.labels) > 1 and with_output_by_values(task, pair).output is Output.VALUE
     if not has_several or column_order(task, pair.pred, pair.labels):
         return [pair]
     return [Pair((pred,), (labels,), Output.VALUE, pair.is_guessed) for pred, labels in zip(pair.pred, pair.labels)]
 
 
-def first_score(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
+def ranking_score(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     """Returns the loss that ranks this model, with the settings that its columns imply."""
-    loss, options = _FIRST_SCORES[pair.output], task.options
+    loss, options = _RANKING_SCORES[pair.output], task.options
     assert loss is not None
     settings = []
     if pair.output is not Output.PROBABILITY:
@@ -86,14 +88,15 @@ def first_score(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     return loss, settings
 
 
-def with_scale_told(binding: Binding) -> Binding:
+def with_scale_by_values(binding: Binding) -> Binding:
     """Takes a classifier's outputs for logits if their first values cannot be probabilities, nor percentages."""
     request, pred = binding.request, binding.operands[Role.PRED]
     if request.scale is None or request.options.from_ or request.options.normalize:
         return binding
-    is_named = bool(pred.columns) and clues_of(pred.columns[0]).scale is Scale.PROBS
-    may_be_shares = pred.sample.ndim < 2 or is_named or np.ptp(pred.sample.sum(axis=1)) <= 1
-    are_too_high = (pred.sample > 1 + _ROUNDING).any() and request.loss.by_class and not may_be_shares
-    if not (are_too_high or (pred.sample < -_ROUNDING).any()):
-        return binding
-    return binding._replace(request=request.with_default(Options.from_, Scale.LOGITS))
+    is_named_as_probability = bool(pred.columns) and clues_of(pred.columns[0]).scale is Scale.PROBS
+    # Rows of percentages or of votes all have the same sum, but for rounding.
+    may_be_percentages = pred.sample.ndim < 2 or is_named_as_probability or np.ptp(pred.sample.sum(axis=1)) <= 1
+    are_too_high = request.loss.by_class and (pred.sample > 1 + ROUNDING).any() and not may_be_percentages
+    if are_too_high or (pred.sample < -ROUNDING).any():
+        return binding._replace(request=request.with_default(Options.from_, Scale.LOGITS))
+    return binding

@@ -12,7 +12,7 @@ from lossctl.read.container import Container
 
 
 def select(container: Container, text: str, flag: str) -> tuple[int, ...]:
-    """The fields that the text chooses, in its order."""
+    """Returns the fields that a text such as `a,p_*,3:5` chooses, in its order. `flag` is for the messages."""
     if container.names == [""]:
         raise failure(
             Code.USAGE, f"{flag} chooses columns or keys, and {container.name} is a plain array that has neither"
@@ -20,7 +20,7 @@ def select(container: Container, text: str, flag: str) -> tuple[int, ...]:
     whole = position_of(container, text)
     if whole is not None:
         return (whole,)
-    chosen = [position for part in split_names(text) for position in _part(container, part, flag)]
+    chosen = [position for item in split_names(text) for position in _select_item(container, item, flag)]
     if not chosen or len(set(chosen)) < len(chosen):
         raise failure(Code.USAGE, f"{flag} {quoted(text)} must name each column once")
     return tuple(chosen)
@@ -34,47 +34,52 @@ def select_one(container: Container, text: str, flag: str) -> int:
 
 
 def position_of(container: Container, name: str) -> int | None:
-    """The field of that name, in any letter case, or at that position from 1."""
+    """Returns the position of the field with that name, in any letter case, or with that number from 1."""
     alike = container.positions.get(name.lower(), [])
-    found = [position for position in alike if container.names[position] == name] or alike
-    if len(found) > 1:
+    matches = [position for position in alike if container.names[position] == name] or alike  # the exact case wins
+    if len(matches) > 1:
         raise failure(Code.USAGE, f"{container.name} has several columns named {quoted(name)}; choose by position")
-    # Beside names such as 0 and 1, a position would be ambiguous.
-    if not found and name.isdecimal() and len(name) < 10 and not any(map(str.isdecimal, container.names)):
-        return int(name) - 1 if 1 <= int(name) <= len(container.names) and container.is_table else None
-    return found[0] if found and name else None
+    if matches:
+        return matches[0] if name else None
+    is_a_number = name.isdecimal() and len(name) < 10  # int() refuses very long ones
+    # Beside names such as 0 and 1, a number would be ambiguous.
+    if is_a_number and container.is_table and not any(map(str.isdecimal, container.names)):
+        return int(name) - 1 if 1 <= int(name) <= len(container.names) else None
+    return None
 
 
 def by_number(container: Container, positions: Iterable[int]) -> tuple[int, ...]:
     """Puts a numbered family in order, so that p10 follows p9. Any other columns stay as they are."""
     positions = tuple(positions)
-    found = {position: names.numbered(container.names[position]) for position in positions}
-    numbers = {position: number for position, number in found.items() if number}
-    if len(numbers) < len(positions) or len({stem for stem, _ in numbers.values()}) > 1:
+    numbered = list(filter(None, (names.numbered(container.names[position]) for position in positions)))
+    if len(numbered) < len(positions) or len({name.stem for name in numbered}) > 1:
         return positions
-    return tuple(sorted(positions, key=numbers.__getitem__))
+    numbers = {position: name.number for position, name in zip(positions, numbered)}
+    return tuple(sorted(positions, key=lambda position: numbers[position]))
 
 
-def _part(container: Container, part: str, flag: str) -> Iterable[int]:
-    if (position := position_of(container, part)) is not None:
+def _select_item(container: Container, item: str, flag: str) -> Iterable[int]:
+    """Returns the fields of one name, number, glob or range."""
+    if (position := position_of(container, item)) is not None:
         return [position]
-    own = container.names[: len(container.names) - container.index_added]
-    if "*" in part or "?" in part:
-        pattern = part.lower().replace("[", "[[]")
-        matches = [position for position, name in enumerate(own) if fnmatchcase(name.lower(), pattern)]
+    in_file = container.names[:-1] if container.index_added else container.names  # a glob or a range skips the index
+    if "*" in item or "?" in item:
+        pattern = item.lower().replace("[", "[[]")  # only * and ? are special
+        matches = [position for position, name in enumerate(in_file) if fnmatchcase(name.lower(), pattern)]
         if matches:
             return by_number(container, matches)
-    elif ":" in part:
-        first, _, last = part.partition(":")
+    elif ":" in item:
+        first, _, last = item.partition(":")
         start = select_one(container, first, flag) if first else 0
-        stop = select_one(container, last, flag) if last else len(own) - 1
+        stop = select_one(container, last, flag) if last else len(in_file) - 1
         if start > stop:
-            raise failure(Code.USAGE, f"{flag} {quoted(part)} runs backwards: {quoted(last)} comes first")
+            raise failure(Code.USAGE, f"{flag} {quoted(item)} runs backwards: {quoted(last)} comes first")
         return range(start, stop + 1)
-    raise unknown_column(container, part, flag)
+    raise unknown_column(container, item, flag)
 
 
 def unknown_column(container: Container, name: str, flag: str) -> LossError:
+    """Returns the error for a column that is not there, with those that are."""
     has = listed(container.names, 24) if container.named else f"no header, and columns 1 to {len(container.names)}"
     hint = suggestion(name, container.names[:1000]) if container.named else ""
     return failure(Code.USAGE, f"{flag}: {container.name} has no column {quoted(name)}. It has {has}{hint}")

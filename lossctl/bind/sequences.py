@@ -13,19 +13,19 @@ _COMPARED_ROWS = 32  # every format's sample has this many, and lengths do not a
 
 def flattened(containers: dict[Role, Container]) -> dict[Role, Container]:
     """Gives each position a row of its own, where predictions and labels are both lists of different lengths."""
-    first, second = containers[Role.PRED], containers.get(Role.LABELS)
-    if second is None or not first.list_lengths():
+    pred, labels = containers[Role.PRED], containers.get(Role.LABELS)
+    if labels is None or not pred.list_lengths():
         return containers
-    label_lengths = _lengths_of_labels(second)
+    label_lengths = _lengths_of_labels(labels)
     if label_lengths is None:
         return containers
-    lists = {container: _lists_of_lengths(container, label_lengths) for container in (first, second)}
-    if first is second and len(lists[first]) < 2:  # only the labels are such lists
+    lists = {container: _lists_of_lengths(container, label_lengths) for container in (pred, labels)}
+    if pred is labels and len(lists[pred]) < 2:  # only the labels are such lists
         return containers
-    if not lists[first]:
-        if len(first.list_lengths()) > 1:
+    if not lists[pred]:  # none of the predictions' lists has the labels' lengths
+        if len(pred.list_lengths()) > 1:  # and it is open which of them are meant
             return containers
-        lists[first] = list(first.list_lengths())  # the check of the keys will say where the lengths differ
+        lists[pred] = list(pred.list_lengths())  # the check of the keys will say where the lengths differ
     from lossctl.read.sequences import Sequences
 
     sequences = {container: Sequences(container, names) for container, names in lists.items()}
@@ -42,7 +42,9 @@ def _lengths_of_labels(container: Container) -> list[int] | None:
 def _lists_of_lengths(container: Container, lengths: list[int]) -> list[str]:
     """Returns the names of the fields whose first lists have these lengths."""
     ragged = container.list_lengths()
-    return [name for name, own in ragged.items() if own[:_COMPARED_ROWS] == lengths[:_COMPARED_ROWS]]
+    return [
+        name for name, field_lengths in ragged.items() if field_lengths[:_COMPARED_ROWS] == lengths[:_COMPARED_ROWS]
+    ]
 
 
 def unused_mask(columns: Columns, labels: Choice) -> int | None:
@@ -50,11 +52,9 @@ def unused_mask(columns: Columns, labels: Choice) -> int | None:
     label_row_shape = columns.fields[labels[0]].row_shape
     if not label_row_shape:
         return None
+    mask_shapes = (label_row_shape, label_row_shape[:-1])  # one-hot labels have an axis more than their mask
     for position, field in enumerate(columns.fields):
-        has_their_shape = field.row_shape and field.row_shape in (
-            label_row_shape,
-            label_row_shape[:-1],
-        )  # one-hot labels have an axis more
+        has_their_shape = field.row_shape and field.row_shape in mask_shapes
         if has_their_shape and position not in labels and re.fullmatch(_MASK, field.name):
             return position
     return None

@@ -11,42 +11,50 @@ _FEW_COLUMNS = 7  # a narrower table has no room for many features beside a mode
 
 
 def is_a_data_set(task: Task, models: dict[Choice, list[Pair]]) -> bool:
-    """Says whether a wide table is mostly features, which a guess at the labels alone would rank as models."""
+    """Says whether a wide table is mostly features, which a guess at the labels alone would rank as models.
+
+    It is if no name marks a label or a model, and no possible labels in `models` are followed by half of the columns.
+    """
     table = task.pred_table
-    if table is not task.label_table or task.given_pred or not table.named or len(table.usable) <= _FEW_COLUMNS:
+    if task.has_two_tables or task.given_pred or not table.named or len(table.usable) <= _FEW_COLUMNS:
         return False
-    pairs = [pair for own in models.values() for pair in own]
-    has_names = any(table.clues[column].strength for column in table.usable) or any(
-        not pair.is_guessed or names_a_model(table.fields[pair.pred[0]].name) for pair in pairs
-    )
-    if has_names:
+    if any(table.clues[column].is_sure for column in table.usable):
         return False
-    followers = ([pair for pair in own if _follows(task, pair)] for own in models.values())
-    return all(sum(len(pair.pred) for pair in own) < len(table.usable) / 2 for own in followers)
+    for pairs in models.values():
+        if any(not pair.is_guessed or names_a_model(table.fields[pair.pred[0]].name) for pair in pairs):
+            return False
+        following_columns = sum(len(pair.pred) for pair in pairs if _follows_its_labels(task, pair))
+        if following_columns >= len(table.usable) / 2:
+            return False
+    return True
 
 
-def _follows(task: Task, pair: Pair) -> bool:
+def _follows_its_labels(task: Task, pair: Pair) -> bool:
     if len(pair.pred) > 1 or len(pair.labels) > 1:
         return (values.correlation(task, pair.pred, pair.labels) or 0) > values.RELATED
     return _go_together(task, pair.pred[0], pair.labels[0])
 
 
 def appended_readings(task: Task) -> list[tuple[Choice, Choice]]:
-    """Returns predictions with their labels. Predictions are appended to a data set, so one of them stands last."""
+    """Returns the likely (predictions, labels) of a data set to which predictions were appended as the last columns."""
     *others, last = task.pred_table.usable
     alike = [column for column in reversed(others) if _go_together(task, last, column)]
-    neighbours = list(takewhile(alike.__contains__, reversed(others)))
+    neighbours = list(takewhile(lambda column: column in alike, reversed(others)))
     if not neighbours:
         return [((last,), (column,)) for column in alike]
+    # The table ends with a run of like columns, and the labels are its first or its last.
     run = (*reversed(neighbours), last)
-    readings: list[tuple[Choice, Choice]] = [(run[1:], run[:1]), (run[:-1], run[-1:])]
-    return sorted(readings, key=lambda reading: task.pred_table.fields[reading[1][0]].kind == "decimal")
+    labels_first, labels_last = (run[1:], (run[0],)), (run[:-1], (last,))
+    first_has_decimals, last_has_decimals = (task.pred_table.fields[end].kind == "decimal" for end in (run[0], last))
+    if first_has_decimals and not last_has_decimals:  # labels are likelier than predictions to be whole
+        return [labels_last, labels_first]
+    return [labels_first, labels_last]
 
 
-def _go_together(task: Task, one: int, other: int) -> bool:
+def _go_together(task: Task, column: int, other_column: int) -> bool:
     """Says whether two columns have the same classes or the same scale, and follow each other."""
-    first, second = task.pred_table.fields[one], task.pred_table.fields[other]
-    if not (first.numeric and second.numeric):
-        return values.agreement(first, second) > 1 / 2
-    is_related = (values.correlation(task, (one,), (other,)) or 0) > values.RELATED
-    return is_related and values.on_one_scale(first, second) and values.on_one_scale(second, first)
+    field, other = task.pred_table.fields[column], task.pred_table.fields[other_column]
+    if not (field.numeric and other.numeric):
+        return values.agreement(field, other) > 1 / 2
+    is_related = (values.correlation(task, (column,), (other_column,)) or 0) > values.RELATED
+    return is_related and values.on_one_scale(field, other) and values.on_one_scale(other, field)

@@ -39,33 +39,36 @@ def _vector_lists(container: Container, count: int) -> Lists:
     lists = {}
     for key, pieces in container.pieces.items():
         shape = pieces[0].shape
-        if len(pieces) == count and len(shape) == 1 and shape[0] > 1 and all(one.shape == shape for one in pieces):
+        is_a_vector = len(shape) == 1 and shape[0] > 1
+        if is_a_vector and len(pieces) == count and all(piece.shape == shape for piece in pieces):
             lists[key] = pieces
     return lists
 
 
 def _are_samples(request: Request, containers: Sequence[Container], lists: Sequence[Lists]) -> bool:
     """Says whether each vector is one sample, and not a batch. `lists` has each container's lists of vectors."""
-    vectors = [(key, pieces) for found in lists for key, pieces in found.items()]
-    others = [other for container, found in zip(containers, lists) for other in _other_shapes(container, found)]
+    vectors = [(key, pieces) for fields in lists for key, pieces in fields.items()]
+    others = [other for container, fields in zip(containers, lists) for other in _other_shapes(container, fields)]
     by_shapes = _are_samples_by_shapes(vectors, others)
     if by_shapes is not None:
         return by_shapes
 
-    # A vector of class indices is a batch, and so are labels beside a table of predictions.
     if all(map(_are_labels, lists[0])):
-        return False
+        return False  # the predictions are no list of vectors, so the labels' vectors are batches
     if request.loss.takes_indices and any(_are_labels(key) and not _sum_to_one(pieces) for key, pieces in vectors):
-        return False
+        return False  # a vector of class indices is a batch
     return _needs_rows(request) or any(_sum_to_one(pieces) for _, pieces in vectors)
 
 
 def _are_samples_by_shapes(
     vectors: list[tuple[str, Sequence[LazyArray]]], others: list[tuple[str, Shape]]
 ) -> bool | None:
-    """Lets the other arrays' shapes decide: they have a row for each vector, or for each number. None if neither."""
-    _, first = vectors[0]
-    count, length = len(first), first[0].shape[0]
+    """Returns True if the other arrays have a row for each vector, False if one for each number, and else None.
+
+    `vectors` has the key and the vectors of each list, and `others` the key and the shape of each other array.
+    """
+    _, pieces = vectors[0]
+    count, length = len(pieces), pieces[0].shape[0]
     if any(shape == (count, length) for _, shape in others):
         return True
     if any(len(shape) > 1 and shape[0] == count * length for _, shape in others):
@@ -105,6 +108,7 @@ def _sum_to_one(vectors: Sequence[LazyArray]) -> bool:
 
 
 def _stacked(container: Container, lists: Lists) -> Container:
+    """Returns the container with each of these lists as one array, with a row for each vector."""
     if not lists or not isinstance(container, Arrays):
         return container
     members = dict(zip(container.names, container.members))

@@ -16,30 +16,30 @@ from lossctl.read.names import Meaning
 from lossctl.read.operand import UNTYPED, Operand
 
 
-def weights_by_name(container: Container, classes: Classes, first_index: int, required: bool) -> Operand | None:
-    """One weight a class, in the classes' order. None if they have no names or, unless `required`, other names."""
-    keys = _keys(Columns(container))
-    if keys is None:
+def weights_by_name(container: Container, classes: Classes, first_index: int, are_for_classes: bool) -> Operand | None:
+    """Reads weights that are listed by their classes' names or indices, and returns them in the classes' order.
+
+    It returns None if they have no names or, unless they surely `are_for_classes`, names that are no classes.
+    """
+    layout = _layout_of(Columns(container))
+    if layout is None:
         return None
-    are_all_indices = all(map(str.isdecimal, keys.first_names)) and len(keys.first_names) < SAMPLE_ROWS
+    are_all_indices = all(map(str.isdecimal, layout.first_names)) and len(layout.first_names) < SAMPLE_ROWS
     are_numbered = (container.named or container.index) and are_all_indices
-    are_classes = set(map(normalized_name, keys.first_names)) <= set(map(normalized_name, classes.names))
-    if not (required or are_numbered or are_classes):
+    are_classes = set(map(normalized_name, layout.first_names)) <= set(map(normalized_name, classes.names))
+    if not (are_for_classes or are_numbered or are_classes):
         return None
-    found, values = _read(container, keys.name_column, keys.weight_columns)
-    positions = [str(first_index + position) for position in range(len(found))]
-    for wanted in (classes.names, positions):
-        if order := places_of(wanted, found):
-            return Operand(container.name, values[order], UNTYPED)
-    known = (
-        f"the classes are {listed(classes.names)}"
-        if classes.names
-        else "the classes have no names; give them with --classes"
-    )
-    raise failure(Code.WEIGHT_SHAPE, f"the weights in {container.name} are for {listed(found)}, but {known}")
+    weight_names, weights = _read(container, layout)
+    indices = [str(first_index + position) for position in range(len(weight_names))]
+    if order := places_of(classes.names, weight_names) or places_of(indices, weight_names):
+        return Operand(container.name, weights[order], UNTYPED)
+    known = f"the classes are {listed(classes.names)}"
+    if not classes.names:
+        known = "the classes have no names; give them with --classes"
+    raise failure(Code.WEIGHT_SHAPE, f"the weights in {container.name} are for {listed(weight_names)}, but {known}")
 
 
-class _Keys(NamedTuple):
+class _Layout(NamedTuple):
     """Where a file of weights has its names, and where its numbers."""
 
     first_names: Sequence[str]
@@ -47,20 +47,20 @@ class _Keys(NamedTuple):
     weight_columns: tuple[int, ...]
 
 
-def _keys(columns: Columns) -> _Keys | None:
+def _layout_of(columns: Columns) -> _Layout | None:
     """Finds the names of the weights: in an index, in a column beside them, or in the header above a single row."""
     container, numbers = columns.container, tuple(columns.numbers)
     if container.index and not isinstance(container.index.values, range) and len(numbers) == 1:
-        return _Keys(texts_of(container.index.values).tolist(), None, numbers)
-    if in_a_column := _keys_in_a_column(columns):
+        return _Layout(texts_of(container.index.values).tolist(), None, numbers)
+    if in_a_column := _names_in_a_column(columns):
         return in_a_column
     one_row = len(numbers) > 1 and all(len(container.fields[column].sample) == 1 for column in numbers)
     if columns.named and one_row and not container.guesses.numbered_header:  # 0,1,2 may be weights too
-        return _Keys(names.class_names(columns.names(numbers)), None, numbers)
+        return _Layout(names.class_names(columns.names(numbers)), None, numbers)
     return None
 
 
-def _keys_in_a_column(columns: Columns) -> _Keys | None:
+def _names_in_a_column(columns: Columns) -> _Layout | None:
     """Finds a column of distinct names or class indices beside a column of weights."""
     fields = columns.container.fields
     candidates = _name_and_weight_candidates(columns)
@@ -68,15 +68,14 @@ def _keys_in_a_column(columns: Columns) -> _Keys | None:
         return None
 
     def looks_like_weights(column: int) -> bool:
-        return (
-            columns.meanings[column] is Meaning.DERIVED or fields[column].kind == "decimal"
-        )  # DERIVED: named weight or the like
+        is_named_so = columns.meanings[column] is Meaning.DERIVED  # as weight and class_weight are
+        return is_named_so or fields[column].kind == "decimal"
 
     key, weight = sorted(candidates, key=looks_like_weights)
     only_counts_rows = columns.meanings[key] is Meaning.INDEX and list(fields[key].sample[:3]) in ([0, 1], [0, 1, 2])
     if fields[key].kind == "decimal" or not fields[key].distinct or only_counts_rows:
         return None
-    return _Keys(columns.distinct_values((key,)), key, (weight,))
+    return _Layout(columns.distinct_values((key,)), key, (weight,))
 
 
 def _name_and_weight_candidates(columns: Columns) -> list[int]:
@@ -94,14 +93,13 @@ def _name_and_weight_candidates(columns: Columns) -> list[int]:
     return [key, *weights]
 
 
-def _read(container: Container, key: int | None, fields: tuple[int, ...]) -> tuple[list[str], Array]:
-    """Reads all the names and their weights. Without a `key` column, the header or the index has the names."""
-    selections = (
-        [FieldSelection(fields)] if key is None else [FieldSelection(fields), FieldSelection((key,), "strings")]
-    )
-    values, *keys = (operand.rows(slice(None)).ravel() for operand in container.open(selections))
-    if keys:
-        return keys[0].tolist(), values
-    if len(fields) > 1:
-        return names.class_names([container.names[column] for column in fields]), values
-    return texts_of(container.index.values if container.index else ()).tolist(), values
+def _read(container: Container, layout: _Layout) -> tuple[list[str], Array]:
+    """Reads all the names and their weights."""
+    selections = [FieldSelection(layout.weight_columns)]
+    if layout.name_column is not None:
+        selections.append(FieldSelection((layout.name_column,), "strings"))
+    arrays = [operand.rows(slice(None)).ravel() for operand in container.open(selections)]
+    weights = arrays[0]
+    if layout.name_column is not None:
+        return arrays[1].tolist(), weights
+    return list(layout.first_names), weights  # a header or an index has given all the names already

@@ -137,9 +137,9 @@ class Plans:
         bindings = bind(request, self.sources, self.findings, self.wanted)
         if not request.loss.is_scorecard:
             return bindings
-        from lossctl.bind.scorecard import with_scale_told
+        from lossctl.bind.scorecard import with_scale_by_values
 
-        return list(map(with_scale_told, bindings))
+        return list(map(with_scale_by_values, bindings))
 
     def _bind_later_part(self, request: Request, first_plans: list[Plan]) -> list[Binding]:
         """Binds a later part with the choices that were made for the first: the columns, the loss and the scale."""

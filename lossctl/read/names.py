@@ -26,26 +26,44 @@ class Meaning(Enum):
     DERIVED = auto()  # a loss, a weight, a bound
 
 
-_PROBABILITY = r"p|pr|probs?|probas?|probability|probabilities|softmax|sigmoid"
-_LOGIT = r"logits?|log_?probs?|logp"
-_PREDICTED = r"preds?|predict|predictions?|predicted|forecast|estimate|fitted"
+# The patterns below match whole names. bind/clues.py looks for these same words, and more, anywhere in a name.
+TRUTH_WORDS = "true truth groundtruth gt gold actual observed"
+HELD_OUT_WORDS = "test val valid eval"
+PREDICTION_WORDS = "pred preds predict predicted prediction predictions forecast fitted"
+PERHAPS_PREDICTION_WORDS = "score scores output outputs out estimate"
+PROBABILITY_WORDS = "prob probs proba probas probability probabilities softmax sigmoid"
+LOGIT_WORDS = "logit logits"
+LOG_PROB_WORDS = "logprob logprobs logp"
+CONFIDENCE_WORDS = "confidence conf"
+SPREAD_WORDS = "std sd sigma var variance lower upper"
+TIME_WORDS = "date datetime timestamp"
+RUN_WORDS = "fold split seed"
+
+
+def _either(*words: str) -> str:
+    """Returns a pattern for any of these words, which spaces separate."""
+    return "|".join(words).replace(" ", "|")
+
+
+_PROBABILITY = _either("p pr", PROBABILITY_WORDS)
 _PREDICTION = (
-    rf"{_PROBABILITY}|{_LOGIT}|{_PREDICTED}|scores?|outputs?|out|y_?hat|y_?(pred|prob|proba|score)s?|mean_?pred|mu"
+    rf"{_PROBABILITY}|{_either(LOGIT_WORDS, LOG_PROB_WORDS, PREDICTION_WORDS, PERHAPS_PREDICTION_WORDS)}"
+    r"|log_probs?|y_?hat|y_?(pred|prob|proba|score)s?|mean_?pred|mu"
 )
-# The first that matches counts.
+# A whole name, in snake case, has the meaning of the first pattern that it matches.
 _MEANINGS = {
     Meaning.INDEX: rf"{UNNAMED}(_\d+)*|index_level_\d+",
-    Meaning.LABEL: r"(y_?)?(true|truth|gold|actual|obs|observed|ground_?truth|gt|target|label|expected)s?"
+    Meaning.LABEL: rf"(y_?)?({_either(TRUTH_WORDS)}|obs|ground_truth|target|label|expected)s?"
     r"(_?(label|class|value|id|idx|index|y)s?)?|y|y_(test|val|valid)|class(_(id|idx|index|label))?"
-    r"|(label|class)_true|outcome|(test|val|valid|eval)_(label|target|y)s?|teacher_logits",
+    rf"|(label|class)_true|outcome|({_either(HELD_OUT_WORDS)})_(label|target|y)s?|teacher_logits",
     Meaning.PREDICTED_CLASS: r"(y_)?(pred|predict|predicted|prediction)_?(label|class|id|idx|index|name)s?"
     r"|argmax|top_?1|assigned",
     Meaning.ID: r"(.+_)?(id|uid|uuid|guid)|ids|id_.+|idx|index|row|row_?(id|num|names?)|instance|key"
     r"|(file_?)?(name|path)|file|image|sample",
-    Meaning.KEY: r"(.+_)?(fold|kfold|split|epoch|step|seed)|timestamp|time|date|datetime|group|level_0",
-    Meaning.CONFIDENCE: r"(.+_)?(confidence|conf)|(max|top1?)_(prob|proba|probability|score)|(prob|p)_max",
+    Meaning.KEY: rf"(.+_)?({_either(RUN_WORDS)}|kfold|epoch|step)|{_either(TIME_WORDS)}|time|group|level_0",
+    Meaning.CONFIDENCE: rf"(.+_)?({_either(CONFIDENCE_WORDS)})|(max|top1?)_(prob|proba|probability|score)|(prob|p)_max",
     Meaning.DERIVED: r"(.+_)?(loss|error|residual|entropy|weight|correct)|rank|.+_margin"
-    r"|.*_(std|sd|sigma|var|variance|lower|upper|max|top1)|(max|top1?)_.*",
+    rf"|.*_({_either(SPREAD_WORDS)}|max|top1)|(max|top1?)_.*",
     Meaning.PREDICTION: rf"({_PREDICTION})(_.+)?|mean|margin"
     r"|.+_(logits?|probs?|probas?|preds?|predictions?|probability|probabilities)",
 }
@@ -92,9 +110,9 @@ def are_token_log_probs(name: str) -> bool:
     return _matches(r"(.+_)?tokens?_(log_?probs?|logps?|log_probabilities)", name)
 
 
-def are_yes_and_no(first: str, second: str) -> bool:
+def are_yes_and_no(name: str, other: str) -> bool:
     """Says whether the first name is a positive class and the second its opposite, as spam and not_spam are."""
-    yes, no = _snake_case(first), _snake_case(second)
+    yes, no = _snake_case(name), _snake_case(other)
     opposites = {"yes": "no", "y": "n", "pos": "neg", "positive": "negative"}
     return no in (opposites.get(yes), f"not_{yes}", f"no_{yes}", f"non_{yes}")
 
@@ -120,7 +138,7 @@ class Numbered(NamedTuple):
 @lru_cache(maxsize=1 << 17)
 def numbered(name: str) -> Numbered | None:
     """Splits p_3 into its stem, p_#, and its number. True and False count as 1 and 0."""
-    head = name.rstrip("0123456789")
+    head = name.rstrip("0123456789")  # the usual case needs no pattern, which spares wide tables
     if head != name and not head.endswith((".", "-")):  # the digits are no fraction, and have no sign
         return Numbered(head + "#", float(name[len(head) :]))
     minus = r"(?<![^\W_])-"  # after a letter or a digit, it is a hyphen instead
