@@ -29,7 +29,7 @@ Doubt = Callable[[PassFacts], Diagnostic | None]  # judges a guess about the col
 
 
 class KeyPair(NamedTuple):
-    """Two columns that should agree row by row."""
+    """Two columns that should agree row by row: one beside the predictions, and one in another table."""
 
     first: Operand
     second: Operand

@@ -168,12 +168,13 @@ def _is_a_safe_guess(search: LabelSearch, pairs: list[Pair]) -> bool:
     return is_related and len(rivals) <= _FEW_FEATURES
 
 
-def _differ_only_by_a_swap(task: Task, first: list[Pair], second: list[Pair]) -> bool:
+def _differ_only_by_a_swap(task: Task, pairs: list[Pair], other_pairs: list[Pair]) -> bool:
     """Says whether two readings have the same two columns in opposite roles, which does not change this loss."""
-    if len(first) != 1 or len(second) != 1 or task.has_two_tables or not task.loss.symmetric or task.options.grad:
+    may_swap = task.loss.symmetric and not task.has_two_tables and not task.options.grad
+    if not may_swap or len(pairs) != 1 or len(other_pairs) != 1:
         return False
-    one, other = first[0], second[0]
-    return (one.pred, one.labels) == (other.labels, other.pred) and values.suits_its_labels(task, one)
+    pair, other = pairs[0], other_pairs[0]
+    return (pair.pred, pair.labels) == (other.labels, other.pred) and values.suits_its_labels(task, pair)
 
 
 def holds_both(request: Request, container: Container) -> bool:

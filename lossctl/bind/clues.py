@@ -168,7 +168,7 @@ def _singular(word: str) -> str:
 
 
 def _scale_of(words: tuple[str, ...]) -> Scale | None:
-    """Returns the scale that a name's words state. A `p` stands for probability, except at the end or in p_value."""
+    """Returns the scale that a name's words state. `p` stands for probability, but not in p_value or group_p."""
     starts_with_p = bool(words) and words[0] in ("p", "pr")
     has_a_p = (starts_with_p or "p" in words[:-1]) and words[-1] not in ("value", "val")
     is_a_probability = has_a_p or bool(_PROBABILITY.intersection(words))

@@ -146,6 +146,7 @@ def _likeliest_subsets(task: Task, pair: Pair, sizes: list[int]) -> list[Choice]
         subsets += [pred[:left_out] + pred[left_out + 1 :] for left_out in range(min(len(pred), _MOST_SUBSETS))]
 
     def likelihood(subset: Choice) -> float:
+        """Returns how much speaks for these columns as the classes. It serves only to rank them."""
         correlation = values.correlation(task, subset, pair.labels)
         if correlation is not None:
             return correlation

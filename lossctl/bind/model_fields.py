@@ -155,9 +155,11 @@ class ModelFields:
         }
 
     def to_open(self) -> list[PendingOperand]:
+        """Returns all the fields, which must be opened before `binding` is called."""
         return [*self._all_but_join_keys(), *chain(*self._joins)]
 
     def _all_but_join_keys(self) -> list[PendingOperand]:
+        """Returns the fields that a join puts in another order, if they are in the joined table."""
         return [
             *self._operands.values(),
             *self._metadata.values(),

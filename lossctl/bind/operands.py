@@ -92,5 +92,5 @@ def log_probs_column(request: Request, container: Container) -> str | None:
     """Returns the name of a column such as token_logprobs, if the loss can score that with no labels."""
     if not request.loss.of_log_probs or len(request.operands) > 1 or request.options.label is not None:
         return None
-    found = [name for name in container.names if names.are_token_log_probs(name)]
-    return found[0] if len(found) == 1 and request.options.pred in (None, found[0]) else None
+    columns = [name for name in container.names if names.are_token_log_probs(name)]
+    return columns[0] if len(columns) == 1 and request.options.pred in (None, columns[0]) else None

@@ -209,9 +209,8 @@ def _each_holds_all_inputs(request: Request, opened: list[Container], sources: S
     """Says whether the operands are files with labels of their own, and so are parts and not predictions and labels."""
     if len(opened) < 2 or request.options.on is not None or not all(map(is_path, request.operands)):
         return False
-    return all(len(file.fields) > 1 for file in opened) and all(
-        _holds_all_inputs(request, file, sources) for file in opened
-    )
+    have_several_fields = all(len(file.fields) > 1 for file in opened)
+    return have_several_fields and all(_holds_all_inputs(request, file, sources) for file in opened)
 
 
 def _parts_of_whole_files(request: Request, opened: list[Container], sources: Sources) -> Iterator[Part]:

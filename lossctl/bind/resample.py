@@ -38,11 +38,8 @@ def _sorted_column(table: Container) -> int | None:
     """Finds labels or predicted classes that have each of their first values in a single run, as in 0, 0, 0, 1, 1."""
     for meanings in ((Meaning.LABEL,), (Meaning.PREDICTION, Meaning.PREDICTED_CLASS)):
         for column, field in enumerate(table.fields):
-            if (
-                len(field.sample) > LEADING_ROWS
-                and _may_hold_classes(field)
-                and clues_of(field.name).meaning in meanings
-            ):
+            may_be_sorted = len(field.sample) > LEADING_ROWS and _may_hold_classes(field)
+            if may_be_sorted and clues_of(field.name).meaning in meanings:
                 runs = 1 + sum(value != following for value, following in pairwise(field.sample))
                 if runs == len(set(field.sample)):
                     return column

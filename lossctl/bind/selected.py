@@ -199,7 +199,7 @@ def _as_groups(container: Container, column: int) -> PendingOperand:
 
 
 def select_row_masks(container: Container, rows: RowChoice) -> dict[Role, PendingOperand]:
-    """Selects the masks that leave only the rows of one model, or of one target."""
+    """Selects the masks that leave only one model's or target's rows. Each is 1 where a column has a given value."""
     masks = {}
     for role, name, value in rows:
         column = select_one(container, name, Options.pred.flag)

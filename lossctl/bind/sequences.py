@@ -39,12 +39,10 @@ def _lengths_of_labels(container: Container) -> list[int] | None:
     return next((lengths[name] for name in labels if name in lengths), None)
 
 
-def _lists_of_lengths(container: Container, lengths: list[int]) -> list[str]:
-    """Returns the names of the fields whose first lists have these lengths."""
-    ragged = container.list_lengths()
-    return [
-        name for name, field_lengths in ragged.items() if field_lengths[:_COMPARED_ROWS] == lengths[:_COMPARED_ROWS]
-    ]
+def _lists_of_lengths(container: Container, wanted: list[int]) -> list[str]:
+    """Returns the names of the fields whose first lists have the wanted lengths."""
+    by_name = container.list_lengths()
+    return [name for name, lengths in by_name.items() if lengths[:_COMPARED_ROWS] == wanted[:_COMPARED_ROWS]]
 
 
 def unused_mask(columns: Columns, labels: Choice) -> int | None:

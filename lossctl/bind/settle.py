@@ -120,7 +120,7 @@ def _predicted_above_threshold(task: Task, scores: Field, classes: list[str]) ->
 
 
 def _affirmative_class(task: Task, pair: Pair, classes: list[str]) -> str | None:
-    """Of yes and no, or spam and not_spam, returns the first, unless the predictions speak against it."""
+    """Returns yes of yes and no, or spam of spam and not_spam, unless the predictions speak against it."""
     yes = next((name for name, other in permutations(classes, 2) if names.are_yes_and_no(name, other)), None)
     if yes is None:
         return None
@@ -134,12 +134,13 @@ def _classes_by_predicted_class(task: Task, pair: Pair) -> list[Setting]:
     has_a_column_for_each_class = len(pair.pred) > 1 and len(pair.labels) == 1 and task.loss.takes_indices
     if not (has_a_column_for_each_class and table.predicted_classes) or options.classes or options.one_based:
         return []
-    seen = task.label_table.distinct_values(pair.labels)
-    if names.name_every_class(table.names(pair.pred), seen) and task.label_table.fields[pair.labels[0]].kind == "text":
+    seen_labels = task.label_table.distinct_values(pair.labels)
+    are_text = task.label_table.fields[pair.labels[0]].kind == "text"
+    if are_text and names.name_every_class(table.names(pair.pred), seen_labels):
         return []
     for classes in _class_orders(task, pair.pred):
         are_plain_indices = classes == list(map(str, range(len(classes))))  # which need no --classes
-        if set(seen) <= set(classes) and not are_plain_indices:
+        if set(seen_labels) <= set(classes) and not are_plain_indices:
             return [Options.classes.to(joined_names(classes))]
     return []
 

@@ -86,7 +86,7 @@ def open_labels(task: Task, models: dict[Choice, list[Pair]], problem: str) -> L
     if not task.has_two_tables and not label_columns(task.pred_table):
         fixes.append(_IN_ANOTHER_FILE)
     message = f"{task.label_table.container.name}: {problem}; choose with --label. {_inventory(task.label_table)}"
-    return failure(Code.AMBIGUOUS_COLUMNS, message, *fixes, *_swap(task))
+    return failure(Code.AMBIGUOUS_COLUMNS, message, *fixes, *_offer_of_a_swap(task))
 
 
 def _likelihood(task: Task, pairs: list[Pair]) -> float:
@@ -175,7 +175,7 @@ def _open_predictions(task: Task, labels: Choice) -> LossError:
     table = task.pred_table
     columns = list(Target(task, labels).remaining[:_MOST_RANKED]) if labels else []
     columns.sort(key=lambda column: values.correlation(task, (column,), labels) or 0, reverse=True)
-    fixes = [*_swap(task), *(offer(task, (column,), ()) for column in columns[:MOST_OFFERS])]
+    fixes = [*_offer_of_a_swap(task), *(offer(task, (column,), ()) for column in columns[:MOST_OFFERS])]
     integers = table.of_kind("integer", among=table.predictions)
     if not (integers and labels and task.label_table.fields[labels[0]].kind == "text"):
         message = f"{table.container.name}: no column holds predictions; choose with --pred. {_inventory(table)}"
@@ -189,7 +189,7 @@ def _open_predictions(task: Task, labels: Choice) -> LossError:
     return failure(Code.AMBIGUOUS_COLUMNS, message, *([as_flags] if as_flags else fixes))
 
 
-def _swap(task: Task) -> list[Fix]:
+def _offer_of_a_swap(task: Task) -> list[Fix]:
     """Returns the fix for two files in scikit-learn's order, if only the second looks like predictions."""
 
     def has_predictions(table: Columns) -> bool:

@@ -52,6 +52,7 @@ def _stray_columns(task: Task, pair: Pair) -> Choice:
 
 
 def _holds_counts(field: Field) -> bool:
+    """Says whether a column of integers has more values than a flag has."""
     return len(field.sample) >= _FEWEST_COUNTS and len(set(field.sample)) > 2
 
 

@@ -46,7 +46,7 @@ _FEW_COLUMNS = 5  # a table with no more is no data set of features
 def models_of(task: Task, labels: Choice) -> list[Pair]:
     """Returns every model of these labels. Failing that, it returns columns whose reading will say what is wrong."""
     target = Target(task, labels)
-    if pairs := _given_models(target) or _lists(target) or _models_of_several_columns(target):
+    if pairs := _given_models(target) or _models_in_lists(target) or _models_of_several_columns(target):
         return pairs
     if pairs := _first_found(target, _FOR_NAMED_COLUMNS):
         return pairs + _further_models(target, pairs)
@@ -137,13 +137,12 @@ def _are_one_model(target: Target, given: Choice) -> bool:
 def as_one_model(target: Target, pred: Choice) -> Pair:
     """Returns these columns as one model, with the kind of output that their values suggest."""
     task, column = target.task, pred[0]
+    has_decimals = target.table.fields[column].kind == "decimal"
     if not task.takes_several_kinds:
         (output,) = task.outputs
     elif target.table.width(pred) > 1 and not _are_several_amounts(target, pred):
         output = Output.CLASS_SCORES
-    elif (
-        task.takes(Output.CLASS) and target.table.fields[column].kind != "decimal" and holds_the_classes(target, column)
-    ):
+    elif task.takes(Output.CLASS) and not has_decimals and holds_the_classes(target, column):
         output = Output.CLASS
     elif task.takes(Output.VALUE) and not is_a_probability(target, column):
         output = Output.VALUE
@@ -161,7 +160,7 @@ def _are_several_amounts(target: Target, pred: Choice) -> bool:
     return have_one_shape and not values.sum_to_one(target.task.label_table, target.labels)
 
 
-def _lists(target: Target) -> list[Pair]:
+def _models_in_lists(target: Target) -> list[Pair]:
     """Returns the columns that hold a list of numbers in each row. Each is a model of its own."""
     table = target.table
     lists = [column for column in target.candidates if table.fields[column].row_shape and table.fields[column].numeric]
@@ -200,9 +199,9 @@ def _misfits(target: Target) -> list[Pair]:
         return [as_one_model(target, (unreadable[0],))]
     if task.takes(Output.CLASS):
         return []
-    options = named_families(target) + [(column,) for column in target.remaining if column in target.named]
+    choices = named_families(target) + [(column,) for column in target.remaining if column in target.named]
     is_one_array = task.has_two_tables and not table.named
     if target.remaining and (is_one_array or len(target.remaining) == 1):
-        options.append(target.remaining)
-    options = [pred for pred in options if not may_be_a_confidence(target, pred[0])]
-    return [as_one_model(target, options[0])] if options else []
+        choices.append(target.remaining)
+    choices = [pred for pred in choices if not may_be_a_confidence(target, pred[0])]
+    return [as_one_model(target, choices[0])] if choices else []

@@ -20,13 +20,14 @@ def named_amounts(target: Target) -> list[Choice]:
     if of_the_quantile and QUANTILE in task.loss.options:
         return [(column,) for column in of_the_quantile]
 
-    points = [column for column in target.named_numbers if quantiles.get(column) is None]  # and no bounds
-    amounts = [column for column in points if not table.clues[column].scale]  # and no probabilities
+    point_forecasts = [column for column in target.named_numbers if quantiles.get(column) is None]
+    amounts = [column for column in point_forecasts if not table.clues[column].scale]  # no probabilities or logits
     if task.takes_several_kinds:
         are_soft_labels = labels.kind == "decimal" and values.in_unit_interval(labels)
-        named = amounts or (points if are_soft_labels else []) or of_the_quantile
+        probabilities = point_forecasts if are_soft_labels else []
+        named = amounts or probabilities or of_the_quantile
     else:  # the loss takes nothing else, so any named column is better than none
-        named = amounts or points or of_the_quantile or target.named_numbers
+        named = amounts or point_forecasts or of_the_quantile or target.named_numbers
     return target.surest(_without_misfits(target, labels, named), unnamed_amounts)
 
 

@@ -31,7 +31,7 @@ def named_class_scores(target: Target) -> list[Choice]:
 
 def named_families(target: Target) -> list[Choice]:
     """Returns the families whose names say that they hold scores. x1 and x2 are features."""
-    return [family for family in target.families if _is_named(target, family) and not _are_points(target, family)]
+    return [family for family in target.families if _is_named(target, family) and not _are_game_scores(target, family)]
 
 
 def _is_named(target: Target, family: Choice) -> bool:
@@ -45,8 +45,8 @@ def _is_named(target: Target, family: Choice) -> bool:
     return is_a_bare_number and (first_name == "0" or family == target.remaining)
 
 
-def _are_points(target: Target, family: Choice) -> bool:
-    """Says whether columns such as home_score and away_score are no model's, since another is named and differs."""
+def _are_game_scores(target: Target, family: Choice) -> bool:
+    """Says whether columns such as home_score and away_score are features, since a surer prediction ignores them."""
     table, clues = target.table, target.table.clues[family[0]]
     if clues.is_sure or "score" not in clues.subject or values.sum_to_one(table, family):
         return False
@@ -93,8 +93,11 @@ def columns_that_sum_to_one(target: Target) -> list[Choice]:
         if taken.isdisjoint(group) and is_a_distribution(target, group):
             models.append(group)
             taken.update(group)
+    if not models:
+        return []
     # One-hot features and shares sum to 1 as well, so a further group must follow the labels.
-    return models[:1] + [pred for pred in models[1:] if len(pred) == len(models[0]) and target.is_followed_by(pred)]
+    first, *further = models
+    return [first] + [pred for pred in further if len(pred) == len(first) and target.is_followed_by(pred)]
 
 
 def _groups_to_try(target: Target) -> Iterator[Choice]:

@@ -52,7 +52,7 @@ class Target:
         """The columns of numbers that have a class for their whole name, which may be any word, even loss or real."""
         if not self.table.named:
             return set()
-        # The names of a numbered family can be classes only if those hold more than digits, or the names do not.
+        # Where the classes are mere numbers, a family such as p_0 to p_999 cannot match, which spares wide tables.
         have_words = not all(map(str.isdecimal, self.seen_labels)) or self.task.options.classes
         columns = self.table.numbers if have_words else [*self.table.unnumbered, *self.table.numbered.get("#", ())]
         fields = {column: self.table.fields[column] for column in columns}
@@ -111,7 +111,9 @@ class Target:
     def _needed_width(self) -> int:
         """Returns how many columns the labels call for: one for each class index from 0, or for each of their own."""
         indices = [int(value) for value in self.seen_labels if value.isdecimal()]
-        return max(indices) + 1 if self.task.takes_only(Output.CLASS_SCORES) and 0 in indices else len(self.labels)
+        if self.task.takes_only(Output.CLASS_SCORES) and 0 in indices:
+            return max(indices) + 1
+        return len(self.labels)
 
     def _may_be_a_prediction(self, column: int, is_beside_decimals: bool) -> bool:
         """Says whether neither the name of a column of numbers nor its kind speaks against scoring it."""
@@ -157,14 +159,14 @@ class Target:
         the models that `find_unnamed` gives are taken as well, and in a wide table it is taken for a feature.
         """
         subject = self.task.label_table.clues[self.labels[0]].subject if self.labels else frozenset()
-        sure = [
+        sure: list[Choice] = [
             (column,)
             for column in named
             if self.table.clues[column].is_sure or (subject and subject == self.table.clues[column].subject)
         ]
         weak: list[Choice] = [(column,) for column in named]
         if sure or all(map(self.is_followed_by, weak)):
-            return [*sure] or weak
+            return sure or weak
         if len(self.remaining) > _MANY_COLUMNS:
             return list(filter(self.is_followed_by, weak))
         return sorted({*weak, *filter(self.is_followed_by, find_unnamed(self))})
