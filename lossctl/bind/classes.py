@@ -66,7 +66,7 @@ def _named_by_columns(request: Request, columns: Sequence[str], label: Field, se
 
 
 def _given_classes(given: ClassNames, are_text: bool, seen_labels: Sequence[str], request: Request) -> Classes:
-    """Returns the classes that --classes names."""
+    """Returns the classes of --classes, and how the labels find them: by index, or by name."""
     if not are_text and _are_indices(seen_labels, given, request):
         return Classes(given.names, joiner=given.joiner)
     if len(set(given.names)) < len(given.names) or not all(given.names):

@@ -121,7 +121,7 @@ def _without_numbers(name: str) -> str:
 
 
 def _signature(path: str) -> set[str]:
-    """Returns words that files of one series share: the names of the columns of numbers, or else their shape."""
+    """Returns what a file shares with others of its series: the names of its numeric columns, or else its shape."""
     with Sources() as sources:
         try:
             container = open_operand(path, "", sources, ReadOptions())

@@ -238,7 +238,8 @@ def _split_into_batches(request: Request, containers: dict[Role, Container], sou
 
         opened = with_vectors_as_rows(request, opened)
     unsplit = request._replace(operands=(*opened, *request.operands[len(opened) :]))
-    if not any(container.batches and (container.ragged or request.options.shift) for container in opened):
+    must_stay_apart = any(container.batches and (container.ragged or request.options.shift) for container in opened)
+    if not must_stay_apart:
         yield Part(unsplit)
         return
     weights = {role: open_operand(spec, role, sources, ReadOptions()) for role, spec in _weight_files(request).items()}

@@ -25,12 +25,13 @@ _SUM_TOLERANCE = 0.02  # allows for probabilities in bfloat16
 
 def with_vectors_as_rows(request: Request, containers: Sequence[Container]) -> list[Container]:
     """Returns the operands' containers, with their lists of vectors stacked if each vector is a sample."""
+    # Only the longest lists can have a vector for each sample.
     count = max(len(pieces) for container in containers for pieces in container.pieces.values())
     lists = [_vector_lists(container, count) for container in containers]
     if any(lists) and _are_samples(request, containers, lists):
         return list(map(_stacked, containers, lists))
     if _needs_rows(request):
-        _require_no_ragged_vectors(containers[0])
+        _require_no_ragged_vectors(predictions=containers[0])
     return list(containers)
 
 
