@@ -3,14 +3,20 @@
 from collections import Counter
 
 from lossctl.bind import values
-from lossctl.bind.clues import Strength
+from lossctl.bind.clues import Strength, names_a_model
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.labels import LabelSearch, label_columns
 from lossctl.bind.predictions import models_of
 from lossctl.bind.predictions.classes import named_classes
 from lossctl.bind.predictions.target import Target
 from lossctl.bind.scorecard import target_by_target
-from lossctl.bind.targets import is_named_after_its_labels, note_on_left_out, pairs_by_subject, without_other_quantities
+from lossctl.bind.targets import (
+    is_named_after_its_labels,
+    note_on_left_out,
+    note_on_unmarked,
+    pairs_by_subject,
+    without_other_quantities,
+)
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.bind.twin_tables import pairs_by_name
 from lossctl.core.codes import Code
@@ -33,6 +39,7 @@ def choose(task: Task, findings: Findings) -> list[Pair]:
         pairs = pairs_by_name(task) or _with_named_labels(search) or _with_guessed_labels(search, findings)
         pairs = without_other_quantities(task, pairs)
         findings.add(note_on_left_out(task, pairs))
+        findings.add(note_on_unmarked(task, pairs))
     for pair in pairs:
         if not task.has_two_tables and set(pair.pred) & set(pair.labels) and not task.loss.needs_no_labels:
             raise NoLabels(error(Code.USAGE, "--pred and --label overlap: a column cannot be both"))
@@ -62,17 +69,35 @@ def _with_named_labels(search: LabelSearch) -> list[Pair]:
     """Returns the models of the labels that the surest rule finds, or nothing if no name speaks for any column."""
     task = search.task
     for candidates in search.by_evidence():
-        if models := _models_of_each(search, candidates):
+        models = _models_of_each(search, candidates)
+        models = {labels: pairs for labels, pairs in models.items() if not _rests_on_weak_names(task, pairs)}
+        if models:
             pairs = pairs_by_subject(task, models) or _proven_by_a_residual(search, models)
             return pairs + _of_further_targets(search, pairs)
     # Labels that are surely named, or given by the user, are not given up for a guess because they have no model.
     sure = [labels for labels in search.named if task.label_table.clues[labels[0]].is_sure]
+    sure = sure or search.named_in_a_prediction()
     is_their_only_column = task.has_two_tables and len(search.candidates) <= 1
     if sure or task.given_labels or is_their_only_column:
         from lossctl.bind.stops import no_predictions
 
         raise no_predictions(task, sure[0] if sure else task.given_labels or tuple(search.candidates))
     return []
+
+
+def _rests_on_weak_names(task: Task, pairs: list[Pair]) -> bool:
+    """Says whether no name vouches for these labels or their models, and the table speaks against them.
+
+    It does if some other column is surely a prediction, or if they stand among features and are not even related.
+    """
+    table = task.pred_table
+    if task.given_labels or task.given_pred or task.has_two_tables or table.clues[pairs[0].labels[0]].is_sure:
+        return False
+    sure = {column for column in table.predictions if table.clues[column].is_sure}
+    if any(len(pair.pred) > 1 or pair.pred[0] in sure or names_a_model(task.fields_of(pair)[0].name) for pair in pairs):
+        return False
+    is_related = any(values.strength_of_relation(task, pair) > values.RELATED for pair in pairs)
+    return bool(sure) or (len(table.usable) > 2 * _FEW_FEATURES and not is_related)
 
 
 def _of_further_targets(search: LabelSearch, pairs: list[Pair]) -> list[Pair]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, label_number, normalized_name
+from lossctl.read.cells import SharedClasses, Vocabulary, label_number, normalized_name
 from lossctl.read.class_names import ClassNames, class_names
 from lossctl.read.container import Field
 from lossctl.request import Request
@@ -32,7 +32,7 @@ def find_classes(request: Request, columns: Sequence[str], label: Field, seen_la
     """Works out the classes. `columns` are the predictions' names, if any, and `label` is the labels' field."""
     options, loss, are_text = request.options, request.loss, label.kind == "text"
     if loss.predicts_classes:  # the predictions share the vocabulary
-        return Classes(vocabulary=Vocabulary() if are_text else None)
+        return Classes(vocabulary=SharedClasses() if are_text else None)
     counts_every_class = loss.metric and loss.by_class  # so --positive does not make its labels 0 and 1
     if options.positive is not None and not counts_every_class:
         return _one_against_the_rest(options.positive, are_text)

@@ -40,6 +40,7 @@ def _any_of(*words: str) -> frozenset[str]:
 _TRUTH = _any_of(
     names.TRUTH_WORDS,
     "actuals measured realized realised experimental verdadero reel réel vrai aktual gercek gerçek thực 真实 实际",
+    "実際 実測 실제 реальные реальное фактические факт истинные",
 )
 _TARGET = _any_of("target targets")
 _LABEL = _any_of("label labels")
@@ -50,13 +51,13 @@ _PREDICTION = _any_of(
     names.PREDICTION_WORDS,
     "predicts forecasts forecasted fcst estimated hat oof guess guessed prediccion predicción predicho predito",
     "previsto previsao previsão prevision prévision predit prédit prédiction prediksi tahmin vorhersage prognose",
-    "đoán 预测",
+    "đoán 预测 予測 예측 предсказанные предсказание прогноз",
 )
-_PROBABILITY = _any_of(names.PROBABILITY_WORDS, "probabilidad probabilidade 概率")
+_PROBABILITY = _any_of(names.PROBABILITY_WORDS, "probabilidad probabilidade 概率 확률")
 _LOG_PROB = _any_of(names.LOG_PROB_WORDS)
 _LOGIT = _any_of(names.LOGIT_WORDS)
 _PERHAPS_PREDICTION = _any_of(names.PERHAPS_PREDICTION_WORDS)
-_WHOLE_PREDICTIONS = _any_of("mean mu margin")  # these are predictions only as a column's whole name
+_WHOLE_PREDICTIONS = _any_of("mean mu margin point")  # these are predictions only as a column's whole name
 _CONFIDENCE = _any_of(names.CONFIDENCE_WORDS, "certainty")
 _ERRORS = _any_of("error errors err residual residuals resid residuo ae erro erreur 误差 残差")
 _DERIVED = _ERRORS | _any_of(
@@ -90,8 +91,9 @@ def words_of(name: str) -> tuple[str, ...]:
     name = name.replace("&", "and")  # so that P&L has no word p, which would stand for a probability
     name = re.sub(_P_QUANTITIES, lambda quantity: quantity[0].lower(), name)  # so that pH stays one word
     between_camel_case = r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})"  # as in yPred and XGBPred
-    chinese_word = r"(预测|真实|实际|概率|误差|残差)值?"  # Chinese has no spaces, so the known words are cut out
-    spaced = re.sub(f"{between_camel_case}|{chinese_word}", r" \1 ", name).lower().replace("_", " ")
+    # Chinese, Japanese and Korean names may have no spaces, so the known words are cut out.
+    unspaced_word = r"(预测|真实|实际|概率|误差|残差|予測|実際|実測|예측|실제|확률)[值値값]?"
+    spaced = re.sub(f"{between_camel_case}|{unspaced_word}", r" \1 ", name).lower().replace("_", " ")
     spaced = re.sub(r"\by(?=true|test|pred|hat|prob|score|obs)", "y ", spaced)  # ytrue is y and true
     return tuple(re.findall(r"[^\W\d]+|\d+", spaced))
 
@@ -109,7 +111,7 @@ def clues_of(name: str) -> Clues:
     subject = words - _MARKS
     if scale:
         subject -= {"p"}  # in p_cat it stands for probability
-    return Clues(meaning, strength, frozenset(map(_singular, subject)), scale)
+    return Clues(meaning, strength, frozenset(map(_stem, subject)), scale)
 
 
 def _meaning_as_an_extra(
@@ -162,9 +164,9 @@ def _meaning_as_a_prediction(
     return Meaning.PREDICTED_CLASS if is_a_class else Meaning.PREDICTION, strength
 
 
-def _singular(word: str) -> str:
-    """Gives `scores` and `score` one spelling. It need not be a word, since it is only compared."""
-    return word.removesuffix("s") if len(word) > 3 and not word.endswith("ss") else word
+def _stem(word: str) -> str:
+    """Gives score, scores and scored one spelling. It need not be a word, since it is only compared."""
+    return re.sub(r"(?<=\w{3})(ed|es|e|(?<!s)s)$", "", word)
 
 
 def _scale_of(words: tuple[str, ...]) -> Scale | None:
@@ -188,6 +190,8 @@ def _strength_as_labels(words: frozenset[str]) -> Strength | None:
     """Returns how surely these words name the labels, or None if they do not, as in prev_target and label_count."""
     if words & _PAST:
         return None
+    if words & _TRUTH == {"gold"} and words - _MARKS - {"answer", "standard"}:
+        return Strength.WEAK  # gold_close is a price
     if words & _TRUTH or _is_correct_label(words) or ("y" in words and words & _HELD_OUT):
         return Strength.CERTAIN
     if words & _PERHAPS_DERIVED:
@@ -216,7 +220,7 @@ def names_another_quantity(name: str, subject: frozenset[str]) -> bool:
     words = words_of(name)
     if "hat" in words:  # the hat sits on the word before it, as in tau_hat_price
         words = words[: words.index("hat")]
-    topics = {_singular(word) for word in set(words) - _MARKS - _VERSIONS if len(word) > 1 and word.isalpha()}
+    topics = {_stem(word) for word in set(words) - _MARKS - _VERSIONS if len(word) > 1 and word.isalpha()}
     return bool(topics) and topics.isdisjoint(subject) and not names_a_model(name)
 
 

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 from lossctl.bind import values
-from lossctl.bind.clues import Strength, is_marked_as_a_prediction, names_a_model, names_an_error, names_the_past
+from lossctl.bind.clues import (
+    Strength,
+    clues_of,
+    is_marked_as_a_prediction,
+    names_a_model,
+    names_an_error,
+    names_the_past,
+)
 from lossctl.bind.columns import Choice, Columns, counts_rows, is_evenly_spaced
 from lossctl.bind.selectors import by_number
 from lossctl.bind.task import Output, Task
@@ -16,6 +23,7 @@ from lossctl.read.names import Meaning
 MOST_PREDICTIONS = 60  # so many are compared with each column that could be the labels
 _MOST_GUESSES = 600  # in a wider table, labels that no name marks are looked for among the last columns
 _UNRELATED = 0.1  # a correlation that chance gives in a sample
+_QUANTITIES = [clues_of(name).subject for name in ("weight", "loss", "time")]  # these may be what is predicted
 _MASKS = r"(?i)(.*\.)?(masks?|seg|segmentations?|seg_masks?)"
 _TOKENS = r"(?i)(.*\.)?(input_ids|tokens|token_ids)"
 
@@ -51,7 +59,7 @@ class LabelSearch:
             self._given,
             partial(self._with_a_word, Strength.CERTAIN),
             partial(self._with_a_word, Strength.STRONG),
-            self._named_in_a_prediction,
+            self.named_in_a_prediction,
             partial(self._with_a_word, Strength.USUAL),
             self._naming_the_columns,
             self._proven_by_a_residual,
@@ -107,7 +115,7 @@ class LabelSearch:
         correlation = values.correlation(self.task, (self.predictions[0],), (column,))
         return None if correlation is None else abs(correlation)
 
-    def _named_in_a_prediction(self) -> list[Choice]:
+    def named_in_a_prediction(self) -> list[Choice]:
         """Returns the columns that a prediction is named after, as PredictedPrice is after Price."""
         subjects = self._subjects_of_columns()
         choices = [choice for choice, subject in subjects.items() if subject in self._predicted_subjects]
@@ -124,7 +132,7 @@ class LabelSearch:
         ]
 
     def named_in_any_prediction(self) -> list[Choice]:
-        return self._named_in_a_prediction() + self._partly_named_in_a_prediction()
+        return self.named_in_a_prediction() + self._partly_named_in_a_prediction()
 
     @cached_property
     def _predicted_subjects(self) -> set[frozenset[str]]:
@@ -229,7 +237,7 @@ class LabelSearch:
         columns = []
         for column in self._unnumbered_candidates():
             clues, name = self.table.clues[column], self.table.fields[column].name
-            is_a_quantity = clues.meaning is Meaning.PREDICTION or clues.subject in ({"weight"}, {"loss"}, {"time"})
+            is_a_quantity = clues.meaning is Meaning.PREDICTION or clues.subject in _QUANTITIES
             if is_a_quantity and not is_marked_as_a_prediction(name) and self._has_the_right_kind(column):
                 columns.append(column)
         return columns
@@ -267,12 +275,12 @@ class LabelSearch:
     def _could_predict(self, pred: int, labels: Field) -> bool:
         """Says whether the column `pred` of the predictions' table could hold predictions of these labels."""
         task, table = self.task, self.task.pred_table
-        field, classes = table.fields[pred], set(values.texts(labels))
+        field, classes = table.fields[pred], set(values.as_classes(labels))
         if field.row_shape:  # a list of scores is for classes
             return labels.kind != "decimal"
         if not task.takes_classes:
             return labels.numeric and values.on_one_scale(field, labels)
-        predicted = set(values.texts(field))
+        predicted = set(values.as_classes(field))
         holds_classes = field.kind == "text" or (field.kind == "integer" and len(predicted) <= values.FEWEST_ROWS)
         if holds_classes and not table.clues[pred].scale:
             return len(classes & predicted) > len(classes | predicted) / 2  # they share most of their values

@@ -46,8 +46,11 @@ class Glimpse(NamedTuple):
 def form_for(request: Request, pred: Glimpse, labels: Glimpse, has_one_column: bool) -> tuple[Loss, list[Setting]]:
     """Chooses the form of a metric that takes these predictions, with any setting that the labels imply."""
     loss, options = request.loss, request.options
-    if loss.of_one_column is None or not (has_one_column or _has_a_label_for_each_value(request, pred, labels)):
+    if loss.of_one_column is None:
         return loss, []
+    if not (has_one_column or _has_a_label_for_each_value(request, pred, labels)):
+        is_multilabel = are_multi_hot(labels.values) and not options.has(Options.top)
+        return loss._replace(is_multilabel=True, checks=()) if is_multilabel else loss, []
     are_classes = pred.field.kind == "text" or (pred.is_whole and labels.field.numeric)
     if are_classes and loss.of_classes and may_be_classes(request):
         return loss.of_classes, []
@@ -55,6 +58,12 @@ def form_for(request: Request, pred: Glimpse, labels: Glimpse, has_one_column: b
     if are_signs and options.positive is None:
         return loss.of_one_column, [Options.positive.to("1")]
     return loss.of_one_column, []
+
+
+def are_multi_hot(labels: Array) -> bool:
+    """Says whether labels are a matrix of 0 and 1 in which some row has several classes, or none."""
+    is_a_matrix = labels.ndim == 2 and labels.shape[1] > 1 and len(labels) > 1
+    return is_a_matrix and bool(zero_or_one(labels).all() and (labels.sum(axis=1) != 1).any())
 
 
 def may_be_classes(request: Request) -> bool:
@@ -94,7 +103,7 @@ def with_scale(request: Request, binding: Binding) -> Request:
     if loss.metric.basis is Basis.RESIDUALS or loss.predicts_classes or options.from_:
         return request
     is_ranked = loss.metric.basis is Basis.RANKING
-    is_thresholded = not is_ranked and (options.has(Options.threshold) or not loss.by_class)
+    is_thresholded = not is_ranked and (options.has(Options.threshold) or loss.is_multilabel or not loss.by_class)
     if not (is_thresholded or (is_ranked and loss.by_class)):
         return request  # a row's highest score, and the order of a lone column, are the same on either scale
     sample = binding.operands[Role.PRED].sample

@@ -19,7 +19,7 @@ from lossctl.core.errors import failure
 from lossctl.core.options import Options
 from lossctl.core.roles import Role
 from lossctl.core.words import joined_names, quoted
-from lossctl.read.cells import GroupNames, split_names
+from lossctl.read.cells import DATE, GroupNames, split_names
 from lossctl.read.container import Arrays, Container, Field, FieldSelection
 from lossctl.read.names import Meaning
 from lossctl.read.source import Sources, reporting_damage
@@ -112,7 +112,8 @@ def _stacking_role(field: Field, table: Container) -> Role | None:
     holds_names = field.kind == "text" or "id" in words_of(field.name) or len(set(field.sample)) == 1
     if words <= _MODEL_WORDS and holds_names and _MAKES.isdisjoint(table.positions):
         return Role.MODEL_ROWS
-    if words <= _TARGET_WORDS and field.kind == "text" and _has_true_values(table):
+    holds_text = field.kind == "text" and not any(map(DATE.match, field.sample[:1]))  # a target may be a date too
+    if words <= _TARGET_WORDS and holds_text and _has_true_values(table):
         return Role.TARGET_ROWS
     return None
 

@@ -36,7 +36,7 @@ def with_output_by_values(task: Task, pair: Pair) -> Pair:
 
 def _output_by_values(task: Task, pair: Pair) -> Output:
     """Tells from their first values whether predictions are class scores, classes, probabilities or real values."""
-    pred, labels = _glimpse(task.pred_table, pair.pred), _glimpse(task.label_table, pair.labels)
+    pred, labels = glimpse(task.pred_table, pair.pred), glimpse(task.label_table, pair.labels)
     if _are_class_scores(task, pair, labels.values):
         return Output.CLASS_SCORES
     if not labels.field.numeric:  # the labels are the names of classes
@@ -58,10 +58,10 @@ def _are_class_scores(task: Task, pair: Pair, labels: Array) -> bool:
     return has_several_columns and labels.min() >= 0 and np.allclose(labels.sum(axis=1), 1)
 
 
-def _glimpse(columns: Columns, choice: Choice) -> Glimpse:
+def glimpse(columns: Columns, choice: Choice) -> Glimpse:
     """Returns the first field of a choice, with the first values of all its fields."""
-    glimpse = Glimpse.of(columns.container, choice[0])
-    return glimpse._replace(values=columns.sample(choice)) if len(choice) > 1 else glimpse
+    first = Glimpse.of(columns.container, choice[0])
+    return first._replace(values=columns.sample(choice)) if len(choice) > 1 else first
 
 
 def target_by_target(task: Task, pair: Pair) -> list[Pair]:

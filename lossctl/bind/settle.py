@@ -10,7 +10,7 @@ from lossctl.bind.classes import Classes, find_classes
 from lossctl.bind.clues import clues_of, words_of
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.doubts import doubts_about
-from lossctl.bind.metrics import Glimpse, form_for
+from lossctl.bind.metrics import form_for
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Setting, note
@@ -20,7 +20,7 @@ from lossctl.core.roles import Scale
 from lossctl.core.words import joined_names, quoted
 from lossctl.losses.record import Loss
 from lossctl.read import names
-from lossctl.read.cells import Vocabulary, as_text
+from lossctl.read.cells import SharedClasses, as_text
 from lossctl.read.container import Field
 
 
@@ -52,8 +52,7 @@ def _form_of_the_loss(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
 
 def _form_of_metric(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     """Returns the form of a metric for this pair, with its settings. A name such as logit implies --from logits."""
-    pred = Glimpse.of(task.pred_table.container, pair.pred[0])
-    labels = Glimpse.of(task.label_table.container, pair.labels[0])
+    pred, labels = scorecard.glimpse(task.pred_table, pair.pred), scorecard.glimpse(task.label_table, pair.labels)
     has_one_column = pair.output is not Output.CLASS_SCORES and task.pred_table.width(pair.pred) == 1
     is_named_as_logits = task.pred_table.clues[pair.pred[0]].scale is Scale.LOGITS
     if is_named_as_logits and task.loss.of_one_column and not task.options.from_:
@@ -173,7 +172,7 @@ def _classes(task: Task, pred: Choice, labels: Choice) -> Classes:
     if not task.given_labels:
         _require_distinct_names(task.label_table, labels)
     if task.loss.predicts_classes and task.pred_table.fields[pred[0]].kind == "text":
-        return Classes(vocabulary=Vocabulary())  # labels that are numbers are then read as names too
+        return Classes(vocabulary=SharedClasses())  # labels that are numbers are then read as names too
     shown = names.class_names(columns) if len(columns) > 1 else ()
     if task.loss.labels is None or (len(labels) > 1 and options.positive is None and options.classes is None):
         return Classes(shown)  # there is no column of class labels to match

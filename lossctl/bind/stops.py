@@ -18,20 +18,22 @@ MOST_OFFERS = 8
 _IN_ANOTHER_FILE = Fix("if the labels are in another file, name that after this one")
 _MOST_RANKED = 200  # columns that are compared with the labels, to offer the likeliest predictions
 _MOST_LISTED = 24  # of the table's columns, in a message
-_CLOSE = 0.6  # a correlation that predictions in other units reach, and few features do
+_FEWEST_ROWS_TO_DISMISS = 30  # on fewer, even a fair model may seem unrelated to its labels
+_BEYOND_CHANCE = 0.2  # as a correlation in a sample of 200 rows, this is nearly three standard errors
 _HINT = 0.2  # what a column's place, name or set of values counts for, beside a correlation
 
 
 def offer(task: Task, pred: Choice, labels: Choice) -> Fix:
     """Returns a fix that chooses these columns. Either side may be empty, and what the user chose stays as it is."""
     words, settings = [], []
-    for word, option, selector in (
-        ("predictions", Options.pred, task.pred_table.container.selector(pred)),
-        ("labels", Options.label, task.label_table.container.selector(labels)),
-    ):
-        if selector:
-            words.append(f"{word} {quoted(selector)}")
-        if selector and not task.options.has(option):
+    sides = [("predictions", Options.pred, task.pred_table, pred), ("labels", Options.label, task.label_table, labels)]
+    for word, option, table, columns in sides:
+        selector = table.container.selector(columns)
+        if not selector:
+            continue
+        place = quoted(selector) if table.named else f"in {'column' if len(columns) == 1 else 'columns'} {selector}"
+        words.append(f"{word} {place}")
+        if not task.options.has(option):
             settings.append(option.to(selector))
     return fix(", ".join(words), *settings)
 
@@ -56,7 +58,7 @@ def unnamed_labels(search: LabelSearch, models: dict[Choice, list[Pair]]) -> Los
 def _is_plausible(task: Task, pair: Pair) -> bool:
     """Says whether labels vary, and their prediction lies on their scale or follows them closely from another."""
     is_constant = len(task.label_table.distinct_values(pair.labels)) == 1
-    follows_closely = values.strength_of_relation(task, pair) > _CLOSE
+    follows_closely = values.strength_of_relation(task, pair) > values.CLOSE
     return not is_constant and (values.suits_its_labels(task, pair) or follows_closely)
 
 
@@ -77,16 +79,27 @@ def _like_the_predicted_classes(search: LabelSearch) -> dict[Choice, list[Pair]]
 
 def open_labels(task: Task, models: dict[Choice, list[Pair]], problem: str) -> LossError:
     """Returns the error with a fix for each column that could be the labels, the likeliest first."""
-    choices = sorted(models, key=lambda labels: _likelihood(task, models[labels]), reverse=True)[:MOST_OFFERS]
+    # Of two nameless columns, the later is likelier, since the predictions come first in lossctl.
+    is_a_bare_pair = not task.label_table.named and len(task.label_table.fields) == 2
+    in_order = list(reversed(models)) if is_a_bare_pair else list(models)
+    choices = sorted(in_order, key=lambda labels: _likelihood(task, models[labels]), reverse=True)[:MOST_OFFERS]
     if len(choices) == 1 and not task.has_two_tables and not task.given_pred:
         amounts = [pair.pred for pair in models[choices[0]] if pair.output is Output.VALUE]
         if len(amounts) == 2:  # one may be meant to be measured against the other
             choices += amounts
     fixes = [_offer_of_labels(task, labels, models.get(labels, [])) for labels in choices]
     if not task.has_two_tables and not label_columns(task.pred_table):
-        fixes.append(_IN_ANOTHER_FILE)
+        fixes.insert(len(fixes) if _any_is_followed(task, models) else 0, _IN_ANOTHER_FILE)
     message = f"{task.label_table.container.name}: {problem}; choose with --label. {_inventory(task.label_table)}"
     return failure(Code.AMBIGUOUS_COLUMNS, message, *fixes, *_offer_of_a_swap(task))
+
+
+def _any_is_followed(task: Task, models: dict[Choice, list[Pair]]) -> bool:
+    """Says whether some model follows its possible labels better than chance, or the sample is too small to tell."""
+    pairs = [pair for pairs in models.values() for pair in pairs]
+    if not pairs or len(task.fields_of(pairs[0])[1].sample) < _FEWEST_ROWS_TO_DISMISS:
+        return True
+    return any(values.strength_of_relation(task, pair) > _BEYOND_CHANCE for pair in pairs)
 
 
 def _likelihood(task: Task, pairs: list[Pair]) -> float:
@@ -203,5 +216,8 @@ def _offer_of_a_swap(task: Task) -> list[Fix]:
 def _inventory(table: Columns) -> str:
     """Returns a sentence that lists a table's columns."""
     if table.named:
-        return f"It has {listed(table.container.names, _MOST_LISTED)}"
+        names = table.container.names
+        if len(names) > _MOST_LISTED:  # ids tend to stand first, and labels and predictions last
+            names = [*names[: _MOST_LISTED // 3], "…", *names[-2 * _MOST_LISTED // 3 :]]
+        return f"It has {listed(names, most=len(names))}"
     return f"It has no header, and {len(table.fields):,} columns"

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lossctl.bind import values
-from lossctl.bind.clues import names_another_quantity
+from lossctl.bind.clues import names_another_quantity, names_the_past
 from lossctl.bind.columns import Choice
+from lossctl.bind.predictions.amounts import unnamed_amounts
+from lossctl.bind.predictions.classes import unnamed_classes
+from lossctl.bind.predictions.target import Target
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, note
@@ -97,6 +100,28 @@ def note_on_left_out(task: Task, pairs: list[Pair]) -> Diagnostic | None:
     if not point_predictions:
         return None
     message = f"left out {listed(point_predictions)}, since no labels seem to go with that; --pred and --label score it"
+    return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
+
+
+def note_on_unmarked(task: Task, pairs: list[Pair]) -> Diagnostic | None:
+    """Names the columns that follow the labels as closely as a model would, and lack a line only for their names."""
+    first = pairs[0]
+    is_chosen_by_name = task.loss.is_scorecard and not (task.given_pred or first.is_guessed)
+    if not is_chosen_by_name or first.output not in (Output.VALUE, Output.CLASS) or len(first.labels) > 1:
+        return None
+    find_unnamed = unnamed_amounts if first.output is Output.VALUE else unnamed_classes
+    scored = {column for pair in pairs for column in (*pair.pred, *pair.labels)}
+    names = []
+    for pred in find_unnamed(Target(task, first.labels)):
+        pair = first._replace(pred=pred)
+        field, labels = task.fields_of(pair)
+        is_a_copy = values.agreement(field, labels) == 1
+        follows_closely = values.strength_of_relation(task, pair) > values.CLOSE and not is_a_copy
+        if follows_closely and pred[0] not in scored and not names_the_past(field.name):
+            names.append(quoted(field.name))
+    if not names:
+        return None
+    message = f"left out {listed(names)}, which may be models or features; --pred scores any column"
     return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
 
 

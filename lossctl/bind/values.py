@@ -10,11 +10,12 @@ from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.arrays import Array
 from lossctl.read import names
-from lossctl.read.cells import as_text, label_number, normalized_name
+from lossctl.read.cells import as_text, class_key, label_number, normalized_name
 from lossctl.read.container import Field
 
 FEWEST_ROWS = 8  # fewer are a typed example, from which nothing can be concluded
 RELATED = 0.3  # a correlation that chance hardly gives, and nearly every model reaches
+CLOSE = 0.6  # a correlation that a useful model reaches, and few features do
 _ROUNDED_SUM = 0.011  # how far from 1 a row can add up once its probabilities have two decimals
 _ROUNDED_ERROR = 0.02  # the share of a typical error by which rounding three columns can change it
 _FEW_CLASSES = 10
@@ -31,6 +32,11 @@ def numbers(field: Field) -> Array:
 def texts(field: Field) -> list[str]:
     """Returns a column's sample in one spelling, whether it holds names or numbers."""
     return [] if field.row_shape else [normalized_name(as_text(value)) for value in field.sample]
+
+
+def as_classes(field: Field) -> list[str]:
+    """Returns a column's sample as predicted classes are compared with labels, where yes is 1 and no is 0."""
+    return [] if field.row_shape else [class_key(as_text(value)) for value in field.sample]
 
 
 def in_unit_interval(field: Field) -> bool:
@@ -135,7 +141,7 @@ def agreement(first: Field, second: Field) -> float:
 
 
 def _same_by_row(first: Field, second: Field) -> list[bool]:
-    return [text == other for text, other in zip(texts(first), texts(second))]
+    return [text == other for text, other in zip(as_classes(first), as_classes(second))]
 
 
 def marks_agreement(flags: Field, first: Field, second: Field) -> bool:

@@ -12,7 +12,7 @@ from lossctl.bind.binding import Binding, KeyPair
 from lossctl.checks.check import Check, Run
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error, warning
+from lossctl.core.diagnostics import Diagnostic, Fix, fix, note, overridable_error
 from lossctl.core.options import By, Options
 from lossctl.core.roles import Role
 from lossctl.core.words import quoted
@@ -121,12 +121,10 @@ def two_models_as_parts(first: Plan, second: Plan) -> Diagnostic | None:
     if not _look_like_two_models(first, second):
         return _note_on_pooling(first, second)
     both = f"{first.part_name} and {second.part_name}"
-    message = f"{both} have the same labels, so they look like two models, and not parts of one"
+    message = f"{both} have the same labels, so they look like different models, and not parts of one"
     together = fix("score their rows together", Options.force.to(True))
     each = fix("give a line for each file", Options.by.to(By.FILE))
-    if first.part_count > 2:  # two of many folds may just happen to share their labels
-        return warning(Code.AMBIGUOUS_TABLE, message, each, together)
-    if first.loss.metric:  # which diff does not take
+    if first.loss.metric or first.part_count > 2:  # diff takes no metric, and the names of only two files are known
         return overridable_error(Code.AMBIGUOUS_TABLE, message, each, together)
     as_diff = Fix("compare them", args=["diff", first.loss.name, first.part_name or "", second.part_name or ""])
     return overridable_error(Code.AMBIGUOUS_TABLE, message, as_diff, together)

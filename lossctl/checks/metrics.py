@@ -41,8 +41,10 @@ class LabelsAreClasses(Check):
         if not scored.plan.loss.by_class:
             return cls(fractional=fractional)
         sums = row_sums(y)
-        is_one_hot = (sums == 1) & zero_or_one(y).all(axis=1)
-        is_wrong = ~is_one_hot & ~np.isnan(sums)  # another check reports NaN
+        is_sound = zero_or_one(y).all(axis=1)
+        if not scored.plan.loss.is_multilabel:
+            is_sound &= sums == 1
+        is_wrong = ~is_sound & ~np.isnan(sums)  # another check reports NaN
         return cls(fractional=fractional, not_one_hot=Fault.where(is_wrong, sums, block, Role.LABELS))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -54,7 +56,7 @@ class LabelsAreClasses(Check):
             return error(Code.FRACTIONAL_LABELS, message, advice).at(fault.first_place)
         if fault := self.not_one_hot:
             message = f"{name} takes one class a row, but {fault.row} is not one-hot"
-            by_column = Fix("for several yes-or-no labels a row, score each column: --pred and --label choose it")
+            by_column = Fix("several labels a row must be 0 or 1, and show among the first rows; or score each column")
             as_image = Fix("for the pixels of one mask, add an axis for the samples", pytorch="labels[None]")
             return error(Code.LABEL_RANGE, message, by_column, as_image).at(fault.first_row)
         return None

@@ -167,7 +167,9 @@ def _counts_as_rows(command: Command, args: Sequence[str]) -> Rewording | None:
     ]
     predictions, labels = (",".join(side) for side in zip(*map(_CELLS.__getitem__, counts)))
     rows = [predictions, labels, "--sample-weight", ",".join(counts.values())]
-    return Rewording([*rows, *others], [f"the counts for {' '.join(rows)}"], is_certain=True, names_operands=True)
+    return Rewording(
+        [*rows, *others], ["each count for one row with that weight"], is_certain=True, names_operands=True
+    )
 
 
 def own_name(command: Command) -> str:

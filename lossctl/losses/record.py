@@ -198,6 +198,7 @@ class Loss(NamedTuple):
     ranges: Callable[[Role, Options], Range | None] | None = None  # where they depend on an option
     takes_float32: bool = False  # its kernel also takes float32 inputs, and widens them in its own first pass
     predicts_classes: bool = False  # its predictions are classes, written as the labels are
+    is_multilabel: bool = False  # a row may have any number of its classes, and each is predicted on its own
     follows_sklearn: bool = False  # it clips probabilities, flattens a single column and refuses soft labels
 
     # What the checks and the summary need to know.

@@ -169,6 +169,19 @@ class Vocabulary:
         return [name for code, name in enumerate(self.names) if code in codes]
 
 
+def class_key(name: str) -> str:
+    """Returns the spelling in which a predicted class is compared with a label. Yes and no count as 1 and 0."""
+    key = normalized_name(name)
+    return {"yes": normalized_name("1"), "no": normalized_name("0")}.get(key, key)
+
+
+class SharedClasses(Vocabulary):
+    """Numbers the classes of both the labels and the predicted classes, which may write them differently."""
+
+    def _key(self, name: str) -> str:
+        return class_key(name)
+
+
 class GroupNames(Vocabulary):
     """Numbers groups, where each spelling is its own name. There may be a million, so no Python code runs for each."""
 

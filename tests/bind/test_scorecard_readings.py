@@ -151,3 +151,49 @@ def test_a_second_target_that_only_its_predictions_name_marks():
 def test_a_score_among_many_features_is_no_model_unless_it_follows_the_labels():
     features = {f"gauge {name}": RNG.normal(size=N).round(2) for name in "abcdefghijklmnopq"}
     assert cli("score", saved({**features, "prestige_score": RNG.integers(3, size=N), "target": Y})).status == 1
+
+
+@pytest.mark.parametrize("as_words", ["churn", "predicted_churn"])
+def test_yes_and_no_are_1_and_0(as_words):
+    columns = {"senior": RIVAL, "churn": Y, "predicted_churn": ANSWER}
+    columns[as_words] = np.where(columns[as_words], "Yes", "No")
+    assert first_scores(saved(columns)) == pytest.approx({"predicted_churn": np.mean(ANSWER == Y)})
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"expected_value": AMOUNT, "rfm_score": ESTIMATE},
+        {"gold_close": AMOUNT, "gold_above_mean": RIVAL, "oil_close": ESTIMATE},
+    ],
+    ids=",".join,
+)
+def test_a_weak_name_for_labels_gives_way_to_what_the_named_prediction_is_for(others):
+    assert first_scores(saved({**others, "churned": Y, "churn_probability": P})) == pytest.approx(
+        {"churn_probability": bce(P, Y)}
+    )
+
+
+def test_stacked_forecasts_with_a_target_date_and_bounds():
+    days = np.tile(pd.date_range("2031-01-01", periods=N // 2), 2)
+    columns = {"target": days, "model": np.repeat(["ets", "naive"], N // 2), "y_true": AMOUNT, "centre": ESTIMATE}
+    by_model = np.sqrt(((ESTIMATE - AMOUNT) ** 2).reshape(2, -1).mean(axis=1))
+    found = first_scores(saved({**columns, "q10": ESTIMATE - 3, "q90": ESTIMATE + 3}))
+    assert found == pytest.approx(dict(zip(["ets", "naive"], by_model)))
+
+
+def test_a_column_that_may_be_a_model_is_not_left_out_in_silence():
+    done = cli("score", saved({"observed": AMOUNT, "predicted": ESTIMATE, "physical": ESTIMATE + 1, "rain": P}))
+    assert "left out 'physical'," in done.err
+
+
+def test_a_first_row_with_one_odd_cell_is_no_row_of_units():
+    scores = ["0.2;0.4", *P[1:]]
+    path = saved({"image": [f"{row}.png" for row in range(N)], "sizes": scores, "true": Y, "pred": ANSWER})
+    assert first_scores(path) == pytest.approx({"pred": np.mean(ANSWER == Y)})
+
+
+def test_where_the_predictions_follow_no_column_the_labels_are_likely_elsewhere():
+    features = {name: RNG.integers(2, size=N) for name in ("urban", "owner")}
+    fixes = problem("score", saved({**features, "prediction": ANSWER}))["fixes"]
+    assert [bool(fix["args"]) for fix in fixes] == [False, True, True]

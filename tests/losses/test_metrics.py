@@ -195,7 +195,7 @@ def test_a_class_or_a_group_without_a_value_is_a_note():
         ("accuracy 0,1,nan 0,1,1", "missing-value"),
         ("auc 0.2,nan,0.4 0,1,1", "missing-value"),
         ("auc 0,1,1,0 0.2,0.7,0.6,0.1", "swapped"),
-        ("f1 [[0.9,0.8],[0.1,0.7]] [[1,1],[0,1]]", "label-range"),
+        ("accuracy [[0.9,0.8],[0.1,0.7]] [[1,1],[0,1]] --top 1", "label-range"),
         ("f1 0,1,2 0,1,2 --positive 5", "label-range"),
         ("auc 0.2,0.7 0,1 --sample-weight 1,-2", "negative-weight"),
     ],
@@ -309,3 +309,31 @@ def test_several_models_get_a_line_each():
     expected = [of_two_classes("auc"), metrics.roc_auc_score(YES, P.round(1))]
     assert [model["value"] for model in report("auc", "t.csv")["models"]] == near(expected)
     assert problem("auc", "t.csv", "--min", "0.1")["code"] == "ambiguous-columns"
+
+
+TAGS = np.random.default_rng(7).integers(2, size=(300, 4))
+TAG_LOGITS = 2.0 * TAGS - 1 + np.random.default_rng(8).normal(size=TAGS.shape)
+TAG_WEIGHTS = np.random.default_rng(9).uniform(0.5, 2, 300)
+
+
+@pytest.mark.parametrize(
+    ("command", "reference", "keywords"),
+    [
+        ("accuracy", metrics.accuracy_score, {}),
+        ("f1", metrics.f1_score, {"average": "macro"}),
+        ("f1 --average micro", metrics.f1_score, {"average": "micro"}),
+        ("precision --average weighted", metrics.precision_score, {"average": "weighted"}),
+        ("iou", metrics.jaccard_score, {"average": "macro"}),
+        ("auc", metrics.roc_auc_score, {}),
+        ("average-precision", metrics.average_precision_score, {}),
+    ],
+)
+@pytest.mark.parametrize("form", ["logits", "probabilities", "classes"])
+def test_several_labels_a_row(command, reference, keywords, form, small_blocks):
+    pred = {"logits": TAG_LOGITS, "probabilities": 1 / (1 + np.exp(-TAG_LOGITS)), "classes": 1 * (TAG_LOGITS > 0)}[form]
+    is_ranked = reference in (metrics.roc_auc_score, metrics.average_precision_score)
+    expected = reference(TAGS, pred if is_ranked else TAG_LOGITS > 0, sample_weight=TAG_WEIGHTS, **keywords)
+    np.savez("both.npz", pred=pred, labels=TAGS)
+    for operands in (["both.npz"], [save("x.npy", pred), save("y.npy", TAGS)]):
+        args = (*command.split(), *operands, "--sample-weight", save("w.npy", TAG_WEIGHTS))
+        assert report(*args, "--steps")["value"] == near(expected)

@@ -164,3 +164,18 @@ def test_the_checks_of_distill():
     assert fix_values(problem("distill", "kd.npz", "--class-axis", -1))[0] == pytest.approx(rows[mask].mean())
     swapped = problem("distill", save("teacher.npy", teacher[0]), save("student.npy", student[0]))
     assert fix_values(swapped) == [pytest.approx(rows[0].mean())]
+
+
+def dice_loss(pred, labels):
+    """The closed form for (samples, classes, height, width), with MONAI's smoothing."""
+    overlap, size = (pred * labels).sum(axis=(2, 3)), (pred + labels).sum(axis=(2, 3))
+    return np.mean(1 - (2 * overlap + 1e-5) / (size + 1e-5))
+
+
+def test_dice_on_label_maps_and_with_the_channels_last():
+    maps = np.random.default_rng(5).integers(3, size=(2, 2, 12, 10))
+    pred, labels = (np.moveaxis(np.eye(3)[one], -1, 1) for one in maps)
+    expected = pytest.approx(dice_loss(pred, labels))
+    assert value("dice", save("x.npy", maps[0]), save("y.npy", maps[1]), "--label-maps") == expected
+    last = [save(name, np.moveaxis(masks, 1, -1)) for name, masks in (("x.npy", pred), ("y.npy", labels))]
+    assert value("dice", *last, "--channels-last") == expected

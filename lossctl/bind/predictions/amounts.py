@@ -57,6 +57,9 @@ def unnamed_amounts(target: Target) -> list[Choice]:
     if has_a_column_for_each_class and task.takes_several_kinds:
         return []
     on_scale = {column for column in remaining if values.on_one_scale(target.table.fields[column], labels)}
+    bounds = {column for column in on_scale if names.quantile_of(target.table.fields[column].name) not in (None, 0.5)}
+    if bounds != on_scale:
+        on_scale -= bounds
     for family in target.table.numbered.values():
         if len(on_scale.intersection(family)) > len(family) / 2:  # the rest are poor models, such as constant ones
             on_scale.update(family)

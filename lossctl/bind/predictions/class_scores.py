@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lossctl.bind import values
+from lossctl.bind.clues import clues_of
 from lossctl.bind.columns import Choice
 from lossctl.bind.predictions.target import Target
 from lossctl.bind.task import Output
@@ -48,7 +49,7 @@ def _is_named(target: Target, family: Choice) -> bool:
 def _are_game_scores(target: Target, family: Choice) -> bool:
     """Says whether columns such as home_score and away_score are features, since a surer prediction ignores them."""
     table, clues = target.table, target.table.clues[family[0]]
-    if clues.is_sure or "score" not in clues.subject or values.sum_to_one(table, family):
+    if clues.is_sure or clues.subject.isdisjoint(clues_of("score").subject) or values.sum_to_one(table, family):
         return False
     is_outranked = any(table.clues[column].is_sure for column in table.predictions)
     gives_the_classes = any(values.classes_follow_from(table, column, family) for column in table.predicted_classes)

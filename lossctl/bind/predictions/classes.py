@@ -49,7 +49,8 @@ def holds_the_classes(target: Target, column: int) -> bool:
         has_no_sample = bool(field.row_shape) or not labels.sample
         # The first rows of a large sorted table may have just one label, which the model never gives.
         may_be_sorted = len(target.seen_labels) < 2 and field.kind == labels.kind and column in target.named
-        return has_no_sample or may_be_sorted or not target.classes.isdisjoint(values.texts(field))
+        shares_a_class = not target.classes.union(values.as_classes(labels)).isdisjoint(values.as_classes(field))
+        return has_no_sample or may_be_sorted or shares_a_class
     if not target.task.takes(Output.VALUE) or _CLASS_WORDS.intersection(words_of(f"{field.name} {labels.name}")):
         return True
     look_like_classes = values.are_classes(values.numbers(field), values.numbers(labels))

@@ -9,7 +9,7 @@ from lossctl.bind.task import Output
 from lossctl.core.roles import Scale
 from lossctl.read.names import Meaning
 
-_SURE = 0.9  # a weak model may always give the same class, but not with such a probability
+_SURE = 0.8  # a weak model may always give the same class, but not with such a probability
 _PLAINLY_A_LOGIT = -1  # a regression on labels of 0 and 1 strays a little below 0, but not this far
 
 
@@ -60,13 +60,13 @@ def is_a_probability(target: Target, column: int) -> bool:
 def may_be_a_confidence(target: Target, column: int) -> bool:
     """Says whether a probability may be that of the predicted class, whichever that is.
 
-    A sample with a single predicted class cannot tell. If it has one label too, or the model is sure throughout, the
+    A sample with a single predicted class cannot tell. If it has one label too, or the model is ever sure, the
     class is the safer to score.
     """
     table, sample = target.table, values.numbers(target.table.fields[column])
     has_one_class = any(len(set(table.fields[other].sample)) == 1 for other in table.predicted_classes)
     if has_one_class and target.task.takes(Output.CLASS) and len(sample) and (sample >= 0.5).all():
-        return len(target.seen_labels) == 1 or bool(sample.mean() > _SURE)
+        return len(target.seen_labels) == 1 or bool(sample.max() > _SURE)
     return values.is_a_confidence(table, column, models_own_labels(target))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from lossctl.bind import values
+from lossctl.bind.clues import clues_of
 from lossctl.bind.columns import Choice, is_evenly_spaced
 from lossctl.bind.labels import label_columns
 from lossctl.bind.predictions.families import families_of, names_a_class
@@ -16,7 +17,7 @@ from lossctl.read.names import Meaning
 
 _MOST_GIVEN_CLASSES = 200  # so many of --classes are enough to recognise a family of columns
 _MANY_COLUMNS = 15  # a table with more columns of numbers is mostly features
-_GENERIC_WORDS = {"score", "raw", "y"}  # a name made of these does not say which model it is for
+_GENERIC_WORDS = clues_of("raw y score").subject  # a name made of these does not say which model it is for
 
 
 class Target:

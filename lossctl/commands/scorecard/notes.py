@@ -1,5 +1,6 @@
 """Says what a scorecard took the values for and, where that is open, which command gives the other reading."""
 
+from lossctl.bind.metrics import are_multi_hot
 from lossctl.commands.scorecard.totals import CardTotals, task_of
 from lossctl.core import messages
 from lossctl.core.codes import Code
@@ -36,7 +37,11 @@ def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope) -> 
         texts.append("the predictions are taken for logits")
     if len(classes) == 2 and (f1_text := _what_f1_is_for(plan, scope)):
         texts.append(f1_text)
-    return [note(Code.COLUMNS, message) for message in texts]
+    notes = [note(Code.COLUMNS, message) for message in texts]
+    if task is not TaskKind.REGRESSION and not plan.loss.by_class and are_multi_hot(plan.operands[Role.LABELS].sample):
+        message = "each of a row's labels counts on its own; the commands accuracy, f1 and auc go by rows and classes"
+        notes.append(note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True))
+    return notes
 
 
 def _what_f1_is_for(plan: Plan, scope: Scope) -> str | None:

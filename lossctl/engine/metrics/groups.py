@@ -81,6 +81,8 @@ def groups_of(metric: Metric, plan: Plan, totals: MetricTotals, by_group: Totals
 
 def _groups_by_class(metric: Metric, plan: Plan, totals: MetricTotals) -> Groups:
     """Computes the metric for each class against the rest. For accuracy, that is the class's recall."""
+    if isinstance(totals, ConfusionTotals) and plan.loss.is_multilabel and metric.ratio is None:
+        raise failure(Code.USAGE, "with several labels a row, accuracy is for whole rows; f1 takes --by class")
     if isinstance(totals, ConfusionTotals):
         classes = totals.confusion.classes
         counts = totals.confusion.counts(classes)

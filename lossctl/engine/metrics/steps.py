@@ -52,6 +52,8 @@ def _accuracy_steps(plan: Plan, confusion: Confusion) -> MetricSteps:
     steps = MetricSteps("right / all", "{} / {}", (confusion.correct, confusion.total))
     if plan.options.top is not None:  # a row has no one predicted class then
         return steps._replace(subject=f"where a row is right if its label is among its top {plan.options.top}")
+    if plan.loss.is_multilabel:
+        return steps._replace(subject="where a row is right only if all its labels are")
     classes = confusion.classes
     support = confusion.counts(classes).support
     commonest = quoted(class_name(plan, classes[support.argmax()]))
@@ -61,13 +63,14 @@ def _accuracy_steps(plan: Plan, confusion: Confusion) -> MetricSteps:
 
 def _ratio_steps(ratio: Ratio, plan: Plan, confusion: Confusion, scope: Scope) -> MetricSteps:
     """Shows precision, recall, F1 or IoU: on the counts of the positive class, or as a table of all the classes."""
-    table = confusion_table(plan, confusion)
+    table = None if plan.loss.is_multilabel else confusion_table(plan, confusion)
     if scope.positive is not None:
         subject = f"for the class {quoted(class_name(plan, scope.positive))}"
         return _formula_on_counts(ratio, confusion.counts([scope.positive]))._replace(subject=subject, confusion=table)
     counts = confusion.counts(confusion.classes)
     values = np.nan_to_num(ratio.of(counts))
-    lines = list(zip(table.classes, counts.tp.tolist(), counts.fp.tolist(), counts.fn.tolist(), values.tolist()))
+    names = [class_name(plan, key) for key in confusion.classes]
+    lines = list(zip(names, counts.tp.tolist(), counts.fp.tolist(), counts.fn.tolist(), values.tolist()))
     steps = _formula_on_counts(ratio, counts)
     if scope.average is not Average.MICRO:
         steps = MetricSteps(steps.formula)  # only a micro average is the formula on the summed counts

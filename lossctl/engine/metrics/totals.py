@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     """The rows of a block that count. Where each value is scored on its own, each is a row here."""
 
     x: Array  # (rows, classes), (rows, targets) or (rows,)
-    y: Array  # (rows, targets) or (rows,)
+    y: Array  # (rows,), or the shape of x for several targets or several labels a row
     weight: Array | None  # (rows,), or (rows, targets)
 
     def select(self, indices: Array) -> "Rows":
@@ -50,7 +50,7 @@ class MetricTotals(Statistic):
         """Gives the rows that count, and their indices among the block's flattened values, or None if all count."""
         plan, x, y, weight = block.plan, block.pred, block.labels, block.arrays.get(Role.SAMPLE_WEIGHT)
         if plan.loss.by_class:  # the block has lost its ignored rows already
-            classes = y if plan.fit.labels_are_indices else y.argmax(axis=1)
+            classes = y if plan.fit.labels_are_indices or plan.loss.is_multilabel else y.argmax(axis=1)
             return Rows(x, classes, None if weight is None else weight[:, 0]), None
         rows = Rows(x.ravel(), y.ravel(), None if weight is None else np.broadcast_to(weight, x.shape).ravel())
         is_counted = np.ones(x.shape, bool)
@@ -94,6 +94,8 @@ class ConfusionTotals(MetricTotals):
         classes_are_finite = np.isfinite(rows.y).all() and np.isfinite(predicted).all()  # a score may be infinite
         if np.isnan(rows.x).any() or not classes_are_finite:
             return cls(rows=len(rows.y), unusable=True, confusion=Confusion())
+        if plan.loss.is_multilabel:
+            return cls(rows=len(rows.y), confusion=_multilabel_confusion(plan, rows, predicted))
         vocabulary = plan.classes.vocabulary if plan.loss.predicts_classes else None
         names = vocabulary.names if vocabulary else ()  # classes written as text are counted by their names
         return cls(rows=len(rows.y), confusion=Confusion.of(rows.y, predicted, rows.weight, names))
@@ -114,7 +116,8 @@ class RankingTotals(MetricTotals):
         scores = list(_scores_for(plan, rows.x, classes))
         unusable = any(np.isnan(values).any() for values in (*scores, rows.y))
         rankings = tuple(
-            Ranking.of(class_scores, rows.y == index, rows.weight) for class_scores, index in zip(scores, classes)
+            Ranking.of(class_scores, rows.y[:, index] == 1 if plan.loss.is_multilabel else rows.y == index, rows.weight)
+            for class_scores, index in zip(scores, classes)
         )
         return cls(rows=len(rows.y), unusable=unusable, rankings=rankings)
 
@@ -157,14 +160,22 @@ TOTALS: dict[Basis, type[MetricTotals]] = {
 }
 
 
+def _multilabel_confusion(plan: Plan, rows: Rows, predicted: Array) -> Confusion:
+    """Counts each class on its own. For accuracy, as in scikit-learn, a row is right only if all its classes are."""
+    actual = rows.y == 1
+    if plan.loss.metric and plan.loss.metric.ratio:
+        return Confusion.of_each_column(actual, predicted, rows.weight)
+    return Confusion.of(np.ones(len(actual)), (actual == predicted).all(axis=1), rows.weight)
+
+
 def predicted_classes(plan: Plan, rows: Rows) -> Array:
-    """Turns predictions of any form into (rows,) classes."""
+    """Turns predictions of any form into (rows,) classes or, with several labels a row, a yes or no for each."""
     x, options = rows.x, plan.options
     if plan.loss.predicts_classes:
         # Probabilities whose first rows were all 0 or 1 were taken for classes. A later fraction is thresholded.
         is_integer = x == np.floor(x)
         return x if is_integer.all() else np.where(is_integer, x, x > options.threshold)
-    if not plan.loss.by_class:  # one column of scores for label 1
+    if plan.loss.is_multilabel or not plan.loss.by_class:  # each score is for a label 1 of its own
         return _is_above(x, plan.scale, options.threshold)
     if options.top is not None:  # a row predicts its own label if that is among its top classes
         top_class = x.shape[1] - 1 - x[:, ::-1].argmax(axis=1)  # the last of a tie, as in `_rank_of_label`
@@ -210,7 +221,7 @@ def _scores_for(plan: Plan, x: Array, classes: list[int]) -> Iterator[Array]:
     """Yields (rows,) scores for each of these classes, which rise with its probability."""
     if not plan.loss.by_class:  # the one column is for class 1
         return (x if index == 1 else -x for index in classes)
-    if plan.scale is Scale.PROBS:
+    if plan.scale is Scale.PROBS or plan.loss.is_multilabel:
         return (x[:, index] for index in classes)
     if x.shape[1] == 2:  # this is the class's own logit, which keeps apart what a softmax would round to 1
         return (np.subtract(x[:, index], x[:, 1 - index], dtype=np.float64) for index in classes)

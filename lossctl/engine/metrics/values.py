@@ -55,7 +55,7 @@ def scope_of(metric: Metric, plan: Plan, totals: MetricTotals) -> Scope:
         return Scope(positive=1)
     if plan.options.positive is not None:
         return Scope(positive=_require_named_class(plan, classes))
-    if len(classes) > 2 or totals.unusable:  # unusable values give no score, so there is no class to ask for
+    if len(classes) > 2 or plan.loss.is_multilabel or totals.unusable:  # unusable values give no score anyway
         return Scope()
     return _scope_of_two_classes(metric, plan, classes, totals)
 

@@ -1,5 +1,6 @@
 """The metrics that follow from counting each pair of a true and a predicted class."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -9,6 +10,7 @@ from lossctl.core.arrays import Array, np
 from lossctl.losses.metrics import Undefined
 
 ClassKey = float | str  # a class's index, its number or its name
+NO_CLASS = -math.inf  # with several labels a row, the other side of a false positive or a false negative
 _MOST_DENSE_CLASSES = 256  # up to here, counting every possible pair is quicker than sorting those that occur
 
 
@@ -77,6 +79,18 @@ class Confusion:
             confusion.cells[keys[row], keys[column]] += total
         return confusion
 
+    @classmethod
+    def of_each_column(cls, actual: Array, predicted: Array, weight: Array | None) -> "Confusion":
+        """Counts (rows, classes) yes-or-no labels. A class on only one side is paired with NO_CLASS."""
+        weight = np.ones(len(actual)) if weight is None else weight
+        tp, fp, fn = (weight @ cells for cells in (actual & predicted, ~actual & predicted, actual & ~predicted))
+        confusion = cls()
+        for column in range(actual.shape[1]):
+            confusion.cells[column, column] = float(tp[column])
+            confusion.cells[NO_CLASS, column] = float(fp[column])
+            confusion.cells[column, NO_CLASS] = float(fn[column])
+        return confusion
+
     def update(self, later: "Confusion") -> None:
         """Adds the counts of further rows."""
         for pair, weight in later.cells.items():
@@ -85,7 +99,9 @@ class Confusion:
     @property
     def classes(self) -> list[ClassKey]:
         """The classes that are a label or a prediction: numbers by their size, and names alphabetically."""
-        return sorted({key for pair in self.cells for key in pair}, key=lambda key: (isinstance(key, str), key))
+        return sorted(
+            {key for pair in self.cells for key in pair} - {NO_CLASS}, key=lambda key: (isinstance(key, str), key)
+        )
 
     @property
     def total(self) -> float:

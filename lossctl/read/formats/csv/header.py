@@ -214,7 +214,10 @@ class Sample(NamedTuple):
         if not candidates:
             return None
         topmost, *others = candidates  # the others may be rows of data with mistyped numbers, so weed those out
-        candidates = [topmost, *(record for record in others if not self._repeats_a_text_value(record, body))]
+        others = [record for record in others if not self._repeats_a_text_value(record, body)]
+        if _count_known_names(topmost):
+            others = [record for record in others if not self._is_mostly_numbers(record)]
+        candidates = [topmost, *others]
         uncommented = _without_comments(candidates)
         if len(uncommented) < 2:
             return uncommented[0] if uncommented else candidates[-1]
@@ -229,6 +232,11 @@ class Sample(NamedTuple):
             self.options.fix_by_dropping(lower.line),
             self.options.fix(f"line {lower.line} is the header", Options.skip_lines, lower.line - 1),
         )
+
+    def _is_mostly_numbers(self, record: Record) -> bool:
+        """Says whether a record has numbers in most of the columns of numbers, and no known name. Units have none."""
+        cells = self._number_cells(record)
+        return 2 * sum(bool(possible_marks(cell)) for cell in cells) > len(cells) and not _count_known_names(record)
 
     def _repeats_a_text_value(self, record: Record, body: list[Record]) -> bool:
         """Says whether one of the record's cells comes again in its column of text. Then it is a row of data."""
