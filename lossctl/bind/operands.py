@@ -5,7 +5,7 @@ from lossctl.core.diagnostics import error
 from lossctl.core.errors import NoLabels, failure
 from lossctl.core.options import Side
 from lossctl.core.roles import Role
-from lossctl.core.words import counted
+from lossctl.core.words import counted, quoted
 from lossctl.read import names
 from lossctl.read.class_names import class_names
 from lossctl.read.container import Arrays, Container
@@ -84,6 +84,8 @@ def _as_all_inputs(request: Request, only: Container, roles: list[Role]) -> Cont
     if log_probs_column(request, only) is None:
         missing = " and ".join(roles[1:])
         message = f"{request.loss.name} needs {missing} too, and {only.name} holds only one array"
+        if only.is_table and only.fields[0].kind == "text":
+            message += f" of text, such as {quoted(only.fields[0].sample[0])}"
         raise NoLabels(error(Code.USAGE, f"{message}: lossctl {request.loss.name} {_usage(request)}"))
     return only
 

@@ -19,7 +19,8 @@ from lossctl.core.words import listed, quoted
 _SYNONYMS = inverted(
     {
         "explain": "list ls losses",
-        "score": "eval evaluate metrics report scorecard summary classificationreport",
+        "score": "eval evaluate metrics report scorecard summary",
+        "f1 --by class": "classificationreport",
         "score --steps": "confusion confusionmatrix",
         "average-precision": "prauc aucpr auprc aupr",
         "iou --average macro": "miou meaniou",
@@ -37,7 +38,7 @@ _LIKELY = inverted(
     }
 )
 _AVERAGES, _AVERAGED = "macro|micro|weighted", "f1|precision|recall|iou"
-_NOT_ON_THE_SCORECARD = "precision and recall are commands of their own, and --by class gives each class's"
+_NOT_ON_THE_SCORECARD = "`lossctl f1 --by class` shows precision and recall, which are also commands of their own"
 _MOST_WORDS = 4  # in a name that is typed with spaces, as "root mean squared error" is
 _METRIC_FLAGS = ("--metric", "--loss")
 
@@ -67,7 +68,7 @@ def meant_command(args: Sequence[str]) -> tuple[list[str], str]:
     note = f"took {word} for {meant}"
     if name == "score":
         note += ", which takes the predictions first"
-    if re.search("classification|precision|recall", word) and name == "score":
+    if re.search("precision|recall", word) and name == "score":
         note += f"; {_NOT_ON_THE_SCORECARD}"
     if "," in word and (lacking := list(filter(losses.is_lacking, word.split(",")))):
         note += f"; lossctl does not have {listed(lacking)}"

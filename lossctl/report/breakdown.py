@@ -16,8 +16,8 @@ _LARGE_NUMBERS = ((1e6, "million"), (1e9, "billion"), (1e12, "trillion"))
 _NARROWEST_PLOT, _WIDEST_PLOT = 10, 40
 
 
-def group_table(groups: Groups, layout: PageLayout, width: int) -> list[Text]:
-    """Lays out each group's loss, its number of rows, and its share of the whole loss as a bar."""
+def group_table(groups: Groups, layout: PageLayout, width: int, is_a_metric: bool) -> list[Text]:
+    """Lays out each group's value and its number of rows. A bar shows its share of the loss, or its metric."""
     if groups.calibration is not None:
         return _calibration_table(groups, layout, width)
     shown = groups[:_MOST_GROUPS]
@@ -25,7 +25,8 @@ def group_table(groups: Groups, layout: PageLayout, width: int) -> list[Text]:
     if len(groups) > _MOST_GROUPS:
         largest_first = (-groups.shares).argsort(kind="stable")
         shown = [groups[index] for index in largest_first[: _MOST_GROUPS // 2]]
-        footnotes.append(f"… the {len(shown)} of {len(groups):,} groups with the most loss; --json lists them all")
+        most = "rows" if is_a_metric else "loss"
+        footnotes.append(f"… the {len(shown)} of {len(groups):,} groups with the most {most}; --json lists them all")
     if layout.by_file and len(groups) > 1:
         mean = number(float(groups.values.mean()), layout.digits)
         deviation = number(float(groups.values.std(ddof=1)), layout.digits)
@@ -37,7 +38,8 @@ def group_table(groups: Groups, layout: PageLayout, width: int) -> list[Text]:
     for group in shown:
         share = "-" if math.isnan(group.share) else f"{group.share:.1%}"
         rows.append([_group_name(group, layout), number(group.value, layout.digits), f"{group.rows:,}", share])
-    lines = _with_bars(rows, [group.share for group in shown], align="<>>>", width=width)
+    sizes = [max(group.value, 0) if is_a_metric else group.share for group in shown]
+    lines = _with_bars(rows, sizes, align="<>>>", width=width)
     for remark in footnotes:
         lines += footnote(remark, width)
     return lines

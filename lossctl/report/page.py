@@ -58,7 +58,7 @@ def _between_table_and_answer(result: Result, width: int) -> list[Text]:
 
         lines += metric_lines(result.metric, width, result.layout.digits)
     if result.groups:
-        lines += _after_a_blank_line(group_table(result.groups, result.layout, width))
+        lines += _after_a_blank_line(group_table(result.groups, result.layout, width, bool(result.metric)))
     if len(result.histogram) > 1:
         lines += _after_a_blank_line(histogram(result.histogram, result.layout, width))
     return lines + _after_a_blank_line(_summary(result, result.layout, width))

@@ -41,7 +41,7 @@ def verdict_page(verdict: Verdict, steps: bool = False, is_a_block: bool = False
             if not diagnostic.cause:
                 yield from prose(diagnostic.message, width, "bold red" if diagnostic.level == "error" else "")
         if verdict.calls or verdict.gaps or verdict.sources:
-            yield _summary(verdict, is_a_block)
+            yield from _summary(verdict, is_a_block, width)
 
     return Page(lay_out)
 
@@ -137,7 +137,7 @@ def _figures(call: Call) -> list[str]:
     return [f"{batch}: {figures[0]}", *figures[1:]] if figures else []
 
 
-def _summary(verdict: Verdict, is_a_block: bool) -> Text:
+def _summary(verdict: Verdict, is_a_block: bool, width: int) -> list[Text]:
     """Returns the last line: what was found, what was not checked, and how the run ended."""
     batches = counted(verdict.batches, "batch", "batches")
     if is_a_block:
@@ -148,7 +148,10 @@ def _summary(verdict: Verdict, is_a_block: bool) -> Text:
         ending = f"the script ended after {batches}"
     unchecked = list(dict.fromkeys(gap.subject for gap in verdict.gaps))
     gaps = f"; not checked: {_with_and(unchecked)}" if unchecked else ""
-    return _outcome(verdict) + text(f"{gaps}; {ending}")
+    outcome, rest = _outcome(verdict), f"{gaps}; {ending}"
+    if len(outcome) + len(rest) <= width:
+        return [outcome + text(rest)]
+    return [*prose(f"{outcome.plain};", width, str(outcome.style)), *prose(rest.removeprefix("; "), width, indent="  ")]
 
 
 def _outcome(verdict: Verdict) -> Text:

@@ -240,7 +240,7 @@ def test_f1_of_two_names():
 
 
 def test_ratings_name_the_other_reading():
-    (found,) = card(table({"true": CLASS + 1, "pred": LOGITS.argmax(1) + 1}))["diagnostics"]
+    found, _ = card(table({"true": CLASS + 1, "pred": LOGITS.argmax(1) + 1}))["diagnostics"]
     assert "lossctl rmse t.csv" in found["message"]
 
 

@@ -105,10 +105,15 @@ def test_a_script_is_pointed_to_run_and_never_started(before):
     assert not os.path.exists("started")
 
 
-@pytest.mark.parametrize("word", ["classification_report", "confusion", "precision,recall,f1"])
+@pytest.mark.parametrize("word", ["report", "confusion", "precision,recall,f1"])
 def test_several_scores_lead_to_the_scorecard(word):
     write("c.csv", "label,pred\n1,1\n0,1\n1,1\n0,0\n")
     assert report(word, "c.csv")["models"][0]["scores"] == pytest.approx({"accuracy": 0.75, "f1": 0.8})
+
+
+def test_a_classification_report_has_each_classs_precision_and_recall():
+    shown = cli("classification_report", write("c.csv", "label,pred\n1,1\n0,1\n1,1\n0,0\n")).out
+    assert ["1", "2", "1", "0", "0.6667", "1.0000", "0.8000"] in map(str.split, shown.splitlines())
 
 
 def test_compare_with_a_metric_gives_a_line_for_each_model():

@@ -35,6 +35,8 @@ def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope) -> 
         texts.append(f"the whole numbers are taken for amounts; as classes, use {as_classes}")
     if plan.scale is Scale.LOGITS and request.options.from_ is None:
         texts.append("the predictions are taken for logits")
+    if len(classes) > 2 and scope.positive is None:
+        texts.append("f1 is the mean over the classes")
     if len(classes) == 2 and (f1_text := _what_f1_is_for(plan, scope)):
         texts.append(f1_text)
     notes = [note(Code.COLUMNS, message) for message in texts]

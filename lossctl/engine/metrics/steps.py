@@ -3,6 +3,7 @@
 import numpy as np
 
 from lossctl.core.metric_steps import Curve, MetricSteps, Workings
+from lossctl.core.options import By
 from lossctl.core.roles import Role
 from lossctl.core.words import counted, quoted
 from lossctl.engine.metrics.totals import (
@@ -16,7 +17,7 @@ from lossctl.engine.metrics.totals import (
 )
 from lossctl.engine.metrics.values import Scope
 from lossctl.engine.plan import Plan
-from lossctl.losses.metrics.confusion import Average, Confusion, Counts, Ratio
+from lossctl.losses.metrics.confusion import F1, PRECISION, RECALL, Average, Confusion, Counts, Ratio
 from lossctl.losses.metrics.ranking import Area, Ranking
 from lossctl.losses.metrics.residuals import Residuals, r2_by_column
 from lossctl.losses.record import Metric
@@ -66,19 +67,25 @@ def _ratio_steps(ratio: Ratio, plan: Plan, confusion: Confusion, scope: Scope) -
     table = None if plan.loss.is_multilabel else confusion_table(plan, confusion)
     if scope.positive is not None:
         subject = f"for the class {quoted(class_name(plan, scope.positive))}"
-        return _formula_on_counts(ratio, confusion.counts([scope.positive]))._replace(subject=subject, confusion=table)
-    counts = confusion.counts(confusion.classes)
-    values = np.nan_to_num(ratio.of(counts))
-    names = [class_name(plan, key) for key in confusion.classes]
-    lines = list(zip(names, counts.tp.tolist(), counts.fp.tolist(), counts.fn.tolist(), values.tolist()))
-    steps = _formula_on_counts(ratio, counts)
+        workings = _counts_by_class(ratio, plan, confusion) if plan.options.by == By.CLASS else None
+        steps = _formula_on_counts(ratio, confusion.counts([scope.positive]))
+        return steps._replace(subject=subject, confusion=table, workings=workings)
+    steps = _formula_on_counts(ratio, confusion.counts(confusion.classes))
     if scope.average is not Average.MICRO:
         steps = MetricSteps(steps.formula)  # only a micro average is the formula on the summed counts
-    return steps._replace(
-        subject=_AVERAGES[scope.average].format(counted(len(lines), "class", "classes")),
-        confusion=table,
-        workings=Workings(["class", "TP", "FP", "FN", plan.loss.name], lines, counts=3),
-    )
+    subject = _AVERAGES[scope.average].format(counted(len(confusion.classes), "class", "classes"))
+    return steps._replace(subject=subject, confusion=table, workings=_counts_by_class(ratio, plan, confusion))
+
+
+def _counts_by_class(ratio: Ratio, plan: Plan, confusion: Confusion) -> Workings:
+    """Lists each class's counts and its ratio. F1 also gets the precision and the recall whose mean it is."""
+    counts = confusion.counts(confusion.classes)
+    ratios = {"precision": PRECISION, "recall": RECALL} if ratio is F1 else {}
+    ratios[plan.loss.name] = ratio
+    names = [class_name(plan, key) for key in confusion.classes]
+    columns = [*counts, *(np.nan_to_num(shown.of(counts)) for shown in ratios.values())]
+    lines = list(zip(names, *(column.tolist() for column in columns)))
+    return Workings(["class", "TP", "FP", "FN", *ratios], lines, counts=3)
 
 
 def _formula_on_counts(ratio: Ratio, counts: Counts) -> MetricSteps:
