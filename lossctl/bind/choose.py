@@ -3,12 +3,13 @@
 from collections import Counter
 
 from lossctl.bind import values
-from lossctl.bind.clues import Strength, names_a_model
+from lossctl.bind.clues import Strength
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.labels import LabelSearch, label_columns
 from lossctl.bind.predictions import models_of
 from lossctl.bind.predictions.classes import named_classes
 from lossctl.bind.predictions.target import Target
+from lossctl.bind.refutation import is_refuted
 from lossctl.bind.scorecard import target_by_target
 from lossctl.bind.targets import (
     is_named_after_its_labels,
@@ -68,15 +69,18 @@ def _for_a_filter(task: Task) -> list[Pair]:
 def _with_named_labels(search: LabelSearch) -> list[Pair]:
     """Returns the models of the labels that the surest rule finds, or nothing if no name speaks for any column."""
     task = search.task
+    refuted = set()
     for candidates in search.by_evidence():
         models = _models_of_each(search, candidates)
-        models = {labels: pairs for labels, pairs in models.items() if not _rests_on_weak_names(task, pairs)}
-        if models:
+        refuted |= {labels for labels, pairs in models.items() if is_refuted(search, pairs)}
+        if models := {labels: pairs for labels, pairs in models.items() if labels not in refuted}:
             pairs = pairs_by_subject(task, models) or _proven_by_a_residual(search, models)
             return pairs + _of_further_targets(search, pairs)
     # Labels that are surely named, or given by the user, are not given up for a guess because they have no model.
     sure = [labels for labels in search.named if task.label_table.clues[labels[0]].is_sure]
-    sure = sure or search.named_in_a_prediction()
+    sure = [labels for labels in sure or search.named_in_a_prediction() if labels not in refuted]
+    if _predicts_other_amounts(task, sure):
+        return []
     is_their_only_column = task.has_two_tables and len(search.candidates) <= 1
     if sure or task.given_labels or is_their_only_column:
         from lossctl.bind.stops import no_predictions
@@ -85,19 +89,13 @@ def _with_named_labels(search: LabelSearch) -> list[Pair]:
     return []
 
 
-def _rests_on_weak_names(task: Task, pairs: list[Pair]) -> bool:
-    """Says whether no name vouches for these labels or their models, and the table speaks against them.
-
-    It does if some other column is surely a prediction, or if they stand among features and are not even related.
-    """
+def _predicts_other_amounts(task: Task, named_labels: list[Choice]) -> bool:
+    """Says whether a scorecard's table surely predicts decimals, which labels with a lesser name have not suited."""
     table = task.pred_table
-    if task.given_labels or task.given_pred or task.has_two_tables or table.clues[pairs[0].labels[0]].is_sure:
+    amounts = [column for column in table.of_kind("decimal", among=table.predictions) if not table.clues[column].scale]
+    if not task.loss.is_scorecard or task.given_labels or not any(table.clues[column].is_sure for column in amounts):
         return False
-    sure = {column for column in table.predictions if table.clues[column].is_sure}
-    if any(len(pair.pred) > 1 or pair.pred[0] in sure or names_a_model(task.fields_of(pair)[0].name) for pair in pairs):
-        return False
-    is_related = any(values.strength_of_relation(task, pair) > values.RELATED for pair in pairs)
-    return bool(sure) or (len(table.usable) > 2 * _FEW_FEATURES and not is_related)
+    return all(task.label_table.clues[labels[0]].strength < Strength.CERTAIN for labels in named_labels)
 
 
 def _of_further_targets(search: LabelSearch, pairs: list[Pair]) -> list[Pair]:

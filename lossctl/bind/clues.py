@@ -49,7 +49,7 @@ _PERHAPS_LABEL = _any_of("y class outcome obs observation expected real referenc
 _HELD_OUT = _any_of(names.HELD_OUT_WORDS, "validation")
 _PREDICTION = _any_of(
     names.PREDICTION_WORDS,
-    "predicts forecasts forecasted fcst estimated hat oof guess guessed prediccion predicción predicho predito",
+    "predicts forecasts forecasted fcst estimated hat oof scored guess guessed prediccion predicción predicho predito",
     "previsto previsao previsão prevision prévision predit prédit prédiction prediksi tahmin vorhersage prognose",
     "đoán 预测 予測 예측 предсказанные предсказание прогноз",
 )
@@ -166,7 +166,7 @@ def _meaning_as_a_prediction(
 
 def _stem(word: str) -> str:
     """Gives score, scores and scored one spelling. It need not be a word, since it is only compared."""
-    return re.sub(r"(?<=\w{3})(ed|es|e|(?<!s)s)$", "", word)
+    return re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word)
 
 
 def _scale_of(words: tuple[str, ...]) -> Scale | None:
@@ -196,7 +196,8 @@ def _strength_as_labels(words: frozenset[str]) -> Strength | None:
         return Strength.CERTAIN
     if words & _PERHAPS_DERIVED:
         return Strength.WEAK if words & (_TARGET | {"real"}) else None
-    if words & _TARGET or (words & _VOUCHING and words & (_LABEL | {"y", "class", "value"})):
+    is_vouched_for = words & _VOUCHING and words & (_LABEL | {"y", "class", "value"}) and len(words) <= 3
+    if words & _TARGET or is_vouched_for:
         return Strength.STRONG
     if words & _LABEL:
         return Strength.USUAL
@@ -224,14 +225,20 @@ def names_another_quantity(name: str, subject: frozenset[str]) -> bool:
     return bool(topics) and topics.isdisjoint(subject) and not names_a_model(name)
 
 
-def names_a_component(name: str) -> bool:
-    """Says whether a name may be that of a part of a forecast, such as Prophet writes beside the forecast itself."""
+def is_a_models_own_name(name: str) -> bool:
+    """Says whether a name is a model's, and not that of a past value or of a part of a forecast, as Prophet's trend."""
     words = words_of(name)
-    return "trend" in words or ("seasonal" in words and "naive" not in words)
+    is_a_component = "trend" in words or ("seasonal" in words and "naive" not in words)
+    return names_a_model(name) and not is_a_component and not names_the_past(name)
 
 
 def names_the_past(name: str) -> bool:
     return bool(_PAST.intersection(words_of(name)))
+
+
+def names_a_difference(name: str) -> bool:
+    """Says whether a name has a word for something that is worked out from a prediction, such as diff or lower."""
+    return bool(_DERIVED.intersection(words_of(name)))
 
 
 def names_an_error(name: str) -> bool:

@@ -58,6 +58,8 @@ class Columns:
         if not self.named:
             return Clues(None)
         clues = clues_of(field.name)
+        if clues.meaning is Meaning.INDEX and field is not self.fields[0] and not field.distinct:
+            return Clues(None)  # a later column that merely lacks a name
         if field.kind != "decimal" and not field.row_shape:
             numbers_the_forecasts = (
                 words_of(field.name) in (("forecast", "id"), ("prediction", "id")) and field.distinct

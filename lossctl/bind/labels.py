@@ -9,6 +9,7 @@ from lossctl.bind.clues import (
     Strength,
     clues_of,
     is_marked_as_a_prediction,
+    names_a_difference,
     names_a_model,
     names_an_error,
     names_the_past,
@@ -128,7 +129,9 @@ class LabelSearch:
             choice
             for choice, subject in self._subjects_of_columns().items()
             if any(subject < predicted or subject > predicted for predicted in self._predicted_subjects)
-            if subject != {"y"} and self._suits_the_predictions(choice[0])
+            if subject != {"y"}
+            and not names_a_difference(self.table.fields[choice[0]].name)
+            and self._suits_the_predictions(choice[0])
         ]
 
     def named_in_any_prediction(self) -> list[Choice]:
@@ -303,16 +306,18 @@ class LabelSearch:
         return [columns] if are_classes or self.task.pools_targets else choices
 
     def other_spellings(self, labels: Choice) -> list[Choice]:
-        """Returns the named labels that say the same as these, as true_index does beside true_name."""
+        """Returns the columns that say the same as these labels, as true_index or species does beside true_name."""
         field = self.table.fields[labels[0]]
         if len(labels) > 1 or field.row_shape or self.task.given_labels:
             return []
         others = [choice for choice in self.named if len(choice) == 1 and choice != labels]
+        if field.kind == "integer" and self.task.takes(Output.CLASS):  # the predicted classes may be names
+            others += [(column,) for column in self.table.of_kind("text", among=self.unnamed) if (column,) != labels]
         return [choice for choice in others if _say_the_same(field, self.table.fields[choice[0]])]
 
 
 def _say_the_same(field: Field, other: Field) -> bool:
     """Says whether two columns are equal, or hold the same classes once as numbers and once as names."""
     if {field.kind, other.kind} == {"integer", "text"}:
-        return values.one_to_one(field.sample, other.sample)
+        return len(set(field.sample)) > 1 and values.one_to_one(field.sample, other.sample)
     return list(field.sample) == list(other.sample)

@@ -85,7 +85,8 @@ def _as_all_inputs(request: Request, only: Container, roles: list[Role]) -> Cont
         missing = " and ".join(roles[1:])
         message = f"{request.loss.name} needs {missing} too, and {only.name} holds only one array"
         if only.is_table and only.fields[0].kind == "text":
-            message += f" of text, such as {quoted(only.fields[0].sample[0])}"
+            first = only.fields[0].sample[0]
+            message += f" of text, such as {quoted(first)}" + (" (are whole lines in quotes?)" if "," in first else "")
         raise NoLabels(error(Code.USAGE, f"{message}: lossctl {request.loss.name} {_usage(request)}"))
     return only
 

@@ -49,17 +49,17 @@ def unnamed_labels(search: LabelSearch, models: dict[Choice, list[Pair]]) -> Los
         message = f"{table.container.name}: {problem}. {_inventory(table)}"
         return failure(Code.AMBIGUOUS_COLUMNS, message, *fixes, _IN_ANOTHER_FILE)
     if len(search.unnamed) > 1:  # a lone column is offered even if nothing speaks for it
-        models = {labels: pairs for labels, pairs in models.items() if any(_is_plausible(task, pair) for pair in pairs)}
+        models = {labels: pairs for labels, pairs in models.items() if _is_worth_offering(task, labels, pairs)}
     if task.takes(Output.CLASS):
         models |= _like_the_predicted_classes(search)
     return open_labels(task, models, "no column is named as the labels")
 
 
-def _is_plausible(task: Task, pair: Pair) -> bool:
-    """Says whether labels vary, and their prediction lies on their scale or follows them closely from another."""
-    is_constant = len(task.label_table.distinct_values(pair.labels)) == 1
-    follows_closely = values.strength_of_relation(task, pair) > values.CLOSE
-    return not is_constant and (values.suits_its_labels(task, pair) or follows_closely)
+def _is_worth_offering(task: Task, labels: Choice, pairs: list[Pair]) -> bool:
+    """Says whether a column varies, is no copy of a prediction, and could be what one of its models predicts."""
+    is_constant = len(task.label_table.distinct_values(labels)) == 1
+    is_a_prediction = any(values.is_a_copy(task, pair) for pair in pairs)
+    return not is_constant and not is_a_prediction and any(values.is_plausible(task, pair) for pair in pairs)
 
 
 def _like_the_predicted_classes(search: LabelSearch) -> dict[Choice, list[Pair]]:

@@ -13,7 +13,7 @@ from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, note
 from lossctl.core.words import listed, quoted
-from lossctl.read.names import quantile_of
+from lossctl.read.names import Meaning, quantile_of
 
 
 def pairs_by_subject(task: Task, models: dict[Choice, list[Pair]]) -> list[Pair]:
@@ -55,6 +55,8 @@ def _likeliest_pairs(task: Task, pairs: list[Pair], must_suit: bool) -> list[Pai
     """
     most_words = max(_shared_words(task, pair) for pair in pairs)
     pairs = [pair for pair in pairs if _shared_words(task, pair) == most_words]
+    # For heading_pred, heading is likelier than heading_sin, which has a word that the prediction lacks.
+    pairs = [pair for pair in pairs if len(task.label_table.clues[pair.labels[0]].subject) == most_words > 0] or pairs
     if len(pairs) > 1 or must_suit:
         pairs = [pair for pair in pairs if values.suits_its_labels(task, pair)]
     plainly_named = [pair for pair in pairs if task.label_table.clues[pair.labels[0]].subject <= {"y"}]
@@ -62,10 +64,10 @@ def _likeliest_pairs(task: Task, pairs: list[Pair], must_suit: bool) -> list[Pai
 
 
 def _shared_words(task: Task, pair: Pair) -> int:
-    """Returns how many words the labels' subject has if the prediction's name has them all, and otherwise 0."""
-    subject = task.label_table.clues[pair.labels[0]].subject
-    has_them_all = len(pair.pred) == 1 and subject <= task.pred_table.clues[pair.pred[0]].subject
-    return len(subject) if has_them_all else 0
+    """Returns how many words a prediction's subject shares with its labels', if one has all the other's, or else 0."""
+    of_labels, of_pred = task.label_table.clues[pair.labels[0]].subject, task.pred_table.clues[pair.pred[0]].subject
+    is_contained = len(pair.pred) == 1 and (of_labels <= of_pred or of_pred <= of_labels)
+    return len(of_labels & of_pred) if is_contained else 0
 
 
 def is_named_after_its_labels(task: Task, pair: Pair) -> bool:
@@ -104,30 +106,34 @@ def note_on_left_out(task: Task, pairs: list[Pair]) -> Diagnostic | None:
 
 
 def note_on_unmarked(task: Task, pairs: list[Pair]) -> Diagnostic | None:
-    """Names the columns that follow the labels as closely as a model would, and lack a line only for their names."""
+    """Names the columns that a scorecard leaves out, though they could be models."""
     first = pairs[0]
-    is_chosen_by_name = task.loss.is_scorecard and not (task.given_pred or first.is_guessed)
-    if not is_chosen_by_name or first.output not in (Output.VALUE, Output.CLASS) or len(first.labels) > 1:
+    is_a_single_column = first.output in (Output.VALUE, Output.CLASS) and len(first.labels) == 1
+    if not task.loss.is_scorecard or task.given_pred or not is_a_single_column:
         return None
-    find_unnamed = unnamed_amounts if first.output is Output.VALUE else unnamed_classes
+    target = Target(task, first.labels)
+    if first.is_guessed and first.output is Output.VALUE:  # only their scale has told the models from the rest
+        columns = task.pred_table.of_kind("decimal", among=target.remaining)
+    else:
+        columns = _close_followers(target, first)
     scored = {column for pair in pairs for column in (*pair.pred, *pair.labels)}
-    names = []
-    for pred in find_unnamed(Target(task, first.labels)):
-        pair = first._replace(pred=pred)
-        field, labels = task.fields_of(pair)
-        is_a_copy = values.agreement(field, labels) == 1
-        follows_closely = values.strength_of_relation(task, pair) > values.CLOSE and not is_a_copy
-        if follows_closely and pred[0] not in scored and not names_the_past(field.name):
-            names.append(quoted(field.name))
+    names = task.pred_table.names(column for column in columns if column not in scored)
+    names = [quoted(name) for name in names if not names_the_past(name) and quantile_of(name) is None]
     if not names:
         return None
     message = f"left out {listed(names)}, which may be models or features; --pred scores any column"
     return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
 
 
+def _close_followers(target: Target, model: Pair) -> list[int]:
+    """Returns the unnamed columns of a model's kind that follow its labels closely, and are no copy of them."""
+    find_unnamed = unnamed_amounts if model.output is Output.VALUE else unnamed_classes
+    pairs = [model._replace(pred=pred) for pred in find_unnamed(target)]
+    pairs = [pair for pair in pairs if values.follows_closely(target.task, pair)]
+    return [pair.pred[0] for pair in pairs if values.agreement(*target.task.fields_of(pair)) < 1]
+
+
 def _alone_marks_its_labels(task: Task, pair: Pair) -> bool:
-    """Says whether a predicted amount has just its labels' subject, and those have no word such as actual."""
-    label_clues, pred_clues = task.label_table.clues[pair.labels[0]], task.pred_table.clues[pair.pred[0]]
-    is_a_named_amount = pair.output is Output.VALUE and len(pair.pred) == 1 and not pair.is_guessed
-    has_their_subject = bool(label_clues.subject) and label_clues.subject == pred_clues.subject
-    return is_a_named_amount and has_their_subject and label_clues.meaning is None
+    """Says whether a predicted amount is named after its labels, and those have no word such as actual."""
+    has_a_word = task.label_table.meanings[pair.labels[0]] is Meaning.LABEL
+    return pair.output is Output.VALUE and not has_a_word and is_named_after_its_labels(task, pair)

@@ -12,10 +12,11 @@ from lossctl.core.arrays import Array
 from lossctl.read import names
 from lossctl.read.cells import as_text, class_key, label_number, normalized_name
 from lossctl.read.container import Field
+from lossctl.read.names import Meaning
 
 FEWEST_ROWS = 8  # fewer are a typed example, from which nothing can be concluded
 RELATED = 0.3  # a correlation that chance hardly gives, and nearly every model reaches
-CLOSE = 0.6  # a correlation that a useful model reaches, and few features do
+_CLOSE = 0.6  # a correlation that a useful model reaches, and few features do
 _ROUNDED_SUM = 0.011  # how far from 1 a row can add up once its probabilities have two decimals
 _ROUNDED_ERROR = 0.02  # the share of a typical error by which rounding three columns can change it
 _FEW_CLASSES = 10
@@ -104,6 +105,23 @@ def strength_of_relation(task: Task, pair: Pair) -> float:
         return 2 * agreement(pred, labels) - 1  # two classes agree half the time by chance
     strength = correlation(task, pair.pred, pair.labels) or 0
     return abs(strength) if labels.kind == "text" else strength  # names have no order, so the sign means nothing
+
+
+def is_a_copy(task: Task, pair: Pair) -> bool:
+    """Says whether a column with no word for labels only repeats a prediction's decimals, and so is no truth."""
+    pred, labels = task.fields_of(pair)
+    if task.label_table.meanings[pair.labels[0]] is Meaning.LABEL or pred.kind != "decimal":
+        return False
+    return len(pred.sample) >= FEWEST_ROWS and list(pred.sample) == list(labels.sample)
+
+
+def follows_closely(task: Task, pair: Pair) -> bool:
+    return strength_of_relation(task, pair) > _CLOSE
+
+
+def is_plausible(task: Task, pair: Pair) -> bool:
+    """Says whether a prediction lies on its labels' scale, or follows them closely from another."""
+    return suits_its_labels(task, pair) or follows_closely(task, pair)
 
 
 def labels_shaped_like(task: Task, pred: Choice, labels: Choice) -> Array:

@@ -197,3 +197,30 @@ def test_where_the_predictions_follow_no_column_the_labels_are_likely_elsewhere(
     features = {name: RNG.integers(2, size=N) for name in ("urban", "owner")}
     fixes = problem("score", saved({**features, "prediction": ANSWER}))["fixes"]
     assert [bool(fix["args"]) for fix in fixes] == [False, True, True]
+
+
+def test_two_targets_that_the_predictions_name_in_part():
+    columns = {"gross_US": 3 * AMOUNT, "critic_score": AMOUNT[::-1]}
+    columns |= {"predicted_grossing": 3 * ESTIMATE, "predicted_score": ESTIMATE[::-1]}
+    assert first_scores(saved(columns)) == pytest.approx({"predicted_grossing": 3 * RMSE, "predicted_score": RMSE})
+
+
+def test_a_model_that_is_far_off_has_its_line():
+    found = first_scores(saved({"actual": AMOUNT, "ARIMA": ESTIMATE, "Prophet": AMOUNT + 900}))
+    assert found == pytest.approx({"ARIMA": RMSE, "Prophet": 900})
+
+
+def test_a_flag_with_a_word_for_labels_gives_way_to_the_amount_that_is_predicted():
+    assert first_scores(saved({"on_target": Y, "usage": AMOUNT, "forecast": ESTIMATE})) == pytest.approx(
+        {"forecast": RMSE}
+    )
+
+
+def test_the_names_of_numbered_labels_may_have_no_word_for_labels():
+    predicted = noisy(KIND, 0.2)
+    found = first_scores(saved({"wood": KINDS[KIND], "wood_label": KIND, "predicted": KINDS[predicted]}))
+    assert found == pytest.approx({"predicted": np.mean(predicted == KIND)})
+
+
+def test_a_last_column_with_no_name_may_be_the_labels():
+    assert first_scores(saved({"id": range(N), "svm_prob": P, "": Y})) == pytest.approx({"svm_prob": bce(P, Y)})

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from lossctl.bind import values
-from lossctl.bind.clues import names_a_component, names_a_model, names_the_past
+from lossctl.bind.clues import is_a_models_own_name, names_a_model
 from lossctl.bind.columns import Choice
 from lossctl.bind.predictions.amounts import named_amounts, unnamed_amounts
 from lossctl.bind.predictions.class_scores import (
@@ -80,21 +80,13 @@ def _further_models(target: Target, pairs: list[Pair]) -> list[Pair]:
 
 
 def _named_after_models(target: Target, output: Output) -> list[Pair]:
-    """Returns the classes or decimals that have only a model's name to mark them, as xgb has, and follow the labels."""
-    table = target.table
-    unnamed = table.with_meaning(None, among=target.candidates)
-    columns = [column for column in unnamed if _is_a_models_own_name(table.fields[column].name)]
-    if columns and output is Output.CLASS:
-        models = [pred for pred in unnamed_classes(target) if pred[0] in columns]
-    elif columns and output is Output.VALUE:
-        models = [pred for pred in unnamed_amounts(target) if pred[0] in table.of_kind("decimal", among=columns)]
-    else:
+    """Returns the classes or amounts that have only a model's name to mark them, as xgb has, and follow the labels."""
+    unnamed = target.table.with_meaning(None, among=target.candidates)
+    columns = [column for column in unnamed if is_a_models_own_name(target.table.fields[column].name)]
+    if not columns or output not in (Output.CLASS, Output.VALUE):
         return []
-    return [Pair(pred, target.labels, output) for pred in models if target.is_followed_by(pred)]
-
-
-def _is_a_models_own_name(name: str) -> bool:
-    return names_a_model(name) and not names_a_component(name) and not names_the_past(name)
+    models = unnamed_classes(target) if output is Output.CLASS else unnamed_amounts(target)
+    return [Pair(pred, target.labels, output) for pred in models if pred[0] in columns and target.is_followed_by(pred)]
 
 
 def _look_like_features(target: Target, guesses: list[Pair]) -> bool:

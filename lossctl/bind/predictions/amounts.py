@@ -1,6 +1,7 @@
 """Finds the models that predict a real value."""
 
 from lossctl.bind import values
+from lossctl.bind.clues import is_a_models_own_name, words_of
 from lossctl.bind.columns import Choice
 from lossctl.bind.predictions.target import Target
 from lossctl.losses.scores import QUANTILE
@@ -60,6 +61,9 @@ def unnamed_amounts(target: Target) -> list[Choice]:
     bounds = {column for column in on_scale if names.quantile_of(target.table.fields[column].name) not in (None, 0.5)}
     if bounds != on_scale:
         on_scale -= bounds
+    if any(is_a_models_own_name(name) for name in target.table.names(on_scale)):  # a poor one may be far off
+        named = zip(remaining, target.table.names(remaining))
+        on_scale.update(column for column, name in named if is_a_models_own_name(name) and len(words_of(name)) <= 2)
     for family in target.table.numbered.values():
         if len(on_scale.intersection(family)) > len(family) / 2:  # the rest are poor models, such as constant ones
             on_scale.update(family)
