@@ -10,7 +10,6 @@ from lossctl.bind.predictions import models_of
 from lossctl.bind.predictions.classes import named_classes
 from lossctl.bind.predictions.target import Target
 from lossctl.bind.refutation import is_refuted
-from lossctl.bind.scorecard import target_by_target
 from lossctl.bind.targets import (
     is_named_after_its_labels,
     note_on_left_out,
@@ -49,6 +48,8 @@ def choose(task: Task, findings: Findings) -> list[Pair]:
 
             require_no_stray_column(task, pair)
     if task.loss.is_scorecard:
+        from lossctl.bind.scorecard import target_by_target
+
         return [single for pair in pairs for single in target_by_target(task, pair)]
     return pairs
 

@@ -1,6 +1,6 @@
 """What a classifier's predictions are, as far as a metric needs to know: classes, probabilities or logits."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from lossctl.losses.record import Basis, Loss
 from lossctl.read.container import Arrays, Container, Field
 from lossctl.read.operand import Operand
 from lossctl.request import Request
+
+if TYPE_CHECKING:
+    from lossctl.bind.columns import Columns
 
 ROUNDING = 1e-3  # how far outside [0, 1] arithmetic can leave a probability
 _MOST_CHANNELS = 32  # a longer axis 1, in labels of 0 and 1, is the height of an image
@@ -41,6 +44,12 @@ class Glimpse(NamedTuple):
         if not self.values.size:
             return self.field.kind == "integer"
         return not (self.values > np.floor(self.values)).any()
+
+
+def glimpse(columns: "Columns", choice: tuple[int, ...]) -> Glimpse:
+    """Returns the first field of a choice, with the first values of all its fields."""
+    first = Glimpse.of(columns.container, choice[0])
+    return first._replace(values=columns.sample(choice)) if len(choice) > 1 else first
 
 
 def form_for(request: Request, pred: Glimpse, labels: Glimpse, has_one_column: bool) -> tuple[Loss, list[Setting]]:

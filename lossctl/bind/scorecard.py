@@ -5,9 +5,8 @@ import numpy as np
 from lossctl.bind import values
 from lossctl.bind.binding import Binding
 from lossctl.bind.clues import clues_of
-from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.doubts import column_order
-from lossctl.bind.metrics import ROUNDING, Glimpse
+from lossctl.bind.metrics import ROUNDING, glimpse
 from lossctl.bind.scores import has_one_column
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.arrays import Array
@@ -56,12 +55,6 @@ def _are_class_scores(task: Task, pair: Pair, labels: Array) -> bool:
         return True
     has_several_columns = labels.ndim > 1 and labels.shape[1] > 1
     return has_several_columns and labels.min() >= 0 and np.allclose(labels.sum(axis=1), 1)
-
-
-def glimpse(columns: Columns, choice: Choice) -> Glimpse:
-    """Returns the first field of a choice, with the first values of all its fields."""
-    first = Glimpse.of(columns.container, choice[0])
-    return first._replace(values=columns.sample(choice)) if len(choice) > 1 else first
 
 
 def target_by_target(task: Task, pair: Pair) -> list[Pair]:

@@ -229,7 +229,7 @@ def input_ids(task: Task, labels: Choice) -> PendingOperand | None:
     label = task.label_table.fields[labels[0]]
     for table in tables:
         for column, field in enumerate(table.fields):
-            is_like_the_labels = field is not label and field.numeric and field.row_shape == label.row_shape
+            is_like_the_labels = field.kind == "integer" and field.row_shape == label.row_shape and field is not label
             if is_like_the_labels and re.fullmatch(names.INPUT_IDS, field.name):
                 return as_numbers(table, column)
     return None

@@ -50,6 +50,8 @@ def position_of(container: Container, name: str) -> int | None:
 
 def by_number(container: Container, positions: Iterable[int]) -> tuple[int, ...]:
     """Puts a numbered family in order, so that p10 follows p9. Any other columns stay as they are."""
+    if not container.named:  # its names are its positions
+        return tuple(sorted(positions))
     positions = tuple(positions)
     numbered = list(filter(None, (names.numbered(container.names[position]) for position in positions)))
     if len(numbered) < len(positions) or len({name.stem for name in numbered}) > 1:

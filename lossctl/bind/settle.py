@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import permutations
 
-from lossctl.bind import scorecard, values
+from lossctl.bind import values
 from lossctl.bind.binding import Chosen, Doubt
 from lossctl.bind.classes import Classes, find_classes
 from lossctl.bind.clues import clues_of, words_of
 from lossctl.bind.columns import Choice, Columns
 from lossctl.bind.doubts import doubts_about
-from lossctl.bind.metrics import form_for
+from lossctl.bind.metrics import form_for, glimpse
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, Setting, note
@@ -27,7 +27,9 @@ from lossctl.read.container import Field
 def settle(task: Task, pair: Pair, outline: object, findings: Findings) -> tuple[Chosen, list[Doubt]]:
     """Returns how this pair is to be read, and the doubts about it that only the whole pass can clear."""
     if task.loss.is_scorecard:
-        pair = scorecard.with_output_by_values(task, pair)
+        from lossctl.bind.scorecard import with_output_by_values
+
+        pair = with_output_by_values(task, pair)
     loss, implied = _form_of_the_loss(task, pair)
     settings = (*implied, *_positive_class(task, pair, findings), *_classes_by_predicted_class(task, pair))
     findings.add(_other_threshold(task, pair))
@@ -42,7 +44,9 @@ def _form_of_the_loss(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     """Returns the form of the loss that takes this pair's output, with the settings that its columns imply."""
     loss = task.loss
     if loss.is_scorecard:
-        return scorecard.ranking_score(task, pair)
+        from lossctl.bind.scorecard import ranking_score
+
+        return ranking_score(task, pair)
     if loss.metric:
         return _form_of_metric(task, pair)
     if loss.of_one_column and pair.output is Output.PROBABILITY:
@@ -52,7 +56,7 @@ def _form_of_the_loss(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
 
 def _form_of_metric(task: Task, pair: Pair) -> tuple[Loss, list[Setting]]:
     """Returns the form of a metric for this pair, with its settings. A name such as logit implies --from logits."""
-    pred, labels = scorecard.glimpse(task.pred_table, pair.pred), scorecard.glimpse(task.label_table, pair.labels)
+    pred, labels = glimpse(task.pred_table, pair.pred), glimpse(task.label_table, pair.labels)
     has_one_column = pair.output is not Output.CLASS_SCORES and task.pred_table.width(pair.pred) == 1
     is_named_as_logits = task.pred_table.clues[pair.pred[0]].scale is Scale.LOGITS
     if is_named_as_logits and task.loss.of_one_column and not task.options.from_:

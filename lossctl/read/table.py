@@ -4,7 +4,7 @@ import zlib
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,13 +96,23 @@ class Table(Container):
         return operands
 
 
-def _compress_line_numbers(lines: Sequence[int]) -> range | bytes:
-    """Compresses line numbers as the steps between them, which are nearly all the same. A range is small already."""
-    if isinstance(lines, range):
-        return lines
-    steps = np.diff(np.asarray(lines, np.int64), prepend=0)
-    is_shuffled = steps.min() < 0  # as after a join; then compressing would only cost time
-    return zlib.compress(steps.tobytes(), level=0 if is_shuffled else 1)
+class _LineNumbers(NamedTuple):
+    """The lines on which a batch's rows start, as the steps between them, which are small and nearly all the same."""
+
+    first: int
+    compressed_steps: bytes
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, lines: Sequence[int]) -> "_LineNumbers":
+        steps = np.diff(np.asarray(lines, np.int64), prepend=lines[0])
+        dtype = np.min_scalar_type(-np.abs(steps).max() - 1)  # the smallest with a sign
+        is_shuffled = steps.min() < 0  # as after a join; then compressing would only cost time
+        return cls(lines[0], zlib.compress(steps.astype(dtype).tobytes(), level=0 if is_shuffled else 1), dtype)
+
+    def of_row(self, row: int) -> int:
+        steps = np.frombuffer(zlib.decompress(self.compressed_steps), self.dtype)
+        return self.first + int(steps[: row + 1].sum())
 
 
 class Feed:
@@ -116,7 +126,7 @@ class Feed:
         self.temporary_files: list[Stored | None] = [None] * operand_count
         self._name, self._batches = name, batches
         self._first_rows: list[int] = []  # of each batch
-        self._lines: list[range | bytes] = []  # the line numbers of each batch, compressed
+        self._lines: list[range | _LineNumbers] = []  # the line numbers of each batch, compressed
         while len(self.queues[0]) < _FIRST_BATCHES and not self.ended:
             self.queue_next_batch()
 
@@ -140,7 +150,7 @@ class Feed:
         if row_count := len(batch.arrays[0]):
             if batch.lines is not None:
                 self._first_rows.append(self.rows)
-                self._lines.append(_compress_line_numbers(batch.lines))
+                self._lines.append(batch.lines if isinstance(batch.lines, range) else _LineNumbers.of(batch.lines))
             for queue, array in zip(self.queues, batch.arrays):
                 queue.append(array)
             self.rows += row_count
@@ -150,10 +160,7 @@ class Feed:
         """Returns the line of the file on which a row starts."""
         batch = bisect_right(self._first_rows, row) - 1
         lines, row_in_batch = self._lines[batch], row - self._first_rows[batch]
-        if isinstance(lines, range):
-            return lines[row_in_batch]
-        steps = np.frombuffer(zlib.decompress(lines), np.int64)  # from each row's line to the next
-        return int(steps[: row_in_batch + 1].sum())
+        return lines[row_in_batch] if isinstance(lines, range) else lines.of_row(row_in_batch)
 
     def move_to_temporary_files(self) -> None:
         """Reads the table to its end, and moves each operand's numbers or ids from its queue to a temporary file."""
