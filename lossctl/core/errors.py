@@ -57,7 +57,10 @@ class Findings(list[Diagnostic]):
         self.force = force
 
     def add(self, diagnostic: Diagnostic | None) -> None:
-        """Records a diagnostic once, or raises it if it is an error that --force does not override."""
+        """Raises LossError if the diagnostic is an error, which ends the run, and otherwise records it once.
+
+        An error that --force overrides is recorded as a warning instead. None is ignored.
+        """
         if diagnostic is None:
             return
         if diagnostic.level == "error":

@@ -54,20 +54,26 @@ def lines(diagnostic: Diagnostic, width: int | None = None, python: bool = False
     Prose is wrapped to `width`, if there is one. With `python`, options and fixes are written as in the Python API.
     """
     reword = _as_keywords if python else str  # `str` leaves a text as it is
-    head = f"{diagnostic.level}[{diagnostic.code}]: "
-    first, *rest = _wrapped(reword(diagnostic.message), start=len(head), indent=2, width=width)
-    style = "" if diagnostic.level == "note" else "bold"
-    styled = [[(head, _STYLES[diagnostic.level]), (first, style)]]
-    styled += [[(line, style)] for line in rest]
+    styled = _message_lines(diagnostic, reword(diagnostic.message), width)
     for label, text in diagnostic.details:
         styled.append([(f"  {label:<12} ", "dim"), (printable(text), "")])
     why = CATALOGUE[diagnostic.code].why
     if why and diagnostic.level != "note":
         styled += _prose_lines("why", reword(why), width)
     for position, fix in enumerate(diagnostic.fixes):
-        styled += _prose_lines("fix" if position == 0 else "or", reword(_text_with_value(fix)), width)
+        label = "fix" if position == 0 else "or"
+        styled += _prose_lines(label, reword(_text_with_value(fix)), width)
         styled += _code_lines(fix, python)
     return styled
+
+
+def _message_lines(diagnostic: Diagnostic, message: str, width: int | None) -> list[StyledLine]:
+    """Returns the wrapped message, headed by the diagnostic's level and code."""
+    head = f"{diagnostic.level}[{diagnostic.code}]: "
+    first, *rest = _wrapped(message, start=len(head), indent=2, width=width)
+    style = "" if diagnostic.level == "note" else "bold"
+    first_line = [(head, _STYLES[diagnostic.level]), (first, style)]
+    return [first_line] + [[(line, style)] for line in rest]
 
 
 def _code_lines(fix: Fix, python: bool) -> list[StyledLine]:

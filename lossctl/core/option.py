@@ -239,7 +239,8 @@ def _as_text(value: object) -> str:
     if item is None or math.prod(getattr(value, "shape", ())) != 1:
         return str(value)
     scalar = item()
-    if isinstance(scalar, float) and not isinstance(value, float):  # as in a tensor, but not in NumPy's float64
+    is_plain_float = isinstance(value, float)  # NumPy's float64 is one, and is spelled as Python's floats are
+    if isinstance(scalar, float) and not is_plain_float:
         return f"{scalar:#.12g}"  # trailing zeros are kept, so that --expect does not take it for a rounded number
     return str(scalar)
 
@@ -250,7 +251,8 @@ def _as_names(value: object) -> str:
         return str(value)
     if isinstance(value, Mapping):
         return joined_names(map(str, _names_by_position(value)))
-    if isinstance(value, Set) and not hasattr(value, "mapping"):  # a dict's keys do have an order
+    is_dict_view = hasattr(value, "mapping")  # dict.keys() counts as a set, but does have an order
+    if isinstance(value, Set) and not is_dict_view:
         raise _Expected("a list, since a set has no order")
     if not isinstance(value, Iterable):
         raise _Expected("a list of names")
@@ -258,7 +260,10 @@ def _as_names(value: object) -> str:
 
 
 def _names_by_position(mapping: Mapping[object, object]) -> list[object]:
-    """Returns the names of {name: position} or {position: name}, in the order of their positions."""
+    """Returns the names of {name: position} or {position: name}, in the order of their positions.
+
+    Where both fit, as in {1: 0, 0: 1}, the keys are taken for the names.
+    """
     positions = [str(position) for position in range(len(mapping))]  # as text, since JSON's keys are text
     by_value = {str(value): key for key, value in mapping.items()}
     by_key = {str(key): value for key, value in mapping.items()}

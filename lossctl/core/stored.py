@@ -81,14 +81,16 @@ class Stored:
         axis = self._cheapest_split(sizes, shape)
         offsets = self._offsets(index, shape, axis)
         if sizes[axis + 1 :] == shape[axis + 1 :]:  # every value of a run is wanted
-            for offset, run in zip(offsets, result.reshape(len(offsets), -1).view(np.uint8)):
+            runs = result.reshape(len(offsets), -1).view(np.uint8)  # a view, so reading into it fills `result`
+            for offset, run in zip(offsets, runs):
                 self._read(run, offset)
             return result
         # Each run also holds values that were not asked for, so it is read into a buffer and cut from there.
         buffer = np.empty((sizes[axis], *shape[axis + 1 :]), self.dtype)
-        for offset, wanted in zip(offsets, result.reshape(-1, *sizes[axis:])):
+        parts_of_result = result.reshape(-1, *sizes[axis:])  # likewise a view, with a part for each run
+        for offset, part in zip(offsets, parts_of_result):
             self._read(buffer.reshape(-1).view(np.uint8), offset)
-            wanted[...] = buffer[(slice(None), *index[axis + 1 :])]
+            part[...] = buffer[(slice(None), *index[axis + 1 :])]
         return result
 
     def __setitem__(self, index: Index, values: Array) -> None:
@@ -96,8 +98,9 @@ class Stored:
         shape = self.shape
         if self.fortran:
             index, shape, values = index[::-1], shape[::-1], values.T
+        # The axes after the last partly taken one are whole, so from that axis on the values are consecutive.
         partly_taken = [axis for axis, size in enumerate(extent(index, shape)) if size != shape[axis]]
-        offsets = self._offsets(index, shape, split=max(partly_taken, default=0))  # the later axes are whole
+        offsets = self._offsets(index, shape, split=max(partly_taken, default=0))
         runs = np.ascontiguousarray(values, self.dtype).reshape(len(offsets), -1).view(np.uint8)
         with SEEKING:
             for offset, run in zip(offsets, runs):

@@ -39,11 +39,12 @@ def ordered_map(
     from concurrent.futures import Future, ThreadPoolExecutor  # it imports logging, which a small run can do without
 
     pending: deque[Future[Out]] = deque()
+    most_pending = threads * ahead + 1  # one to spare, for the first thread that finishes
     pool = ThreadPoolExecutor(threads)
     try:
         for item in chain(first_two, source):
             pending.append(pool.submit(work, item))
-            if len(pending) > threads * ahead + 1:
+            if len(pending) > most_pending:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

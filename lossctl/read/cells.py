@@ -41,10 +41,10 @@ class UncomputedFormula(str):
 def parse_number(text: str, decimal_mark: str = ".") -> float | None:
     """Returns the cell's value, NaN if it is missing, and None if it is no number with this decimal mark."""
     if decimal_mark != "." and not isinstance(text, StoredNumber):  # a workbook's stored number always has a point
-        if "." in text:
+        if "." in text:  # beside decimal commas, a point may mark thousands, as in 1.200
             return None
         text = text.replace(decimal_mark, ".")
-    if not text.isascii():
+    if not text.isascii():  # a number may still have a no-break space around it, or a typeset minus
         text = text.strip().replace("\N{MINUS SIGN}", "-")
     if not text.isascii() or "_" in text:  # float() would accept the digits of other scripts, and 1_000
         return None

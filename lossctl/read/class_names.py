@@ -73,7 +73,8 @@ def _from_tokenizer(document: Any) -> ClassNames:
     """Reads Hugging Face's tokenizer.json: its model's vocabulary, and the tokens that were added to that."""
     vocabulary = document["model"]["vocab"]
     if isinstance(vocabulary, list):  # a Unigram model lists each token with its score
-        tokens = _as_tokens(_listed_by_id(dict(enumerate(token for token, _score in vocabulary))))
+        token_by_id = dict(enumerate(token for token, _score in vocabulary))
+        tokens = _as_tokens(_listed_by_id(token_by_id))
     else:
         tokens = _from_vocabulary(vocabulary)
     by_id = dict(enumerate(tokens.names))

@@ -19,17 +19,20 @@ def field_from_values(name: str, values: list[Any]) -> Field:
     A value that is faulty or of another kind is no error here. It is reported with its row when the column is read.
     """
     present = [value for value in values if value is not None]
+    first_value = present[0] if present else None
     try:
-        first = to_array(present[0] if present else None)
+        first = to_array(first_value)
     except Malformed:
-        return Field(name, "decimal", (len(present[0]),)) if isinstance(present[0], list) else Field(name, "other")
+        if isinstance(first_value, list):  # such as [1, "x"]: taken for numbers, so that reading it names the fault
+            return Field(name, "decimal", (len(first_value),))
+        return Field(name, "other")  # such as a nested record
     is_text = first.dtype == object
     if first.shape:  # a list, which is of use only if it holds numbers
         return Field(name, "other", first.shape) if is_text else field_from_array(name, first, first.shape)
     of_the_same_kind = [value for value in present if isinstance(value, str) == is_text]
     try:
         return field_from_array(name, to_array(of_the_same_kind), row_shape=())
-    except Malformed:
+    except Malformed:  # a number and then, say, a list: again it is the reading that names the fault
         return Field(name, "decimal")
 
 

@@ -53,7 +53,6 @@ class _ConcatenatedStreams(io.RawIOBase):
         """Fills the buffer with decompressed bytes, going on to the next stream where one ends. Returns how many."""
         data = b""
         while not data:
-            compressed = b""
             if self._decompressor.eof:
                 compressed = self._start_of_next_stream()
                 if not compressed:
@@ -63,6 +62,8 @@ class _ConcatenatedStreams(io.RawIOBase):
                 compressed = self._file.read(io.DEFAULT_BUFFER_SIZE)
                 if not compressed:
                     raise EOFError("it ends in the middle of its compressed data")
+            else:  # the decompressor still holds output that did not fit the last buffer
+                compressed = b""
             data = self._decompressor.decompress(compressed, len(buffer))
         buffer[: len(data)] = data
         return len(data)

@@ -61,9 +61,11 @@ def fields_of_numbers(names: Sequence[str], first_rows: Array) -> list[Field]:
     from array import array
 
     is_missing = np.isnan(first_rows)
-    are_integers = ((first_rows == np.floor(first_rows)) | is_missing).all(axis=0) & ~is_missing.all(axis=0)
+    has_no_fractions = ((first_rows == np.floor(first_rows)) | is_missing).all(axis=0)
+    are_integers = has_no_fractions & ~is_missing.all(axis=0)  # a column with no values yet may hold any number
     kinds = np.where(are_integers, "integer", "decimal").tolist()
-    samples = (array("d", column.tobytes()) for column in first_rows.T.astype(np.float64))  # a third of a list's size
+    # A table may have many thousands of columns, and an `array` of floats takes a third of a list's memory.
+    samples = (array("d", column.tobytes()) for column in first_rows.T.astype(np.float64))
     return [Field(name, kind, (), sample) for name, kind, sample in zip(names, kinds, samples)]
 
 
@@ -191,9 +193,10 @@ class Container:
             return "".join(names)  # the one name, or nothing
         are_adjacent = list(fields) == list(range(fields[0], fields[-1] + 1))
         reach_the_end = fields[-1] == len(self.fields) - 1
-        if are_adjacent and reach_the_end and not self.named:
+        if are_adjacent and reach_the_end and not self.named:  # with no header, the names are positions
             return f"{names[0]}:"
-        if are_adjacent and len(names) > 2 and not any(":" in name for name in names):
+        is_long_range = are_adjacent and len(names) > 2  # a:b would be no shorter than a,b
+        if is_long_range and not any(":" in name for name in names):  # a name's own colon would be misread
             return f"{names[0]}:{names[-1]}"
         return joined_names(names)
 
@@ -252,7 +255,7 @@ class Arrays(Container):
     def python_rows(self, names: Sequence[str]) -> Iterator[PythonRows]:
         """Yields these arrays as Python's lists, all in one batch. They have no line numbers."""
         by_name = dict(zip(self.names, self.members))
-        row_count = max(len(by_name[name].ragged_lists or ()) for name in names)
+        row_count = max(len(by_name[name].ragged_lists or ()) for name in names)  # at least one of them is ragged
         columns = {}
         for name in names:
             array = by_name[name]
@@ -283,13 +286,15 @@ class Arrays(Container):
 
     def _operand(self, selection: FieldSelection) -> Operand:
         """Opens the selected arrays as one operand, and stops if one has text where numbers were asked for."""
-        for field in (self.fields[position] for position in selection.fields):
+        for position in selection.fields:
+            field = self.fields[position]
             if selection.numeric and field.kind == "text":
                 what = f"{quoted(field.name)} in {self.name}" if field.name else self.name
                 raise failure(Code.UNREADABLE, f"{what} holds text where numbers belong")
         members = [self.members[position] for position in selection.fields]
         if len(members) > 1:
             return self._side_by_side(members, selection.text)
+        # Like a table's row, a typed 1,2,3 does not say whether it is a vector or a matrix of one row.
         return Operand(self.name, members[0].open(), members[0].dtype, from_table=self.lacks_brackets)
 
     def _side_by_side(self, vectors: Sequence[LazyArray], as_text: TextForm | None) -> Operand:
@@ -299,25 +304,38 @@ class Arrays(Container):
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
         columns = (Operand(self.name, vector.open(), vector.dtype, as_text=as_text) for vector in vectors)
         shape = (math.prod(first.shape), len(vectors))
-        is_too_large_to_load = not first.is_in_memory and len(first.shape) == 1 and math.prod(shape) > _HELD_VALUES
-        if is_too_large_to_load and not as_text:  # a temporary file holds only numbers
-            return Operand(self.name, _copy_to_temporary_file(columns, shape), UNTYPED, from_table=True)
-        table = np.stack([column.rows(slice(None)).ravel() for column in columns]).T
-        return Operand(self.name, table) if as_text else Operand(self.name, table, UNTYPED, from_table=True)
+        if as_text:  # the columns decode the text, so their table has no dtype left to decode
+            return Operand(self.name, _stack_in_memory(columns))
+        are_vectors_on_disk = not first.is_in_memory and len(first.shape) == 1
+        if are_vectors_on_disk and math.prod(shape) > _HELD_VALUES:
+            numbers = _copy_to_temporary_file(columns, shape)
+        else:
+            numbers = _stack_in_memory(columns)
+        return Operand(self.name, numbers, UNTYPED, from_table=True)
 
 
 def _are_ragged(pieces: Mapping[str, Sequence[LazyArray]]) -> bool:
     """Says whether batches must be scored one by one, because they make no one array. `pieces` has each field's."""
     no_tensors = (UNUSABLE, UNTYPED, "str")  # the dtypes of other objects, of Python's numbers and of text
-    tensor_lists = [batches for batches in pieces.values() if batches[0].dtype not in no_tensors]
-    for batches in tensor_lists:
-        ranks_and_row_shapes = {(len(batch.shape), batch.shape[1:]) for batch in batches}
-        if len(ranks_and_row_shapes) > 1:
-            return True
-    # A scalar for each batch, alone or beside a vector, means that a batch is one sample, with no axis to join along.
-    ranks = {len(batches[0].shape) for batches in tensor_lists}
-    has_scalars, has_vectors = 0 in ranks, 1 in ranks
-    return has_scalars and (has_vectors or len(pieces) == 1)
+    tensor_fields = [batches for batches in pieces.values() if batches[0].dtype not in no_tensors]
+    if not all(map(_differ_only_in_length, tensor_fields)):
+        return True
+    # If each batch is one sample, it has no axis of rows to join along. Scalars show that in two cases.
+    # Beside matrices alone, they are more likely a figure for the whole batch, such as its loss.
+    ranks = {len(batches[0].shape) for batches in tensor_fields}
+    has_scalars_beside_vectors = {0, 1} <= ranks  # such as a sample's label and its logits
+    has_only_scalars = 0 in ranks and len(pieces) == 1  # such as labels, with the logits in another file
+    return has_scalars_beside_vectors or has_only_scalars
+
+
+def _differ_only_in_length(batches: Sequence[LazyArray]) -> bool:
+    """Says whether the batches agree in all but the size of axis 0, as (32, 10) and (7, 10) do."""
+    ranks_and_row_shapes = {(len(batch.shape), batch.shape[1:]) for batch in batches}
+    return len(ranks_and_row_shapes) == 1
+
+
+def _stack_in_memory(columns: Iterable[Operand]) -> Array:
+    return np.stack([column.rows(slice(None)).ravel() for column in columns]).T
 
 
 def _copy_to_temporary_file(columns: Iterable[Operand], shape: Shape) -> Values:

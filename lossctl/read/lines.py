@@ -76,6 +76,7 @@ def _cut_into_chunks(source: Source, encoding: str | None, quoting: bool) -> Ite
     for piece in as_utf8(source.open(), encoding):
         pending = _with_newlines(pending + piece)
         cut = pending.rfind(b"\n") + 1  # after the last complete line, or 0 if there is none
+        # Only the first line can be too long, since each later one lies within the piece just read.
         first_line_bytes = pending.find(b"\n") if cut else len(pending)
         if first_line_bytes > limits.LINE_BYTES:
             raise failure(Code.TOO_LARGE, f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
@@ -128,14 +129,19 @@ def _with_lines_emptied(chunk: Chunk, dropped: tuple[int, ...]) -> Chunk:
 
 def _require_text(chunk: Chunk, name: str, options: ReadOptions) -> None:
     """Stops the run at a NUL, or at bytes that are not UTF-8."""
-    bad_offset = chunk.data.find(b"\0")
-    try:
-        if not chunk.data.isascii():  # much quicker than decoding
-            chunk.data.decode()  # only to see whether it fails
-    except UnicodeDecodeError as error:
-        bad_offset = error.start
+    bad_offset = _find_bad_byte(chunk.data)
     if bad_offset >= 0:
         raise not_utf8(name, chunk.data, bad_offset, chunk.lines.start, options)
+
+
+def _find_bad_byte(data: bytes) -> int:
+    """Returns the offset of the first byte that is not UTF-8, or else that of the first NUL, or else -1."""
+    try:
+        if not data.isascii():  # much quicker than decoding
+            data.decode()  # only to see whether it fails
+    except UnicodeDecodeError as error:
+        return error.start
+    return data.find(b"\0")
 
 
 def not_utf8(name: str, data: bytes, offset: int, first_line: int, options: ReadOptions) -> LossError:

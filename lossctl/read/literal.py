@@ -15,6 +15,7 @@ _TOKEN = (
     r"|(?P<open>[\[(])|(?P<close>[\])])|(?P<comma>,)"
     r"""|(?P<quoted>'[^']*'|"[^"]*")|(?P<word>[^\s,\[\]()]+)"""
 )
+_CLOSERS = {"[": "]", "(": ")"}
 
 
 def parse(text: str) -> Any:
@@ -22,8 +23,9 @@ def parse(text: str) -> Any:
 
     `tensor([[1., 2.]], device='cuda')` gives [[1.0, 2.0]], and `1,2` gives (1.0, 2.0). Bad text raises Malformed.
     """
-    open_lists: list[list[Any]] = [[]]  # the items of each list that is still open, outermost first
-    openers: list[str] = []  # what opened each: a bracket, or a wrapper such as `tensor(`
+    values: list[Any] = []  # those outside any brackets
+    openers: list[str] = []  # each bracket, or wrapper such as `tensor(`, that is still open, outermost first
+    open_lists = [values]  # and after it, the items so far within each opener
     previous_kind = "open"  # so that the text cannot start with a comma
     for token in re.finditer(_TOKEN, text.strip().removeprefix("Parameter containing:")):
         kind, word = token.lastgroup or "", token[0]
@@ -34,7 +36,7 @@ def parse(text: str) -> Any:
                 if len(openers) > limits.NESTING:
                     raise Malformed(f"lists are nested more than {limits.NESTING} deep")
             case "close":
-                if not openers or word != ("]" if openers[-1] == "[" else ")"):
+                if not openers or word != _CLOSERS[_bracket(openers[-1])]:
                     raise Malformed(f"the {word!r} at character {token.end()} closes nothing")
                 closed = _enclosed_value(openers.pop(), open_lists.pop())
                 open_lists[-1].append(closed)
@@ -46,13 +48,16 @@ def parse(text: str) -> Any:
                 open_lists[-1].append(_value(word))
         previous_kind = kind
     if openers:
-        bracket = "[" if openers[-1] == "[" else "("
-        raise Malformed(f"a {bracket!r} is never closed")
-    (values,) = open_lists
+        raise Malformed(f"a {_bracket(openers[-1])!r} is never closed")
     if not values:
         raise Malformed("it holds no value")
     has_brackets = len(values) == 1 and previous_kind == "close"
     return values[0] if has_brackets else tuple(values)
+
+
+def _bracket(opener: str) -> str:
+    """Returns the bracket that an opener ends in, such as ( for `tensor(`."""
+    return opener[-1]
 
 
 def _enclosed_value(opener: str, items: list[Any]) -> Any:
@@ -70,7 +75,9 @@ def _value(word: str) -> Any:
         raise Malformed("Python shortened it with '...', so values are missing; save it with numpy.save instead")
     if word.lower() in BOOLEANS:
         return bool(BOOLEANS[word.lower()])
-    value = parse_number(word)
-    if value is None and not word[0].isalpha():
-        raise Malformed(f"{quoted(word)} is not a number")
-    return word if value is None else value
+    number = parse_number(word)
+    if number is not None:
+        return number
+    if word[0].isalpha():  # cat is a name, whereas 1.2.3 is a mistyped number
+        return word
+    raise Malformed(f"{quoted(word)} is not a number")

@@ -141,8 +141,9 @@ def numbered(name: str) -> Numbered | None:
     head = name.rstrip("0123456789")  # the usual case needs no pattern, which spares wide tables
     if head != name and not head.endswith((".", "-")):  # the digits are no fraction, and have no sign
         return Numbered(head + "#", float(name[len(head) :]))
-    minus = r"(?<![^\W_])-"  # after a letter or a digit, it is a hyphen instead
-    match = re.fullmatch(rf"(?i)(.*?)((?:{minus})?\d+(?:\.0)?|true|false)(\D*)", name, re.ASCII)
+    minus = r"(?<![^\W_])-"  # a sign in p_-1, but not after a letter or a digit, as in p-1
+    number_pattern = rf"(?:{minus})?\d+(?:\.0)?|true|false"  # such as 3, -1 or 1.0
+    match = re.fullmatch(rf"(?i)(.*?)({number_pattern})(\D*)", name, re.ASCII)  # the last number in the name
     if match is None:
         return None
     before, number, after = match.groups()
@@ -152,9 +153,10 @@ def numbered(name: str) -> Numbered | None:
 
 def _stem(name: str, words: str) -> str | None:
     """Returns the stem of a name that starts or ends with one of the words: p_# for p_cat, and #_prob for cat_prob."""
-    any_earlier_words = r"(?:.*?[\W_])??"
-    before_another_word = r"(?:[\W_]+(?=[^\W_])|(?-i:(?<=[a-z])(?=[A-Z])))"  # a separator, or camelCase
-    if prefix := re.match(rf"(?i){any_earlier_words}(?:{words}){before_another_word}", name):
+    any_earlier_words = r"(?:.*?[\W_])??"  # as few as will do: model_ in model_p_cat
+    separator = r"[\W_]+(?=[^\W_])"  # with a letter or a digit after it, as in p_cat
+    camel_case_break = r"(?-i:(?<=[a-z])(?=[A-Z]))"  # as in probCat
+    if prefix := re.match(rf"(?i){any_earlier_words}(?:{words})(?:{separator}|{camel_case_break})", name):
         return prefix[0] + "#"
     suffix = re.search(rf"(?i)[\W_]+(?:{words})\W*$", name)
     return "#" + suffix[0] if suffix and suffix.start() > 0 else None
@@ -168,15 +170,21 @@ def prediction_stem(name: str) -> str | None:
 def stems(name: str, among: Collection[str] | None = None) -> Iterator[str]:
     """Yields each stem that cutting the name at a separator gives: class_# and #_cat for class_cat.
 
-    With `among`, which holds loose names, it yields only the stems whose # stands for one of them, and for no number.
+    With `among`, which holds normalized names, it yields only the stems whose # stands for one of them. Numbers are
+    left out even so, since `numbered` finds those families.
     """
     for separator in re.finditer(r"[\W_]+", name):
         before, after = name[: separator.start()], name[separator.end() :]
         if not before or not after:
             continue
-        for stem, rest in ((f"{before}{separator[0]}#", after), (f"#{separator[0]}{after}", before)):
-            if among is None or (normalized_name(rest) in among and not rest[0].isdigit()):
-                yield stem
+        if among is None or _is_word_among(after, among):
+            yield f"{before}{separator[0]}#"
+        if among is None or _is_word_among(before, among):
+            yield f"#{separator[0]}{after}"
+
+
+def _is_word_among(text: str, normalized_names: Collection[str]) -> bool:
+    return normalized_name(text) in normalized_names and not text[0].isdigit()
 
 
 def within(name: str, stem: str) -> str:
@@ -213,11 +221,13 @@ def class_names(columns: Sequence[str]) -> list[str]:
     if len(columns) < 2:
         return list(columns)
     numbered_names = list(filter(None, map(numbered, columns)))
-    if len(numbered_names) == len(columns) and len({name.stem for name in numbered_names}) == 1:
+    are_one_family = len(numbered_names) == len(columns) and len({name.stem for name in numbered_names}) == 1
+    if are_one_family:  # p0 and p1 give 0 and 1, although they have no separator to cut at
         return [f"{name.number:.0f}" for name in numbered_names]
-    start = _after_last_separator(os.path.commonprefix(list(columns)))
-    end = _after_last_separator(_reversed_suffix(columns, start))
-    classes = _trimmed(columns, start, end)
+    # Only whole words are cut off, so that p_cat and p_cow keep their c.
+    prefix_length = _after_last_separator(os.path.commonprefix(list(columns)))
+    suffix_length = _after_last_separator(_reversed_suffix(columns, prefix_length))
+    classes = _trimmed(columns, prefix_length, suffix_length)
     return classes if all(classes) else list(columns)
 
 

@@ -29,10 +29,10 @@ def to_array(value: Any) -> Array:
         return value
     items, shape, types = _flattened(value)
     types.discard(type(None))
-    is_text = types == {str} and not all(item in _NOT_FINITE or item is None for item in items)  # "inf" is a number
+    is_text = types == {str} and not all(map(_fits_among_numbers, items))  # strings such as "inf" are numbers
     if is_text:
         return texts_of(items).reshape(shape)
-    are_surely_numbers = types == {bool} or types <= {int, float}
+    are_surely_numbers = types == {bool} or types <= {int, float}  # booleans count only where all items are booleans
     if not are_surely_numbers:
         _require_all(_fits_among_numbers, items, shape, lambda item: f"{_show(item)} is not a number")
     try:
@@ -44,24 +44,33 @@ def to_array(value: Any) -> Array:
 def _flattened(value: Any) -> tuple[list[Any], Shape, set[type]]:
     """Returns the innermost items of nested lists, the shape that they make, and their types.
 
-    Each round removes one level of nesting. It checks the set of types first, since checking each item is slow.
+    [[1, 2], None] gives [1, 2, None, None], (2, 2) and {int, NoneType}.
     """
     items, types = [value], {type(value)}
     shape: Shape = ()
-    while list in types or tuple in types:
-        length = next(len(item) for item in items if _is_list(item))
-        if type(None) in types:  # a null stands for a whole list of them
-            items = [[None] * length if item is None else item for item in items]
-        if not types <= {list, tuple, type(None)}:
-            _require_all(_is_list, items, shape, lambda item: f"{_show(item)} was found where a list was expected")
-        if len(set(map(len, items))) > 1:
-            _require_length(length, items, shape)
-        shape += (length,)
+    while list in types or tuple in types:  # each round removes one level of nesting
+        lists = _as_equal_lists(items, types, shape)
+        shape += (len(lists[0]),)
         if len(shape) > limits.NESTING:
             raise Malformed(f"lists are nested more than {limits.NESTING} deep")
-        items = list(chain.from_iterable(items))
+        items = list(chain.from_iterable(lists))
         types = set(map(type, items))
     return items, shape, types
+
+
+def _as_equal_lists(items: list[Any], types: set[type], shape: Shape) -> list[Any]:
+    """Returns the items of one level as lists of one length, or raises Malformed. A null becomes a list of nulls.
+
+    Checking each item is slow, so that is done only once the set of their types or lengths shows a fault.
+    """
+    length = next(len(item) for item in items if _is_list(item))  # the first list sets it
+    if type(None) in types:
+        items = [[None] * length if item is None else item for item in items]
+    if not types <= {list, tuple, type(None)}:
+        _require_all(_is_list, items, shape, lambda item: f"{_show(item)} was found where a list was expected")
+    if len(set(map(len, items))) > 1:
+        _require_length(length, items, shape)
+    return items
 
 
 def _require_all(fits: Callable[[Any], bool], items: list[Any], shape: Shape, problem: Callable[[Any], str]) -> None:
@@ -96,14 +105,15 @@ def rows_to_array(rows: list[Any], row_shape: Shape) -> Array:
     """Returns a value for each row as an array of (rows, *row_shape), or raises Malformed with the row at fault."""
     if all(row is None for row in rows):
         return np.full((len(rows), *row_shape), math.nan)
-    # A first row of the right shape and type makes `to_array` hold the others to it.
-    are_booleans = not row_shape and all(isinstance(row, bool | None) for row in rows)  # those cannot mix with numbers
+    # `to_array` holds every row to the shape of the first, so a template row goes in front and is then dropped.
+    # Among booleans it must be a boolean too, since `to_array` refuses a mix of booleans and numbers.
+    are_booleans = not row_shape and all(isinstance(row, bool | None) for row in rows)
     template_row = False if are_booleans else np.zeros(row_shape).tolist()
     try:
         return to_array([template_row, *rows])[1:]
     except Malformed as error:
-        row = max(error.index[0] - 1, 0) if error.index else 0  # the template row does not count
-        raise Malformed(str(error), (row,)) from None
+        row_with_template = error.index[0] if error.index else 0  # an overflow, for one, has no index
+        raise Malformed(str(error), (max(row_with_template - 1, 0),)) from None
 
 
 def columns_of(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:

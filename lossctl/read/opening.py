@@ -155,8 +155,10 @@ def _open_zip(source: Source, options: ReadOptions, classes: Collection[str]) ->
             return read_npz(source, archive, entries)
         if len(entries) > 1 or source.is_in_archive:  # an archive within an archive is not opened
             raise _unpack_first_error(source, entries, "unzip")
-        entry = source.archive_entry(entries[0], lambda raw: zipfile.ZipFile(raw).open(entries[0]))  # noqa: SIM115
-        return _open_source(entry, options._replace(format=None), classes)  # a given format was that of the zip file
+        (only_name,) = entries
+        entry = source.archive_entry(only_name, extract=lambda raw: zipfile.ZipFile(raw).open(only_name))  # noqa: SIM115
+        entry_options = options._replace(format=None)  # any --format described the zip file, and not this entry
+        return _open_source(entry, entry_options, classes)
     except (NotImplementedError, RuntimeError) as error:  # zipfile's errors for an unknown method or a password
         raise failure(Code.UNREADABLE, f"cannot read {source.name}: {error}") from None
 
@@ -199,20 +201,31 @@ def _detect_format(source: Source, options: ReadOptions) -> Format:
     if kind_by_suffix := foreign.kind_by_suffix(source.suffix):
         unsupported_kind = foreign.kind_by_content(head) or kind_by_suffix  # the content may say more
         raise unsupported_kind.refusal(source.name)
+    if binary_format := _binary_format(head):
+        return binary_format
+    _refuse_other_binary(source, head, options)
+    return _detect_text_format(source, options)
+
+
+def _binary_format(head: bytes) -> Format | None:
+    """Returns the binary format that starts with these bytes, if it is one that lossctl reads."""
     for magic, binary_format in _MAGIC.items():
         if head.startswith(magic):
             return binary_format
-    if head[5:9] == b"\0\0\0{":  # the high bytes of an 8-byte length, and then the start of a JSON header
-        return Format.SAFETENSORS
+    # Safetensors has no magic. It starts with an 8-byte length, whose high bytes are 0, and then a JSON header.
+    return Format.SAFETENSORS if head[5:9] == b"\0\0\0{" else None
+
+
+def _refuse_other_binary(source: Source, head: bytes, options: ReadOptions) -> None:
+    """Stops unless a file in none of lossctl's binary formats may be text. The most specific cause is tried first."""
     if kind_by_content := foreign.kind_by_content(head):
         raise kind_by_content.refusal(source.name)
     if decompressor_for(head):  # the source has been decompressed once already
         raise failure(Code.UNREADABLE, f"{source.name} holds a file that is compressed too; unpack it once")
     if source.suffix in _BINARY_SUFFIXES:
         raise failure(Code.UNREADABLE, f"{source.name} does not start as a {source.suffix} file does; is it damaged?")
-    if options.encoding is None and foreign.is_binary(head):
+    if options.encoding is None and foreign.is_binary(head):  # text in a given encoding may look binary
         raise foreign.UNKNOWN_BINARY.refusal(source.name)
-    return _detect_text_format(source, options)
 
 
 def _detect_text_format(source: Source, options: ReadOptions) -> Format:
@@ -226,7 +239,9 @@ def _detect_text_format(source: Source, options: ReadOptions) -> Format:
     if "\n" not in text:  # the first line is very long, so look further for its end
         text = _start_of_text(source, options, HELD_BYTES)
     first_line, _, rest = text.replace("\r", "\n").partition("\n")
-    return _format_by_first_line(first_line.rstrip()) if rest.strip() else Format.JSON
+    if not rest.strip():  # a single line is one document
+        return Format.JSON
+    return _format_by_first_line(first_line.rstrip())
 
 
 def _format_by_first_line(line: str) -> Format:
@@ -234,7 +249,9 @@ def _format_by_first_line(line: str) -> Format:
     is_balanced = line.count("[") + line.count("{") == line.count("]") + line.count("}")
     if not is_balanced:  # the value goes on in the next line
         return Format.JSON
-    if line.endswith("}") or (line.endswith("]") and "," in line):  # a complete record or list: [1, 2]
+    is_json_record = line.endswith("}")
+    is_json_list = line.endswith("]") and "," in line  # JSON writes [1, 2] where NumPy prints [1 2]
+    if is_json_record or is_json_list:
         return Format.JSONL
     if line.endswith(("]", ")", ",", ":")):  # printed by Python, as [1. 2.] and tensor([1, 2]) are
         return Format.JSON

@@ -73,14 +73,15 @@ class Operand:
         """Returns the shapes that it may be taken for, likeliest first. One row or one column may be a vector."""
         if not self.from_table or len(self.shape) != 2:
             return [self.shape]
-        rows, width = matrix = self.shape
+        matrix = self.shape
+        rows, width = matrix
         if matrix == (1, 1):  # under a column's name it is likely one row, and a typed value is likely a scalar
             return [(1,), matrix, ()] if self.columns else [(), (1,), matrix]
         if width == 1:
             return [(rows,), matrix]
         if rows == 1:  # a file's one row is likely one sample, and a typed 1,2,3 is likely a vector
-            is_from_a_file = self.line or self.columns
-            return [matrix, (width,)] if is_from_a_file else [(width,), matrix]
+            was_typed = not self.line and not self.columns  # a file has line numbers or column names
+            return [(width,), matrix] if was_typed else [matrix, (width,)]
         return [matrix]
 
     def read(self, index: Index) -> Array:
@@ -163,7 +164,7 @@ class Operand:
             return Place(self.name, line=line, row=(row,), column=self.columns[column])
         if self.from_table:  # typed without brackets, as one row
             return Place(self.name, indices=(column,))
-        key = self.columns[0] if self.columns else None
+        key = self.columns[0] if self.columns else None  # outside a table, `columns` holds only the array's key
         indices = index if line is None else index[1:]  # a line stands for the first index
         return Place(self.name, key, line, indices=tuple(indices))
 
@@ -178,7 +179,7 @@ def _as_text(raw: Array, form: TextForm) -> Array:
     """Returns the values as ids, which are bytes, or as Python's strings."""
     if form == "ids" and raw.dtype.kind in "iu":  # NumPy spells integers much faster than Python does
         return raw.astype("S")
-    # Python's values are quicker to spell. But as one of them, float32's 0.1 would be 0.10000000149011612.
+    # `tolist` makes spelling quicker, but floats must skip it: it would turn float32's 0.1 into 0.10000000149011612.
     values = raw.ravel() if raw.dtype.kind == "f" else raw.ravel().tolist()
     texts = as_ids(texts_of(values)) if form == "ids" else texts_of(values)
     return texts.reshape(raw.shape)

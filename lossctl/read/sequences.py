@@ -27,8 +27,9 @@ class Sequences(Table):
     """
 
     def __init__(self, container: Container, list_names: Sequence[str]) -> None:
-        """Flattens the first batch, to describe the fields: the container's own, and then two that count."""
-        self.name, self.named, self._list_names = container.name, container.named, list_names
+        """Flattens the first batch, to describe the fields: the container's own, then the sequence and position."""
+        self.name, self.named = container.name, container.named
+        self._list_names = list_names
         scalar_names = {field.name for field in container.fields if not field.row_shape and field.kind != "other"}
         self._kept_names = [name for name in container.names if name in list_names or name in scalar_names]
         names = [*self._kept_names, "(sequence)", "(position)"]
@@ -47,17 +48,25 @@ class Sequences(Table):
         for columns, lines in batches:
             sequence_count = len(columns[self._list_names[0]])
             sequences = range(first_sequence, first_sequence + sequence_count)
-            lengths = []
-            for row, sequence in enumerate(sequences):
-                lists = {name: columns[name][row] for name in self._list_names}
-                lengths.append(_common_length(lists, self._place(sequence, lines[row] if lines else None)))
+            lengths = self._lengths(columns, sequences, lines)
             flat_columns = [
                 _chained(columns[name]) if name in self._list_names else _repeated(columns[name], lengths)
                 for name in self._kept_names
             ]
-            flat_columns += [_repeated(sequences, lengths), _chained(map(range, lengths))]
-            yield _Rows(flat_columns, _repeated(lines, lengths) if lines else None)
+            sequence_column = _repeated(sequences, lengths)
+            position_column = _chained(map(range, lengths))
+            flat_lines = _repeated(lines, lengths) if lines else None
+            yield _Rows([*flat_columns, sequence_column, position_column], flat_lines)
             first_sequence = sequences.stop
+
+    def _lengths(self, columns: Mapping[str, list[Any]], sequences: range, lines: Sequence[int] | None) -> list[int]:
+        """Returns the length of each sequence in a batch, and stops at one whose lists differ in length."""
+        lengths = []
+        for row, sequence in enumerate(sequences):
+            lists = {name: columns[name][row] for name in self._list_names}
+            place = self._place(sequence, lines[row] if lines else None)
+            lengths.append(_common_length(lists, place))
+        return lengths
 
     def _place(self, sequence: int, line: int | None) -> str:
         return f"{self.name} line {line}" if line else f"{self.name} row {sequence}"

@@ -199,18 +199,23 @@ class Queued(Stream):
         """Takes the next rows off the queue, as many as the index spans or as are left. They come only in order."""
         pieces = []
         rows_wanted = len(range(*index[0].indices(UNKNOWN)))  # UNKNOWN is larger than any real number of rows
-        while rows_wanted:
-            if self._queue:
-                piece = self._queue.popleft()
-                if len(piece) > rows_wanted:
-                    self._queue.appendleft(piece[rows_wanted:])
-                pieces.append(piece[:rows_wanted])
-                rows_wanted -= len(pieces[-1])
-            elif not self._feed.queue_next_batch():
-                break
+        while rows_wanted and self._fill_queue():
+            batch = self._queue.popleft()
+            piece = batch[:rows_wanted]
+            if len(batch) > rows_wanted:  # the rest waits for the next read
+                self._queue.appendleft(batch[rows_wanted:])
+            pieces.append(piece)
+            rows_wanted -= len(piece)
         if not pieces:
             return self._first_batch[:0]  # no rows, of the right dtype and width
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def _fill_queue(self) -> bool:
+        """Draws batches until some rows are queued. Returns False if the table ends first."""
+        while not self._queue:
+            if not self._feed.queue_next_batch():
+                return False
+        return True
 
     def peek(self, index: Index) -> Array:
         return self._first_batch[index]
