@@ -76,7 +76,7 @@ def _cut_into_chunks(source: Source, encoding: str | None, quoting: bool) -> Ite
     for piece in as_utf8(source.open(), encoding):
         pending = _with_newlines(pending + piece)
         cut = pending.rfind(b"\n") + 1  # after the last complete line, or 0 if there is none
-        # Only the first line can be too long, since each later one lies within the piece just read.
+        # Only the first line can be too long: a later one began in this piece, or in a few held back for a quote.
         first_line_bytes = pending.find(b"\n") if cut else len(pending)
         if first_line_bytes > limits.LINE_BYTES:
             raise failure(Code.TOO_LARGE, f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
