@@ -108,10 +108,31 @@ def _normalized_times(times: Array) -> Array:
     """Drops what libraries write in different ways: the T, the mark of UTC, trailing zeros and a time of midnight."""
     for old, new in ((b"T", b" "), (b"+00:00", b""), (b"Z", b"")):
         times = np.strings.replace(times, old, new)
-    has_fraction = np.strings.find(times, b".") > 0
-    times = np.where(has_fraction, np.strings.rstrip(np.strings.rstrip(times, b"0"), b"."), times)
+    times = _with_short_fractions(times)
     dates = times.astype(f"S{len('2000-01-01')}")  # a narrower dtype cuts off the time of day
     return np.where(np.strings.endswith(times, b" 00:00:00"), dates, times)
+
+
+def _with_short_fractions(times: Array) -> Array:
+    """Drops the zeros that end a fraction of a second: .500+01:00 becomes .5+01:00, and .000 goes altogether."""
+    if not (np.strings.find(times, b".") > 0).any():  # the usual case needs none of this work
+        return times
+    after_date = np.strings.lstrip(times, b"0123456789-")
+    offsets = np.strings.lstrip(after_date, b"0123456789 :.")  # such as +01:00, or nothing
+    local_times = _without_ends(times, np.strings.str_len(offsets))
+    trimmed = np.strings.rstrip(np.strings.rstrip(local_times, b"0"), b".")
+    has_fraction = np.strings.find(local_times, b".") > 0
+    return np.where(has_fraction, np.strings.add(trimmed, offsets).astype(times.dtype), times)
+
+
+def _without_ends(texts: Array, byte_counts: Array) -> Array:
+    """Cuts that many bytes off the end of each text, by turning them into the NULs with which NumPy pads."""
+    if not byte_counts.any():
+        return texts
+    lengths = np.strings.str_len(texts) - byte_counts
+    is_kept = np.arange(texts.itemsize) < lengths[:, None]  # (texts, bytes)
+    characters = texts.view(np.uint8).reshape(is_kept.shape)
+    return np.where(is_kept, characters, 0).view(texts.dtype).ravel()
 
 
 def split_names(text: str) -> list[str]:
