@@ -31,7 +31,8 @@ _ONE_CLEAR_REMEDY = {
     *(Code.MISSING_VALUE, Code.KL_REDUCTION, Code.ROOT_REDUCTION, Code.ID_MISMATCH, Code.COLUMN_ORDER),
     *(Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING),
 }
-_WARNINGS_TO_FIX = {Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING}  # warnings that would leave the value wrong
+# These warnings would leave the value wrong. A swap is only a warning under --force.
+_WARNINGS_TO_FIX = {Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING, Code.SWAPPED}
 # The fixes for these are guesses. One that would need another loss as well was a wrong guess.
 _FIXES_ARE_GUESSES = {Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.BAD_CELL, Code.SHAPE_MISMATCH}
 _DROPPING_LINES = {one_sided(Options.drop_line, side).name for side in (None, *Side)}
@@ -46,6 +47,7 @@ class Outcome(NamedTuple):
     tensors: Mapping[Role, Tensor] = {}
     warning: Diagnostic | None = None  # one that a further flag would settle
     may_need_shift: bool = False
+    is_a_metric: bool = False  # then a higher value is better
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Outcome:
@@ -56,7 +58,8 @@ class Outcome(NamedTuple):
         warnings = [diagnostic for diagnostic in evaluation.result.diagnostics if diagnostic.level == "warning"]
         to_fix = next((warning for warning in warnings if warning.code in _WARNINGS_TO_FIX), None)
         value = _quotable_value(evaluation.result) if evaluation.complete else None
-        return cls(value, evaluation.plan.fit, tensors, to_fix, may_need_shift(evaluation.plan))
+        plan = evaluation.plan
+        return cls(value, plan.fit, tensors, to_fix, may_need_shift(plan), is_a_metric=plan.loss.metric is not None)
 
 
 def _quotable_value(result: Result) -> FixValue:
@@ -106,17 +109,18 @@ def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, write: W
     `attempt` runs a changed request, and `write` turns one into a command.
     """
     fixes: list[Fix] = []
-    for offered in diagnostic.fixes:
-        for fix in _Trial(offered, request, attempt, write, diagnostic.code in _FIXES_ARE_GUESSES).follow():
+    trials = [_Trial(offered, diagnostic.code, request, attempt, write) for offered in diagnostic.fixes]
+    for trial in trials:
+        for fix in trial.follow():
             if not any(_is_the_same_command(fix, other) for other in fixes):
                 fixes.append(fix)
     if diagnostic.code is Code.ID_MISMATCH:
-        fixes = _rank_pairings(diagnostic, fixes)
+        fixes = _rank_pairings(diagnostic, fixes, higher_is_better=any(trial.outcome.is_a_metric for trial in trials))
     return diagnostic._replace(fixes=tuple(fixes))
 
 
-def _rank_pairings(mismatch: Diagnostic, fixes: list[Fix]) -> list[Fix]:
-    """Orders the fixes for ids that disagree, with the lowest loss first.
+def _rank_pairings(mismatch: Diagnostic, fixes: list[Fix], higher_is_better: bool) -> list[Fix]:
+    """Orders the fixes for ids that disagree with the best score first, since the right pairing scores better.
 
     If the join by id has failed and only --force is left, it gives advice instead, since those rows would not match.
     """
@@ -126,7 +130,7 @@ def _rank_pairings(mismatch: Diagnostic, fixes: list[Fix]) -> list[Fix]:
     if offers_a_join and only_force_is_left:
         return [Fix("save the tables in the same order")]
     if all(isinstance(fix.value, float) for fix in fixes):
-        return sorted(fixes, key=lambda fix: cast(float, fix.value))  # the right pairing has the lower loss
+        return sorted(fixes, key=lambda fix: cast(float, fix.value), reverse=higher_is_better)
     return fixes
 
 
@@ -137,8 +141,9 @@ def _is_the_same_command(fix: Fix, other: Fix) -> bool:
 class _Trial:
     """Follows one fix to a result. If it runs into another mistake with one clear remedy, it adds that remedy."""
 
-    def __init__(self, fix: Fix, original: Request, attempt: Attempt, write: Writer, is_a_guess: bool) -> None:
-        self._fix, self._original, self._is_a_guess = fix, original, is_a_guess
+    def __init__(self, fix: Fix, mistake: Code, original: Request, attempt: Attempt, write: Writer) -> None:
+        self._fix, self._mistake, self._original = fix, mistake, original
+        self.outcome = Outcome()  # of the finished fix
         self._attempt, self._write = attempt, write
         self._request = original  # with all the changes so far
         self._texts = [fix.text]  # one for each step
@@ -166,6 +171,7 @@ class _Trial:
                 break
             change = self._add_step_for_warning(outcome.warning)
             if change is None:
+                self.outcome = outcome
                 return self._with_and_without_shift(outcome)
         return []
 
@@ -193,7 +199,7 @@ class _Trial:
 
     def _unfinished_fix(self, obstacle: Diagnostic) -> Fix:
         """Returns the steps so far, with no value, where they end at a mistake that only the user can mend."""
-        if obstacle.code is Code.TEXT_LABELS:  # the command is right as far as it goes, and lacks only the classes
+        if obstacle.code is Code.TEXT_LABELS or _offers_two_pairings(obstacle):  # the command is right so far
             args, call = self._write(self._request)
             return Fix(self._text(), args=args, call=call)
         return Fix(self._text())
@@ -218,16 +224,26 @@ class _Trial:
         if change is None:
             return None
         changes_loss_or_order = change.swap or change.loss not in (None, self._request.loss.own_name)
-        return None if self._is_a_guess and changes_loss_or_order else change  # such a guess was simply wrong
+        was_a_wrong_guess = self._mistake in _FIXES_ARE_GUESSES and changes_loss_or_order
+        return None if was_a_wrong_guess else change
 
     def _add_step_for_warning(self, warning: Diagnostic | None) -> Change | None:
         """Adds the text of the step that settles this warning, and returns its change. None means the fix is done."""
-        if warning is None or self._request.options.force:
+        if warning is None:
             return None
+        if self._request.options.force:
+            return self._add_swap_under_force(warning)
         change = self._add_remedy(warning)
         if change:
             self._only_about_reading = False  # a shift or ignored padding is needed in PyTorch too
         return change
+
+    def _add_swap_under_force(self, warning: Diagnostic) -> Change | None:
+        """Adds the swap that --force would hide, where the fix gave that flag for another mistake."""
+        if warning.code is not Code.SWAPPED or self._mistake is Code.SWAPPED:
+            return None
+        swap = self._add_remedy(warning)
+        return swap and swap._replace(settings=(*swap.settings, Options.force.to(True)))
 
     def _add_remedy(self, mistake: Diagnostic) -> Change | None:
         """Adds the mistake's first remedy to the fix and returns its change, unless the user should decide on it."""
@@ -259,9 +275,14 @@ class _Trial:
 
 
 def _only_the_user_can_mend(cause: Diagnostic) -> bool:
-    """Whether the error is for names whose classes are unknown, or for ids that disagree in a way no option mends."""
+    """Whether the error is for names whose classes are unknown, or for ids that disagree with no one remedy."""
     rows_cannot_be_paired = cause.code is Code.ID_MISMATCH and not any(fix.change for fix in cause.fixes)
-    return cause.code is Code.TEXT_LABELS or rows_cannot_be_paired
+    return cause.code is Code.TEXT_LABELS or rows_cannot_be_paired or _offers_two_pairings(cause)
+
+
+def _offers_two_pairings(cause: Diagnostic) -> bool:
+    """Whether the rows could be paired either by id or by position."""
+    return cause.code is Code.ID_MISMATCH and sum(fix.change is not None for fix in cause.fixes) > 1
 
 
 def _drop_in_next_part(cause: Diagnostic, request: Request) -> Change | None:
