@@ -20,8 +20,9 @@ class Run(NamedTuple):
 
     @property
     def doubts(self):
-        """Standard error, without the note that two typed lists get on their order."""
-        return "".join(line for line in self.err.splitlines(True) if not line.startswith("note[swapped]"))
+        """Standard error, without the notes that always come with two typed lists and with dice."""
+        usual = ("note[swapped]", "note[usage]: this is the dice loss")
+        return "".join(line for line in self.err.splitlines(True) if not line.startswith(usual))
 
     @property
     def json(self):

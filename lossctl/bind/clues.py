@@ -140,7 +140,7 @@ def _meaning_as_scored(
     """Returns whether the words name labels or predictions, and how surely. predicted_label is a prediction."""
     if by_whole_name is Meaning.LABEL and scale:
         return Meaning.LABEL, Strength.STRONG  # a teacher's logits
-    is_a_models_label = len(words) == 2 and words & _LABEL and words & _MODELS  # as bert_label is
+    is_a_models_label = len(words) == 2 and words & (_LABEL | {"answer"}) and words & _MODELS  # as bert_label is
     if scale or words & _PREDICTION or by_whole_name is Meaning.PREDICTED_CLASS or is_a_models_label:
         return _meaning_as_a_prediction(words, by_whole_name, scale)
     strength = _strength_as_labels(words)

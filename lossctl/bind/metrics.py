@@ -84,8 +84,10 @@ def may_be_classes(request: Request) -> bool:
 def _has_a_label_for_each_value(request: Request, pred: Glimpse, labels: Glimpse) -> bool:
     """Says whether two arrays of one shape are masks or sequences of classes, and not scores beside one-hot labels."""
     row_shape = labels.field.row_shape
-    if not row_shape or pred.field.row_shape != row_shape or request.options.has(Options.class_axis):
+    if not row_shape or request.options.has(Options.class_axis):
         return False
+    if pred.field.row_shape != row_shape:
+        return pred.field.row_shape == (1, *row_shape)  # a model's one channel, beside plain masks
     has_class_indices = labels.is_whole and not zero_or_one(labels.values).all()
     has_one_channel = row_shape[0] == 1
     return has_class_indices or not labels.field.numeric or has_one_channel or _are_masks(labels.values, row_shape)

@@ -38,7 +38,11 @@ _LIKELY = inverted(
     }
 )
 _AVERAGES, _AVERAGED = "macro|micro|weighted", "f1|precision|recall|iou"
-_NOT_ON_THE_SCORECARD = "`lossctl f1 --by class` shows precision and recall, which are also commands of their own"
+# The commands that give several metrics at once, for a list such as rmse,mae,r2.
+_SEVERAL_METRICS = {
+    "score": {"rmse", "mae", "r2", "logloss", "brier", "auc", "accuracy", "f1"},
+    "f1 --by class": {"precision", "recall", "f1"},
+}
 _MOST_WORDS = 4  # in a name that is typed with spaces, as "root mean squared error" is
 _METRIC_FLAGS = ("--metric", "--loss")
 
@@ -59,27 +63,34 @@ def meant_command(args: Sequence[str]) -> tuple[list[str], str]:
     word, *rest = args
     if word.startswith("-"):
         raise _option_before_command(args)
-    meant = _synonym(word)
+    names = word.split(",")
+    is_a_list = len(names) > 1 and all(map(losses.is_known, names))
+    meant = _command_for_several(names, rest) if is_a_list else _synonym(word)
     if meant is None:
         raise _unknown_command(args)
     name, *flags = meant.split()
     if not {"-q", "--quiet", "--json"}.isdisjoint(rest) and flags == ["--steps"]:
         flags = []
     note = f"took {word} for {meant}"
-    if name == "score":
+    has_two_inputs = len(rest) > 1 and not any(arg.startswith("--") for arg in rest[:2])
+    if name == "score" and has_two_inputs:
         note += ", which takes the predictions first"
-    if re.search("precision|recall", word) and name == "score":
-        note += f"; {_NOT_ON_THE_SCORECARD}"
-    if "," in word and (lacking := list(filter(losses.is_lacking, word.split(",")))):
-        note += f"; lossctl does not have {listed(lacking)}"
     return [name, *flags, *rest], note
+
+
+def _command_for_several(names: list[str], rest: list[str]) -> str:
+    """Returns the command that gives all of these metrics. If none does, it stops with a command for each."""
+    wanted = {losses.find(name).own_name for name in names}
+    for command, metrics in _SEVERAL_METRICS.items():
+        if wanted <= {losses.find(metric).own_name for metric in metrics}:
+            return command
+    fixes = [Fix(f"for {name}", args=[name, *rest]) for name in names]
+    raise failure(Code.USAGE, f"no one command gives {listed(names)}; each is a command of its own", *fixes)
 
 
 def _synonym(word: str) -> str | None:
     """Returns the command, with any flags, that a word is sure to mean."""
     key = re.sub(r"[-_]", "", word.lower())
-    if "," in word and all(map(losses.is_known, word.split(","))):
-        return "score"
     if found := re.fullmatch(rf"(?P<average>{_AVERAGES})(?P<name>{_AVERAGED})", key) or re.fullmatch(
         rf"(?P<name>{_AVERAGED})(?P<average>{_AVERAGES})", key
     ):
@@ -94,7 +105,9 @@ def metric_as_command(args: Sequence[str]) -> tuple[list[str], str]:
     tool, *rest = args
     at = next(position for position, arg in enumerate(rest) if arg in _METRIC_FLAGS)
     flag, name, others = rest[at], "".join(rest[at + 1 : at + 2]), [*rest[:at], *rest[at + 2 :]]
-    if not (losses.is_known(name) or _synonym(name)) or (tool != "score" and sum(map(os.path.isfile, others)) != 1):
+    if not (all(map(losses.is_known, name.split(","))) or _synonym(name)) or (
+        tool != "score" and sum(map(os.path.isfile, others)) != 1
+    ):
         advice = (
             "a metric is a command of its own, as in `lossctl auc FILE`, and `lossctl diff LOSS A B` compares files"
         )

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import sys
 
 from lossctl import losses
@@ -47,6 +48,8 @@ def _dispatch(args: list[str]) -> int:
     if args[0] in ("-h", "--help", "--version"):
         return _run_with_click(None, args)
     name, *args = _with_a_real_command(args)
+    if name != "run":
+        args = [word for arg in args for word in _keyword_as_flag(arg)]
     has_options = any(arg.startswith("-") and arg != "-" for arg in args)
     if has_options or (name.lower() in TOOLS and name != "score"):
         return _run_with_click(name, args)
@@ -59,6 +62,12 @@ def _dispatch(args: list[str]) -> int:
     from lossctl.cli.commands.loss import run_loss
 
     return run_loss(losses.find(name).called(name), call)
+
+
+def _keyword_as_flag(arg: str) -> list[str]:
+    """Turns y_true=[1,0], as Python would write it, into --y_true [1,0]. Any other argument stays as it is."""
+    keyword = re.fullmatch(r"([a-z_]+)=(\[.*)", arg)
+    return [f"--{keyword[1]}", keyword[2]] if keyword and not os.path.exists(arg) else [arg]
 
 
 def _run_with_click(name: str | None, args: list[str]) -> int:

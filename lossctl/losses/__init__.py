@@ -26,6 +26,10 @@ _NOT_COVERED = {
     ),
     **dict.fromkeys(("mcc", "matthewscorrcoef", "kappa", "cohenkappa", "f2", "fbeta"), "the nearest is f1"),
     "balancedaccuracy": "recall --average macro is the same, where every predicted class is also a label",
+    **dict.fromkeys(
+        ("dice", "dicecoef", "dicecoeff", "dicecoefficient", "dicemetric"),
+        "f1 is the Dice score of two masks, and dice is the loss, which is 1 minus the soft score",
+    ),
     "specificity": "it is the recall of the negative class",
     **dict.fromkeys(("psnr", "ssim"), "for two images, it has mse and mae"),
     "entropy": "ce --from probs, of a distribution against itself, is its entropy",
@@ -59,7 +63,9 @@ def _keys_and_records() -> Iterator[tuple[str, Loss]]:
 @cache
 def _record_called(name: str) -> Loss | None:
     wanted = _lookup_key(name)
-    return next((loss for key, loss in _keys_and_records() if key == wanted), None)
+    loss = next((loss for key, loss in _keys_and_records() if key == wanted), None)
+    is_the_opposite = loss and name.lower().endswith("score") and not loss.follows_sklearn  # dice_score is 1 - dice
+    return None if is_the_opposite else loss
 
 
 def is_known(name: str) -> bool:

@@ -45,7 +45,7 @@ def dice(x: Array, y: Array, *, mask: Array | None, from_: Scale | None) -> Term
             gradients.append(_through_activation(gradient, p) if from_ is Scale.LOGITS else gradient)
         return np.concatenate(gradients, axis=2)
 
-    return Terms(1 - score, grad, steps=lambda: {"Σ p·y": overlap, "Σ p": predicted, "Σ y": true, "dice": score})
+    return Terms(1 - score, grad, steps=lambda: {"Σ p·y": overlap, "Σ p": predicted, "Σ y": true, "overlap": score})
 
 
 def _pieces(x: Array, y: Array, mask: Array | None, from_: Scale | None) -> Iterator[_Piece]:

@@ -105,14 +105,42 @@ def test_a_script_is_pointed_to_run_and_never_started(before):
     assert not os.path.exists("started")
 
 
-@pytest.mark.parametrize("word", ["report", "confusion", "precision,recall,f1"])
+@pytest.mark.parametrize("word", ["report", "confusion", "accuracy,f1"])
 def test_several_scores_lead_to_the_scorecard(word):
     write("c.csv", "label,pred\n1,1\n0,1\n1,1\n0,0\n")
     assert report(word, "c.csv")["models"][0]["scores"] == pytest.approx({"accuracy": 0.75, "f1": 0.8})
 
 
-def test_a_classification_report_has_each_classs_precision_and_recall():
-    shown = cli("classification_report", write("c.csv", "label,pred\n1,1\n0,1\n1,1\n0,0\n")).out
+def test_a_list_of_metrics_is_never_answered_in_part():
+    assert first_fix("mse,mae a.csv")[:2] == ["mse", "a.csv"]
+
+
+def test_the_dice_score_is_not_taken_for_the_dice_loss():
+    masks = save("p.npy", np.array([[[[0.9, 0.8], [0.1, 0.6]]]])), save("t.npy", np.array([[[1, 1], [0, 0]]]))
+    assert "f1 is the Dice score" in problem("dice_score", *masks, status=2)["message"]
+    assert fix_values(problem("f1", *masks)) == [pytest.approx(0.8)]
+    assert "the soft Dice score is 1 minus it, 0.7727" in cli("dice", *masks).err
+
+
+def test_lists_may_be_named_as_in_python():
+    assert cli("precision", "y_true=[1,0,1,1]", "y_pred=[1,", "1,", "0,", "0]").out == "0.5\n"
+
+
+def test_a_models_answer_is_scored_against_the_answer():
+    assert value("accuracy", write("e.csv", "answer,model_answer\n" + "A,A\nB,C\nC,C\nB,B\n" * 10)) == 0.75
+
+
+@pytest.mark.parametrize("files", [("y_pred.csv", "y_test.csv"), ("y_test.csv", "y_pred.csv")])
+def test_the_pairing_with_the_higher_metric_is_offered_first_whichever_file_comes_first(files):
+    labels = pandas.Series([3.0, 9.0, 1.0, 7.0], index=[2, 0, 3, 1], name="price")
+    labels.to_csv("y_test.csv")
+    pandas.Series([3.5, 8.5, 1.5, 6.5]).to_csv("y_pred.csv")
+    assert fix_values(problem("r2", *files))[0] == pytest.approx(1 - 1 / 40)
+
+
+@pytest.mark.parametrize("word", ["classification_report", "precision,recall,f1"])
+def test_a_classification_report_has_each_classs_precision_and_recall(word):
+    shown = cli(word, write("c.csv", "label,pred\n1,1\n0,1\n1,1\n0,0\n")).out
     assert ["1", "2", "1", "0", "0.6667", "1.0000", "0.8000"] in map(str.split, shown.splitlines())
 
 

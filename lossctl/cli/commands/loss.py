@@ -12,7 +12,7 @@ from lossctl.cli import terminal
 from lossctl.cli.commands import JSON, OUTPUT, QUIET, STEPS, or_standard_input
 from lossctl.cli.invocation import Invocation, is_a_number
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix
+from lossctl.core.diagnostics import Diagnostic, Fix, note
 from lossctl.core.errors import LossError, failure
 from lossctl.core.options import Options
 from lossctl.core.words import capitalized
@@ -124,11 +124,11 @@ def _run(loss: Loss, call: Invocation) -> int:
         _print_models(evaluations, as_json, as_table, steps, is_written=bool(output))
         return 0
     result = evaluations[0].result
-    about_order = [] if call.names_operands else _notes_on_order(request, result)
+    notes = _notes_on_dice(request, result) + ([] if call.names_operands else _notes_on_order(request, result))
     if as_json:
         from lossctl.report.documents import of_result
 
-        result = result._replace(diagnostics=[*result.diagnostics, *about_order])
+        result = result._replace(diagnostics=[*result.diagnostics, *notes])
         terminal.write_json(of_result(result, steps))
         return 0
     if as_table:
@@ -136,13 +136,21 @@ def _run(loss: Loss, call: Invocation) -> int:
 
         terminal.show(working_page(result))
         terminal.print_diagnostics(result.diagnostics, after_a_page=True)
-        terminal.print_diagnostics(about_order, with_notes=True, after_a_page=True)
+        terminal.print_diagnostics(notes, with_notes=True, after_a_page=True)
         terminal.show(answer_page(result))
         return 0
     if not output:
         _print_bare(result)
-    terminal.print_beside_bare_output([*result.diagnostics, *about_order])
+    terminal.print_beside_bare_output([*result.diagnostics, *notes])
     return 0
+
+
+def _notes_on_dice(request: Request, result: Result) -> list[Diagnostic]:
+    """Says that `dice` gives the loss, since papers use that word for the score. DiceLoss leaves no doubt."""
+    if request.loss.name.lower() != "dice" or result.number is None or request.options.has(Options.reduction):
+        return []
+    message = f"this is the dice loss, so lower is better; the soft Dice score is 1 minus it, {1 - result.number:.4f}"
+    return [note(Code.USAGE, message)._replace(is_shown_in_pipes=True)]
 
 
 def _notes_on_order(request: Request, result: Result) -> list[Diagnostic]:
