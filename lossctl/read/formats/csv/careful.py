@@ -38,33 +38,44 @@ class CarefulReader:
 
     def read(self, records: Iterable[Record], types: ColumnTypes) -> Rows:
         """Converts the records that are data, and passes over blank rows, comments and the header over again."""
-        width, number_columns = len(self.fields), types.number_columns.tolist()
-        rows, blank_lines, empty_rows = [], [], 0
+        is_one_column = len(self.fields) == 1
+        number_columns = types.number_columns.tolist()
+        rows: list[Record] = []
+        blank_lines: list[int] = []
+        empty_rows = 0
         for record in records:
-            if not record.cells and width == 1 and self.options.keep_blank_lines:
-                rows.append(record._replace(cells=[""]))  # as a missing value
-            elif not record.cells:
-                blank_lines.append(record.line)
-            elif record.blank and (width > 1 or len(record.cells) > 1):  # in one column, "" is a missing value
-                empty_rows += 1
+            if not record.cells:  # a line with nothing on it
+                if is_one_column and self.options.keep_blank_lines:
+                    rows.append(record._replace(cells=[""]))  # as a missing value
+                else:
+                    blank_lines.append(record.line)
+            elif record.blank and not (is_one_column and record.cells == [""]):  # a lone "" is a missing value
+                empty_rows += 1  # such as ,,,
             elif not self._repeats_the_header(record) and not self._is_comment(record, number_columns):
                 self._require_full_row(record)
                 rows.append(record)
+        return Rows(self._convert(rows, types), [row.line for row in rows], blank_lines, empty_rows)
+
+    def _convert(self, rows: list[Record], types: ColumnTypes) -> Converted:
+        """Reads the columns that `types` asks for, from rows that have a cell for each field."""
+        number_columns = types.number_columns.tolist()
         values = [[self._read_number(row, column, types.notation) for column in number_columns] for row in rows]
         numbers = np.array(values).reshape(len(rows), len(number_columns))
-        # A column beyond the width is only the padding after a trailing separator.
-        texts = {column: self._read_texts(rows, column) for column in types.text_columns if column < width}
-        return Rows(Converted(numbers, texts), [row.line for row in rows], blank_lines, empty_rows)
+        # A column beyond the fields is only the padding after a trailing separator.
+        texts = {column: self._read_texts(rows, column) for column in types.text_columns if column < len(self.fields)}
+        return Converted(numbers, texts)
 
     def _repeats_the_header(self, record: Record) -> bool:
         """Says whether the record repeats the header, as where cat has joined files. Stops if it is reordered."""
         header = self.dialect.repeatable_header
         if not header:
             return False
+        # A header ends in one of its names, in whatever order. Searching only some of them is quick at any width.
         last = record.cells[-1]
-        if last != header.cells[-1] and last not in header.cells[:JUDGED_COLUMNS]:  # a quick test that spares most rows
+        if last != header.cells[-1] and last not in header.cells[:JUDGED_COLUMNS]:
             return False
-        first = record.cells[0].removeprefix("\ufeff").strip('"')  # a later file's BOM also hides a cell's quotes
+        # A joined file may start with a BOM. A quote after that is not at the cell's start, and so was left in it.
+        first = record.cells[0].removeprefix("\ufeff").strip('"')
         cells = [first, *record.cells[1:]]
         if cells != header.cells and sorted(cells) == sorted(header.cells):
             message = f"{self.name} line {record.line} repeats the header in another order; give the files one by one"
@@ -75,17 +86,22 @@ class CarefulReader:
         """Says whether the record is a comment. One that starts with # is still data if it fits the table's columns."""
         if not record.commented:
             return False
-        first, width = record.cells[0], len(self.fields)
-        if len(record.cells) < width:
+        width = len(self.fields)
+        if len(record.cells) < width:  # such as `# fold 2`
             return True
-        is_hash_then_space = first == "#" or first.startswith("# ")
-        could_be_an_id = not is_hash_then_space and not self.fields[0].numeric  # such as #12
-        if any(record.cells[width:]):  # too many cells; with an id, it is a faulty row, and will be reported as one
-            return not could_be_an_id
-        if not number_columns:  # any line fits a single column of text, but few comments fit several
-            return width == 1 and not could_be_an_id
-        # It has the right width, so the columns of numbers decide. If the first is one of them, the # spoils it.
-        return number_columns[0] == 0 or not any(looks_numeric(record.cells[column]) for column in number_columns)
+        if any(record.cells[width:]):  # a sentence with many commas, or a row whose extra cell must be reported
+            return not self._could_be_an_id(record.cells[0])
+        if number_columns:  # `#12,0.5` is a row, and `# fold 2, seed 1` is not
+            hash_starts_a_number = number_columns[0] == 0
+            return hash_starts_a_number or not any(looks_numeric(record.cells[column]) for column in number_columns)
+        if width > 1:  # a comment seldom has exactly one cell for each of several columns
+            return False
+        return not self._could_be_an_id(record.cells[0])
+
+    def _could_be_an_id(self, first_cell: str) -> bool:
+        """Says whether a cell that starts with # is like `#12` in a column of text, and not like `# note`."""
+        is_hash_then_space = first_cell == "#" or first_cell.startswith("# ")
+        return not is_hash_then_space and not self.fields[0].numeric
 
     def _require_full_row(self, record: Record) -> None:
         """Stops the run unless the row has a cell for each column, and none of them in a column that is empty."""

@@ -60,12 +60,12 @@ def as_one_column(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     separators_by_line = np.split(is_a_separator, np.flatnonzero(text == _NEWLINE)[:-1])
     if any(np.count_nonzero(separators) != types.width - 1 for separators in separators_by_line):
         return None
-    step_to_newline = np.uint8((_NEWLINE - ord(types.delimiter)) % 256)  # added to a separator, this gives \n
-    cells = text + is_a_separator * step_to_newline
-    column = with_arrow(chunk._replace(data=cells.tobytes()), types._replace(width=1, number_columns=np.arange(1)))
-    if (
-        column is None or column.numbers.size != len(separators_by_line) * types.width
-    ):  # an empty cell made a blank line
+    # Turn each separator into \n. The sum of two bytes wraps round at 256.
+    step_to_newline = np.uint8((_NEWLINE - ord(types.delimiter)) % 256)
+    cell_a_line = chunk._replace(data=(text + is_a_separator * step_to_newline).tobytes())
+    column = with_arrow(cell_a_line, types._replace(width=1, number_columns=np.arange(1)))
+    cell_count = len(separators_by_line) * types.width
+    if column is None or column.numbers.size != cell_count:  # an empty cell is now a blank line, which pyarrow skips
         return None
     return Converted(column.numbers.reshape(-1, types.width).take(types.number_columns, axis=1), {})
 
@@ -133,6 +133,14 @@ def with_numpy(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     table = load_text(lines, record_dtype, delimiter)
     if table is None:
         return None
+    numbers, texts = _numbers_and_texts(table, runs)
+    if mark != ".":
+        texts = {column: _translated(cells, swap_marks) for column, cells in texts.items()}
+    return Converted(numbers, {column: TextColumn(cells) for column, cells in texts.items()})
+
+
+def _numbers_and_texts(table: Array, runs: list[tuple[range, str]]) -> tuple[Array, dict[int, list[str]]]:
+    """Takes apart a table with one field for each run, into its numbers as (rows, columns) and its columns of text."""
     numbers = [np.empty((len(table), 0))]  # so that there is something to join even if all the columns are text
     texts: dict[int, list[str]] = {}
     for run, dtype in runs:
@@ -141,9 +149,7 @@ def with_numpy(chunk: Chunk, types: ColumnTypes) -> Converted | None:
             numbers.append(cells)
         elif dtype == _TEXT:
             texts.update(zip(run, cells.T.tolist()))
-    if mark != ".":
-        texts = {column: _translated(cells, swap_marks) for column, cells in texts.items()}
-    return Converted(np.concatenate(numbers, axis=1), {column: TextColumn(cells) for column, cells in texts.items()})
+    return np.concatenate(numbers, axis=1), texts
 
 
 def _runs_of_columns(types: ColumnTypes) -> list[tuple[range, str]]:

@@ -54,7 +54,7 @@ class Notation:
         if unformatted is not None:
             return unformatted
         if self.mark == UNKNOWN_MARK and has_point_or_comma(cell) and possible_marks(cell):
-            raise MarkNeeded(line)  # the table has had only integers so far, and its mark must now be suspect
+            raise MarkNeeded(line)  # the table has had only integers so far, and its mark must now be found
         if _is_ambiguous(cell) and not self._may_have_thousands(column):  # such as 1,250 where the mark is the point
             return None
         return formatted_number(cell, self.mark)
@@ -68,10 +68,13 @@ class Notation:
         if column not in self._allows_thousands:
             cells = [row.cells[column] for row in self._evidence]
             has_decimals = any(self.mark in cell for cell in cells)
-            not_plain = (cell for cell in cells if parse_number(cell, self.mark) is None)
-            is_formatted = any(self.mark in possible_marks(cell) and not _is_ambiguous(cell) for cell in not_plain)
-            self._allows_thousands[column] = is_formatted or not has_decimals
+            self._allows_thousands[column] = not has_decimals or any(map(self._is_surely_formatted, cells))
         return self._allows_thousands[column]
+
+    def _is_surely_formatted(self, cell: str) -> bool:
+        """Says whether the cell is a number with more than digits and the mark, such as 1,250.5, and no slip."""
+        is_plain = parse_number(cell, self.mark) is not None
+        return not is_plain and self.mark in possible_marks(cell) and not _is_ambiguous(cell)
 
 
 def _is_ambiguous(cell: str) -> bool:
@@ -89,11 +92,13 @@ def has_point_or_comma(cell: str) -> bool:
 
 def possible_marks(cell: str) -> str:
     """Returns the decimal marks with which the cell is a number: "." for 0.5, ".," for 7 or 1.200, and "" for text."""
-    if "," not in cell and parse_number(cell) is not None:  # a quick way for most cells
+    if "," not in cell and parse_number(cell) is not None:  # most cells are plain, and spared the patterns below
+        # Only a point before one group of three digits, as in 1.200, could set off thousands instead.
         needs_the_point = has_point_or_comma(cell) and not _ONE_GROUP_OF_THREE.fullmatch(cell)
         return "." if needs_the_point else _EITHER_MARK
     marks = "".join(mark for mark in _EITHER_MARK if formatted_number(cell, mark) is not None)
-    if marks == _EITHER_MARK and "," in cell and re.search("[$£]", cell):  # those who pay in these write a point
+    # $1,250 is in the thousands, since countries with dollars or pounds write a decimal point.
+    if marks == _EITHER_MARK and "," in cell and re.search("[$£]", cell):
         return "."
     return marks
 
@@ -134,41 +139,53 @@ class MarkVotes:
         return bool(self._sure_points or self._sure_commas or self.ambiguous)
 
     def mark(self, has_more_rows: bool = False) -> str | None:
-        """Returns the decimal mark, or None if the cells leave it open. With more rows to come, less doubt does."""
+        """Returns the decimal mark, or None if the cells leave it open.
+
+        With `has_more_rows`, even a slight doubt leaves it open, since a later row may settle it.
+        """
         if len(self._sure_points) > len(self._sure_commas):
             return "."
         ambiguous_points = [cell for _, cell in self.ambiguous if parse_number(cell) is not None]  # such as 12.345
         if self._sure_commas:
             # One stray 3,5 must not turn every 12.345 into 12345. With the point, it is refused as a bad cell.
-            return "." if ambiguous_points and not self._commas_suit_thousands() else ","
+            commas_are_strays = bool(ambiguous_points) and not self._commas_suit_thousands()
+            return "." if commas_are_strays else ","
 
         # No cell is sure. If all are like 12.345, they are decimals wherever the point is expected.
         all_have_points = bool(ambiguous_points) and len(ambiguous_points) == len(self.ambiguous)
-        if not (self.expects_point and all_have_points):
-            return None
-        # But beside 990, they may be thousands. No program writes decimals both padded, as 1.200, and bare, as 990.
+        if self.expects_point and all_have_points and not self._points_may_mark_thousands(has_more_rows):
+            return "."
+        return None
+
+    def _points_may_mark_thousands(self, has_more_rows: bool) -> bool:
+        """Says whether cells such as 1.200 share a column with cells such as 990, and so could mean 1200."""
         beside_hundreds = self._points_beside_hundreds()
-        if beside_hundreds and (has_more_rows or any(cell.endswith("0") for cell in beside_hundreds)):
-            return None
-        return "."
+        if has_more_rows:  # any such cell is a reason to read on
+            return bool(beside_hundreds)
+        # A program that drops the zeros of 990.000 would write the decimal 1.200 as 1.2. So a final 0 is suspect.
+        return any(cell.endswith("0") for cell in beside_hundreds)
 
     def decimal_comma_beside_points(self) -> _LineAndCell | None:
         """Finds a column that seems to have decimal commas though others have points, and returns its first cell.
 
         Beside numbers such as 9.12, a column of cells such as 10,377 would be far too large if read as thousands.
         """
-        points = self._sure_points or [cell for _, cell in self.ambiguous if "." in cell]
-        if not points or not any("," in cell for _, cell in self.ambiguous):
+        cells_with_points = self._sure_points or [cell for _, cell in self.ambiguous if "." in cell]
+        has_ambiguous_commas = any("," in cell for _, cell in self.ambiguous)
+        if not cells_with_points or not has_ambiguous_commas:
             return None
-        largest_with_a_point = max(map(_size_with_decimal_point, points)) or 1
-        for marked in map(self._marked_cells, self._columns):
-            if _are_all_ambiguous(marked, ","):
-                ratio = _median_size(marked) / largest_with_a_point
-                # Between 1.200 and 950,125 the gap is so wide that the points may be what marks thousands.
-                points_may_be_thousands = not self._sure_points and ratio > 1000 * _SUSPECT_RATIO
-                if ratio > _SUSPECT_RATIO and not points_may_be_thousands:
-                    return marked[0]
+        largest_with_a_point = max(map(_size_with_decimal_point, cells_with_points)) or 1  # 0 cannot be divided by
+        for column in self._columns:
+            cells = self._marked_cells(column)
+            if _are_all_ambiguous(cells, ",") and self._is_suspect_ratio(_median_size(cells) / largest_with_a_point):
+                return cells[0]
         return None
+
+    def _is_suspect_ratio(self, ratio: float) -> bool:
+        """Says whether a column this many times the size of the others was likely read 1,000 times too large."""
+        # 950,125 beside 1.200 is nearer to a million times as large. Then the points may be what marks thousands.
+        points_may_be_thousands = not self._sure_points and ratio > 1000 * _SUSPECT_RATIO
+        return ratio > _SUSPECT_RATIO and not points_may_be_thousands
 
     def thousands_beside_points(self) -> _LineAndCell | None:
         """Finds a column whose points seem to mark thousands though others mark decimals, and returns its first cell.
@@ -192,7 +209,8 @@ class MarkVotes:
         if any("." in cell for cell in self._sure_commas):  # 1.200,5 is in the thousands itself
             return True
         has_hundreds = any(map(_HUNDREDS.match, self._sure_commas)) or bool(self._points_beside_hundreds())
-        return has_hundreds and not self.expects_point  # 950,5 is weaker proof, and must not overturn a usual point
+        # 950,5 or 990 only comes near the thousands. That is too little proof where the point is expected.
+        return has_hundreds and not self.expects_point
 
     def _points_beside_hundreds(self) -> list[str]:
         """Returns the cells with a point or a comma in those columns that also have integers from 100 to 999."""
@@ -215,10 +233,20 @@ def _are_all_ambiguous(cells: list[_LineAndCell], mark: str) -> bool:
 
 def find_notation(name: str, votes: MarkVotes, later_rows: Iterator[Record], options: ReadOptions) -> Notation:
     """Adds later rows to the votes until they settle the decimal mark. Stops if they do not, or if columns disagree."""
-    groups = _growing_groups(later_rows)
-    while votes.mark(has_more_rows=True) is None and (rows := next(groups, None)):
-        votes.add(rows)
+    if votes.mark(has_more_rows=True) is None:
+        for rows in _growing_groups(later_rows):
+            votes.add(rows)
+            if votes.mark(has_more_rows=True):
+                break
     mark = votes.mark()
+    _require_columns_to_agree(name, votes, mark)
+    if mark is None and votes.ambiguous:
+        raise _decimals_or_thousands_error(name, votes, options)
+    return Notation(mark or ".", votes.rows)  # where no cell has a mark, either will do
+
+
+def _require_columns_to_agree(name: str, votes: MarkVotes, mark: str | None) -> None:
+    """Stops if one column seems to use its point or comma otherwise than the rest, which voted for `mark`."""
     if mark != "," and (suspect := votes.decimal_comma_beside_points()):
         line, cell = suspect
         raise failure(
@@ -235,9 +263,6 @@ def find_notation(name: str, votes: MarkVotes, later_rows: Iterator[Record], opt
             Fix("save that column with no mark for thousands"),
             Fix("if the point does mark decimals, say so with --decimal point"),
         )
-    if mark is None and votes.ambiguous:
-        raise _decimals_or_thousands_error(name, votes, options)
-    return Notation(mark or ".", votes.rows)  # where no cell has a mark, either will do
 
 
 def _growing_groups(rows: Iterator[Record]) -> Iterator[list[Record]]:
@@ -255,16 +280,22 @@ def _growing_groups(rows: Iterator[Record]) -> Iterator[list[Record]]:
         if len(group) == length:
             yield group
             group, length = [], 2 * length
-    yield group
+    if group:
+        yield group
 
 
 def _decimals_or_thousands_error(name: str, votes: MarkVotes, options: ReadOptions) -> LossError:
     """Returns the error for cells such as 1,250 when nothing shows what their mark means, with a fix for each way."""
     with_commas = [(line, cell) for line, cell in votes.ambiguous if "," in cell]
-    line, cell = (with_commas or votes.ambiguous)[0]
-    mark, other = (Decimal.COMMA, Decimal.POINT) if with_commas else (Decimal.POINT, Decimal.COMMA)
-    fixes = [options.fix("thousands", Options.decimal, other), options.fix("decimals", Options.decimal, mark)]
-    if with_commas and not votes.expects_point:  # the likelier reading comes first
-        fixes.reverse()
+    if with_commas:
+        line, cell = with_commas[0]
+        mark, other_mark = Decimal.COMMA, Decimal.POINT
+    else:
+        line, cell = votes.ambiguous[0]
+        mark, other_mark = Decimal.POINT, Decimal.COMMA
+    as_decimals = options.fix("decimals", Options.decimal, mark)
+    as_thousands = options.fix("thousands", Options.decimal, other_mark)  # so the cell's own mark is no decimal one
+    decimals_are_likelier = bool(with_commas) and not votes.expects_point
+    fixes = (as_decimals, as_thousands) if decimals_are_likelier else (as_thousands, as_decimals)
     message = f"{name} line {line}: the {mark} in {quoted(cell)} may mark decimals or thousands"
     return failure(Code.AMBIGUOUS_TABLE, message, *fixes)

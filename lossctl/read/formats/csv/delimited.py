@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from lossctl.core.arrays import Array
 from lossctl.core.errors import LossError
 from lossctl.core.options import Decimal
 from lossctl.core.threads import ordered_map
@@ -23,13 +24,14 @@ from lossctl.read.formats.csv.converters import (
 from lossctl.read.formats.csv.decimal_mark import MarkNeeded
 from lossctl.read.formats.csv.dialect import sniff
 from lossctl.read.formats.csv.grid import Grid, Parsed
-from lossctl.read.formats.csv.outline import find_odd_lines, outline_of, select_lines
+from lossctl.read.formats.csv.outline import Outline, find_odd_lines, outline_of, select_lines
 from lossctl.read.formats.csv.quotes import StrayQuotes
 from lossctl.read.formats.csv.records import SPACES, Record, split
 from lossctl.read.formats.csv.separators import with_quotes_as_text
 from lossctl.read.lines import Chunk, chunks
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
+from lossctl.read.table import TextColumn
 
 _LONG_ROW = 500  # pyarrow spends time on each column of each chunk, which shows beyond this many
 _WIDE_COLUMNS = 10_000  # describing so many takes the memory that further threads would need
@@ -54,7 +56,7 @@ class Delimited(Grid[Chunk]):
         sample_chunks, sample_lines = _take_first_lines(unread)
         first_line = sample_chunks[0].lines.start if sample_chunks else 1
         dialect = sniff(source.name, sample_lines, first_line, options, classes)
-        # `--delimiter ';'` is how the user says that lines such as 1,250 are one column.
+        # With `--delimiter ';'`, the user says that lines such as 1,250 are one column, whose comma marks decimals.
         is_declared_one_column = options.delimiter == ";" and len(dialect.fields) == 1
         if is_declared_one_column and options.decimal is None and _has_commas_and_no_points(sample_lines[1:]):
             options = options._replace(decimal=Decimal.COMMA)
@@ -87,7 +89,7 @@ class Delimited(Grid[Chunk]):
         for record in split(lines, piece.lines.start, self.dialect.delimiter):
             if record.span > 1:
                 start = record.line - piece.lines.start
-                self._stray_quotes.check(record, lines[start : start + record.span])
+                self._stray_quotes.check(record.line, lines[start : start + record.span], record.closed)
             yield record
 
     def cells_at(self, piece: Chunk, line: int) -> list[str]:
@@ -119,10 +121,7 @@ class Delimited(Grid[Chunk]):
 
     def _convert(self, chunk: Chunk, types: ColumnTypes) -> Rows | None:
         """Converts a chunk of nothing but sound rows with pyarrow or NumPy. Returns None for any other."""
-        columns = as_one_column(chunk, types) if self._suits_one_column else None
-        if columns is None:
-            convert = with_arrow if self._uses_arrow and suits_arrow(chunk, types) else with_numpy
-            columns = convert(chunk, types)
+        columns = self._convert_with_quickest_library(chunk, types)
         if columns is None or self._needs_careful_reader(chunk, columns, types):
             return None
         row_count = len(columns.numbers)
@@ -136,6 +135,14 @@ class Delimited(Grid[Chunk]):
         lines = chunk.lines.start + np.flatnonzero(outline.starts_a_row)
         return Rows(columns, lines.data)  # a memoryview gives Python's integers without a copy
 
+    def _convert_with_quickest_library(self, chunk: Chunk, types: ColumnTypes) -> Converted | None:
+        """Converts a chunk with pyarrow where it suits, and otherwise with NumPy. Returns None if that fails."""
+        if self._suits_one_column and (columns := as_one_column(chunk, types)):
+            return columns
+        if self._uses_arrow and suits_arrow(chunk, types):
+            return with_arrow(chunk, types)
+        return with_numpy(chunk, types)
+
     def _convert_without_odd_lines(self, chunk: Chunk, types: ColumnTypes) -> Rows | None:
         """Converts a chunk without its odd lines: empty rows, comments and repeated headers. Returns None if unsure.
 
@@ -148,40 +155,45 @@ class Delimited(Grid[Chunk]):
         header_text = types.delimiter.join(header.cells) if header else ""
         is_odd = find_odd_lines(chunk, outline, types.width, header_text.encode())
         self._expects_odd_lines = bool(is_odd.any())  # a hint for the next chunk
-        if is_odd.all():
-            return None
+        return None if is_odd.all() else self._convert_apart(chunk, outline, is_odd, types)
 
+    def _convert_apart(self, chunk: Chunk, outline: Outline, is_odd: Array, types: ColumnTypes) -> Rows | None:
+        """Gives the odd lines to the careful reader, and the others to a converter. Returns None if either objects.
+
+        Each of the two gets its lines numbered afresh from 0.
+        """
         try:
             odd_rows = self.careful_reader.read(self.records(select_lines(chunk, outline, is_odd)), types)
             if odd_rows.lines:  # an odd line is data after all
                 return None
             rows = self._convert(select_lines(chunk, outline, ~is_odd), types)
-        except (LossError, MarkNeeded):  # the selected lines are renumbered, so the error would name a wrong line
+        except (LossError, MarkNeeded):  # it names a wrong line, and comes again when the whole chunk is read
             return None
         if rows is None:
             return None
         lines = chunk.lines.start + np.flatnonzero(~is_odd)  # the true number of each line that was converted
-        if len(rows.lines) != len(lines):  # some rows take several lines
-            lines = lines[np.asarray(rows.lines)]  # the selected lines were numbered from 0
+        if len(rows.lines) != len(lines):  # some rows take several lines, so keep the first of each
+            lines = lines[np.asarray(rows.lines)]
         return Rows(rows.columns, lines.data, odd_rows.blank_lines, odd_rows.empty_rows)
 
     def _needs_careful_reader(self, chunk: Chunk, columns: Converted, types: ColumnTypes) -> bool:
         """Says whether pyarrow or NumPy may have accepted what the careful reader would skip, refuse or split."""
         if types.delimiter == SPACES and _has_unusual_spaces(chunk, row_count=len(columns.numbers)):
             return True
-        if columns.texts and types.width == 1 and b"#" in chunk.data:
-            return True  # it may be a comment
-        reads_only_text = len(types.number_columns) == 0
-        for column, texts in columns.texts.items():
-            values_repeat = types.text_columns[column]  # then the distinct ones are few, and quick to search
-            if column in self.dialect.empty_columns:
-                if any(map(str.strip, texts.strings())):
-                    return True  # a value stands where none should
-            elif self.named and values_repeat and self.fields[column].name in texts.strings():
-                return True  # it may be the header again
-            elif reads_only_text and not all(map(str.strip, texts.strings())):
-                return True  # it may be a row of empty cells
-        return False
+        # A comment fails to convert in most tables, but passes for a value in a single column of text.
+        if types.width == 1 and columns.texts and b"#" in chunk.data:
+            return True
+        return any(self._has_suspect_text(column, texts, types) for column, texts in columns.texts.items())
+
+    def _has_suspect_text(self, column: int, texts: TextColumn, types: ColumnTypes) -> bool:
+        """Says whether a column of text shows a row that may be no data. The converters accept any text at all."""
+        if column in self.dialect.empty_columns:
+            return any(map(str.strip, texts.strings()))  # a value stands where none should
+        values_repeat = types.text_columns[column]  # then the distinct ones are few, and quick to search
+        if self.named and values_repeat and self.fields[column].name in texts.strings():
+            return True  # the column's own name is among its values, so the header may have come again
+        # A row of empty cells stops the converters only if they read numbers. If they read none, it is sought here.
+        return len(types.number_columns) == 0 and not all(map(str.strip, texts.strings()))
 
 
 def _has_doubtful_quote(chunk: Chunk, delimiter: str) -> bool:
@@ -189,10 +201,19 @@ def _has_doubtful_quote(chunk: Chunk, delimiter: str) -> bool:
     data = chunk.data
     if b'"' not in data:
         return False
-    if b' "' in data:  # one quick search spares most chunks the three exact ones
-        padded_quotes = (f'{before} "'.encode() for before in (delimiter, "\n", " "))
-        if data.startswith(b" ") or any(padded_quote in data for padded_quote in padded_quotes):
-            return True
+    return _may_have_padded_quote(data, delimiter) or _ends_in_an_open_quote(data, delimiter)
+
+
+def _may_have_padded_quote(data: bytes, delimiter: str) -> bool:
+    """Says whether spaces may stand between the start of a cell and its opening quote, as in: 1, "a"."""
+    if b' "' not in data:  # one quick search spares most chunks the three exact ones
+        return False
+    if data.startswith(b" "):  # the first line has no line end in front of it to search for
+        return True
+    return any(f'{before} "'.encode() in data for before in (delimiter, "\n", " "))
+
+
+def _ends_in_an_open_quote(data: bytes, delimiter: str) -> bool:
     last_line_start = data.rfind(b"\n", 0, -1) + 1
     last_record = next(split([data[last_line_start:].decode().rstrip()], 0, delimiter))
     return not last_record.closed

@@ -50,7 +50,8 @@ def sniff(name: str, lines: Sequence[str], first_line: int, options: ReadOptions
     # Lines such as 3,5 are two integers, or one decimal. Only an option or a header of two names settles which.
     comma_is_a_guess = delimiter == "," and options.delimiter is None and (header is None or len(header.cells) == 1)
     integer_pairs = comma_is_a_guess and are_integer_pairs(body)
-    if integer_pairs and (header or look_like_decimals(body)):  # something speaks for one column
+    # They are read as two columns, unless a header of one name or their own digits suggest that they are one.
+    if integer_pairs and (header or look_like_decimals(body)):
         raise one_column_or_two_error(name, options)
     dialect = dialect_of(sample, header, body, has_semicolons=delimiter == ";")
     return dialect._replace(delimiter=delimiter, integer_pairs=integer_pairs)
@@ -83,21 +84,19 @@ def dialect_of(sample: Sample, header: Record | None, body: list[Record], has_se
     """Names and describes a table's columns, once the sample's header has been told from its rows of data."""
     rows = _rows_of_data(sample, header, body)
     columns = list(zip(*(row.cells for row in rows)))
-    has_header = header is not None
     titles = _column_titles(sample.name, header, columns) if header else [""] * len(columns)
-    kept_columns = _columns_to_keep(titles, columns, has_header)
-    field_count = kept_columns[-1] + 1  # any columns after these come from trailing separators
+    kept_columns = _columns_to_keep(titles, columns, has_header=header is not None)
     empty_columns = frozenset(range(len(columns))).difference(kept_columns)
+    field_count = kept_columns[-1] + 1  # any columns after these come from trailing separators
 
     # The columns' kinds depend on the decimal mark, so guess it first.
     number_columns = [column for column in sample.number_columns[:JUDGED_COLUMNS] if column < field_count]
     # Spreadsheets separate cells with semicolons in the countries where the comma is the decimal mark.
     expects_point = not has_semicolons and not any(has_decimal_commas(columns[column]) for column in number_columns)
     mark = given_mark(sample.options) or _likely_mark(rows, number_columns, expects_point)
-    fields = describe_columns(_field_names(titles[:field_count], has_header), columns[:field_count], mark)
-    for column in empty_columns:
-        if column < field_count:  # it stays a field, so that the later ones keep their positions
-            fields[column] = fields[column]._replace(kind="other", is_empty=True)
+    field_names = _field_names(titles[:field_count], has_header=header is not None)
+    fields = describe_columns(field_names, columns[:field_count], mark)
+    _mark_as_empty(fields, empty_columns)
 
     top = header or body[0]  # the table's first record; anything above it is a title or a comment
     return Dialect(
@@ -124,6 +123,13 @@ def _rows_of_data(sample: Sample, header: Record | None, body: list[Record]) -> 
     return rows
 
 
+def _mark_as_empty(fields: list[Field], empty_columns: frozenset[int]) -> None:
+    """Marks the fields of the empty columns, in place. They are not removed, so that later ones keep their position."""
+    for column in empty_columns:
+        if column < len(fields):  # the others are padding, and have no field
+            fields[column] = fields[column]._replace(kind="other", is_empty=True)
+
+
 def _literal_columns(fields: list[Field], columns: list[tuple[str, ...]]) -> frozenset[int]:
     """Returns the columns whose numbers are written as True and False, or as lists."""
     return frozenset(column for column, field in enumerate(fields) if field.numeric and holds_literals(columns[column]))
@@ -142,11 +148,12 @@ def _columns_to_keep(titles: list[str], columns: list[tuple[str, ...]], has_head
     if not filled:
         return [0]
     row_count = len(columns[0])
-    if row_count == 1:  # an empty cell is then as likely a missing value
+    if row_count == 1:  # one empty cell is as likely a missing value as an empty column, unless it ends the row
         return range(filled[-1] + 1)
-    if has_header:
+    if has_header:  # a column that was meant to have values would have a title
         return filled
-    return range(filled[0], filled[-1] + 1)  # an empty column between others may be a class that is always missing
+    # With no titles, a gap may be a class whose scores are all missing. So only the margins are skipped.
+    return range(filled[0], filled[-1] + 1)
 
 
 def _field_names(titles: list[str], has_header: bool) -> list[str]:
@@ -168,10 +175,12 @@ def _column_titles(name: str, header: Record, columns: list[tuple[str, ...]]) ->
     """Returns a title for each column, which is empty where the header has none. Stops if the header does not fit."""
     first_title = re.sub(r"^#+\s*", "", header.cells[0])  # numpy.savetxt writes the header as a comment
     titles = [first_title, *map(str, header.cells[1:])]
-    untitled = len(columns) - len(titles)
-    if untitled == 1:  # the first column has R's row names, unless the last one is empty, after a trailing separator
-        return ["", *titles] if any(columns[-1]) else [*titles, ""]
-    if untitled > 1 or any(titles[len(columns) :]):
+    missing_titles = len(columns) - len(titles)
+    if missing_titles == 1:
+        rows_end_in_a_separator = not any(columns[-1])
+        return [*titles, ""] if rows_end_in_a_separator else ["", *titles]  # R gives its row names no title
+    has_extra_titles = any(titles[len(columns) :])
+    if missing_titles > 1 or has_extra_titles:
         counts = f"{counted(len(titles), 'name')}, and the rows have {counted(len(columns), 'cell')}"
         raise failure(Code.UNREADABLE, f"{name} line {header.line}: the header has {counts}")
     return titles

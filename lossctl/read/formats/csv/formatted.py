@@ -29,12 +29,20 @@ def formatted_number(cell: str, mark: str) -> float | None:
     parts = re.fullmatch(_FORMATTED, cell)
     if not parts:
         return None
-    integer_part, has_mark, fraction = parts["digits"].partition(mark)
-    if not re.fullmatch(_INTEGER_PART, integer_part) or (has_mark and not re.fullmatch("[0-9]+", fraction)):
+    magnitude = _magnitude(parts["digits"], mark, exponent=-2 if parts["percent"] else 0)
+    if magnitude is None:
         return None
-    # The digits are shifted as text, since dividing by 100 would round a second time.
-    exponent = -2 if parts["percent"] else 0
-    integer_digits = re.sub("[^0-9]", "", integer_part)
-    magnitude = float(f"{integer_digits}.{fraction}e{exponent}")
+    has_minus = parts["sign"] in ("-", "−") or parts["inner_minus"]
     in_brackets = parts["outer_bracket"] or parts["inner_bracket"]  # an accountant's minus
-    return -magnitude if in_brackets or parts["inner_minus"] or parts["sign"] in ("-", "−") else magnitude
+    return -magnitude if has_minus or in_brackets else magnitude
+
+
+def _magnitude(digits: str, mark: str, exponent: int) -> float | None:
+    """Returns digits such as 1,520.50 times 10 ** exponent, or None if their separators stand in the wrong places."""
+    integer_part, has_mark, fraction = digits.partition(mark)
+    if not re.fullmatch(_INTEGER_PART, integer_part):
+        return None
+    if has_mark and not re.fullmatch("[0-9]+", fraction):
+        return None
+    integer_digits = re.sub("[^0-9]", "", integer_part)
+    return float(f"{integer_digits}.{fraction}e{exponent}")  # dividing by 100 afterwards would round a second time

@@ -96,18 +96,24 @@ class Grid(Table, Generic[Piece]):
 
     def read_batches(self, selections: Sequence[FieldSelection]) -> Generator[Batch]:
         """Yields the rows in batches. On the way, it notes blank lines, empty rows and rows that look like totals."""
-        detector, empty_rows = SummaryRowDetector(self.name, self.fields, self.options), 0
+        detector = SummaryRowDetector(self.name, self.fields, self.options)
+        empty_rows = 0
         for parsed in self._parse_all(selections):
             empty_rows += parsed.empty_rows
-            if len(self.fields) == 1:  # a blank line may then be a missing value, which another file can show
-                blank_lines = (*self.guesses.blank_lines, *(line - self.dialect.start for line in parsed.blank_lines))
-                self.guesses = self.guesses._replace(blank_lines=blank_lines[:_KEPT_BLANK_LINES])
-            if parsed.summary:
+            if len(self.fields) == 1:
+                self._remember_blank_lines(parsed.blank_lines)
+            if parsed.summary:  # a piece with no rows has none
                 detector.add(parsed.summary)
                 yield parsed.batch
         if empty_rows:
             self.notes.append(note(Code.SKIPPED, f"{self.name}: skipped {counted(empty_rows, 'row')} of empty cells"))
         self.notes += detector.diagnostics()
+
+    def _remember_blank_lines(self, lines: Sequence[int]) -> None:
+        """Adds a single column's blank lines to `guesses`, since another file may show them to be missing values."""
+        offsets = (line - self.dialect.start for line in lines)  # so that files with and without a header compare
+        blank_lines = (*self.guesses.blank_lines, *offsets)
+        self.guesses = self.guesses._replace(blank_lines=blank_lines[:_KEPT_BLANK_LINES])
 
     def _parse_all(self, selections: Sequence[FieldSelection]) -> Iterator[Parsed]:
         """Parses every piece. The decimal mark is settled at the first rows that need one, however late they come."""
@@ -119,14 +125,15 @@ class Grid(Table, Generic[Piece]):
         number_columns = {column for selection in selections if selection.numeric for column in selection.fields}
         votes = MarkVotes(sorted(number_columns - self.dialect.literal_columns), self.dialect.expects_point)
         votes.add(first_rows)
+        # The vote may need `later_rows` too. The pieces that it reads for them wait in `_unparsed`.
         if votes.has_votes:
             later_rows = self._full_rows(self._read_ahead(), first_line=first_rows[-1].line + 1)
         else:  # there are only integers so far, which need no mark
             try:
                 yield from self._parse_until_a_mark(selections)
                 return
-            except MarkNeeded as needed:  # the vote is taken again, among as many rows from that line on
-                unparsed = chain(list(self._unparsed), self._read_ahead())
+            except MarkNeeded as needed:  # a sample from that line on takes the place of the first rows
+                unparsed = chain(list(self._unparsed), self._read_ahead())  # a copy, since reading ahead adds to it
                 later_rows = self._full_rows(unparsed, first_line=needed.line)
                 votes.add(list(islice(later_rows, len(first_rows))))
 
@@ -161,7 +168,7 @@ class Grid(Table, Generic[Piece]):
 
     def _column_types(self, selections: Sequence[FieldSelection], notation: Notation) -> ColumnTypes:
         """Decides which columns the converters read as numbers, and which they hand over as text."""
-        numbers: set[int] = set()
+        numbers: set[int] = set()  # one that is also among the texts is read as text, and converted from that
         texts: dict[int, bool] = {}  # for each column that is kept as text, whether its values repeat
         for selection in selections:
             if selection.numeric:
@@ -215,14 +222,15 @@ class Grid(Table, Generic[Piece]):
         vectors = _parse_vectors(texts.strings(), length=row_shape[0]) if len(row_shape) == 1 else None
         if vectors is not None:
             return texts.for_each_row(vectors)
-        values, holds_literals = [], column in self.dialect.literal_columns
+        holds_literals = column in self.dialect.literal_columns
+        values = []
         for position, text in enumerate(texts.strings()):
             try:
-                value: object = None if holds_literals else notation.value(text, lines[0], column)
-                if value is None:
-                    value = _python_value(text.strip(), notation.mark)
+                # The first line stands in for the cell's own, which is slow to find and needed only for an error.
+                number = None if holds_literals else notation.value(text, lines[0], column)
+                value = _python_value(text.strip(), notation.mark) if number is None else number
                 values.append(rows_to_array([value], row_shape)[0])  # this checks its shape
-            except MarkNeeded:  # raised again with the true line, which is looked up only now
+            except MarkNeeded:
                 raise MarkNeeded(lines[texts.first_row_with(position)]) from None
             except Malformed as error:
                 raise self.careful_reader.bad_cell(lines[texts.first_row_with(position)], column, str(error)) from None

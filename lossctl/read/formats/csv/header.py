@@ -33,19 +33,17 @@ class Sample(NamedTuple):
 
         The body starts at the first record that looks like data, and the header is usually among those above it.
         """
-        data_positions = (position for position, record in enumerate(self.records) if self._is_data(record))
-        start = next(data_positions, len(self.records))
-        above, body = self.records[:start], self.records[start:]
+        above, body = self._split_at_first_data()
         candidates = self._possible_headers(above)
-        if self.options.header is False:  # then what looks like a header is the first row of data
+        if self.options.header is False:  # with --no-header, what looks like a header is the first row of data
             full_rows = [record for record in _without_comments(candidates) if self._is_full(record)]
             return None, (self._starting_at(full_rows[0]) if full_rows else body)
 
-        # But a header may itself look like data: numbers above a table of numbers, or words above a table of words.
-        if body and self.number_columns:
-            if self._first_number_row_is_header(candidates, body):
-                return body[0], body[1:]
-        elif body and not any(map(self._is_header_over_an_index, candidates)):
+        # A header that looks like data is the body's first row: 0,1,2 above numbers, or any words above words.
+        if body and self.number_columns and self._first_number_row_is_header(candidates, body):
+            return body[0], body[1:]
+        # Above words, only a header such as `,species` stands out from the rows, by its empty cell.
+        if body and not self.number_columns and not any(map(self._is_header_over_an_index, candidates)):
             body = self._below_titles(body)
             if self.options.header or self._first_text_row_is_header(body, classes):
                 return body[0], body[1:]
@@ -53,6 +51,13 @@ class Sample(NamedTuple):
         header = self._choose_header(candidates, body)
         damaged_row = self._first_damaged_row(above, header)  # kept, so that it is reported and not silently lost
         return header, (self._starting_at(damaged_row) if damaged_row else body)
+
+    def _split_at_first_data(self) -> tuple[list[Record], list[Record]]:
+        """Returns the records above the first one that looks like data, and the rest."""
+        for position, record in enumerate(self.records):
+            if self._is_data(record):
+                return self.records[:position], self.records[position:]
+        return self.records, []
 
     def _first_damaged_row(self, above: list[Record], header: Record | None) -> Record | None:
         """Among the records above the first sound row, finds the first that is data with missing or mistyped cells."""
@@ -80,25 +85,34 @@ class Sample(NamedTuple):
 
     def _is_data(self, record: Record) -> bool:
         """Says whether the record looks like the rows further down, and so is no title."""
-        is_full = self._is_full(record)
-        if not self.number_columns:  # a title fills at most half as many cells as the sample's last rows do
-            usually_filled = max(map(_count_filled_cells, self.records[-LAST_ROWS:]))
-            return is_full and _count_filled_cells(record) > usually_filled / 2 and not record.commented
+        return self._is_row_of_numbers(record) if self.number_columns else self._is_row_of_text(record)
+
+    def _is_row_of_text(self, record: Record) -> bool:
+        """Tells a row of a table with no numbers from a comment, and from a title with padding, as in `Results,,`."""
+        usually_filled = max(map(_count_filled_cells, self.records[-LAST_ROWS:]))
+        is_mostly_filled = _count_filled_cells(record) > usually_filled / 2
+        return self._is_full(record) and is_mostly_filled and not record.commented
+
+    def _is_row_of_numbers(self, record: Record) -> bool:
+        """Says whether the record has numbers where the table does. A row with a slip in it counts too."""
         present = [cell for cell in self._number_cells(record)[:JUDGED_COLUMNS] if cell not in MISSING]
-        has_about_the_width = abs(len(record.cells) - self.width) <= 1
+        has_about_the_width = abs(len(record.cells) - self.width) <= 1  # a separator may have been lost or added
         if not present or not has_about_the_width:
             return False
-        if all(map(looks_numeric, present)):  # a full row is data even if it starts with #, as an id may
-            return is_full or not record.commented
+        is_full = self._is_full(record)
+        if all(map(looks_numeric, present)):
+            return is_full or not record.commented  # a full row is data even if it starts with #, as an id may
         # Decimals beside words make a row with a typo, unless a word is a column's name, as in `label,0.0,1.0`.
         return is_full and any(map(has_fraction, present)) and not _count_known_names(record)
 
     def _is_damaged_row(self, record: Record) -> bool:
         """Says whether a record at the top of a table with no header is a row with a fault, and not a title."""
-        if all(map(possible_marks, record.cells)):  # each cell is a number, so it is a short row
+        is_all_numbers = all(map(possible_marks, record.cells))
+        if is_all_numbers:  # no title is, so it is a row with too few cells or too many
             return True
         # A spreadsheet pads a title to the table's width, as in `My results,,`. But `a.png,,` is a row with gaps.
-        could_be_an_id = " " not in record.cells[0] and 0 not in self.number_columns
+        first_column_holds_text = 0 not in self.number_columns
+        could_be_an_id = first_column_holds_text and " " not in record.cells[0]
         is_padded_title = self.width > 1 and not any(record.cells[1:]) and not could_be_an_id
         return self._is_full(record) and not is_padded_title
 
@@ -121,17 +135,18 @@ class Sample(NamedTuple):
     def _fits_as_header(self, record: Record) -> bool:
         """Says whether the record has about as many names as the table has columns."""
         rows_end_in_a_separator = not self.records[-1].cells[-1]
-        is_padded_title = self.width > 1 and len(record.cells) > 1 and not any(record.cells[1:])  # such as Results,,,
-        if is_padded_title and not rows_end_in_a_separator:
+        fills_only_its_first_cell = len(record.cells) > 1 and not any(record.cells[1:])
+        # `Results,,` is a title with padding. But where the rows are like `0.3,`, the header is like `score,`.
+        if fills_only_its_first_cell and self.width > 1 and not rows_end_in_a_separator:
             return False
-        if len(record.cells) != self.width - 1:
-            return _count_filled_cells(record) <= self.width <= len(record.cells)  # any extra cells must be empty
-        # It is one name short, as it may be if the rows end in a separator, or start with R's row names.
-        has_evidence = len(self.records) > 2 or _count_known_names(record) > 0  # one row alone shows too little
-        return rows_end_in_a_separator or (has_evidence and self._has_row_names())
+        if len(record.cells) == self.width - 1:
+            return rows_end_in_a_separator or self._has_row_names(header=record)  # either gives the rows one more cell
+        return len(record.cells) >= self.width and _count_filled_cells(record) <= self.width
 
-    def _has_row_names(self) -> bool:
+    def _has_row_names(self, header: Record) -> bool:
         """Says whether the first column could be the row names of R's write.table, which have no header cell."""
+        if len(self.records) <= 2 and not _count_known_names(header):  # one row under any word shows too little
+            return False
         if self.width == 2 and all(map(_is_integer, self.records[-1].cells)):
             return True  # a row such as 3,5 may also be one decimal; either way, the header has one name
         first_cells = [record.cells[0] for record in self.records if self._is_full(record)]
@@ -139,20 +154,22 @@ class Sample(NamedTuple):
         return are_distinct and not has_fraction(first_cells[-1])  # decimals are distinct too, but are data
 
     def _is_header_over_an_index(self, record: Record) -> bool:
-        """Says whether the record is a header such as `,0` or `,species`, in which pandas gives its index no name."""
-        titles = list(dropwhile(lambda cell: not cell, record.cells))
-        index_width = self.width - len(titles)  # the empty cells in front
-        if not self._is_full(record) or not titles or not index_width:
+        """Says whether the record is a header such as `,0` or `,species`, in which pandas gives its index no name.
+
+        It has to be told from a row of data whose first cell is missing, such as `,cat`.
+        """
+        if not self._is_full(record) or record.cells[0] or record.blank:
             return False
+        titles = list(dropwhile(lambda cell: not cell, record.cells))
+        first_titled_column = self.width - len(titles)  # an index of several levels has a column for each
         rows_below = [row.cells for row in self.records if row.line > record.line and self._is_full(row)]
-        index = [cells[index_width - 1] for cells in rows_below]
-        if not index or not all(index):  # an index has no gaps
+        index = [cells[first_titled_column - 1] for cells in rows_below]
+        if not index or "" in index:  # an index has no gaps
             return False
         if titles[0] == "0" or any(map(names.is_known_column_name, titles)):  # pandas calls an unnamed column 0
             return True
-        # Otherwise it could be a row whose first cell is missing. Then its other cells are likely to come again.
-        comes_again = any(cells[index_width] == titles[0] for cells in rows_below)
-        return not comes_again and not any(map(has_fraction, index))
+        title_is_a_value = any(cells[first_titled_column] == titles[0] for cells in rows_below)  # as `cat` would be
+        return not title_is_a_value and not any(map(has_fraction, index))  # decimals are data, and no index
 
     def _first_number_row_is_header(self, candidates: list[Record], body: list[Record]) -> bool:
         """Says whether the body's first row is the header. `candidates` are the possible headers above it."""
@@ -171,14 +188,17 @@ class Sample(NamedTuple):
 
     def _is_numbered_header(self, first: Record, below: list[Record]) -> bool:
         """Says whether a row with integers over the columns of numbers is their header, and not data."""
-        if not below or not all(_is_integer(cell) for cell in self._number_cells(first) if cell):
+        has_only_integers = all(_is_integer(cell) for cell in self._number_cells(first) if cell)
+        if not below or not has_only_integers:
             return False
         words = [cell for cell in first.cells if cell and not _is_integer(cell)]
-        if words:  # as in 0,1,label
+        if words:  # `0,1,label` is a header, and `0,1,cat` is data
             return all(map(names.is_known_column_name, words))
-        if not first.cells[0] and self.width > 1:  # as in ,3,7 over an index, which has no gaps
-            return len(set(first.cells)) == len(first.cells) and all(row.cells[0] for row in below)
-        # A plain 0,1,2 is a header only over decimals.
+        if not first.cells[0] and self.width > 1:  # `,3,7` is a header over an index, or a row with a missing cell
+            names_are_distinct = len(set(first.cells)) == len(first.cells)
+            index_has_no_gaps = all(row.cells[0] for row in below)
+            return names_are_distinct and index_has_no_gaps
+        # `0,1,2` stands out as a header above decimals. Above integers, it is a row like any other.
         return self.counts_from_zero(first) and any(has_fraction(cell) for row in below for cell in row.cells)
 
     def _below_titles(self, body: list[Record]) -> list[Record]:
@@ -192,35 +212,32 @@ class Sample(NamedTuple):
     def _first_text_row_is_header(self, body: list[Record], classes: Collection[str]) -> bool:
         """Says whether the first row of a table with no numbers is its header.
 
-        Its cells must be none of the `classes`, and never come again. And it must stand out: the other rows' cells
-        repeat or are classes, or it has a name such as `label`. A wrong guess shows in the number of rows.
+        It is data if it has one of the `classes`, or a cell that comes again in its column. Otherwise it is the header
+        if something sets it apart from the rows below.
         """
-        first, rows = body[0], [row.cells for row in body[1:] if self._is_full(row)]
-        known = set(map(normalized_name, classes))
-
-        def has_a_class(cells: Sequence[str]) -> bool:
-            return any(normalized_name(cell) in known for cell in cells)
-
-        columns = list(zip(*rows))
+        first = body[0]
+        rows_below = [row.cells for row in body[1:] if self._is_full(row)]
+        columns = list(zip(*rows_below))
+        class_names = set(map(normalized_name, classes))
         comes_again = any(cell in column for cell, column in zip(first.cells, columns))
-        if has_a_class(first.cells) or comes_again:
+        if comes_again or _has_a_class(first.cells, class_names):
             return False
-        others_repeat = any(len(set(column)) <= len(column) / 2 for column in columns)
-        next_row_has_a_class = bool(rows) and has_a_class(rows[0])
-        return others_repeat or next_row_has_a_class or _count_known_names(first) > 0
+        others_repeat = any(len(set(column)) <= len(column) / 2 for column in columns)  # `animal` over cat, cat, …
+        next_row_has_a_class = bool(rows_below) and _has_a_class(rows_below[0], class_names)
+        has_a_known_name = _count_known_names(first) > 0  # such as `label`
+        return others_repeat or next_row_has_a_class or has_a_known_name
 
     def _choose_header(self, candidates: list[Record], body: list[Record]) -> Record | None:
         """Returns the candidate nearest to the data, and a comment only if there is no other. Stops at a tie."""
         if not candidates:
             return None
-        topmost, *others = candidates  # the others may be rows of data with mistyped numbers, so weed those out
-        others = [record for record in others if not self._repeats_a_text_value(record, body)]
-        if _count_known_names(topmost):
-            others = [record for record in others if not self._is_mostly_numbers(record)]
-        candidates = [topmost, *others]
-        uncommented = _without_comments(candidates)
-        if len(uncommented) < 2:
-            return uncommented[0] if uncommented else candidates[-1]
+        headers = self._without_mistyped_rows(candidates, body)
+        uncommented = _without_comments(headers)
+        if not uncommented:
+            return headers[-1]
+        if len(uncommented) == 1:
+            return uncommented[0]
+        # The last two are a title and the header, or else the header and a row of units.
         upper, lower = uncommented[-2:]
         upper_is_a_title = _count_known_names(lower) > _count_known_names(upper) or len(lower.cells) > len(upper.cells)
         if upper_is_a_title:
@@ -233,10 +250,19 @@ class Sample(NamedTuple):
             self.options.fix(f"line {lower.line} is the header", Options.skip_lines, lower.line - 1),
         )
 
+    def _without_mistyped_rows(self, candidates: list[Record], body: list[Record]) -> list[Record]:
+        """Drops the candidates below the topmost that are rows of data, with a typo in place of a number."""
+        topmost, *others = candidates
+        others = [record for record in others if not self._repeats_a_text_value(record, body)]
+        if _count_known_names(topmost):  # under a mere title, `animal,0,1,truth` could still be the header
+            others = [record for record in others if not self._is_mostly_numbers(record)]
+        return [topmost, *others]
+
     def _is_mostly_numbers(self, record: Record) -> bool:
-        """Says whether a record has numbers in most of the columns of numbers, and no known name. Units have none."""
+        """Says whether a record has numbers in most of the columns of numbers, and no name such as `label`."""
         cells = self._number_cells(record)
-        return 2 * sum(bool(possible_marks(cell)) for cell in cells) > len(cells) and not _count_known_names(record)
+        numbers = [cell for cell in cells if possible_marks(cell)]
+        return len(numbers) > len(cells) / 2 and not _count_known_names(record)
 
     def _repeats_a_text_value(self, record: Record, body: list[Record]) -> bool:
         """Says whether one of the record's cells comes again in its column of text. Then it is a row of data."""
@@ -260,6 +286,10 @@ def _count_filled_cells(record: Record) -> int:
 def _count_known_names(record: Record) -> int:
     """Counts the cells that are names such as label, y_pred and id."""
     return sum(map(names.is_known_column_name, record.cells[:JUDGED_COLUMNS]))
+
+
+def _has_a_class(cells: Sequence[str], normalized_classes: set[str]) -> bool:
+    return any(normalized_name(cell) in normalized_classes for cell in cells)
 
 
 def _is_integer(cell: str) -> bool:

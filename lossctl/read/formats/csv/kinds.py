@@ -63,11 +63,13 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     """Says whether a column starts and ends with a number, or else has mostly numbers."""
     if _are_classes_with_true_or_false(cells):
         return False
-    if cells[-1] not in MISSING and _is_value(cells[-1]) and _is_value(cells[0]):  # this settles most columns quickly
+    ends_in_a_value = cells[-1] not in MISSING and _is_value(cells[-1])
+    if ends_in_a_value and _is_value(cells[0]):  # this settles most columns without a look at each cell
         return True
     present = [cell for cell in cells if cell not in MISSING]
-    number_count, half = sum(map(looks_numeric, present)), len(present) / 2
-    if number_count == half:  # a decimal point breaks the tie, but not a comma: 3,5 may be a list of tags
+    number_count = sum(map(looks_numeric, present))
+    half = len(present) / 2
+    if number_count == half:  # a cell such as 0.5 breaks the tie, but 3 may be a class's name, and 3,5 a list of tags
         return any("." in cell and parse_number(cell) is not None for cell in present)
     return number_count > half
 
@@ -96,6 +98,11 @@ def _describe_column(title: str, cells: Sequence[str], likely_mark: str) -> Fiel
     if _is_list(first):
         return _list_field(title, first)
     mark = _commonest_mark(cells) or likely_mark
+    return _number_field(title, cells, mark)
+
+
+def _number_field(title: str, cells: Sequence[str], mark: str) -> Field:
+    """Describes a column of integers or decimals with this decimal mark. True and False count as 1 and 0."""
     values = [BOOLEANS.get(cell.lower(), formatted_number(cell, mark)) for cell in cells]
     sample = [math.nan if value is None else value for value in values]  # a typo is reported later, with its line
     present = [value for value in sample if not math.isnan(value)]

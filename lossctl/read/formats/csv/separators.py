@@ -102,11 +102,13 @@ def _spaces_separate(records: list[Record], number_counts: list[int], has_rival:
 
     `number_counts` counts the numbers in each row, and `has_rival` says that another delimiter splits the lines too.
     """
-    last_row, number_count = records[-1].cells[:_JUDGED_CELLS], number_counts[-1]
-    if has_rival:  # then only rows of nothing but numbers are proof
+    last_row = records[-1].cells[:_JUDGED_CELLS]
+    if has_rival:  # `class 1,0.5` splits at its space too, so only rows of nothing but numbers are proof
         return all(count == len(last_row) for count in number_counts[-_ROWS_AGAINST_A_RIVAL:])
+    number_count = number_counts[-1]
+    is_all_numbers = number_count == len(last_row)
     has_a_decimal = any(map(_DECIMAL_POINT.fullmatch, last_row))
-    if number_count > 1 or number_count == len(last_row) or has_a_decimal:  # no name is like that
+    if is_all_numbers or number_count > 1 or has_a_decimal:  # a name has a word, and at most one integer
         return True
     # A word and an integer are two cells if the word is an id, as in `a.png 1`. The word in `class 1` repeats.
     starts_with_ids = len(records) > 1 and len({record.cells[0] for record in records}) == len(records)
@@ -136,11 +138,13 @@ def are_integer_pairs(records: Sequence[Record]) -> bool:
     pairs = [cells for cells in rows if len(cells) == 2]
     if not pairs or not all(_DECIMAL_COMMA.fullmatch(",".join(cells)) for cells in rows):
         return False
-    if all(cell in ("0", "1") for cells in pairs for cell in cells):  # two columns of flags
+    are_flags = all(cell in ("0", "1") for cells in pairs for cell in cells)
+    if are_flags:  # 0,1 and 1,1 are far likelier two columns of labels than the decimals 0.1 and 1.1
         return False
-    if any(re.match(r"0\d", fraction) for _, fraction in pairs):  # in 3,05 nobody would write 05 as an integer
-        return True
-    return all(fraction != "0" for _, fraction in pairs)  # a spreadsheet writes the decimal 3,0 as 3
+    second_cells = [second for _, second in pairs]
+    has_leading_zero = any(re.match(r"0\d", cell) for cell in second_cells)  # in 3,05 the 05 is hardly an integer
+    has_bare_zero = "0" in second_cells  # 3,0 is hardly a decimal, since a spreadsheet writes that as 3
+    return has_leading_zero or not has_bare_zero
 
 
 def look_like_decimals(records: Sequence[Record]) -> bool:
@@ -148,6 +152,7 @@ def look_like_decimals(records: Sequence[Record]) -> bool:
     rows = [record.cells for record in records if not record.blank]
     if any(len(cells) != 2 for cells in rows):  # a line with no comma is a number with no decimals
         return True
-    if any(integer == "-0" or fraction.startswith("0") for integer, fraction in rows):  # -0,5 or 3,05
+    # In -0,5 and in 3,05, one half is not how anybody writes an integer.
+    if any(integer == "-0" or fraction.startswith("0") for integer, fraction in rows):
         return True
-    return len(rows) > 1 and all(integer == "0" for integer, _ in rows)  # probabilities
+    return len(rows) > 1 and all(integer == "0" for integer, _ in rows)  # probabilities, as in 0,25 above 0,7

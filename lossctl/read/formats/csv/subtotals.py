@@ -40,23 +40,28 @@ class Subtotals:
         """
 
         def is_called_a_total(row: int) -> bool:
-            return row >= 0 and any(re.fullmatch(_CAPTION, cell) for cell in cells_at(lines[row]))
+            return any(re.fullmatch(_CAPTION, cell) for cell in cells_at(lines[row]))
 
         start = 0
         while start < len(lines) and self._is_searching():
             rows = np.nan_to_num(numbers[start : start + _LONGEST_GROUP, :_COMPARED_COLUMNS])  # a sum skips empty cells
-            if self._group_rows == 0 and self._is_sum_of_last_subtotals(rows[0]) and is_called_a_total(start):
+            starts_a_group = self._group_rows == 0
+            if starts_a_group and self._is_sum_of_last_subtotals(rows[0]) and is_called_a_total(start):
                 self._lines.append(lines[start])  # a total of a higher level, right below a subtotal
                 start += 1
                 continue
-            count, ends_in_a_sum = self._add_until_a_sum(rows)
-            last = start + count - 1
-            # If the row above is called a total too, the word is just a value of its column.
-            if ends_in_a_sum and is_called_a_total(last) and not is_called_a_total(last - 1):
-                self._lines.append(lines[last])
-                self._subtotals.append(rows[count - 1].copy())
-                self._start_a_group()
-            start += count
+            added_count, ends_in_a_sum = self._add_until_a_sum(rows)
+            last = start + added_count - 1
+            if ends_in_a_sum and is_called_a_total(last):
+                word_is_a_value = last > 0 and is_called_a_total(last - 1)  # since the row above has it too
+                if not word_is_a_value:
+                    self._close_group(lines[last], subtotal=rows[added_count - 1])
+            start += added_count
+
+    def _close_group(self, line: int, subtotal: Array) -> None:
+        self._lines.append(line)
+        self._subtotals.append(subtotal.copy())  # a view would keep all the other rows in memory
+        self._start_a_group()
 
     def _is_sum_of_last_subtotals(self, row: Array) -> bool:
         """Says whether the row is the sum of the last subtotal, or of the last two, or three, and so on."""

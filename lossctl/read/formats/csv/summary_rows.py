@@ -129,24 +129,30 @@ class SummaryRowDetector:
 
     def _last_row_adds_up(self, first_piece: PieceSummary, last_piece: PieceSummary) -> bool:
         """Says whether the last row is the sum or the mean of the others, in every column that is read."""
-        row, line, other_rows = last_piece.numbers[-1], last_piece.lines[-1], self._row_count - 1
+        row, line = last_piece.numbers[-1], last_piece.lines[-1]
         if self._row_count < _FEWEST_ROWS_TO_ADD or not row.size:
             return False
+        other_rows = self._row_count - 1
         most_chance = _CHANCE_WITH_A_CAPTION if self._has_a_word_among_numbers(last_piece, line) else _CHANCE
         with np.errstate(all="ignore"):
             sums = self._sums - row
             means = sums / other_rows
             spreads = first_piece.numbers[: min(other_rows, SAMPLE_ROWS)].std(axis=0)
-            if any(_matches_beyond_chance(row, summary, spreads, most_chance) for summary in (sums, means)):
-                return True
-            # A rougher match counts too, but not for a lone integer or for probabilities, which may match by chance.
-            is_distinctive = np.count_nonzero(row) > 1 or (row % 1 > 0).any()
-            if not is_distinctive or abs(row).max() <= 1:
-                return False
-            if np.allclose(sums, row, rtol=_SUM_TOLERANCE, atol=0):
-                return True
-            has_empty_cell = "" in self._captions(last_piece, line)  # without one, a row near the mean is just typical
-            return has_empty_cell and np.allclose(means, row, rtol=_MEAN_TOLERANCE, atol=0)
+            is_exact = any(_matches_beyond_chance(row, summary, spreads, most_chance) for summary in (sums, means))
+            return is_exact or self._last_row_roughly_adds_up(last_piece, sums, means)
+
+    def _last_row_roughly_adds_up(self, last_piece: PieceSummary, sums: Array, means: Array) -> bool:
+        """Says whether the last row is near the others' sums or means, as it is if they were rounded afterwards."""
+        row, line = last_piece.numbers[-1], last_piece.lines[-1]
+        is_a_lone_integer = np.count_nonzero(row) <= 1 and not (row % 1 > 0).any()
+        could_be_probabilities = abs(row).max() <= 1
+        if is_a_lone_integer or could_be_probabilities:  # these often come near by chance
+            return False
+        if np.allclose(sums, row, rtol=_SUM_TOLERANCE, atol=0):
+            return True
+        # Any typical row is near the mean. So it must also have an empty cell, such as where the others have an id.
+        has_empty_cell = "" in self._captions(last_piece, line)
+        return has_empty_cell and np.allclose(means, row, rtol=_MEAN_TOLERANCE, atol=0)
 
     def _error(self, lines: list[int], likeness: str) -> Diagnostic:
         message = f"{self._name} line {listed(list(map(str, lines)))} looks like {likeness}, which would count as data"
