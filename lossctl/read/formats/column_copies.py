@@ -8,7 +8,7 @@ import io
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,15 @@ class ColumnCopies:
         """Returns a function that reads a range of rows of these columns, as (rows, columns)."""
         places = [self._places[column] for column in columns]
         groups = {number: self._groups[number] for number, _ in places}
-        # The groups are read side by side, and the columns are then picked from that.
-        starts = dict(zip(groups, accumulate((group.shape[1] for group in groups.values()), initial=0)))
+        starts = {}  # where each group's columns start, once the groups stand side by side
+        width = 0
+        for number, group in groups.items():
+            starts[number] = width
+            width += group.shape[1]
         picked = np.array([starts[number] + place for number, place in places])
-        return lambda rows: np.hstack([group[rows, :] for group in groups.values()]).take(picked, axis=1)
+
+        def read(rows: slice) -> Array:
+            side_by_side = np.hstack([group[rows, :] for group in groups.values()])
+            return side_by_side.take(picked, axis=1)
+
+        return read

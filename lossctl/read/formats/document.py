@@ -69,18 +69,30 @@ def from_python(name: str, value: Any, lacks_brackets: bool = False) -> Arrays:
 
     With `lacks_brackets`, they were written as 1,2,3, and so make one row whose true shape is left open.
     """
-    if isinstance(value, dict) and value.keys() == {"schema", "data"}:  # pandas' orient="table"
-        value = value["data"]
-    if isinstance(value, dict):
-        value = _records_within(value) or value
-    if _are_records(value):
-        value = columns_of(value)
-    if isinstance(value, dict):
-        return from_mapping(name, value, array_from_lists)
+    content = _without_wrapper(value)
+    if _are_records(content):
+        return from_mapping(name, columns_of(content), array_from_lists)
+    if isinstance(content, dict):
+        return from_mapping(name, content, array_from_lists)
+    return _from_nested_lists(name, content, lacks_brackets)
+
+
+def _without_wrapper(value: Any) -> Any:
+    """Returns the records in a dict that only wraps them, with a schema or a few remarks. Any other value stays."""
+    is_pandas_table = isinstance(value, dict) and value.keys() == {"schema", "data"}  # from orient="table"
+    content = value["data"] if is_pandas_table else value
+    if isinstance(content, dict):
+        return _records_within(content) or content
+    return content
+
+
+def _from_nested_lists(name: str, value: Any, lacks_brackets: bool) -> Arrays:
+    """Opens nested lists, or a lone value, as one array under the name ''."""
     try:
         array = to_array(value)
     except Malformed as error:
-        if isinstance(value, list) and ragged_lengths({"": value}):  # lists of different lengths may be sequences
+        # Lists of different lengths make no array, but are kept, since a loss over sequences can take them.
+        if isinstance(value, list) and ragged_lengths({"": value}):
             return Arrays(name, [("", array_from_lists(name, value))])
         raise _malformed_error(name, error) from None
     if lacks_brackets and array.ndim < 2:

@@ -27,7 +27,8 @@ def parse_with_numpy_arrays(data: bytearray) -> Any:
     if spans is None:
         return None
     arrays: dict[str, Array] = {}  # by the string that stands in for each
-    without_arrays, copied_up_to = b"", 0
+    without_arrays = b""
+    copied_up_to = 0
     for start, stop in spans:
         array = _parse_array(data, start, stop)
         if array is None:
@@ -40,13 +41,19 @@ def parse_with_numpy_arrays(data: bytearray) -> Any:
         document = json.loads(without_arrays + data[copied_up_to:])
     except (ValueError, RecursionError):
         return None
+    return _with_arrays_put_back(document, arrays)
 
-    # Put each array in the place of its stand-in. One that is left over was nested more deeply.
+
+def _with_arrays_put_back(document: Any, arrays: dict[str, Array]) -> Any:
+    """Puts each array in its stand-in's place in the document, and returns that. Returns None if it cannot."""
+    if isinstance(document, str):  # the whole document was one array
+        return arrays.get(document)
+    unplaced = dict(arrays)
     if isinstance(document, dict):
-        document = {key: arrays.pop(item, item) if isinstance(item, str) else item for key, item in document.items()}
-    elif isinstance(document, str):
-        document = arrays.pop(document, None)
-    return None if arrays else document
+        for key, item in document.items():
+            if isinstance(item, str) and item in unplaced:
+                document[key] = unplaced.pop(item)
+    return None if unplaced else document  # any that is left over was nested more deeply
 
 
 def _large_array_spans(data: bytearray) -> list[tuple[int, int]] | None:
@@ -114,7 +121,9 @@ def _shape_of_outline(outline: bytes) -> Shape | None:
     shape: Shape = ()
     item = b"0"  # the outline of one item of the list at this level
     for level in range(1, min(depth, limits.NESTING) + 1):  # from the innermost list outwards
-        list_start, list_stop = depth - level, outline.find(b"]" * level) + level
+        # The first list with 2 levels starts at the last [[ of the opening brackets, and stops after the first ]].
+        list_start = depth - level
+        list_stop = outline.find(b"]" * level) + level
         size = max((list_stop - list_start - 1) // (len(item) + 1), 1)  # after the [, each item has a comma or the ]
         shape = (size, *shape)
         item = b"[" + (item + b",") * (size - 1) + item + b"]"

@@ -39,29 +39,40 @@ def _columns_and_row_keys(name: str, mapping: Mapping[Any, Any]) -> tuple[Mappin
     """Works out whether the mapping's keys name columns or rows, and returns the columns and the rows' keys."""
     if columns_and_row_keys := _from_pandas_split(mapping):
         return columns_and_row_keys
-    keys, values = [str(key) or names.UNNAMED for key in mapping], list(mapping.values())
-    all_have_the_same_keys = all(isinstance(value, Mapping) and value.keys() == values[0].keys() for value in values)
-    if values and all_have_the_same_keys:
-        inner_keys = list(values[0])
-        if _outer_keys_name_rows(name, keys, list(map(str, inner_keys))):  # {row: {column: value}}
-            return {str(column): [row[column] for row in values] for column in inner_keys}, keys
-        columns = {key: [column[row] for row in inner_keys] for key, column in zip(keys, values)}
-        return columns, inner_keys  # {column: {row: value}}
+    keys = [str(key) or names.UNNAMED for key in mapping]
+    values = list(mapping.values())
+    if _are_mappings_with_the_same_keys(values):
+        return _from_nested_mappings(name, keys, values)
     if _has_a_value_for_each_id(name, keys, values):  # {row: value}
         return {"": values}, keys
     return dict(zip(keys, values)), None  # {column: values}
 
 
-def _has_a_value_for_each_id(name: str, keys: Sequence[str], values: Sequence[object]) -> bool:
+def _are_mappings_with_the_same_keys(values: Sequence[Any]) -> bool:
+    return bool(values) and all(isinstance(value, Mapping) and value.keys() == values[0].keys() for value in values)
+
+
+def _from_nested_mappings(
+    name: str, outer_keys: list[str], mappings: Sequence[Mapping[Any, Any]]
+) -> tuple[Mapping[str, object], RowKeys]:
+    """Returns the columns and the rows' keys of {row: {column: value}} or of {column: {row: value}}."""
+    inner_keys = list(mappings[0])
+    if _outer_keys_name_rows(name, outer_keys, list(map(str, inner_keys))):
+        return {str(column): [row[column] for row in mappings] for column in inner_keys}, outer_keys
+    return {key: [column[row] for row in inner_keys] for key, column in zip(outer_keys, mappings)}, inner_keys
+
+
+def _has_a_value_for_each_id(name: str, keys: Sequence[str], values: Sequence[Any]) -> bool:
     """Says whether a mapping is like {"a.png": 0.3, "b.png": 0.9}, or like that with a list for each id."""
     if len(keys) < 2 or not _look_like_ids(keys):
         return False
     if all(isinstance(value, str | int | float | None) for value in values):
         return True
-    lengths = {len(value) if isinstance(value, list) else 0 for value in values}
-    if len(lengths) > 1 or lengths == {0}:  # they are not all lists of one length
+    are_lists_of_one_length = all(isinstance(value, list) and len(value) == len(values[0]) for value in values)
+    if not are_lists_of_one_length or not values[0]:
         return False
-    return _outer_keys_name_rows(name, outer=keys, inner=[""] * lengths.pop())  # a list's items have no keys
+    # Each list may be a row or a column. It is judged as an inner mapping would be whose keys say nothing.
+    return _outer_keys_name_rows(name, outer=keys, inner=[""] * len(values[0]))
 
 
 def _from_pandas_split(mapping: Mapping[Any, Any]) -> tuple[Mapping[str, object], RowKeys] | None:
@@ -91,15 +102,17 @@ def _outer_keys_name_rows(name: str, outer: Sequence[str], inner: Sequence[str])
     if any(map(names.is_known_column_name, inner[:SAMPLE_ROWS])):
         return True
     has_far_more_outer = len(outer) > _ROWS_PER_COLUMN * len(inner)
-    if _look_like_ids(inner):  # those are the rows, as pandas writes by default, unless many more ids are outside
+    if _look_like_ids(inner):
+        # pandas puts the rows inside by default. Only many more ids outside, as in {"a.png": {"0": …}}, overrule that.
         are_column_numbers = all(map(str.isdecimal, outer))  # pandas numbers the columns that have no names
         return has_far_more_outer and _look_like_ids(outer) and not are_column_numbers
-    if not _look_like_ids(outer):
+    if not _look_like_ids(outer):  # both are plain words, as in {"anna": {"cat": …}}, so only their counts can tell
         return has_far_more_outer
+    # Only the outer keys look like ids. They could still be columns, such as "fold1", so they must be the majority.
     if len(outer) == len(inner) > 1:
         message = f"{name} is square, and its keys ({listed(outer, 4)}) may name its rows or its columns"
         raise failure(Code.AMBIGUOUS_TABLE, f"{message}; save it as a list of rows")
-    return len(outer) > len(inner)  # only the outer ones look like ids, so any majority will do
+    return len(outer) > len(inner)
 
 
 def _look_like_ids(keys: Sequence[str]) -> bool:

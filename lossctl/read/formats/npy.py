@@ -140,12 +140,16 @@ def _values_of(stream: IO[bytes], header: ArrayHeader, name: str, is_file: bool)
     """
     is_large = header.nbytes > _LOADED_BYTES
     if is_large and is_file and header.shape:  # with no axes, there are no positions to read by
-        values: Array | Stored = Stored(stream, header.shape, header.dtype, stream.tell(), header.fortran)
-    elif is_large and not header.fortran:
-        return _Sequential(stream, header, name)
-    else:
-        values = _Sequential(stream, header, name).materialized()
-    return Slabs(values) if isinstance(values, Stored) and header.fortran else values
+        stored = Stored(stream, header.shape, header.dtype, stream.tell(), header.fortran)
+        return Slabs(stored) if header.fortran else stored
+    sequential = _Sequential(stream, header, name)
+    if not is_large:
+        return sequential.materialized()
+    if not header.fortran:
+        return sequential
+    copy = sequential.materialized()  # in Fortran order, even the first row is spread over the whole stream
+    assert isinstance(copy, Stored)
+    return Slabs(copy)
 
 
 class _Sequential(Stream):

@@ -63,12 +63,13 @@ class ArrowTable(Table):
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
 
         self._list_lengths: dict[str, list[int]] = {}
-        fields = self._describe_by_copying() if len(self._columns) > _COPIED_WHEN_OPENED and self._is_too_wide else {}
+        is_one_wide_matrix = len(self._columns) > _COPIED_WHEN_OPENED and self._is_too_wide
+        fields = self._describe_by_copying() if is_one_wide_matrix else {}
         for column, first_rows in self._samples(left_out=fields):
-            name = self._columns[column]
-            fields[column] = _field(name, first_rows)
-            if hasattr(first_rows, "offsets"):
-                self._list_lengths[name] = np.diff(first_rows.offsets.to_pylist()).tolist()
+            title = self._columns[column]
+            fields[column] = _field(title, first_rows)
+            if hasattr(first_rows, "offsets"):  # a column of lists, with the offset at which each starts
+                self._list_lengths[title] = np.diff(first_rows.offsets.to_pylist()).tolist()
         self.fields = [fields[column] for column in range(len(self._columns))]
 
     def _describe_by_copying(self) -> dict[int, Field]:
@@ -82,12 +83,12 @@ class ArrowTable(Table):
         return fields
 
     def _samples(self, left_out: Collection[int]) -> Iterator[tuple[int, Any]]:
-        """Yields the position of each column with its first rows."""
-        columns = [column for column in range(len(self._columns)) if column not in left_out]
+        """Yields the position of each column with its first rows. Only a table that is too wide leaves any out."""
         rows = SAMPLE_ROWS if len(self._columns) <= _MANY_COLUMNS else _SAMPLE_ROWS_OF_MANY_COLUMNS
         if not self._is_too_wide:
             yield from enumerate(next(self._record_batches(None, rows)).columns)
             return
+        columns = [column for column in range(len(self._columns)) if column not in left_out]
         for group in self._groups(columns):
             yield from zip(group, next(self._record_batches(group, rows)).columns)
 
@@ -141,29 +142,32 @@ class ArrowTable(Table):
         columns = self._file_columns(selections)
         self._require_distinct_names(columns)
         row_values = max(sum(_values_per_row(self.fields[column]) for column in columns), _LEAST_ROW_VALUES)
-        from_copies: dict[int, Callable[[slice], Array]] = {}  # by the selection's number
-        if len(columns) > self._most_open_columns:
-            from_copies = {
-                number: self._reader_of_copies(selection.fields)
-                for number, selection in enumerate(selections)
-                if self._is_a_matrix(selection)
-            }
-            columns = self._file_columns(one for number, one in enumerate(selections) if number not in from_copies)
+        batch_rows = max(_BATCH_VALUES // row_values, 1)
+        copy_readers = self._copy_matrices(selections) if len(columns) > self._most_open_columns else {}
+        uncopied = [selection for number, selection in enumerate(selections) if number not in copy_readers]
+        open_columns = self._file_columns(uncopied) if copy_readers else columns
         with_names = {position for selection in selections if selection.vocabulary for position in selection.fields}
-        self._expect_repeats([column for column in columns if column in with_names])
+        self._expect_repeats([column for column in open_columns if column in with_names])
 
         first_row = 0
-        batch_rows = max(_BATCH_VALUES // row_values, 1)
-        for batch in self._record_batches(columns or [0], batch_rows):  # with no column to read, one counts the rows
+        for batch in self._record_batches(open_columns or [0], batch_rows):  # one column at least, to count the rows
             rows = slice(first_row, first_row + len(batch))
             arrays = []
             for number, selection in enumerate(selections):
-                if number in from_copies:
-                    arrays.append(from_copies[number](rows))
+                if number in copy_readers:
+                    arrays.append(copy_readers[number](rows))
                 else:
                     arrays.append(self._array(batch, selection, first_row))
             yield Batch(arrays)
             first_row = rows.stop
+
+    def _copy_matrices(self, selections: Sequence[FieldSelection]) -> dict[int, Callable[[slice], Array]]:
+        """Copies each selection that is a matrix, and returns a reader of its rows under the selection's number."""
+        return {
+            number: self._reader_of_copies(selection.fields)
+            for number, selection in enumerate(selections)
+            if self._is_a_matrix(selection)
+        }
 
     def _file_columns(self, selections: Iterable[FieldSelection]) -> list[int]:
         """Returns the columns of the file that the selections need, in the file's order."""
@@ -174,7 +178,8 @@ class ArrowTable(Table):
         """Whether a selection is several columns of the file, each of floats or of integers."""
         from pyarrow import types
 
-        if not selection.numeric or len(selection.fields) < 2 or len(self._columns) in selection.fields:
+        index_field = len(self._columns)  # pandas' range index comes after the file's columns, and is not stored
+        if not selection.numeric or len(selection.fields) < 2 or index_field in selection.fields:
             return False
         kinds = {self._types[column] for column in selection.fields}
         return all(types.is_floating(kind) or types.is_integer(kind) for kind in kinds)
@@ -352,12 +357,12 @@ def _field(name: str, column: Any) -> Field:
     numbers = None if column.null_count else arrow.numbers(column)
     if numbers is not None:
         return field_from_array(name, numbers, row_shape=())
-    if arrow.is_time(column.type):
+    if arrow.is_time(column.type):  # times can only be keys, and so count as text
         return field_from_values(name, arrow.as_strings(column).to_pylist())
     item_type = column.type
-    while hasattr(item_type, "value_type"):
+    while hasattr(item_type, "value_type"):  # goes into lists and dictionaries, down to what they hold
         item_type = item_type.value_type
-    if types.is_temporal(item_type) or types.is_nested(item_type):
+    if types.is_temporal(item_type) or types.is_nested(item_type):  # such as lists of times, or structs
         return Field(name, "other")
     if types.is_nested(column.type):
         column = column.slice(0, 2)  # each list may be long, and the first shows their shape

@@ -16,7 +16,7 @@ from lossctl.read.container import SAMPLE_ROWS
 from lossctl.read.formats.csv.dialect import dialect_of, take_sample
 from lossctl.read.formats.csv.grid import Grid
 from lossctl.read.formats.csv.records import Record
-from lossctl.read.formats.workbook_xml import WorkbookXml
+from lossctl.read.formats.workbook_xml import Survey, WorkbookXml
 from lossctl.read.options import ReadOptions
 from lossctl.read.source import Source
 
@@ -102,17 +102,8 @@ def _open_each(open_sheet: Callable[[str], Sheet], titles: list[str]) -> dict[st
 
 def _choose_sheet(name: str, opened: dict[str, Sheet | LossError], options: ReadOptions) -> Sheet:
     """Takes the only sheet with numbers or, among several, the only one with names such as y_true and y_pred."""
-    with_numbers, with_known_names = [], []
-    for title, sheet in opened.items():
-        if isinstance(sheet, LossError):
-            may_hold_the_data = sheet.cause.fixes or sheet.cause.code is Code.TOO_LARGE  # once it can be read
-            if may_hold_the_data:
-                with_numbers.append(title)
-                with_known_names.append(title)
-        elif any(field.numeric for field in sheet.fields):
-            with_numbers.append(title)
-            if sum(map(names.is_known_column_name, sheet.names)) >= 2:  # for the predictions and for the labels
-                with_known_names.append(title)
+    with_numbers = [title for title, sheet in opened.items() if _may_hold_numbers(sheet)]
+    with_known_names = [title for title in with_numbers if _may_have_known_names(opened[title])]
     candidates = with_known_names or with_numbers
     if len(candidates) != 1:
         offered = candidates[:_OFFERED_SHEETS]
@@ -125,6 +116,18 @@ def _choose_sheet(name: str, opened: dict[str, Sheet | LossError], options: Read
     return chosen
 
 
+def _may_hold_numbers(sheet: Sheet | LossError) -> bool:
+    """Says whether a sheet has a column of numbers. One that failed to open may, if its fault can be mended."""
+    if isinstance(sheet, LossError):
+        return bool(sheet.cause.fixes) or sheet.cause.code is Code.TOO_LARGE
+    return any(field.numeric for field in sheet.fields)
+
+
+def _may_have_known_names(sheet: Sheet | LossError) -> bool:
+    """Says whether a sheet has two names such as y_true and y_pred. One that failed to open cannot be ruled out."""
+    return isinstance(sheet, LossError) or sum(map(names.is_known_column_name, sheet.names)) >= 2
+
+
 def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) -> list[list[Any]]:
     """Returns a sheet's cells from A1 on, as Python's values. An empty cell is an empty string."""
     survey = xml.survey(title)
@@ -134,8 +137,14 @@ def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) 
         raise failure(Code.TOO_LARGE, f"{name} is too large, with cells in {extent}; save the table alone, or as CSV")
     sheet = book.get_sheet_by_name(title, load_merged_cells=True)
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    _mark_uncomputed_formulas(rows, survey)
+    _fill_merged_cells(rows, sheet.merged_cell_ranges)
+    return rows
 
-    # calamine takes a formula with no result for an empty cell, and trims those at the edges. So pad, and mark them.
+
+def _mark_uncomputed_formulas(rows: list[list[Any]], survey: Survey) -> None:
+    """Puts a mark in the place of each formula with no result, which calamine takes for an empty cell."""
+    # calamine has trimmed those at the edges, so the rows are first padded to the sheet's true size.
     rows += [[] for _ in range(survey.height - len(rows))]
     width = max(survey.width, len(rows[0])) if rows else 0
     for cells in rows:
@@ -143,13 +152,14 @@ def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) 
     for row, column in survey.uncomputed:
         rows[row][column] = UncomputedFormula("=")
 
-    # A cell that is merged down several rows, such as the name of a group, belongs to each of them.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+
+def _fill_merged_cells(rows: list[list[Any]], merged_ranges: Any) -> None:
+    """Copies a cell that is merged down several rows, such as the name of a group, into each that is not blank."""
+    for (top, left), (bottom, _right) in merged_ranges:
         for cells in rows[top + 1 : bottom + 1]:
-            is_blank_row = cells.count("") == width
-            if left < width and not is_blank_row:
+            is_blank_row = cells.count("") == len(cells)
+            if left < len(cells) and not is_blank_row:  # an empty merged cell may lie to the right of all the values
                 cells[left] = rows[top][left]
-    return rows
 
 
 def _records_of(rows: list[list[Any]], options: ReadOptions) -> Iterator[Record]:

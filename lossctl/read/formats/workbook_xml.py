@@ -53,10 +53,8 @@ class WorkbookXml:
         zeros = defaultdict(list)  # for each column, the cells whose formula has the result 0
         computed_columns = set()  # those in which a formula has any other result
         for piece in self._pieces(self._sheet_paths.get(title, title)):  # an unknown title is reported as missing
-            if addresses := _FILLED_CELL.findall(piece):  # such as (b"B", b"2")
-                column_letters, row_numbers = map(set, zip(*addresses))
-                height = max(height, *map(int, row_numbers))
-                width = max(width, *map(_column_number, column_letters))
+            last_row, last_column = _extent(piece)
+            height, width = max(height, last_row), max(width, last_column)
             for row, column, result in _formulas(piece):
                 if result is None:
                     uncomputed.append((row, column))
@@ -64,7 +62,8 @@ class WorkbookXml:
                     zeros[column].append((row, column))
                 else:
                     computed_columns.add(column)
-        if self._awaits_computing:  # XlsxWriter stores 0 as the result of every formula, unless it is given one
+        # XlsxWriter stores 0 for each formula that it is given no result for. So a column with only those has none.
+        if self._awaits_computing:
             for column in zeros.keys() - computed_columns:
                 uncomputed += zeros[column]
         return Survey(height, width, uncomputed)
@@ -91,6 +90,15 @@ class WorkbookXml:
         if path.lower() not in self._entries:
             raise failure(Code.UNREADABLE, f"cannot read {self._name}: it has no {path}")
         return self._entries[path.lower()]
+
+
+def _extent(xml: bytes) -> tuple[int, int]:
+    """Returns the highest row and the highest column, from 1, that have a filled cell. Both are 0 if there is none."""
+    addresses = _FILLED_CELL.findall(xml)  # such as (b"B", b"2")
+    if not addresses:
+        return 0, 0
+    column_letters, row_numbers = zip(*addresses)
+    return max(map(int, set(row_numbers))), max(map(_column_number, set(column_letters)))
 
 
 def _formulas(xml: bytes) -> Iterator[tuple[int, int, bytes | None]]:

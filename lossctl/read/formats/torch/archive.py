@@ -129,7 +129,8 @@ class _TorchFile:
 
     def _numpy_array(self, title: str, instance: Instance) -> LazyArray:
         """Rebuilds a NumPy array, which a pickle describes as a call of one of two functions, and refuses all else."""
-        module, name = instance.constructor if isinstance(instance.constructor, Name) else Name("", "Python")
+        unnamed = Name(module="", name="Python")  # so that the message says "a Python object"
+        module, name = instance.constructor if isinstance(instance.constructor, Name) else unnamed
         if not module.startswith("numpy") or name not in ("_reconstruct", "_frombuffer"):
             message = f"{title} is a {shortened(name)} object, which lossctl never runs; save plain tensors"
             raise failure(Code.UNREADABLE, message)
@@ -145,25 +146,18 @@ class _TorchFile:
 
     def _tensor(self, title: str, tensor: Tensor) -> LazyArray:
         """Returns a tensor unread, after checking that it lies within its storage and is of a sane size."""
-        shape, strides = tensor.shape, tensor.strides
         torch_type = (tensor.dtype or tensor.storage.kind).name
         if torch_type not in _DTYPES:
             raise failure(Code.UNREADABLE, f"{title} holds {shortened(torch_type)} values; save it with .float()")
         dtype_name = _DTYPES[torch_type]
-        dtype = np.dtype("uint16" if dtype_name == "bfloat16" else dtype_name)  # NumPy can only hold bfloat16's bits
-        dtype = dtype.newbyteorder(self._byte_order)
+        numpy_name = "uint16" if dtype_name == "bfloat16" else dtype_name  # NumPy can only hold bfloat16's bits
+        dtype = np.dtype(numpy_name).newbyteorder(self._byte_order)
 
         storage_start, storage_bytes = self._locate_storage(tensor.storage.key)
-        last_index = tensor.offset + sum((length - 1) * stride for length, stride in zip(shape, strides))
-        if 0 not in shape and (last_index + 1) * dtype.itemsize > storage_bytes:
-            raise ValueError("the tensor reaches beyond its storage")
-        most_values = max(
-            limits.BROADCAST_VALUES, _MOST_VALUES_PER_BYTE * storage_bytes
-        )  # a stride of 0 repeats values
-        if math.prod(shape) > most_values or max(shape, default=0) >= _LONGEST_AXIS:
-            raise failure(Code.TOO_LARGE, f"{title} repeats a few values {math.prod(shape):,} times")
+        _require_to_fit_storage(title, tensor, dtype.itemsize, storage_bytes)
         offset = storage_start + tensor.offset * dtype.itemsize
-        return LazyArray(shape, dtype_name, partial(self._open_tensor, shape, dtype, offset, strides))
+        open_values = partial(self._open_tensor, tensor.shape, dtype, offset, tensor.strides)
+        return LazyArray(tensor.shape, dtype_name, open_values)
 
     def _locate_storage(self, key: str) -> tuple[int, int]:
         """Returns where a storage's bytes start in the file, and how many there are."""
@@ -186,6 +180,19 @@ class _TorchFile:
         if shape and _is_contiguous(shape[::-1], strides[::-1]):  # transposed, and so in Fortran order
             return Slabs(Stored(self._file, shape, dtype, offset, fortran=True))
         return Strided(self._file, shape, dtype, offset, strides)
+
+
+def _require_to_fit_storage(title: str, tensor: Tensor, value_bytes: int, storage_bytes: int) -> None:
+    """Raises ValueError if a tensor reaches beyond its storage, and refuses one that is far larger than its storage."""
+    shape = tensor.shape
+    value_count = math.prod(shape)
+    last_index = tensor.offset + sum((length - 1) * stride for length, stride in zip(shape, tensor.strides))
+    if value_count > 0 and (last_index + 1) * value_bytes > storage_bytes:
+        raise ValueError("the tensor reaches beyond its storage")
+    # A stride of 0 repeats values, so a tensor within its storage can still have any size.
+    most_values = max(limits.BROADCAST_VALUES, _MOST_VALUES_PER_BYTE * storage_bytes)
+    if value_count > most_values or max(shape, default=0) >= _LONGEST_AXIS:
+        raise failure(Code.TOO_LARGE, f"{title} repeats a few values {value_count:,} times")
 
 
 def _is_contiguous(shape: Shape, strides: Shape) -> bool:

@@ -29,20 +29,31 @@ def leaves(path: str, values: list[Any], budget: Budget, depth: int = 0) -> Iter
     the batches [{"y": a}, {"y": b}] give ("y", [a, b]), and the fields (a, b) give ("0", [a]) and ("1", [b]).
     """
     budget.spend(len(values), depth)
-    values = [value.contents() if isinstance(value, Instance) else value for value in values]
-    first, types = values[0], set(map(type, values))
+    contents: list[Any] = [value.contents() if isinstance(value, Instance) else value for value in values]
+    first = contents[0]  # the batches are taken to be laid out alike, so the first stands for them all
+    types = set(map(type, contents))
+    are_dicts = types == {dict}
     are_lists_of_arrays = types <= {list, tuple} and _is_a_list_of_arrays(first)
-    if types == {dict}:
+    if are_dicts:
         for key in first:
-            yield from leaves(_child_path(path, key), [value.get(key) for value in values], budget, depth + 1)
-    elif not are_lists_of_arrays:  # there is nothing more to go into
-        yield path, values
-    elif _are_batches(first):
-        budget.spend(sum(map(len, values)), depth)
-        yield from leaves(path, [batch for value in values for batch in value], budget, depth + 1)
-    else:  # fields, which are named by their positions
-        for position in range(min(map(len, values))):
-            yield from leaves(_child_path(path, position), [value[position] for value in values], budget, depth + 1)
+            value_in_each = [mapping.get(key) for mapping in contents]
+            yield from leaves(_child_path(path, key), value_in_each, budget, depth + 1)
+    elif are_lists_of_arrays:
+        yield from _leaves_of_lists(path, contents, budget, depth)
+    else:  # arrays, or lists of plain values
+        yield path, contents
+
+
+def _leaves_of_lists(path: str, lists: list[Any], budget: Budget, depth: int) -> Iterator[tuple[str, list[object]]]:
+    """Walks into lists or tuples, whose items are either batches or fields. Fields are named by their positions."""
+    if _are_batches(lists[0]):
+        budget.spend(sum(map(len, lists)), depth)  # before they are joined, since the result may be huge
+        all_batches = [batch for batches in lists for batch in batches]
+        yield from leaves(path, all_batches, budget, depth + 1)
+    else:
+        for position in range(min(map(len, lists))):
+            field_in_each = [fields[position] for fields in lists]
+            yield from leaves(_child_path(path, position), field_in_each, budget, depth + 1)
 
 
 def as_nested_lists(value: object, budget: Budget, depth: int = 0) -> object:

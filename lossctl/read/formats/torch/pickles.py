@@ -64,23 +64,22 @@ class Instance:
             return self.state
         if self.items:  # a subclass of dict
             return self.items
-        is_named_tuple = self._is_new and self.args and self.state is None  # saved without the names of its fields
+        # A named tuple is pickled as a call of __new__ with its values, and with no state or names of fields.
+        is_named_tuple = self._is_new and self.args and self.state is None
         return self.args if is_named_tuple else self
 
 
 def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *rest: object) -> object:
-    """Stands in for PyTorch's functions that rebuild a tensor, and raises TypeError unless the arguments make one.
-
-    `rest` has requires_grad and the hooks, and then perhaps a dtype and a dict of flags.
-    """
+    """Stands in for PyTorch's functions that rebuild a tensor, and raises TypeError unless the arguments make one."""
     if not isinstance(storage, Storage) or len(shape) != len(strides) or len(shape) > _MOST_AXES:
         raise TypeError("no tensor")
     if not all(type(number) is int and 0 <= number < _SIZE_LIMIT for number in (offset, *shape, *strides)):
         raise TypeError("no tensor")
-    flags = rest[2:]
-    if any(isinstance(extra, dict) and extra.get("neg") for extra in flags):
-        return Instance(Name("torch", "negated view"), ())  # to be refused, since its stored values lack their minus
-    dtype = next((extra for extra in rest if isinstance(extra, Name)), None)
+    # `rest` has requires_grad and the hooks. A dtype and a dict of flags may follow, and are found by their types.
+    is_negated = any(isinstance(flags, dict) and flags.get("neg") for flags in rest[2:])
+    if is_negated:  # its stored values lack their minus sign, so it becomes an unknown object, and is refused as one
+        return Instance(Name("torch", "negated view"), ())
+    dtype = next((argument for argument in rest if isinstance(argument, Name)), None)
     return Tensor(storage, offset, tuple(shape), tuple(strides), dtype)
 
 
@@ -208,11 +207,14 @@ class _StackMachine:
                 return []
             case "EMPTY_DICT":
                 return {}
-            case "EMPTY_SET" | "FROZENSET":
-                return Instance(Name("builtins", "set"), self._pop_to_mark() if opcode == "FROZENSET" else [])
-            case "GLOBAL" | "STACK_GLOBAL":
-                module_and_name = argument.split(" ", 1) if opcode == "GLOBAL" else self._pop(2)
-                return Name(*map(str.strip, module_and_name))
+            case "EMPTY_SET":
+                return Instance(Name("builtins", "set"), [])
+            case "FROZENSET":
+                return Instance(Name("builtins", "set"), self._pop_to_mark())
+            case "GLOBAL":  # its argument is "module name"
+                return Name(*map(str.strip, argument.split(" ", 1)))
+            case "STACK_GLOBAL":
+                return Name(*map(str.strip, self._pop(2)))
             case "REDUCE":  # a call of a function
                 function, args = self._pop(2)
                 return self._result_of_call(function, args)
