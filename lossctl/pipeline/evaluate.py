@@ -74,8 +74,9 @@ class Evaluator:
                 findings.clear()  # they are all in the error now, and must not be added to it again
                 raise LossError(*promoted)
             result = gathered.result(list(findings))
-            if self._run.detail > Detail.NUMBER or result.values is not None or result.gradient is not None:
-                from lossctl.pipeline.layout import with_layouts  # a bare number needs none
+            is_a_bare_number = self._run.detail <= Detail.NUMBER and result.values is None and result.gradient is None
+            if not is_a_bare_number:
+                from lossctl.pipeline.layout import with_layouts
 
                 result = with_layouts(result, gathered, self._run.detail)
             return Evaluation(result, gathered.plan, gathered.tally, gathered.complete)
@@ -208,21 +209,26 @@ class InStep:
                 evaluations.append(evaluator.evaluation())
         if self._is_alone:
             return evaluations
+        self._require_no_warning_if_strict()
         return self._with_diagnostics_listed_once(evaluations)
 
-    def _with_diagnostics_listed_once(self, evaluations: list[Evaluation]) -> list[Evaluation]:
-        """Names the model in each diagnostic and drops repeats. Under --strict, a warning about the input is raised."""
-        so_far = list(self._plans.findings)  # at first, the diagnostics about the input
-        warnings = [diagnostic for diagnostic in so_far if diagnostic.level == "warning"]
+    def _require_no_warning_if_strict(self) -> None:
+        """Under --strict, raises the warnings about the input, which are among no single model's findings."""
+        warnings = [diagnostic for diagnostic in self._plans.findings if diagnostic.level == "warning"]
         if self._plans.request.options.strict and warnings:
             raise LossError(*map(_warning_as_error, warnings))
+
+    def _with_diagnostics_listed_once(self, evaluations: list[Evaluation]) -> list[Evaluation]:
+        """Names the model in each diagnostic and drops repeats. The first model also gets those about the input."""
+        about_the_input = list(self._plans.findings)
+        listed = about_the_input.copy()
+        changed = []
         for number, evaluation in enumerate(evaluations):
             named = [self._with_model_name(diagnostic, number) for diagnostic in evaluation.result.diagnostics]
-            new = [diagnostic for diagnostic in named if diagnostic not in so_far]
-            diagnostics = [*so_far, *new] if number == 0 else new
-            evaluations[number] = evaluation.with_diagnostics(diagnostics)
-            so_far += new
-        return evaluations
+            new = [diagnostic for diagnostic in named if diagnostic not in listed]
+            listed += new
+            changed.append(evaluation.with_diagnostics(about_the_input + new if number == 0 else new))
+        return changed
 
     def _with_model_name(self, diagnostic: Diagnostic, number: int) -> Diagnostic:
         """Starts a warning or an error with the name of the model that it is about, if there are several models."""

@@ -248,12 +248,9 @@ class _Trial:
     def _add_remedy(self, mistake: Diagnostic) -> Change | None:
         """Adds the mistake's first remedy to the fix and returns its change, unless the user should decide on it."""
         remedy = next((fix for fix in mistake.fixes if fix.change), None)
-        if mistake.code not in _ONE_CLEAR_REMEDY or remedy is None or remedy.change is None:
+        if remedy is None or remedy.change is None:
             return None
-        names = {setting.name for setting in remedy.change.settings}
-        loses_data = mistake.code is Code.UNREADABLE and not names.isdisjoint(_DROPPING_LINES)
-        overrides_a_check = Options.force.name in names
-        if loses_data or overrides_a_check or self._would_undo(remedy.change, mistake.code):
+        if not _goes_without_asking(remedy.change, mistake.code) or self._would_undo(remedy.change, mistake.code):
             return None
         self._texts.append(remedy.text)
         return remedy.change
@@ -261,17 +258,28 @@ class _Trial:
     def _would_undo(self, change: Change, code: Code) -> bool:
         """Whether a change for the mistake `code` would contradict an earlier step, in the loss or in an option."""
         original_loss, current_loss = self._original.loss.own_name, self._request.loss.own_name
-        if change.loss == original_loss and current_loss != original_loss:
+        goes_back_to_first_loss = change.loss == original_loss and current_loss != original_loss
+        if goes_back_to_first_loss:
             return True
         changed_earlier = {setting.name for setting in change.settings if self._has_changed(setting.name)}
         if code is Code.PADDING:  # the padding's label only joins those that are ignored already
             return bool(changed_earlier - {Options.ignore_index.name})
-        # An option that an earlier step removed may be given again, except --shift, which would go on and off for ever.
-        return any(name in self._request.options.given or name == Options.shift.name for name in changed_earlier)
+        if Options.shift.name in changed_earlier:  # it would go on and off for ever
+            return True
+        # An option that an earlier step has set must stay. One that it has removed may be given again.
+        return any(name in self._request.options.given for name in changed_earlier)
 
     def _has_changed(self, option: str) -> bool:
         before, now = self._original.options.given.get(option), self._request.options.given.get(option)
         return now is not before and now != before  # an array can be compared only with `is`
+
+
+def _goes_without_asking(remedy: Change, mistake: Code) -> bool:
+    """Whether this is the mistake's one clear remedy, and neither drops an unreadable line nor overrides a check."""
+    names = {setting.name for setting in remedy.settings}
+    loses_data = mistake is Code.UNREADABLE and not names.isdisjoint(_DROPPING_LINES)
+    overrides_a_check = Options.force.name in names
+    return mistake in _ONE_CLEAR_REMEDY and not loses_data and not overrides_a_check
 
 
 def _only_the_user_can_mend(cause: Diagnostic) -> bool:

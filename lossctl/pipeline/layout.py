@@ -74,18 +74,25 @@ def _headline(plan: Plan) -> str:
     loss, options = plan.loss, plan.options
     if loss.metric:
         return loss.steps
-    steps = loss.steps.split(" → ")
-    if loss.scale is Scale.LOGITS and options.from_:
-        steps = steps[_STEPS_DONE[options.from_] :]
+    steps = _steps_from_scale(plan)
     has_soft_targets = loss.takes_soft_labels and (not plan.fit.labels_are_indices or options.label_smoothing)
     if has_soft_targets:  # then every class counts, and no single one is picked
         steps = [step.replace("pick", "× target") for step in steps]
-    if loss.scale is not Scale.LOGITS and options.from_ is Scale.LOGITS:
-        has_several_classes = bool(plan.fit.reduced_axes) and plan.shown_width > 1
-        steps.insert(0, "softmax" if has_several_classes else "sigmoid")
     if options.bits:
         steps.append("÷ ln 2")
     return " → ".join([*steps, *_reduction_steps(plan.reduction)])
+
+
+def _steps_from_scale(plan: Plan) -> list[str]:
+    """Returns the loss's own steps, less those that --from says are done, or after the activation that it asks for."""
+    steps = plan.loss.steps.split(" → ")
+    takes_logits, given_scale = plan.loss.scale is Scale.LOGITS, plan.options.from_
+    if takes_logits and given_scale:
+        return steps[_STEPS_DONE[given_scale] :]
+    if not takes_logits and given_scale is Scale.LOGITS:
+        class_count = plan.shown_width if plan.fit.reduced_axes else 1  # the step table has a column for each class
+        return ["softmax" if class_count > 1 else "sigmoid", *steps]
+    return steps
 
 
 def _reduction_steps(reduction: Reduction | None) -> list[str]:
@@ -146,12 +153,17 @@ def _csv_layout(plan: Plan, shape: Shape, passthrough: StoredCells | None) -> Cs
     if not plan.loss.is_filter:
         return CsvLayout(shape[-1] if len(shape) == 2 else 1)
     header = _filter_header(plan, shape, has_passthrough=bool(passthrough))
-    is_a_matrix = len(shape) == 2
-    # A vector is written as one row where it can be, so that it is read back as one sample.
-    fits_one_row = len(shape) == 1 and shape[0] <= limits.COLUMNS
     needs_a_row_each = bool(passthrough) or _stays_a_column(plan, has_header=bool(header))
-    width = shape[-1] if is_a_matrix or (fits_one_row and not needs_a_row_each) else 1
+    width = _filter_width(shape, needs_a_row_each)
     return CsvLayout(width, header, passthrough, _passthrough_names(plan), plan.binding.passthrough_before)
+
+
+def _filter_width(shape: Shape, needs_a_row_each: bool) -> int:
+    """Returns how many values stand on a line. A vector is one line if it can be, to be read back as one sample."""
+    if len(shape) == 2:
+        return shape[1]
+    fits_one_line = len(shape) == 1 and shape[0] <= limits.COLUMNS
+    return shape[0] if fits_one_line and not needs_a_row_each else 1
 
 
 def _filter_header(plan: Plan, shape: Shape, has_passthrough: bool) -> list[str]:

@@ -11,6 +11,7 @@ from lossctl.bind.parts import Part, parts_of
 from lossctl.bind.scores import with_defaults
 from lossctl.checks.keys import two_models_as_parts
 from lossctl.core.codes import Code
+from lossctl.core.diagnostics import Setting
 from lossctl.core.errors import Findings, failure
 from lossctl.core.options import Options
 from lossctl.core.words import listed
@@ -32,6 +33,7 @@ class Plans:
         self.findings = Findings(request.options.force)
         self.binding: Binding | None = None  # the latest, whose shapes an error reports
         self._plans_by_part = self._plans_from_files() if opened is None else self._plans_from_parts(opened)
+        self._first_plans: list[Plan] = []  # for each model, its plan for the first part, once that is opened
         self._queues: list[deque[Plan]] = []  # for each model, the plans that it has yet to take
         self._models_done_with_file: Counter[str] = Counter()
 
@@ -43,7 +45,7 @@ class Plans:
 
     def first_bindings(self) -> list[Binding]:
         """Returns the columns that each model would read from the first part, in place of running the pass."""
-        part = next(self._noting_stacked_models(parts_of(self.request, self.sources)))
+        part = next(self._parts_of_files())
         return bind(part.request, self.sources, self.findings, self.wanted)
 
     def of_model(self, number: int) -> Iterator[Plan]:
@@ -74,61 +76,68 @@ class Plans:
         On the way it reports files that were left out, and a second file that looks like another model and not a part.
         """
         self.findings.add(left_out_files(self.request.operands))
-
-        def may_join() -> bool:
-            """Tells whether later files may be read as one part. Not if rows are shown, since each names its file."""
-            rows_are_shown = self.wanted.ids
-            return not rows_are_shown and all(plan.may_join_files for plan in first_plans)  # which are made by then
-
-        parts = self._noting_stacked_models(parts_of(self.request, self.sources, may_join))
-        by_part = self._plans_from_parts(parts)
-        first_plans = next(by_part)
-        yield first_plans
-        for plans in by_part:
-            is_second_part = plans[0].part_number == 1 and first_plans[0].part_number == 0
-            models_are_stacked = self.wanted.row_choices != ((),)  # that default is one choice, of all the rows
-            if is_second_part and not models_are_stacked:
-                self.findings.add(two_models_as_parts(first_plans[0], plans[0]))
+        for plans in self._plans_from_parts(self._parts_of_files()):
+            first, latest = self._first_plans[0], plans[0]
+            is_second_file = first.part_number == 0 and latest.part_number == 1
+            if is_second_file and not self._models_are_stacked():  # if they are, the rows say whose they are
+                self.findings.add(two_models_as_parts(first, latest))
             yield plans
 
-    def _noting_stacked_models(self, parts: Iterator[Part]) -> Iterator[Part]:
-        """Yields the parts, after looking in the first for several models' rows, told apart by a column of their names.
+    def _models_are_stacked(self) -> bool:
+        """Whether the rows are chosen by a column, such as one that names each row's model."""
+        all_rows = ()  # the choice of rows that sets no condition
+        return self.wanted.row_choices != (all_rows,)
 
-        It records each model's rows in `wanted`. Where --pred has chosen among them, only its columns are passed on.
-        """
+    def _parts_of_files(self) -> Iterator[Part]:
+        """Yields the parts of the request's files. Before that, it updates `wanted` from a look at the first table."""
+        parts = parts_of(self.request, self.sources, self._may_join_files)
         first = next(parts)
-        table, pred = first.request.operands[0], self.request.options.pred
-        # Such a table has a header, and at least three columns: the model, its prediction and the label.
-        if isinstance(table, Container) and table.named and len(table.fields) > 2 and self.request.loss.labels:
-            from lossctl.bind.model_rows import row_choices
-
-            pred, choices = row_choices(self.request, table, self.sources)
-            self.wanted = self.wanted._replace(row_choices=tuple(choices))
-        if isinstance(table, Container) and len(first.request.operands) == 1:
-            self._resample(table)
-        settings = [] if pred == self.request.options.pred else [Options.pred.to(pred)]
+        table, *other_operands = first.request.operands
+        settings: list[Setting] = []
+        if isinstance(table, Container):
+            settings = self._record_stacked_models(table)
+            if not other_operands:  # so the labels are in this table too
+                self._record_better_sample(table)
         for part in chain([first], parts):
             yield part._replace(request=part.request.with_settings(settings))
 
-    def _resample(self, table: Container) -> None:
-        """Notes a better sample of a sorted table, for the scores that tell their task from the values."""
-        if self.request.loss.follows_sklearn:
+    def _may_join_files(self) -> bool:
+        """Whether files that are like the first may be read as one part. Not if rows are shown, with their files."""
+        rows_are_shown = self.wanted.ids
+        return not rows_are_shown and all(plan.may_join_files for plan in self._first_plans)
+
+    def _record_stacked_models(self, table: Container) -> list[Setting]:
+        """Records each model's rows in `wanted`, if a column of the table names each row's model.
+
+        It returns the settings that every part then needs: `--pred model=xgb,score` has chosen its rows here, and so
+        becomes `--pred score`.
+        """
+        has_room_for_names = table.named and len(table.fields) >= 3  # for the model, its prediction and the label
+        if not (has_room_for_names and self.request.loss.labels):
+            return []
+        from lossctl.bind.model_rows import row_choices
+
+        pred_columns, choices = row_choices(self.request, table, self.sources)
+        self.wanted = self.wanted._replace(row_choices=tuple(choices))
+        return [] if pred_columns == self.request.options.pred else [Options.pred.to(pred_columns)]
+
+    def _record_better_sample(self, table: Container) -> None:
+        """Records in `wanted` a sample from all over a sorted table, whose first rows would hide some classes."""
+        if self.request.loss.follows_sklearn:  # only these scores tell their task from the values
             from lossctl.bind.resample import resampled_fields
 
             self.wanted = self.wanted._replace(resampled={table: resampled_fields(self.request, table, self.sources)})
 
     def _plans_from_parts(self, parts: Iterable[Part]) -> Iterator[list[Plan]]:
         """Yields each model's plan for each part. Later parts are read as the first was, and must agree with it."""
-        first_plans: list[Plan] = []
         for part in parts:
-            if first_plans:
-                bindings = self._bind_later_part(part.request, first_plans)
-            else:
-                bindings = self._bind_first_part(part.request)
-            plans = self._plans_for_part(part, bindings)
-            first_plans = first_plans or plans
-            _require_as_many_models(first_plans, plans, part)
-            for first_plan, plan in zip(first_plans, plans):
+            if not self._first_plans:
+                self._first_plans = self._plans_for_part(part, self._bind_first_part(part.request))
+                yield self._first_plans
+                continue
+            plans = self._plans_for_part(part, self._bind_later_part(part.request))
+            _require_as_many_models(self._first_plans, plans, part)
+            for first_plan, plan in zip(self._first_plans, plans):
                 require_alike(first_plan, plan)
             yield plans
 
@@ -141,27 +150,32 @@ class Plans:
 
         return list(map(with_scale_by_values, bindings))
 
-    def _bind_later_part(self, request: Request, first_plans: list[Plan]) -> list[Binding]:
+    def _bind_later_part(self, request: Request) -> list[Binding]:
         """Binds a later part with the choices that were made for the first: the columns, the loss and the scale."""
-        earlier: list[Chosen] = [plan.binding.chosen for plan in first_plans if plan.binding.chosen]
-        # Arrays have no chosen columns, so their later parts take the form of the loss from the first.
-        if not earlier and request.loss.of_one_column:
-            request = request.as_loss(first_plans[0].loss, [Options.positive.to(first_plans[0].options.positive)])
-        # Models that are stacked in rows share their columns, so each choice of columns is passed once.
-        earlier_columns = earlier[:: len(self.wanted.row_choices)]
-        bindings = bind(request, self.sources, self.findings, self.wanted, earlier_columns)
+        first = self._first_plans[0]
+        columns = self._columns_of_first_part()
+        # A loss may have another form for one column. Chosen columns carry that form with them, but arrays have none.
+        if not columns and request.loss.of_one_column:
+            request = request.as_loss(first.loss, [Options.positive.to(first.options.positive)])
+        bindings = bind(request, self.sources, self.findings, self.wanted, columns)
         infers_the_scale = request.loss.metric or request.loss.is_scorecard
-        if infers_the_scale and len(bindings) == len(first_plans):  # the caller reports any other number of models
-            return [_with_scale_of_first_part(plan, binding) for plan, binding in zip(first_plans, bindings)]
+        if infers_the_scale and len(bindings) == len(self._first_plans):  # the caller reports any other number
+            return list(map(_with_scale_of_first_part, self._first_plans, bindings))
         return bindings
 
+    def _columns_of_first_part(self) -> list[Chosen]:
+        """Returns each choice of columns once. Stacked models follow one another in the plans, and share theirs."""
+        chosen = [plan.binding.chosen for plan in self._first_plans if plan.binding.chosen]
+        models_with_same_columns = len(self.wanted.row_choices)
+        return chosen[::models_with_same_columns]
+
     def _plans_for_part(self, part: Part, bindings: Sequence[Binding]) -> list[Plan]:
-        """Returns each model's plan. If one model needs the table copied before the pass, all read that copy."""
+        """Returns each model's plan. If planning one has used up the table's stream to copy it, all read that copy."""
         plans = [self._plan(part, binding) for binding in bindings]
-        streamed = [plan for binding, plan in zip(bindings, plans) if binding.has_streams]
-        if len(plans) == 1 or all(plan.binding.has_streams for plan in streamed):  # planning has copied no stream
-            return plans
-        return [self._plan(part, binding.materialized()) for binding in bindings]
+        was_copied = (binding.has_streams and not plan.binding.has_streams for binding, plan in zip(bindings, plans))
+        if len(plans) > 1 and any(was_copied):
+            return [self._plan(part, binding.materialized()) for binding in bindings]
+        return plans
 
     def _plan(self, part: Part, binding: Binding) -> Plan:
         self.binding = binding

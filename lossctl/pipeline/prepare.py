@@ -34,14 +34,8 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
     """
     request = part.request
     findings.add(early_key_mismatch(binding))
-    for column in filter(None, (*binding.metadata.shared_keys, binding.metadata.input_ids)):
-        _ = column.sample  # it will be wanted after the pass, and a stream can show its first rows only now
-    if Role.TARGET_LENGTHS in binding.operands:
-        binding = _with_padded_targets(binding)
-    if request.loss.shape.per_class and (request.options.label_maps or request.options.channels_last):
-        from lossctl.bind.masks import with_classes_on_axis_1
-
-        binding = with_classes_on_axis_1(request, binding)
+    _keep_samples(binding.metadata)
+    binding = _in_usual_layout(request, binding)
     findings.add(unmatched_names(request, binding))
 
     fit = fits_cleanly(request, _previews(request, binding, _known_length(request, binding)))
@@ -52,6 +46,24 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
     require_usable_options(request, binding, fit)
     findings.add(tables.integer_pairs(binding, fit))
     return _plan(part, binding._replace(metadata=_fitting_metadata(binding.metadata, fit)), fit)
+
+
+def _keep_samples(metadata: RowMetadata) -> None:
+    """Has the columns that are judged after the pass keep their first rows, which a stream can show only now."""
+    for column in (*metadata.shared_keys, metadata.input_ids):
+        if column:
+            _ = column.sample  # the property keeps what it has read
+
+
+def _in_usual_layout(request: Request, binding: Binding) -> Binding:
+    """Rearranges operands that come in another layout than the loss computes on: ctc's targets, and masks."""
+    if Role.TARGET_LENGTHS in binding.operands:
+        return _with_padded_targets(binding)
+    if request.loss.shape.per_class and (request.options.label_maps or request.options.channels_last):
+        from lossctl.bind.masks import with_classes_on_axis_1
+
+        return with_classes_on_axis_1(request, binding)
+    return binding
 
 
 def _known_length(request: Request, binding: Binding) -> int:
@@ -65,7 +77,9 @@ def _known_length(request: Request, binding: Binding) -> int:
 
 def _needs_true_shapes(plan: Plan) -> bool:
     """Whether the streams must first be copied, because the pass cannot take their rows as they come."""
-    if plan.options.shift or lacks_class_axis(plan.request, plan.operands[Role.PRED].possible_shapes()[0]):
+    if plan.options.shift:  # a row's label may then stand in the next block
+        return True
+    if lacks_class_axis(plan.request, plan.operands[Role.PRED].possible_shapes()[0]):  # it needs reshaping as a whole
         return True
     has_streams = any(isinstance(operand.values, Stream) for operand in plan.operands.values())
     return has_streams and not streams_suffice(plan)
@@ -80,7 +94,9 @@ def _plan(part: Part, binding: Binding, fit: Fit) -> Plan:
 def _with_padded_targets(binding: Binding) -> Binding:
     """Pads ctc's targets if they stand end to end: [1, 2, 3] with the lengths [2, 1] becomes [[1, 2], [3, 0]]."""
     pred, targets, lengths = (binding.operands[role] for role in (Role.PRED, Role.LABELS, Role.TARGET_LENGTHS))
-    if len(pred.shape) < 3 or len(targets.possible_shapes()[0]) != 1:
+    is_a_batch = len(pred.shape) >= 3  # (T, N, C); for a lone sequence, one list of targets is right as it is
+    are_end_to_end = len(targets.possible_shapes()[0]) == 1
+    if not (is_a_batch and are_end_to_end):
         return binding
     targets, lengths = targets.materialized(), lengths.materialized()
     labels, counts = (operand.rows(slice(None)).ravel() for operand in (targets, lengths))

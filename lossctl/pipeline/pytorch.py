@@ -47,19 +47,25 @@ def line_for(request: Request, original: Request, fit: Fit | None, tensors: Mapp
     `original` is the request before the fix, which tells what the user's tensors are like. `fit` is None where the
     shapes are not known.
     """
-    loss, options = request.loss, request.options
-    lacks_a_keyword = options.has(Options.sample_weight) or options.skip_missing  # PyTorch's losses have neither
-    if loss.pytorch is None or lacks_a_keyword:
+    loss = request.loss
+    are_flat_sequences = Role.POSITION in tensors  # under --shift, sequences that stand end to end in a table
+    if loss.pytorch is None or _cannot_choose_rows(request, fit, are_flat_sequences):
         return None
-    has_ragged_rows = Role.POSITION in tensors
-    mask_can_be_ignore_index = fit is not None and fit.labels_are_indices and not has_ragged_rows
-    if options.has(Options.mask) and not mask_can_be_ignore_index:
-        return None
-    if loss.shape.reduces is ReducedAxes.SEQUENCE:
+    is_ctc = loss.shape.reduces is ReducedAxes.SEQUENCE
+    if is_ctc:
         return _ctc_line(request)
-    if has_ragged_rows or _needs_more_than_a_line(request, shapes_are_known=fit is not None):
+    if are_flat_sequences or _needs_more_than_a_line(request, shapes_are_known=fit is not None):
         return None
     return _CallWriter(request, original, fit, tensors).call(loss.pytorch)
+
+
+def _cannot_choose_rows(request: Request, fit: Fit | None, are_flat_sequences: bool) -> bool:
+    """Whether the options weight or leave out rows in a way that PyTorch's losses have no keyword for."""
+    options = request.options
+    if options.has(Options.sample_weight) or options.skip_missing:
+        return True
+    mask_can_be_ignore_index = fit is not None and fit.labels_are_indices and not are_flat_sequences
+    return options.has(Options.mask) and not mask_can_be_ignore_index
 
 
 def _needs_more_than_a_line(request: Request, shapes_are_known: bool) -> bool:
@@ -102,9 +108,7 @@ class _CallWriter:
     def call(self, function: str) -> str | None:
         """Writes the call of this PyTorch function, or returns None if the labels cannot be written in PyTorch."""
         if self.loss.is_filter:
-            axis = self.options.class_axis or (self.fit.class_axis if self.fit else 1)
-            dim = f", dim={axis}" if self.loss.by_class else ""
-            return f"{function}({self._predictions()}{dim})"
+            return self._filter_call(function)
         others = []
         for spec in self.loss.inputs[1:]:
             if spec.role is Role.LABELS:
@@ -117,21 +121,32 @@ class _CallWriter:
         call = self._loss_call(function, self._predictions(), others)
         return f"{call} / math.log(2)" if self.options.bits else call
 
+    def _filter_call(self, function: str) -> str:
+        """Writes the call of an activation. One that works across the classes is told their axis."""
+        if not self.loss.by_class:
+            return f"{function}({self._predictions()})"
+        fitted_axis = self.fit.class_axis if self.fit else 1
+        return f"{function}({self._predictions()}, dim={self.options.class_axis or fitted_axis})"
+
     def _loss_call(self, function: str, pred: str, others: list[str]) -> str:
         """Writes the call of a loss on operands that are written already. --from may change the function."""
         options, keywords = self.options, self._keywords()
-        if options.from_ in (Scale.PROBS, Scale.LOG_PROBS):
-            if self.loss.takes_indices and not self.labels_are_indices and not keywords:
-                return self._soft_cross_entropy(pred, labels=others[0])
-            if options.from_ is Scale.PROBS:
-                pred += ".log()"
-            # nll_loss has no smoothing. cross_entropy serves then, since log-probabilities are logits too.
-            if self.labels_are_indices and not options.label_smoothing:
-                function = "F.nll_loss"
+        if options.from_ not in (Scale.PROBS, Scale.LOG_PROBS):
+            return self._with_reduction(function, [pred, *others, *keywords])
+        has_soft_labels = self.loss.takes_indices and not self.labels_are_indices
+        if has_soft_labels and not keywords:  # the formula has no place for weights or smoothing
+            return self._soft_cross_entropy(pred, labels=others[0])
+        log_probs = f"{pred}.log()" if options.from_ is Scale.PROBS else pred
+        # nll_loss takes no smoothing and no soft labels. The loss's own function does, and takes log_probs for logits.
+        suits_nll = self.labels_are_indices and not options.label_smoothing
+        return self._with_reduction("F.nll_loss" if suits_nll else function, [log_probs, *others, *keywords])
+
+    def _with_reduction(self, function: str, arguments: list[str]) -> str:
+        """Writes the call with these arguments, and with the reduction unless it is the function's default."""
         means_by_default = function.startswith("F.")  # torchvision's losses do not
-        if options.has(Options.reduction) or not means_by_default:
-            keywords.append(f'reduction="{options.reduction}"')
-        return f"{function}({', '.join([pred, *others, *keywords])})"
+        if means_by_default and not self.options.has(Options.reduction):
+            return f"{function}({', '.join(arguments)})"
+        return f'{function}({", ".join(arguments)}, reduction="{self.options.reduction}")'
 
     def _soft_cross_entropy(self, pred: str, labels: str) -> str:
         """Writes the formula out, since PyTorch has no function for soft labels on probabilities or their logs."""
@@ -141,12 +156,10 @@ class _CallWriter:
 
     def _keywords(self) -> list[str]:
         """Writes the keyword arguments for the weights, the loss's own options and the ignored label."""
-        options, keywords = self.options, []
-        weights, weights_before = self.request.weights(), self.original.weights()
-        for role in (spec.role for spec in self.loss.weights if spec.role in weights):
-            was_reshaped = weights[role] is not weights_before.get(role)  # by the fix, so the tensor needs a view
-            view = f".view{self.fit.operand_shapes[role]}" if self.fit and was_reshaped else ""
-            keywords.append(f"{role}={role}{view}{self._cast(role)}")
+        options = self.options
+        keywords = [
+            self._weight_keyword(spec.role) for spec in self.loss.weights if spec.role in self.request.weights()
+        ]
         for option in self.loss.options:
             if options.has(option) and option.name not in _NO_KEYWORDS:
                 value = options.value(option)
@@ -154,6 +167,12 @@ class _CallWriter:
         if options.has(Options.ignore_index) and not options.one_based:  # --one-based rewrites that label to -100
             keywords.append(f"ignore_index={options.ignore_index[0]}")
         return keywords
+
+    def _weight_keyword(self, role: Role) -> str:
+        """Writes `weight=weight`, with any view and cast that the user's tensor needs."""
+        fix_has_reshaped_it = self.request.weights()[role] is not self.original.weights().get(role)
+        view = f".view{self.fit.operand_shapes[role]}" if self.fit and fix_has_reshaped_it else ""
+        return f"{role}={role}{view}{self._cast(role)}"
 
     def _tensor(self, role: Role) -> Tensor:
         return self.tensors.get(role, Tensor())
@@ -163,21 +182,22 @@ class _CallWriter:
         name, shape = self.loss.variable(role, self.request.scale), self._tensor(role).shape
         if not (self.options.squeeze and self.fit and shape):
             return name
-        sizes_to_keep, dropped = list(self.fit.operand_shapes[role]), []
-        for axis, size in enumerate(shape):
-            if sizes_to_keep and sizes_to_keep[0] == size:
-                sizes_to_keep.pop(0)
-            else:
-                dropped.append(axis)
-        return name + "".join(f".squeeze({axis})" for axis in reversed(dropped))
+        dropped = _dropped_axes(shape, self.fit.operand_shapes[role])
+        return name + "".join(
+            f".squeeze({axis})" for axis in reversed(dropped)
+        )  # so that the others keep their numbers
 
     def _with_classes_on_axis_1(self, role: Role) -> str:
         """Writes an operand's variable, with its class axis moved to where PyTorch expects it."""
-        name, fit, axis = self._squeezed(role), self.fit, self.options.class_axis
-        if axis is None or self.loss.is_filter or (fit and fit.class_axis == self.class_dim):
+        name = self._squeezed(role)
+        typed_axis = self.options.class_axis
+        if typed_axis is None or self.loss.is_filter:  # a filter is told the axis, with dim=
             return name
-        # The squeeze may have moved an axis that counts from the front.
-        return f"{name}.movedim({fit.class_axis if fit and axis >= 0 else axis}, 1)"
+        if self.fit and self.fit.class_axis == self.class_dim:  # it is there already
+            return name
+        # An axis such as -1 stays as typed. One that counts from the front may have moved in the squeeze.
+        axis = self.fit.class_axis if self.fit and typed_axis >= 0 else typed_axis
+        return f"{name}.movedim({axis}, 1)"
 
     def _shift_index(self, positions: str) -> str:
         """Writes the index that takes a slice such as "1:" of each sequence, or nothing without --shift."""
@@ -220,19 +240,26 @@ class _CallWriter:
         """Writes the labels in the dtype and the numbering that PyTorch takes, or returns None if it cannot."""
         if self.options.positive is not None:
             return self._yes_or_no_labels(self.options.positive)
-        dtype, original_loss = self._tensor(Role.LABELS).dtype, self.original.loss
-        # Labels of unknown dtype presumably suit the user's loss, so a change between indices and floats needs a cast.
-        changes_kind = self.loss is not original_loss and self.labels_are_indices != original_loss.takes_indices
-        guess_a_cast = changes_kind and not dtype
+        shift, probably_needs_a_cast = self._shift_index("1:"), self._labels_probably_need_a_cast()
         must_be_integers = self.labels_are_indices or spec.integers
         if not must_be_integers:
-            cast = self._cast(Role.LABELS, always=guess_a_cast)
-            return self._with_classes_on_axis_1(Role.LABELS) + self._shift_index("1:") + cast
-        cast = ".long()" if guess_a_cast or dtype not in (None, "int64") else ""
-        indices = self._class_indices(self._squeezed(Role.LABELS) + self._shift_index("1:") + cast)
+            cast = self._cast(Role.LABELS, always=probably_needs_a_cast)
+            return self._with_classes_on_axis_1(Role.LABELS) + shift + cast
+        has_another_dtype = self._tensor(Role.LABELS).dtype not in (None, "int64")
+        cast = ".long()" if has_another_dtype or probably_needs_a_cast else ""
+        indices = self._class_indices(self._squeezed(Role.LABELS) + shift + cast)
         if indices is None or not self.options.has(Options.mask):
             return indices
         return self._with_masked_ignored(indices)
+
+    def _labels_probably_need_a_cast(self) -> bool:
+        """Whether labels of unknown dtype, which presumably suit the user's loss, now go to a loss of the other kind.
+
+        For example, a fix may change from ce, which takes integers, to bce, which takes floats.
+        """
+        if self._tensor(Role.LABELS).dtype or self.loss is self.original.loss:
+            return False
+        return self.labels_are_indices != self.original.loss.takes_indices
 
     def _with_masked_ignored(self, indices: str) -> str:
         """Writes the class indices with the ignored label wherever the mask is 0, since PyTorch takes no mask."""
@@ -255,16 +282,33 @@ class _CallWriter:
 
         It returns None where one expression cannot do that, as for classes that are names.
         """
-        options, is_ignoring = self.options, self.options.has(Options.ignore_index)
+        options = self.options
         if options.classes is not None and not class_names(options.classes).from_file:
-            numbers = [label_number(text) for text in split_names(options.classes)]
-            known = [number for number in numbers if number is not None]
-            are_sorted_numbers = len(known) == len(numbers) and known == sorted(known)  # as bucketize needs
-            if not are_sorted_numbers or is_ignoring:  # it would also turn an ignored label into a class
-                return None
-            return f"torch.bucketize({labels}, torch.tensor([{', '.join(map(format_number, known))}]))"
+            return self._positions_among(options.classes, labels)
         if not options.one_based:
             return labels
-        if is_ignoring:
+        if options.has(Options.ignore_index):
             return f"torch.where({labels} == {options.ignore_index[0]}, {_IGNORED}, {labels} - 1)"
         return f"{labels} - 1"
+
+    def _positions_among(self, classes: str, labels: str) -> str | None:
+        """Writes each label's position among typed classes such as 10,20,30, or returns None if bucketize cannot."""
+        if self.options.has(Options.ignore_index):  # it would turn the ignored label into a class
+            return None
+        parsed = [label_number(text) for text in split_names(classes)]
+        numbers = [number for number in parsed if number is not None]
+        if len(numbers) < len(parsed) or numbers != sorted(numbers):  # it takes only numbers, in rising order
+            return None
+        return f"torch.bucketize({labels}, torch.tensor([{', '.join(map(format_number, numbers))}]))"
+
+
+def _dropped_axes(shape: Shape, squeezed: Shape) -> list[int]:
+    """Returns the axes that a squeeze has dropped: [1, 3] from (8, 1, 5, 1) to (8, 5)."""
+    sizes_to_find = list(squeezed)
+    dropped = []
+    for axis, size in enumerate(shape):
+        if sizes_to_find and sizes_to_find[0] == size:
+            sizes_to_find.pop(0)
+        else:
+            dropped.append(axis)
+    return dropped
