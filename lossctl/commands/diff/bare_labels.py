@@ -35,14 +35,21 @@ def with_ids_of(first_model: Request, labels: Container, sources: Sources) -> Ar
     model_files = files_of(first_model.operands[0])
     ids = np.concatenate([_read_ids(first_model, file, model_key, sources) for file in model_files])
     is_text = labels.fields[0].kind == "text"  # bare labels have just this one field
-    column = labels.open([FieldSelection((0,), "strings" if is_text else None)])[0].materialized()
-    values = column.rows(slice(None)).reshape(column.possible_shapes()[0])  # a column of (rows, 1) becomes (rows,)
+    values = _read_labels(labels, is_text)
     if values.shape[:1] != ids.shape[:1]:
         rows = counted(len(ids), "row")
         message = f"{labels.name} has no ids, so it needs a label for each of the first model's {rows}"
         raise failure(Code.SHAPE_MISMATCH, message)
     id_columns = [(name, array_in_memory(texts_of(cells), "str")) for name, cells in zip(split_names(label_key), ids.T)]
-    return Arrays(labels.name, [*id_columns, (Role.LABELS.value, array_in_memory(values, "str" if is_text else None))])
+    label_column = (Role.LABELS.value, array_in_memory(values, "str" if is_text else None))
+    return Arrays(labels.name, [*id_columns, label_column])
+
+
+def _read_labels(labels: Container, is_text: bool) -> Array:
+    """Reads the only field of bare labels. A table's column comes as (rows,), and not as (rows, 1)."""
+    (operand,) = labels.open([FieldSelection((0,), "strings" if is_text else None)])
+    column = operand.materialized()
+    return column.rows(slice(None)).reshape(column.possible_shapes()[0])
 
 
 def _read_ids(request: Request, file: object, names: str, sources: Sources) -> Array:

@@ -31,7 +31,8 @@ class Changes:
     """Counts the predictions that became right and wrong, sums the KL, and keeps the rows whose loss moved most."""
 
     def __init__(self, rows_to_list: int) -> None:
-        self._rows_to_list, self._rows_seen = rows_to_list, 0
+        self._rows_to_list = rows_to_list
+        self._rows_seen = 0  # for the KL, whether they were sampled or not
         self.became_right: int | None = None  # both stay None for a loss with no right answers
         self.became_wrong: int | None = None
         self.kl_sum, self.kl_rows = 0.0, 0
@@ -43,16 +44,20 @@ class Changes:
         has_weight = np.asarray(first.weight.any(axis=1))
         if not has_weight.all():  # a row of weight 0 is no part of the loss, so its change does not count
             first, other = first.take(has_weight), other.take(has_weight)
-        was_right, is_right = first.is_right, other.is_right
-        if was_right is not None and is_right is not None and was_right.shape == is_right.shape:
-            self.became_right = (self.became_right or 0) + int(np.count_nonzero(is_right > was_right))
-            self.became_wrong = (self.became_wrong or 0) + int(np.count_nonzero(is_right < was_right))
+        self._count_flips(first.is_right, other.is_right)
         if first.scores is not None and other.scores is not None:
             self._add_kl(first.scores, other.scores, plans)
         if self._rows_to_list:
             before, after = first.loss.sum(axis=1), other.loss.sum(axis=1)
             self.gained = self._moved_most(self.gained, before - after, first, before, after)
             self.lost = self._moved_most(self.lost, after - before, first, before, after)
+
+    def _count_flips(self, was_right: Array | None, is_right: Array | None) -> None:
+        """Counts the predictions that became right and wrong, if both models have answers to the same questions."""
+        if was_right is None or is_right is None or was_right.shape != is_right.shape:
+            return
+        self.became_right = (self.became_right or 0) + int(np.count_nonzero(is_right > was_right))
+        self.became_wrong = (self.became_wrong or 0) + int(np.count_nonzero(is_right < was_right))
 
     def _add_kl(self, first: Array, other: Array, plans: tuple[Plan, Plan]) -> None:
         """Adds KL(first ‖ other) of each row, or of a sample. Both have the shape (rows, classes)."""

@@ -46,8 +46,10 @@ class DiffFixes:
         if diagnostic.level == "note":
             return diagnostic._replace(fixes=())
         fixes = resolve(diagnostic, original, attempt, as_command).fixes
-        if diagnostic.code is Code.ID_MISMATCH and all(isinstance(fix.value, float) for fix in fixes):
-            fixes = fixes[:1]  # they are shown without values, so offer only the one with the lowest loss
+        # `resolve` puts the pairing with the lowest loss first. With no values shown, the others would only mislead.
+        are_ranked_pairings = diagnostic.code is Code.ID_MISMATCH and all(isinstance(fix.value, float) for fix in fixes)
+        if are_ranked_pairings:
+            fixes = fixes[:1]
         return diagnostic._replace(fixes=tuple(fix._replace(value=None) for fix in fixes))  # a diff has no one value
 
     def resolved_for_table(self, diagnostic: Diagnostic) -> Diagnostic:
@@ -70,13 +72,17 @@ class DiffFixes:
         """
         is_one_table = self._request.is_one_table
         same_operands = all(after is before for after, before in zip(changed.operands, original.operands))
-        if not same_operands or (is_one_table and changed.options.pred != original.options.pred):
+        picks_other_columns = is_one_table and changed.options.pred != original.options.pred
+        if not same_operands or picks_other_columns:
             raise failure(Code.USAGE, "this fix applies to only one of the models")
         request = self._request.with_settings_of(changed)
-        if is_one_table:  # the options that pick out one model go back to what the user typed
-            for option in (Options.pred, Options.label):
-                if changed.options.given.get(option.name) == original.options.given.get(option.name):
-                    request = request.with_option(option, self._request.given.get(option.name))
+        if not is_one_table:
+            return request
+        # Within a table, these two were set to pick out the one model. So they go back to what the user typed.
+        for option in (Options.pred, Options.label):
+            is_part_of_the_fix = changed.options.given.get(option.name) != original.options.given.get(option.name)
+            if not is_part_of_the_fix:
+                request = request.with_option(option, self._request.given.get(option.name))
         return request
 
 
@@ -84,12 +90,12 @@ def _as_diff_command(request: DiffRequest) -> Command:
     """Writes the request as a command line and as a Python call. Arrays in memory have no command line."""
     first_model = request.first_request()
     call = first_model.call("diff", "*models" if request.labels is None else "*models, labels=labels")
-    models_are_paths = all(isinstance(model, str | os.PathLike) for model in request.models)
-    loss_and_flags = first_model._replace(operands=()).args()
-    labels_are_a_path = request.labels is None or isinstance(request.labels, str | os.PathLike)
-    if not (models_are_paths and labels_are_a_path) or loss_and_flags is None:
+    operands = request.models if request.labels is None else [*request.models, request.labels]
+    are_paths = all(isinstance(operand, str | os.PathLike) for operand in operands)
+    loss_and_flags = first_model._replace(operands=()).args()  # None if an option, such as a weight, is an array
+    if not are_paths or loss_and_flags is None:
         return Command(None, call)
-    _, *flags = loss_and_flags
+    flags = loss_and_flags[1:]
     labels = [] if request.labels is None else ["--labels", str(request.labels)]
     return Command(["diff", request.loss.name, *map(str, request.models), *labels, *flags], call)
 

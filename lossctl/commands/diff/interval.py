@@ -12,7 +12,7 @@ _LEVEL = 0.95
 _NORMAL_QUANTILE = 1.959963984540054  # the z within which the normal distribution holds that level
 _SERIES_DEGREES = 300  # above so many degrees of freedom, Cornish and Fisher's series for t is exact to 1e-10
 MOST_COLUMNS = 300  # of a reduction by column, whose columns' covariances are all kept
-_WEIGHT_ENTRY, _FIRST_LOSS_ENTRY = 0, 1  # of an observation; each other model's difference from the first follows
+_WEIGHT, _FIRST_LOSS = 0, 1  # the first two entries of an observation
 
 
 class Standing(StrEnum):
@@ -44,62 +44,60 @@ def verdict_of(interval: tuple[float, float] | None) -> Standing:
 
 
 class PairedSums:
-    """Keeps the sums and cross-products from which each model's interval against the first follows.
+    """Keeps the sums and cross-products from which the interval between any two models follows.
 
-    It takes the rows in order. Those of one unit, such as the tokens of a sequence, are added up into one observation.
-    Observations are held in the shape (1 + models, columns, observations). Along axis 0 stand the weight, the first
-    model's loss, and each other model's difference from that. Only a reduction by column has several columns.
+    A unit is what can be taken for independent: a row, or all the tokens of a sequence. Each gives one observation,
+    whose entries are its weight, the first model's loss, and each other model's difference from that loss.
+    Observations are held as (entries, columns, units). Only a reduction by column has several columns.
     """
 
     def __init__(self, reduction: Reduction) -> None:
-        self._reduction, self.units = reduction, 0
-        self._last_unit = -1
-        self._unfinished: Array | None = None  # that unit's observation, which the next rows may add to
-        self._centre: Array | None = None  # the first observations' mean, subtracted to keep the products precise
-        self._sums: Array = np.zeros(())
-        self._products: Array = np.zeros(())
+        self._reduction = reduction
+        self.unit_count = 0  # in the sums
+        self._open_unit = -1  # the number of the latest unit, which the next rows may continue
+        self._open_observation: Array | None = None  # of that unit, which is not in the sums yet
+        # These get their shapes from the first observations.
+        self._centres: Array = np.zeros(())  # (entries, columns): see `_rough_means`
+        self._sums: Array = np.zeros(())  # (entries, columns), of the centred observations
+        self._products: Array = np.zeros(())  # of each of their values with each: a square of side entries × columns
 
     def add(self, units: Array, weights: Array, losses: list[Array]) -> None:
-        """Adds the next rows, as one observation for each unit, such as a sequence.
+        """Adds the next rows. A unit's rows must follow one another, but may go on from one call to the next.
 
-        `units` has the shape (rows,). The weights, and each model's losses, have the shape (rows, columns).
+        `units` has each row's unit, as (rows,). The weights, and each model's losses, have the shape (rows, columns).
         """
-        observations = np.stack([weights.T, *(loss.T for loss in losses)])
-        observations[_FIRST_LOSS_ENTRY + 1 :] -= observations[_FIRST_LOSS_ENTRY]  # the others become differences
-        starts_a_unit = np.insert(units[1:] != units[:-1], 0, True)
-        if not starts_a_unit.all():
-            observations = np.add.reduceat(observations, np.flatnonzero(starts_a_unit), axis=2)
-        # A unit may go on from one call to the next, so the last observation is held back until it is complete.
-        if self._unfinished is not None and self._last_unit == units[0]:
-            observations[..., :1] += self._unfinished
+        observations = _observations_of(units, weights, losses)
+        if self._open_observation is not None and self._open_unit == units[0]:
+            observations[..., :1] += self._open_observation
         else:
-            self._finish_unit()
-        self._last_unit, self._unfinished = int(units[-1]), observations[..., -1:].copy()
-        self._observe(observations[..., :-1])
+            self._close_unit()
+        self._open_unit = int(units[-1])
+        self._open_observation = observations[..., -1:].copy()
+        self._add_complete(observations[..., :-1])
 
-    def _finish_unit(self) -> None:
-        if self._unfinished is not None:
-            self._observe(self._unfinished)
-            self._unfinished = None
+    def _close_unit(self) -> None:
+        if self._open_observation is not None:
+            self._add_complete(self._open_observation)
+            self._open_observation = None
 
-    def _observe(self, observations: Array) -> None:
-        """Adds finished observations, as (1 + models, columns, observations), to the sums and the cross-products."""
-        has_weight = observations[_WEIGHT_ENTRY].any(axis=0)
+    def _add_complete(self, observations: Array) -> None:
+        """Adds complete units to the sums and the cross-products. It overwrites `observations`, to save a copy."""
+        has_weight = observations[_WEIGHT].any(axis=0)
         if not has_weight.all():  # a unit of weight 0 is no observation, just as a masked one is none
             observations = observations[..., has_weight]
         count = observations.shape[2]
         if not count:
             return
-        weights, losses = observations[_WEIGHT_ENTRY], observations[_FIRST_LOSS_ENTRY:]
         if not self._reduction.averages:  # a sum is the number of observations times their unweighted mean
-            weights[:] = 1
-        if self._centre is None:  # products of values near 0 lose no digits, so the losses are taken less a rough mean
-            self._centre = np.nan_to_num(losses.sum(axis=2) / weights.sum(axis=1), posinf=0, neginf=0)
-        losses -= self._centre[..., None] * weights
+            observations[_WEIGHT] = 1
+        if not self.unit_count:
+            self._centres = _rough_means(observations)
+        observations[_FIRST_LOSS:] -= self._centres[_FIRST_LOSS:, :, None] * observations[_WEIGHT]
+
         flat = observations.reshape(-1, count)
-        self.units += count
+        self.unit_count += count
         self._sums = self._sums + observations.sum(axis=2)
-        self._products = self._products + np.einsum("in,jn->ij", flat, flat)
+        self._products = self._products + np.einsum("in,jn->ij", flat, flat)  # flat @ flat.T
 
     def half_width(self, model: int, against: int = 0) -> float | None:
         """Returns half the width of the interval for that model's loss less another's, if there is an interval.
@@ -108,37 +106,55 @@ class PairedSums:
         variance is that of each observation's first-order influence on the difference. Call it after the last rows,
         since it closes the unit that they belong to.
         """
-        self._finish_unit()
-        if self.units < 2 or self._centre is None:
+        self._close_unit()
+        if self.unit_count < 2:
             return None
-        influence = self._influence(model, against, self._centre).ravel()
-        sum_of_squares = float(influence @ self._products @ influence)
-        variance = sum_of_squares * self.units / (self.units - 1)  # with Bessel's correction
+        factors = (self._influence_factors(model) - self._influence_factors(against)).ravel()
+        sum_of_squares = float(factors @ self._products @ factors)  # of the influences, whose mean is 0
+        variance = sum_of_squares * self.unit_count / (self.unit_count - 1)  # with Bessel's correction
         if not math.isfinite(variance):
             return None
-        return t_quantile(self.units - 1) * math.sqrt(max(variance, 0))
+        return t_quantile(self.unit_count - 1) * math.sqrt(max(variance, 0))
 
-    def _influence(self, model: int, against: int, centres: Array) -> Array:
-        """Returns the gradient of `model`'s value less `against`'s, with respect to the sums: (1 + models, columns).
+    def _influence_factors(self, model: int) -> Array:
+        """Returns, as (entries, columns), what to multiply an observation by for its influence on a model's value.
 
-        A model's mean is total / weight. So an observation moves it in proportion to its loss less mean × its weight.
-        `centres` is what was subtracted from the losses before they were summed.
+        That influence is slope × (loss - mean × weight), where the slope is the value's derivative for the total loss.
+        The centre cancels out of the bracket, so the centred loss and the centred mean serve there.
         """
-        weight, influence = self._sums[_WEIGHT_ENTRY], np.zeros_like(self._sums)
-        for sign, number in ((1, model), (-1, against)):
-            entries = _entries_of(number)
-            centred_total = self._sums[entries].sum(axis=0)
-            centre = centres[np.subtract(entries, _FIRST_LOSS_ENTRY)].sum(axis=0)  # the weight has no centre
-            total = centred_total + centre * weight
-            slope = sign * self._reduction.derivative(total, weight)  # of the difference, with respect to that total
-            influence[entries] += slope
-            influence[_WEIGHT_ENTRY] -= slope * centred_total / weight
-        return influence
+        loss_entries = _entries_of(model)
+        weight = self._sums[_WEIGHT]
+        centred_total = self._sums[loss_entries].sum(axis=0)
+        centre = self._centres[loss_entries].sum(axis=0)
+        slope = self._reduction.derivative(centred_total + centre * weight, weight)
+        factors = np.zeros_like(self._sums)
+        factors[loss_entries] = slope
+        factors[_WEIGHT] = -slope * centred_total / weight
+        return factors
+
+
+def _observations_of(units: Array, weights: Array, losses: list[Array]) -> Array:
+    """Adds up the rows of each unit, and returns the observations as (entries, columns, units)."""
+    by_row = np.stack([weights.T, *(loss.T for loss in losses)])
+    by_row[_FIRST_LOSS + 1 :] -= by_row[_FIRST_LOSS]  # the other models' losses become differences
+    starts_a_unit = np.insert(units[1:] != units[:-1], 0, True)
+    if starts_a_unit.all():
+        return by_row
+    return np.add.reduceat(by_row, np.flatnonzero(starts_a_unit), axis=2)
+
+
+def _rough_means(observations: Array) -> Array:
+    """Returns each entry's mean per weight, as (entries, columns), or 0 where it has none.
+
+    The losses are centred on these, since a variance from the products of values far from 0 would lose its digits.
+    """
+    totals = observations.sum(axis=2)
+    return np.asarray(np.nan_to_num(totals / totals[_WEIGHT], posinf=0, neginf=0))
 
 
 def _entries_of(model: int) -> list[int]:
     """Returns the entries of an observation that add up to a model's loss: the first model's, and any difference."""
-    return [_FIRST_LOSS_ENTRY] if model == 0 else [_FIRST_LOSS_ENTRY, _FIRST_LOSS_ENTRY + model]
+    return [_FIRST_LOSS] if model == 0 else [_FIRST_LOSS, _FIRST_LOSS + model]
 
 
 def t_quantile(degrees: int) -> float:

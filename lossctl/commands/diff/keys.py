@@ -33,12 +33,18 @@ class _Key:
         return self.field.distinct and not has_row_counter(self.operands) and not self.agreement.conflict
 
     def shows_other_rows(self, an_id_agrees: bool) -> bool:
-        """Tells whether its disagreement shows that the rows differ. A fold or a latency may differ by model."""
+        """Tells whether its disagreement shows that the rows differ, and is not just something that each model has.
+
+        `an_id_agrees` says that another key, which tells the rows apart, is the same in both files.
+        """
         is_reordered = self.agreement.same_values
-        if an_id_agrees:
+        if an_id_agrees:  # then only a second id in another order casts doubt; a fold may differ by model
             return is_reordered and self.field.distinct
-        is_a_measurement = self.field.kind == "decimal"
-        return is_reordered or not (is_a_measurement or has_row_counter(self.operands))
+        if is_reordered:  # the same values in another order are no accident
+            return True
+        is_a_measurement = self.field.kind == "decimal"  # such as each model's latency
+        only_counts_rows = has_row_counter(self.operands)  # 0, 1, 2, … on one side says nothing about the other's ids
+        return not is_a_measurement and not only_counts_rows
 
 
 class SharedKeys:

@@ -74,7 +74,7 @@ def diff(
             loss=results[0].loss,
             models=[_compare_with_first(paired, number) for number in range(len(results))],
             diagnostics=_diagnostics(request, paired, results),
-            units=paired.sums.units if paired.sums else 0,
+            units=paired.sums.unit_count if paired.sums else 0,
             results=results,
             typed_name=loss.name,
             constant=figures_of(first.plan, first.tally).get(Figure.CONSTANT),

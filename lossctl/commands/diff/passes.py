@@ -9,7 +9,7 @@ from lossctl.commands.diff.bare_labels import bare_labels, with_ids_of
 from lossctl.commands.diff.changes import Changes
 from lossctl.commands.diff.groups import PlaceGroups, groups_by_place
 from lossctl.commands.diff.interval import MOST_COLUMNS, PairedSums
-from lossctl.commands.diff.keys import SharedKeys
+from lossctl.commands.diff.keys import KeyConflict, SharedKeys
 from lossctl.commands.diff.pairing import in_order_of, mismatch_between
 from lossctl.commands.diff.requests import DiffRequest
 from lossctl.commands.diff.rows import ModelRows, RowNames, Rows, in_step, joined, merge_split_rows, rows_of
@@ -68,11 +68,13 @@ class PairedPass:
         except LossError as positional_error:
             if self._join_on is None:  # no key has shown the rows in another order
                 raise
-            models, on = self.models, self._join_on
+            positional_models = self.models
+            on = self._join_on
             try:
                 self._run_once(self._request.with_option(Options.on, on))
             except LossError:  # the join did not help, so report the first attempt
-                self.models, self.at_fault = models, 0
+                self.models = positional_models
+                self.at_fault = 0
                 raise positional_error from None
             message = f"the models' rows are in different orders, so they were paired by {on}"
             self.findings.add(note(Code.COLUMNS, message))
@@ -107,37 +109,45 @@ class PairedPass:
         with ExitStack() as closing:
             self._start(request, closing)
             self.changes = [Changes(request.worst) for _ in self.models[1:]]
-            streams = [merge_split_rows(self._stream(number)) for number in range(len(self.models))]
-            is_joined = self.models[0].request.options.on is not None
-            for rows_by_model in in_step(self._in_one_order(streams) if is_joined else streams):
-                self._check_and_add(rows_by_model)
-            # Finish every model even after a mismatch, since its own checks may name the cause.
-            for stream in streams:
-                for _ in stream:
-                    pass
+            self._score_all_rows()
             self.evaluations = self._judge_models()
         # A deadline cuts each model short at a row of its own, which would look like a mismatch.
         if all(evaluation.complete for evaluation in self.evaluations):
-            self.findings.add(self._key_mismatch())
-            self.findings.add(self._mismatch)
+            self._require_same_keys()
+            self.findings.add(self._mismatch)  # it raises, if there is one
+
+    def _score_all_rows(self) -> None:
+        """Takes every model to its end, and compares their rows: by id under --on, and otherwise by position."""
+        streams = [merge_split_rows(self._stream(number)) for number in range(len(self.models))]
+        pairs_by_id = self.models[0].request.options.on is not None
+        ordered_streams = self._in_one_order(streams) if pairs_by_id else streams
+        for rows_by_model in in_step(ordered_streams):
+            self._check_and_add(rows_by_model)
+        # Finish every model even if another has ended early, since its own checks may name the cause.
+        for stream in streams:
+            for _ in stream:
+                pass
 
     def _start(self, request: DiffRequest, closing: ExitStack) -> None:
-        """Sets up each model's run, and tells it which keys to read beside its predictions."""
+        """Sets up `models`, and the keys that will show whether their rows are in the same order."""
         named_requests = self._with_ids_for_the_labels(request).by_model(self._pipes)
+        names = [name for name, _ in named_requests]
         requests = [model_request for _, model_request in named_requests]
-        has_one_order = request.is_one_table or requests[0].options.on is not None
-        self._keys = [] if has_one_order else self._shared_keys(requests)
+        order_is_certain = request.is_one_table or requests[0].options.on is not None
+        self._keys = [] if order_is_certain else self._shared_keys(requests)
         if self._keys:
             requests = _with_keys_to_read(requests, self._keys)
         self.models = []
-        for (name, _), model_request in zip(named_requests, requests):
-            detail = Detail.ROWS if model_request.options.by else Detail.NUMBER
-            run = self._run._replace(detail=detail, per_block=rows_of)
-            # The best constant prediction follows from the sums of the labels, so the first model gathers those.
-            if not self.models and model_request.loss.constant not in (None, Constant.SEARCHED):
-                run = run._replace(statistics=[LabelSums])
+        for number, (name, model_request) in enumerate(zip(names, requests)):
+            run = self._run_options_for(model_request, is_first=number == 0)
             sources = closing.enter_context(Sources(pipes_from=self._pipes))
             self.models.append(ModelRun(name, model_request, Evaluator.of(model_request, run, sources)))
+
+    def _run_options_for(self, request: Request, is_first: bool) -> RunOptions:
+        """Returns what the pass must gather for one model. The first also sums the labels, for the best constant."""
+        run = self._run._replace(detail=Detail.ROWS if request.options.by else Detail.NUMBER, per_block=rows_of)
+        constant_follows_from_sums = request.loss.constant not in (None, Constant.SEARCHED)
+        return run._replace(statistics=[LabelSums]) if is_first and constant_follows_from_sums else run
 
     def _with_ids_for_the_labels(self, request: DiffRequest) -> DiffRequest:
         """Returns the request with the first model's ids added to its labels, if --on needs ids and they have none."""
@@ -210,7 +220,8 @@ class PairedPass:
     def _add_to_totals(self, models: list[ModelRows]) -> None:
         """Adds matching rows to the sums for the intervals, to any groups, and to each model's changes."""
         first, *others = models
-        if first.rows.loss.shape[1] <= MOST_COLUMNS and first.plan.reduction:
+        covariances_fit_in_memory = first.rows.loss.shape[1] <= MOST_COLUMNS  # if not, there are no intervals
+        if covariances_fit_in_memory and first.plan.reduction:
             self.sums = self.sums or PairedSums(first.plan.reduction)
             self.sums.add(first.rows.unit, first.rows.weight, [model.rows.loss for model in models])
         if groups_by_place(first.plan):
@@ -237,33 +248,47 @@ class PairedPass:
             first_error.diagnostics = [_without_rescaling_fixes(first_error.cause, self.models[min(passed)].name)]
         raise first_error
 
-    def _key_mismatch(self) -> Diagnostic | None:
-        """Returns the error for the first key that disagrees. If a join would mend it, this sets `_join_on`."""
-        first, *others = self.models
-        for keys, other in zip(self._keys, others):
+    def _require_same_keys(self) -> None:
+        """Raises for the first key that disagrees, unless --force allows it."""
+        for keys, other in zip(self._keys, self.models[1:]):
             conflict = keys.conflict()
-            if conflict is None:
-                continue
-            row, first_cell, other_cell = conflict.disagreement
-            place = f"{quoted(conflict.column)} on row {self.row_names.of(row)}"
-            seen = f"{place} is {quoted(first_cell)} in {first.name}, but {quoted(other_cell)} in {other.name}"
-            diagnostic = key_mismatch_error(seen, conflict.on, conflict.has_row_counter, conflict.is_reordered)
-            join_on = None if conflict.has_row_counter else conflict.on  # row numbers are no ids to join on unasked
-            labels_name = self._name_of_bare_labels(first.request) if join_on else None
-            if join_on and labels_name:  # labels with no ids could be in either order, so the user must decide
-                return diagnostic._replace(fixes=(self._join_fix_for_bare_labels(labels_name, join_on),))
-            self._join_on = join_on
-            return diagnostic
-        return None
+            if conflict is not None:
+                self._record_and_raise(conflict, other)
+                return
 
-    def _join_fix_for_bare_labels(self, labels: str, on: str) -> Fix:
-        """Returns the fix for labels with no ids. They are likeliest in the order of the model that fits them best."""
+    def _record_and_raise(self, conflict: KeyConflict, other: ModelRun) -> None:
+        """Records for `run` whether a join may mend this conflict, and raises it, unless --force allows it."""
+        first = self.models[0]
+        diagnostic = _conflict_error(conflict, first.name, other.name, self.row_names)
+        join_on = None if conflict.has_row_counter else conflict.on  # row numbers are no ids to join on unasked
+        bare_labels_name = self._name_of_bare_labels(first.request) if join_on else None
+        if join_on and bare_labels_name:  # labels with no ids could be in either order, so the user must decide
+            best = self._model_with_lowest_loss()  # they are likeliest in its order
+            self._labels_fit_another_model = best is not first
+            join = _join_fix(bare_labels_name, join_on, best.name, is_first=best is first)
+            diagnostic = diagnostic._replace(fixes=(join,))
+        else:
+            self._join_on = join_on
+        self.findings.add(diagnostic)
+
+    def _model_with_lowest_loss(self) -> ModelRun:
         losses = [evaluation.result.number or 0 for evaluation in self.evaluations]
-        best = self.models[losses.index(min(losses))]
-        if best is self.models[0]:
-            return fix(f"pair the rows by id, if {labels} is in the order of {best.name}", Options.on.to(on))
-        self._labels_fit_another_model = True
-        return Fix(f"{labels} seems to be in the order of {best.name}: name that model first, and use --on {on}")
+        return self.models[losses.index(min(losses))]
+
+
+def _conflict_error(conflict: KeyConflict, first_name: str, other_name: str, row_names: RowNames) -> Diagnostic:
+    """Returns the error that quotes the first row on which a key disagrees between two models."""
+    row, first_cell, other_cell = conflict.disagreement
+    place = f"{quoted(conflict.column)} on row {row_names.of(row)}"
+    seen = f"{place} is {quoted(first_cell)} in {first_name}, but {quoted(other_cell)} in {other_name}"
+    return key_mismatch_error(seen, conflict.on, conflict.has_row_counter, conflict.is_reordered)
+
+
+def _join_fix(labels: str, on: str, model: str, is_first: bool) -> Fix:
+    """Returns the fix for labels with no ids that seem to be in this model's order. --on gives them the first's ids."""
+    if is_first:
+        return fix(f"pair the rows by id, if {labels} is in the order of {model}", Options.on.to(on))
+    return Fix(f"{labels} seems to be in the order of {model}: name that model first, and use --on {on}")
 
 
 def _with_keys_to_read(requests: list[Request], shared: list[SharedKeys]) -> list[Request]:

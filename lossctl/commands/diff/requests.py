@@ -32,18 +32,7 @@ class DiffRequest(NamedTuple):
     @classmethod
     def of(cls, loss: Loss, models: Sequence[object], labels: object, given: Mapping[str, object]) -> DiffRequest:
         """Returns the request for what was typed, or raises a usage error. `TABLE a b` means `TABLE --pred a,b`."""
-        if loss.is_filter:
-            raise failure(Code.USAGE, f"diff needs a loss, and {loss.name} only transforms values")
-        if loss.metric:
-            message = f"diff compares models row by row, so it needs a loss such as logloss or mse, and not {loss.name}"
-            raise failure(Code.USAGE, f"{message}; `lossctl {loss.name} FILE` gives each model's {loss.name}")
-        if len(loss.inputs) > 2 and labels is not None:
-            raise failure(Code.USAGE, f"for {loss.name}, each model's file must hold all its inputs")
-        for option in (Options.grad, Options.expect, Options.tolerance, Options.rows, Options.min, Options.max):
-            if given.get(option.name) is not None:
-                raise failure(Code.USAGE, f"diff does not take {option.flag}")
-        if given.get(Options.reduction.name) == Reduce.NONE:
-            raise failure(Code.USAGE, "diff does not take --reduction none")
+        _require_usable(loss, labels, given)
         is_table_and_columns = len(models) > 2 and all(map(_is_a_column_name, models[1:]))
         if is_table_and_columns and Options.pred.name not in given:
             return cls(loss, models[:1], labels, {**given, Options.pred.name: joined_names(map(str, models[1:]))})
@@ -89,6 +78,22 @@ class DiffRequest(NamedTuple):
 
     def first_request(self) -> Request:
         return self.request_for(self.models[0])
+
+
+def _require_usable(loss: Loss, labels: object, given: Mapping[str, object]) -> None:
+    """Raises a usage error for a loss or an option that `diff` cannot take."""
+    if loss.is_filter:
+        raise failure(Code.USAGE, f"diff needs a loss, and {loss.name} only transforms values")
+    if loss.metric:
+        message = f"diff compares models row by row, so it needs a loss such as logloss or mse, and not {loss.name}"
+        raise failure(Code.USAGE, f"{message}; `lossctl {loss.name} FILE` gives each model's {loss.name}")
+    if len(loss.inputs) > 2 and labels is not None:
+        raise failure(Code.USAGE, f"for {loss.name}, each model's file must hold all its inputs")
+    for option in (Options.grad, Options.expect, Options.tolerance, Options.rows, Options.min, Options.max):
+        if given.get(option.name) is not None:
+            raise failure(Code.USAGE, f"diff does not take {option.flag}")
+    if given.get(Options.reduction.name) == Reduce.NONE:
+        raise failure(Code.USAGE, "diff does not take --reduction none")
 
 
 def _is_a_column_name(operand: object) -> bool:

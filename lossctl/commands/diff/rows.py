@@ -81,12 +81,13 @@ def rows_of(scored: ScoredBlock, with_predictions: bool = True) -> Rows | None:
 
     Without `with_predictions`, it leaves out the class scores and whether each prediction is right.
     """
-    plan, block, metadata = scored.plan, scored.block, scored.plan.binding.metadata
+    plan, block = scored.plan, scored.block
     if not len(block.pred):
         return None
     number = block.first_row + block.indices_in_tile()
     index_on_axis_0 = number // math.prod(plan.rows_shape[1:])
-    unit = index_on_axis_0 if metadata.unit is None else block.metadata_by_row(metadata.unit).astype(np.int64)
+    unit_column = plan.binding.metadata.unit  # in a table of tokens, it numbers each row's sequence
+    unit = index_on_axis_0 if unit_column is None else block.metadata_by_row(unit_column).astype(np.int64)
 
     ids, keys = _ids_and_keys(scored, index_on_axis_0)
     loss, weight = _losses_and_weights(scored)
@@ -168,24 +169,33 @@ def merge_split_rows(pieces: Iterable[Rows]) -> Iterator[Rows]:
     previous: Rows | None = None  # held back, since the next piece may continue its row
     for piece in pieces:
         if previous and previous.number[-1] == piece.number[0]:
-            loss, weight = piece.loss + previous.loss, piece.weight + previous.weight
-            piece = piece._replace(loss=loss, weight=weight, labels=piece.labels + previous.labels)
-        elif previous:
+            previous = _sum_of_pieces(previous, piece)
+            continue
+        if previous:
             yield previous
         previous = piece
     if previous:
         yield previous
 
 
+def _sum_of_pieces(earlier: Rows, later: Rows) -> Rows:
+    """Adds up two pieces of one long row. Each holds that row alone, and its `labels` are a checksum, which adds."""
+    return later._replace(
+        loss=later.loss + earlier.loss, weight=later.weight + earlier.weight, labels=later.labels + earlier.labels
+    )
+
+
 def in_step(streams: list[Iterator[Rows]]) -> Iterator[list[Rows | None]]:
     """Yields equally many rows of each stream. If some end before the others, the last step has None for those."""
-    left_over: list[Rows | None] = [None] * len(streams)
-    while True:
-        pending = [rows or next(stream, None) for rows, stream in zip(left_over, streams)]
-        if not any(pending):
-            return
+    pending = [next(stream, None) for stream in streams]  # for each stream, the rows that are read and not yet yielded
+    while any(pending):
         count = min(len(rows.number) for rows in pending if rows)
         yield [rows.take(slice(count)) if rows else None for rows in pending]
         if not all(pending):
             return
-        left_over = [rows.take(slice(count, None)) if rows and len(rows.number) > count else None for rows in pending]
+        pending = [_rows_after(count, rows, stream) for rows, stream in zip(pending, streams) if rows]
+
+
+def _rows_after(count: int, rows: Rows, stream: Iterator[Rows]) -> Rows | None:
+    """Returns what follows the first `count` rows: the rest of them, or else the stream's next rows, if it has any."""
+    return rows.take(slice(count, None)) if len(rows.number) > count else next(stream, None)

@@ -64,10 +64,11 @@ class _Ranking(NamedTuple):
 
 def scorecard(operands: Sequence[object], given: Mapping[str, object], progress: Progress | None = None) -> Scorecard:
     """Scores every model of the input. It raises a LossError, with its fixes worked out, if any has no sound score."""
-    request, start = Request.of(SCORECARD, tuple(operands), given), time.monotonic()
+    request = Request.of(SCORECARD, tuple(operands), given)
     if request.options.by in (By.CLASS, By.CONFIDENCE):
         command = "f1" if request.options.by == By.CLASS else "logloss"
         raise failure(Code.USAGE, f"--by {request.options.by} is for one score at a time, as in lossctl {command}")
+    start = time.monotonic()
     with Sources(keep_pipes=True) as sources, np.errstate(all="ignore"):
 
         def report(rows: int, share: float | None) -> None:  # where the pass knows no share, the files' position tells
@@ -159,10 +160,14 @@ def _labels_that_are_amounts(finished: list[_FinishedModel]) -> set[tuple[int, .
     label_columns = set()
     for model in finished:
         chosen = model.plan.binding.chosen
-        if chosen and task_of(model.plan) is TaskKind.CLASSES and not chosen.classes.vocabulary:
-            cells = model.totals.confusion.confusion.cells
-            if are_amounts({(float(label), float(predicted)): rows for (label, predicted), rows in cells.items()}):
-                label_columns.add(chosen.labels)
+        if chosen is None or task_of(model.plan) is not TaskKind.CLASSES:
+            continue
+        if chosen.classes.vocabulary:  # names are never amounts
+            continue
+        cells = model.totals.confusion.confusion.cells
+        rows_by_pair = {(float(label), float(predicted)): rows for (label, predicted), rows in cells.items()}
+        if are_amounts(rows_by_pair):
+            label_columns.add(chosen.labels)
     return label_columns
 
 
@@ -214,22 +219,37 @@ def _ranked(ranking: _Ranking, finished: list[_FinishedModel]) -> list[ScoredMod
     ranked = [_scored_model(rivals[best])]
     for index in others:
         assert ranking.intervals is not None
-        gap, half_width = rivals[index].loss - rivals[best].loss, ranking.intervals.half_width(index, best)
-        # The difference is shown in the score's own direction, and a higher accuracy is better.
-        difference = -gap if task_of(rivals[index].plan) is TaskKind.CLASSES else gap
-        interval, verdict = interval_around(difference, half_width), verdict_of(interval_around(gap, half_width))
-        difference += 0.0  # turns -0.0 into 0.0
-        ranked.append(_scored_model(rivals[index])._replace(difference=difference, interval=interval, verdict=verdict))
+        ranked.append(_runner_up(rivals[index], rivals[best], ranking.intervals.half_width(index, best)))
     return ranked
 
 
+def _runner_up(model: _FinishedModel, best: _FinishedModel, half_width: float | None) -> ScoredModel:
+    """Returns a model's line with its difference from the best, in the score's own direction, and the verdict."""
+    extra_loss = model.loss - best.loss
+    higher_is_better = task_of(model.plan) is TaskKind.CLASSES  # the score is then accuracy
+    difference = -extra_loss if higher_is_better else extra_loss
+    return _scored_model(model)._replace(
+        difference=difference + 0.0,  # turns -0.0 into 0.0
+        interval=interval_around(difference, half_width),
+        verdict=verdict_of(interval_around(extra_loss, half_width)),
+    )
+
+
 def _scored_model(model: _FinishedModel) -> ScoredModel:
-    """Returns a model's line of the scorecard, with the scores of each group under --by."""
-    result, by_group = model.evaluation.result, model.evaluation.tally[CardTotalsByGroup].groups
-    groups = []
-    for group in result.groups[:] if result.groups else ():  # a slice of the groups is a list of them
-        totals = by_group.get(group.name, CardTotals())
-        assert isinstance(totals, CardTotals)
-        groups.append(GroupScores(group.name, group.rows, scores_of(model.plan, group.value, totals, model.scope)))
+    """Returns a model's line of the scorecard."""
     name, labels, _ = model.plan.binding.model
-    return ScoredModel(name, labels, result.rows_counted, model.scores, groups=groups)
+    return ScoredModel(name, labels, model.evaluation.result.rows_counted, model.scores, groups=_group_scores(model))
+
+
+def _group_scores(model: _FinishedModel) -> list[GroupScores]:
+    """Returns the scores of each group under --by. The run's own groups have only the first score."""
+    groups = model.evaluation.result.groups
+    if not groups:
+        return []
+    totals_by_name = model.evaluation.tally[CardTotalsByGroup].groups
+    scores = []
+    for group in groups[:]:  # a slice makes them all at once, which is quicker
+        totals = totals_by_name.get(group.name, CardTotals())  # a group has none if no row of it counts
+        assert isinstance(totals, CardTotals)
+        scores.append(GroupScores(group.name, group.rows, scores_of(model.plan, group.value, totals, model.scope)))
+    return scores

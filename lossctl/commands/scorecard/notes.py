@@ -26,28 +26,39 @@ def what_the_labels_are(plan: Plan, totals: CardTotals) -> str:
 
 def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope) -> list[Diagnostic]:
     """Returns a note for each choice that the scorecard made unasked, such as the class that F1 is for."""
-    task, texts = task_of(plan), []
-    classes = () if task is TaskKind.REGRESSION else classes_of(plan, totals.confusion)
-    if task is TaskKind.CLASSES and len(classes) > 2 and not plan.classes.vocabulary:
-        texts.append(f"the whole numbers are taken for classes; as amounts, use {_command_with_loss(request, 'rmse')}")
-    if task is TaskKind.REGRESSION and all(_holds_integers(plan, role) for role in (Role.PRED, Role.LABELS)):
-        as_classes = _command_with_loss(request, "accuracy")
-        texts.append(f"the whole numbers are taken for amounts; as classes, use {as_classes}")
-    if plan.scale is Scale.LOGITS and request.options.from_ is None:
-        texts.append("the predictions are taken for logits")
-    if len(classes) > 2 and scope.positive is None:
-        texts.append("f1 is the mean over the classes")
-    if len(classes) == 2 and (f1_text := _what_f1_is_for(plan, scope)):
-        texts.append(f1_text)
-    notes = [note(Code.COLUMNS, message) for message in texts]
-    if task is not TaskKind.REGRESSION and not plan.loss.by_class and are_multi_hot(plan.operands[Role.LABELS].sample):
+    is_regression = task_of(plan) is TaskKind.REGRESSION
+    class_count = 0 if is_regression else len(classes_of(plan, totals.confusion))
+    guessed_logits = plan.scale is Scale.LOGITS and request.options.from_ is None
+    texts = [
+        _what_whole_numbers_are(request, plan, class_count),
+        "the predictions are taken for logits" if guessed_logits else None,
+        _what_f1_is_for(plan, scope, class_count),
+    ]
+    notes = [note(Code.COLUMNS, text) for text in texts if text]
+    scores_each_label = not is_regression and not plan.loss.by_class
+    if scores_each_label and are_multi_hot(plan.operands[Role.LABELS].sample):
         message = "each of a row's labels counts on its own; the commands accuracy, f1 and auc go by rows and classes"
         notes.append(note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True))
     return notes
 
 
-def _what_f1_is_for(plan: Plan, scope: Scope) -> str | None:
-    """Says which of two classes F1 is for. It is None where the user chose that class, or where it is the usual 1."""
+def _what_whole_numbers_are(request: Request, plan: Plan, class_count: int) -> str | None:
+    """Says whether whole numbers, such as ratings from 1 to 5, were taken for classes or for amounts."""
+    task = task_of(plan)
+    could_be_amounts = class_count > 2 and not plan.classes.vocabulary  # unlike yes and no, or names
+    if task is TaskKind.CLASSES and could_be_amounts:
+        return f"the whole numbers are taken for classes; as amounts, use {_command_with_loss(request, 'rmse')}"
+    if task is TaskKind.REGRESSION and _holds_integers(plan, Role.PRED) and _holds_integers(plan, Role.LABELS):
+        return f"the whole numbers are taken for amounts; as classes, use {_command_with_loss(request, 'accuracy')}"
+    return None
+
+
+def _what_f1_is_for(plan: Plan, scope: Scope, class_count: int) -> str | None:
+    """Says which class F1 is for. It is None where the user chose that class, or where it is the usual 1."""
+    if class_count > 2 and scope.positive is None:
+        return "f1 is the mean over the classes"
+    if class_count != 2:  # the user has chosen among many, or there is no choice
+        return None
     if scope.positive is None:
         return "f1 is the mean over the two classes; --positive takes it for one"
     if plan.options.positive:

@@ -47,7 +47,7 @@ class PairedIntervals:
 
 
 def _pop_rows(waiting: deque[ModelRows], count: int) -> ModelRows:
-    """Takes that many rows from the front of a front's queue."""
+    """Takes that many rows from the front of a model's queue, whose first entry must have so many."""
     front = waiting.popleft()
     if len(front.rows.number) > count:
         waiting.appendleft(front._replace(rows=front.rows.take(slice(count, None))))

@@ -84,17 +84,22 @@ def _constant_class_scores(plan: Plan, totals: CardTotals, scope: Scope) -> Scor
     classes = confusion.classes
     counts = confusion.counts(classes)
     shares = (counts.tp + counts.fn) / confusion.total  # (classes,): how often each is the label
-    commonest = classes[shares.argmax()]
-    always_commonest = Confusion()
-    always_commonest.cells.update({(label, commonest): share for label, share in zip(classes, shares) if share})
     entropy = -sum(share * math.log(share) for share in shares.tolist() if share) + 0.0  # + 0.0 avoids -0.0
     brier = float(1 - shares @ shares) / 2  # for two classes, this is p(1 - p)
-    answers = ConfusionTotals(rows=1, confusion=always_commonest)
+    answers = _always_the_commonest(classes, shares)
     scores = scores_of(plan, entropy, CardTotals(weight=1.0, mae_or_brier_sum=brier, confusion=answers), scope)
     if "auc" not in scores:
         return scores
     has_both_classes = brier != 0
     return {**scores, "auc": 0.5 if has_both_classes else None}  # a constant ranks no better than chance
+
+
+def _always_the_commonest(classes: Sequence[ClassKey], shares: Array) -> ConfusionTotals:
+    """Returns the confusion matrix of always answering the commonest class, as shares of one row."""
+    commonest = classes[int(shares.argmax())]
+    confusion = Confusion()
+    confusion.cells.update({(label, commonest): share for label, share in zip(classes, shares) if share})
+    return ConfusionTotals(rows=1, confusion=confusion)
 
 
 def _mae_of_the_median(sample: Sample) -> float:
