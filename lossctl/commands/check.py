@@ -104,8 +104,9 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
     """
     shapes = typed_shapes(operands)
     weights = {role: given[role] for role in _WEIGHTS if given.get(role) is not None}
-    if None not in shapes and not weights:  # all are bare shapes, which need neither the readers nor NumPy
-        previews = [_preview_of_shape(loss, index, shape or ()) for index, shape in enumerate(shapes)]
+    bare_shapes = [shape for shape in shapes if shape is not None]
+    if len(bare_shapes) == len(operands) and not weights:  # this needs neither the readers nor NumPy
+        previews = [_preview_of_shape(loss, index, shape) for index, shape in enumerate(bare_shapes)]
         return _checkup_of_shapes(loss, operands, given, previews, weights={})
 
     from lossctl.read.source import Sources
@@ -114,15 +115,23 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
         # Without a loss, a filter's request carries the options for reading, since a filter needs no labels.
         request = _make_request(loss or SIGMOID, operands, given, lenient=loss is None)
         contents = _inventory(request, shapes, sources) if inventory else []
-        if all(shape is None for shape in shapes):
-            return _checkup_of_data(loss, operands, given, sources)._replace(contents=contents)
-        # Some operands are bare shapes, so only the shapes of the files can be checked too.
-        previews = [
-            _preview_of_file(operand, given, sources) if shape is None else _preview_of_shape(loss, index, shape)
-            for index, (operand, shape) in enumerate(zip(operands, shapes))
-        ]
-        weight_previews = {role: _preview_of_file(weight, {}, sources) for role, weight in weights.items()}
-        return _checkup_of_shapes(loss, operands, given, previews, weight_previews)._replace(contents=contents)
+        if bare_shapes:  # no loss can be run on those, so only the shapes of the files are checked too
+            previews = _previews_of(loss, operands, shapes, given, sources)
+            weight_previews = {role: _preview_of_file(weight, {}, sources) for role, weight in weights.items()}
+            checkup = _checkup_of_shapes(loss, operands, given, previews, weight_previews)
+        else:
+            checkup = _checkup_of_data(loss, operands, given, sources)
+        return checkup._replace(contents=contents)
+
+
+def _previews_of(
+    loss: Loss | None, operands: Sequence[object], shapes: list[Shape | None], given: Given, sources: Sources
+) -> list[OperandPreview]:
+    """Describes each operand: by its bare shape or, where `shapes` has None, by reading it."""
+    return [
+        _preview_of_file(operand, given, sources) if shape is None else _preview_of_shape(loss, index, shape)
+        for index, (operand, shape) in enumerate(zip(operands, shapes))
+    ]
 
 
 def _preview_of_shape(loss: Loss | None, index: int, shape: Shape) -> OperandPreview:
@@ -170,18 +179,25 @@ def _checkup_of_shapes(
     if lacks_labels:  # so there is nothing to fit, and the checkup holds just the predictions' shape
         request = _make_request(loss or CE, operands, given, lenient=loss is None)
         return Checkup(loss, loss_checks=[], pred=pred, class_axis=request.options.class_axis)
-    if loss and len(previews) - len(loss.inputs) not in (0, len(loss.optional)):  # ctc takes both lengths, or none
-        wanted = " ".join(spec.role.upper() for spec in loss.inputs)
-        raise failure(Code.USAGE, f"{loss.name} takes {wanted}, and {len(previews)} were given")
+    if loss:
+        _require_operand_count(loss, len(previews))
+    candidates = [loss] if loss else _losses_taking(len(previews))
+    is_one_column = pred[1:] in ((), (1,))  # as in (N,) and (N, 1)
 
     loss_checks = []
-    for candidate in [loss] if loss else _losses_taking(len(previews)):
+    for candidate in candidates:
         request = _make_request(candidate, operands, given, lenient=loss is None)
-        is_one_column = pred[1:] in ((), (1,))  # as in (N,) and (N, 1)
         if candidate.of_one_column and is_one_column:  # such a loss has another form for one column of predictions
             request = request._replace(loss=candidate.of_one_column)
         loss_checks.append(_check_shapes(request, previews, weights, with_fixes=loss is not None))
     return Checkup(loss, loss_checks)
+
+
+def _require_operand_count(loss: Loss, count: int) -> None:
+    """Raises unless the loss takes so many operands. Optional ones, such as ctc's lengths, come all or none."""
+    if count not in (len(loss.inputs), len(loss.inputs) + len(loss.optional)):
+        wanted = " ".join(spec.role.upper() for spec in loss.inputs)
+        raise failure(Code.USAGE, f"{loss.name} takes {wanted}, and {count} were given")
 
 
 def _check_shapes(
@@ -189,25 +205,33 @@ def _check_shapes(
 ) -> LossCheck:
     """Fits the shapes to one loss. A fix is tried on the shapes too, so it has a command and no value."""
 
-    def attempt(changed: Request, findings: Findings | None = None) -> Outcome:
-        """Fits the same previews to a request that a fix may have changed. It raises if they do not fit."""
-        is_swapped = changed.operands[0] is not request.operands[0]
-        roles = [spec.role for spec in (*changed.loss.inputs, *changed.loss.optional)]
-        by_role = dict(zip(roles, reversed(previews) if is_swapped else previews))
-        in_use = {role: preview for role, preview in weights.items() if role in changed.weights()}
-        fit = arrange(changed, by_role | in_use, Findings(changed.options.force) if findings is None else findings)
-        return Outcome(fit=fit, tensors={role: Tensor(preview.shape) for role, preview in by_role.items()})
+    def attempt(changed: Request) -> Outcome:
+        fix_has_swapped_operands = changed.operands[0] is not request.operands[0]
+        in_order = previews[::-1] if fix_has_swapped_operands else previews
+        return _fit_previews(changed, in_order, weights, Findings(changed.options.force))
 
-    findings, fit = Findings(request.options.force), None
+    findings = Findings(request.options.force)
     try:
-        fit = attempt(request, findings).fit
+        fit = _fit_previews(request, previews, weights, findings).fit
     except LossError as error:
+        fit = None
         findings += error.diagnostics
     diagnostics: Sequence[Diagnostic] = findings
     if with_fixes:
         diagnostics = [resolve(diagnostic, request, attempt, _as_check_command) for diagnostic in findings]
     as_given = {spec.role: preview.shape for spec, preview in zip(request.loss.inputs, previews)}
     return LossCheck(request, fit.operand_shapes if fit else as_given, fit, diagnostics)
+
+
+def _fit_previews(
+    request: Request, previews: list[OperandPreview], weights: dict[Role, OperandPreview], findings: Findings
+) -> Outcome:
+    """Fits the operands, and the weights that the request uses, to its loss. It raises if they do not fit."""
+    roles = [spec.role for spec in (*request.loss.inputs, *request.loss.optional)]
+    by_role = dict(zip(roles, previews))
+    weights_in_use = {role: preview for role, preview in weights.items() if role in request.weights()}
+    fit = arrange(request, by_role | weights_in_use, findings)
+    return Outcome(fit=fit, tensors={role: Tensor(preview.shape) for role, preview in by_role.items()})
 
 
 def _as_check_command(request: Request) -> Command:
@@ -239,9 +263,9 @@ def _checkup_of_data(loss: Loss | None, operands: Sequence[object], given: Given
 
 
 def _checkup_of_likely_losses(operands: Sequence[object], given: Given, sources: Sources) -> Checkup:
-    """Runs the main losses on the data. For three or more operands, it runs any losses that take so many instead."""
-    losses = _losses_taking(len(operands)) if len(operands) > 2 else []
-    requests = (_make_request(candidate, operands, given, lenient=True) for candidate in losses or MAIN)
+    """Runs each of the likely losses on the data, and makes sure of a command to suggest if any fix gives one."""
+    losses = _likely_losses(len(operands))
+    requests = (_make_request(candidate, operands, given, lenient=True) for candidate in losses)
     checkup = Checkup(None, [_check_data(request, sources, with_fixes=False) for request in requests])
     # Working out fixes takes reruns, so it is done only until there is a command to offer.
     for index, loss_check in enumerate(checkup.loss_checks):
@@ -249,6 +273,13 @@ def _checkup_of_likely_losses(operands: Sequence[object], given: Given, sources:
             break
         checkup.loss_checks[index] = _check_data(loss_check.request, sources, with_fixes=True)
     return checkup
+
+
+def _likely_losses(operand_count: int) -> Sequence[Loss]:
+    """Returns the main losses or, for three or more operands, those that take so many."""
+    if operand_count <= 2:
+        return MAIN
+    return _losses_taking(operand_count) or MAIN  # if none does, the operands may be the parts of one input
 
 
 def _check_data(request: Request, sources: Sources, with_fixes: bool, is_named: bool = False) -> LossCheck:
@@ -282,10 +313,13 @@ def _holds_labels(operand: object, given: Given, sources: Sources) -> bool:
     from lossctl.bind.operands import read_options
     from lossctl.read.opening import open_operand
 
-    request, files = _make_request(SIGMOID, [operand], given, lenient=True), files_of(operand)
+    request = _make_request(SIGMOID, [operand], given, lenient=True)  # a filter's request, for its reading options
+    files = files_of(operand)
     container = open_operand(files[0], "operand", sources, read_options(request, None))
     if request.options.has(Options.label) or len(files) > 1:  # among several files, one may be the labels
         return True
-    if len(container.fields) <= 1:
+    if len(container.fields) <= 1:  # one array or one column has room only for the predictions
         return False
-    return not container.is_table or bool(label_columns(Columns(container)))
+    if container.is_table:  # its columns may all be class scores, so one must look like labels
+        return bool(label_columns(Columns(container)))
+    return True  # several arrays, as in an .npz file, are probably the predictions and the labels

@@ -59,7 +59,8 @@ class _PairingTotals(Statistic):
         """Scores a block of logits under every pairing, and counts its rows that have no or several true labels."""
         x, y = scored.block.pred, scored.block.labels
         target = one_hot(y, x) if scored.plan.fit.labels_are_indices else y
-        by_pairing, true_labels = losses_and_gradients(x, target).values(), target.sum(axis=1)
+        by_pairing = losses_and_gradients(x, target).values()
+        true_labels = target.sum(axis=1)  # how many each row has
         return cls(
             losses=np.array([loss.reshape(len(x), -1).mean(axis=1).sum() for loss, _ in by_pairing]),
             gradients=np.array([np.linalg.norm(gradient, axis=1).sum() for _, gradient in by_pairing]),
@@ -72,18 +73,33 @@ def compare(operands: tuple[object, ...], given: Mapping[str, object], run: RunO
     """Scores the logits under every pairing. It reads them as one logit a class or, failing that, as one a row."""
     run = run._replace(detail=Detail.ROWS, statistics=[_PairingTotals])
     with Sources(keep_pipes=True) as sources:
-        request = Request.of(COMPARE, operands, given)
-        try:  # `evaluate` comes first, since `score` would spend time on the fixes of an error that is handled below
-            evaluation = evaluate(request, run, sources)
-            if any(diagnostic.fixes for diagnostic in evaluation.result.diagnostics):
-                evaluation = score(request, run, sources)  # it gives each fix its value
-        except LossError as error:
-            if _has_one_logit_a_row(error):
-                takes = {option.name for option in COMPARE_ONE_LOGIT.all_options()}
-                given = {name: value for name, value in given.items() if name in takes}
-                request = Request.of(COMPARE_ONE_LOGIT, operands, {**given, Options.squeeze.name: True})
-            evaluation = score(request, run, sources)  # for any other error, it raises that again, with fixes
+        evaluation = _score_logits(operands, given, run, sources)
     return Comparison(evaluation.result, _pairing_results(evaluation))
+
+
+def _score_logits(
+    operands: tuple[object, ...], given: Mapping[str, object], run: RunOptions, sources: Sources
+) -> Evaluation:
+    """Returns the run, with its fixes worked out.
+
+    `evaluate` comes first, since `score` would spend time on the fixes of an error that only means one logit a row.
+    """
+    request = Request.of(COMPARE, operands, given)
+    try:
+        evaluation = evaluate(request, run, sources)
+    except LossError as error:
+        if _has_one_logit_a_row(error):
+            return score(_one_logit_request(operands, given), run, sources)
+        return score(request, run, sources)  # it raises the same error, with its fixes
+    has_fixes = any(diagnostic.fixes for diagnostic in evaluation.result.diagnostics)
+    return score(request, run, sources) if has_fixes else evaluation
+
+
+def _one_logit_request(operands: tuple[object, ...], given: Mapping[str, object]) -> Request:
+    """Returns the request for one logit a row, as (N,) or (N, 1). It drops the options that need a class axis."""
+    takes = {option.name for option in COMPARE_ONE_LOGIT.all_options()}
+    kept = {name: value for name, value in given.items() if name in takes}
+    return Request.of(COMPARE_ONE_LOGIT, operands, {**kept, Options.squeeze.name: True})
 
 
 def _has_one_logit_a_row(error: LossError) -> bool:
@@ -96,13 +112,15 @@ def _has_one_logit_a_row(error: LossError) -> bool:
 def _pairing_results(evaluation: Evaluation) -> list[PairingResult]:
     """Returns each pairing's mean loss and gradient, or the reason why it is ruled out."""
     totals, rows = evaluation.tally[_PairingTotals], evaluation.result.rows_counted
-    obstacle = _why_not_softmax(evaluation)
     if not rows:
         return []
-    # The totals are in the order of PAIRINGS. The last, DIFFERENCE, is there only for two logits, so zip may drop it.
-    pairings = [pairing for pairing in PAIRINGS if not (obstacle and pairing is DIFFERENCE)]
+    obstacle = _why_not_softmax(evaluation)
+    # The totals are in the order of PAIRINGS. They lack the last, DIFFERENCE, unless there are two logits.
+    pairing_totals = zip(PAIRINGS, np.atleast_1d(totals.losses), np.atleast_1d(totals.gradients))
     outcomes = []
-    for pairing, loss, gradient in zip(pairings, np.atleast_1d(totals.losses), np.atleast_1d(totals.gradients)):
+    for pairing, loss, gradient in pairing_totals:
+        if obstacle and pairing is DIFFERENCE:  # it only restates the softmax of two logits, so it goes unmentioned
+            continue
         if obstacle and pairing in (SOFTMAX_CE, SOFTMAX_MSE):
             outcomes.append(PairingResult(pairing, value=None, gradient=None, ruled_out=obstacle))
         else:

@@ -133,7 +133,8 @@ def _entry(operand: Operand, summary: _Summary) -> Entry:
 
 def _describe_values(first_block: Array, low: float, high: float) -> str:
     """Says what some values look like, from their first block and the range of them all."""
-    are_integers, in_unit = not (first_block > np.floor(first_block)).any(), low >= 0 and high <= 1
+    are_integers = not (first_block > np.floor(first_block)).any()  # unlike a test with ==, this passes over NaN
+    in_unit = low >= 0 and high <= 1
     if are_integers and in_unit:
         return "one-hot labels" if first_block.ndim > 1 and _sums_to_one(first_block) else "0/1 labels"
     if are_integers:

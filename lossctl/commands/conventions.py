@@ -71,13 +71,14 @@ def conventions(evaluation: Evaluation) -> Iterator[Convention]:
 
 def derived_figures(evaluation: Evaluation) -> Iterator[tuple[str, float]]:
     """Yields what tools report in place of a loss, each with its description. These need no further pass."""
-    plan, loss, groups = evaluation.plan, evaluation.result.number or 0.0, evaluation.result.groups
+    plan, result = evaluation.plan, evaluation.result
+    loss = result.number or 0.0
     if plan.loss.metric:
         yield "the same in percent", 100 * loss
         return
     yield from _restated_losses(plan, loss)
-    if groups and len(groups) >= 2:
-        yield from _figures_from_groups(plan, groups)
+    if result.groups and len(result.groups) >= 2:
+        yield from _figures_from_groups(plan, result.groups)
 
 
 def _restated_losses(plan: Plan, loss: float) -> Iterator[tuple[str, float]]:
@@ -133,7 +134,8 @@ def _batchings(plan: Plan, groups: Groups) -> dict[str, Array]:
     batchings = {f"each {plan.options.by}": numbers}
     if plan.part_name and plan.options.by == By.SEQUENCE:
         files = [name.rpartition(":")[0] for name in groups.names]  # a sequence of a part is named FILE:N
-        _, batchings["each file"] = np.unique(files, return_inverse=True)
+        _, file_numbers = np.unique(files, return_inverse=True)
+        batchings["each file"] = file_numbers
     return batchings | {f"each {size} sequences": numbers // size for size in _BATCH_SIZES if size < len(groups)}
 
 
@@ -141,9 +143,10 @@ def _sequence_conventions(evaluation: Evaluation) -> Iterator[Convention]:
     """Yields --shift set the other way, each change to which positions count, and the two together."""
     plan = evaluation.plan
     toggle_shift = Options.shift.to(not plan.options.shift)
-    shift_text, shift_settings = "a shift of the labels by one position", [toggle_shift]
     if plan.options.shift:  # without --shift, labels that are the model's input are an error, hence --force
         shift_text, shift_settings = "no shift of the labels", [toggle_shift, _FORCE]
+    else:
+        shift_text, shift_settings = "a shift of the labels by one position", [toggle_shift]
     if plan.fit.labels_are_indices and plan.positions_shape:
         yield Convention(shift_text, Change(tuple(shift_settings)), with_figures=True)
     are_sequences = plan.fit.labels_are_indices and len(plan.positions_shape) == 2
@@ -213,28 +216,29 @@ def _denominator_conventions(plan: Plan, result: Result) -> Iterator[Convention]
     def divided_by(denominator: int, text: str) -> Convention:
         return Convention(text, derive=lambda _: (result.sum or 0.0) / denominator)
 
+    terms_a_row = plan.fit.width if plan.fit.is_elementwise else 1
     all_terms = math.prod(plan.positions_shape)
-    counted_terms = result.rows_counted * (plan.fit.width if plan.fit.is_elementwise else 1)
-    if all_terms != result.denominator:
-        # Keras divides weighted losses by their count, but leaves ignored labels out of that.
+    counted_terms = result.rows_counted * terms_a_row  # without those that are ignored or masked
+    if all_terms != result.denominator:  # weights or ignored labels have changed the denominator
+        # Keras divides by the count whatever the weights are, but that count leaves out ignored labels.
         who = "as Keras does" if counted_terms == all_terms else "as a plain mean of the unreduced losses does"
         denominator_used = format_number(result.denominator or 0)
         yield divided_by(all_terms, f"the sum divided by all {all_terms:,} places, {who}, not by {denominator_used}")
-    if counted_terms not in (all_terms, result.denominator):
+    if counted_terms not in (all_terms, result.denominator):  # both have, so Keras's count is a third number
         text = f"the weighted sum divided by the {counted_terms:,} counted places, as Keras does"
         yield divided_by(counted_terms, text)
-    has_several_terms_a_row = plan.fit.is_elementwise and plan.fit.width > 1
     divides_by_rows_already = plan.reduction is not None and plan.reduction.divides_by_samples
-    if has_several_terms_a_row and not divides_by_rows_already:
+    if terms_a_row > 1 and not divides_by_rows_already:
         yield divided_by(result.rows_counted, "the sum of each row, averaged over the rows")
-        yield divided_by(plan.fit.width, "the mean of each row, summed over the rows, as Keras's sum is")
+        yield divided_by(terms_a_row, "the mean of each row, summed over the rows, as Keras's sum is")
 
 
 def _activation_mistakes(plan: Plan) -> Iterator[Convention]:
     """Tries an activation too many, and one too few."""
-    forced, by_class = Change((_FORCE,)), plan.loss.by_class
-    if plan.loss.shape.row_is_a_sample:
+    if plan.loss.shape.row_is_a_sample:  # dice and ctc score whole samples, which these row-wise mistakes do not fit
         return
+    forced = Change((_FORCE,))  # the checks would otherwise stop the mistake
+    by_class = plan.loss.by_class
     if plan.scale is Scale.LOGITS and by_class:
         yield Convention("softmax applied twice", forced, distort=softmax)
         yield Convention("a sigmoid before the softmax", forced, distort=sigmoid)
@@ -251,17 +255,26 @@ def _activation_mistakes(plan: Plan) -> Iterator[Convention]:
 
 def _shape_mistakes(plan: Plan) -> Iterator[Convention]:
     """Tries another class axis, a broadcast, and the operands in the other order."""
-    fit, broadcasts = plan.fit, plan.loss.shape.broadcasting is Broadcasting.FREELY
-    for axis in range(len(fit.pred_shape)):
-        if plan.loss.by_class and axis != fit.class_axis:
+    fit = plan.fit
+    if plan.loss.by_class:
+        other_axes = [axis for axis in range(len(fit.pred_shape)) if axis != fit.class_axis]
+        for axis in other_axes:
             yield _with_options(f"the classes read from axis {axis}", Options.class_axis.to(axis), _FORCE)
-    if broadcasts and plan.options.squeeze:
-        yield _with_options("broadcasting the shapes as they are", Options.squeeze.to(None), _FORCE)
-    elif broadcasts and len(fit.pred_shape) == 1:
-        text = f"broadcasting ({fit.pred_shape[0]}, 1) against {fit.pred_shape}, so that every pair is scored"
-        yield Convention(text, Change((_FORCE,)), as_column=True)
-    if len(plan.loss.inputs) == 2 and not fit.labels_are_indices:
+    if plan.loss.shape.broadcasting is Broadcasting.FREELY:
+        yield from _broadcast_mistakes(plan)
+    operands_are_alike = len(plan.loss.inputs) == 2 and not fit.labels_are_indices  # so a swap would go unnoticed
+    if operands_are_alike:
         yield _swapped_operands(plan)
+
+
+def _broadcast_mistakes(plan: Plan) -> Iterator[Convention]:
+    """Tries the shapes without the user's --squeeze, or else a vector of predictions as a column."""
+    shape = plan.fit.pred_shape
+    if plan.options.squeeze:
+        yield _with_options("broadcasting the shapes as they are", Options.squeeze.to(None), _FORCE)
+    elif len(shape) == 1:
+        text = f"broadcasting ({shape[0]}, 1) against {shape}, so that every pair is scored"
+        yield Convention(text, Change((_FORCE,)), as_column=True)
 
 
 def _swapped_operands(plan: Plan) -> Convention:

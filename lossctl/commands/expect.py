@@ -1,11 +1,12 @@
 """--expect: whether the loss is the user's number and, if not, which convention or mistake gives that."""
 
 import math
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
 from lossctl.commands.conventions import Convention, conventions, derived_figures, is_perplexity
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Change, Fix, fix
+from lossctl.core.diagnostics import Change, Diagnostic, Fix, fix
 from lossctl.core.errors import LossError, failure
 from lossctl.core.options import By, Options
 from lossctl.core.roles import Role
@@ -28,14 +29,10 @@ class Expectation:
 
     def __init__(self, request: Request, text: str) -> None:
         """Parses the number. Unless --tolerance is given, the decimals that were typed say how exact it is."""
-        self.request, self.text, self._out_of_time = request, text, False
-        try:
-            typed = Decimal(text.strip())
-            self.value = float(typed)
-        except (InvalidOperation, ValueError):
-            self.value = math.nan
-        if math.isnan(self.value):
-            raise failure(Code.USAGE, f"--expect takes a number, not {quoted(text)}")
+        self.request, self.text = request, text
+        self._out_of_time = False  # some convention went untried
+        typed = _parse_number(text)
+        self.value = float(typed)
         tolerance = request.options.tolerance
         self.slack = _rounding_of(typed) if tolerance is None else tolerance * abs(self.value)
 
@@ -65,13 +62,15 @@ class Expectation:
             magnified = math.log(self.value) if is_perplexity(plan) and self.value > math.e else 1
             self.slack += _FLOAT32_SLACK * abs(self.value) * magnified
 
-    def explain(self, error: LossError, reruns: Reruns) -> None:
-        """After a failed check, says so if the expected number is what that very mistake gives."""
+    def explained(self, error: LossError, reruns: Reruns) -> list[Diagnostic]:
+        """Returns a failed check's diagnostics, with one more fix if that very mistake gives the expected number."""
         cause = error.cause
         forced = fix(f"{self.text} is what PyTorch gives with this mistake", Options.force.to(True))
         forced_run = self._rerun(Convention("", forced.change), reruns) if cause.forceable else None
-        if forced_run and self.matches(forced_run.result.number):
-            error.diagnostics[error.diagnostics.index(cause)] = cause._replace(fixes=(forced, *cause.fixes))
+        if forced_run is None or not self.matches(forced_run.result.number):
+            return error.diagnostics
+        explained = cause._replace(fixes=(forced, *cause.fixes))
+        return [explained if diagnostic is cause else diagnostic for diagnostic in error.diagnostics]
 
     def _matching_conventions(self, evaluation: Evaluation, reruns: Reruns) -> list[Fix]:
         """Returns a fix for each convention whose loss is the expected number.
@@ -85,14 +84,22 @@ class Expectation:
                 continue
             value = convention.derive(other.result) if convention.derive else other.result.number
             if self.matches(value):
-                as_command = Fix(convention.text, self._change_keeping_force(convention))
-                by_loss.append(as_command if convention.is_a_command else Fix(convention.text, value=value))
+                by_loss.append(self._as_fix(convention, value))
             elif convention.with_figures:
-                prefix = "" if convention is _AS_IT_IS else f"{convention.text}, and "
-                for text, figure in derived_figures(other):
-                    if self.matches(figure):
-                        by_figure.append(Fix(prefix + text, value=figure))
+                by_figure += self._matching_figures(convention, other)
         return by_loss or by_figure
+
+    def _as_fix(self, convention: Convention, value: float | None) -> Fix:
+        """Returns a fix with a change to run or, where no flags give this convention, with just its value."""
+        if convention.is_a_command:
+            return Fix(convention.text, self._change_keeping_force(convention))
+        return Fix(convention.text, value=value)
+
+    def _matching_figures(self, convention: Convention, evaluation: Evaluation) -> list[Fix]:
+        """Returns a fix for each figure of the run under this convention that is the expected number."""
+        prefix = "" if convention is _AS_IT_IS else f"{convention.text}, and "
+        figures = derived_figures(evaluation)
+        return [Fix(prefix + text, value=figure) for text, figure in figures if self.matches(figure)]
 
     def _evaluate_under(self, convention: Convention, evaluation: Evaluation, reruns: Reruns) -> Evaluation | None:
         """Returns the run under a convention, with the groups that its figures need. It reruns only where it must."""
@@ -136,6 +143,15 @@ class Expectation:
         if rerun is None:
             self._out_of_time = True
         return rerun
+
+
+def _parse_number(text: str) -> Decimal:
+    """Returns the number with the decimals that were typed, or raises a usage error."""
+    with suppress(InvalidOperation):
+        number = Decimal(text.strip())
+        if not number.is_nan():
+            return number
+    raise failure(Code.USAGE, f"--expect takes a number, not {quoted(text)}")
 
 
 def _rounding_of(typed: Decimal) -> float:

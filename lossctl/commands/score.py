@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from lossctl.core.diagnostics import Diagnostic
@@ -20,45 +21,51 @@ if TYPE_CHECKING:
 
 def score(request: Request, run: RunOptions, sources: Sources | None = None) -> Evaluation:
     """Evaluates a request that must have just one model, and works out the fixes of its diagnostics."""
-    return score_models(request, run, sources, several=False)[0]
-
-
-def score_models(
-    request: Request, run: RunOptions, sources: Sources | None = None, several: bool = True
-) -> list[Evaluation]:
-    """Evaluates the request for each model, holds it to --expect, and works out the fixes by running them.
-
-    Without `several`, the input must hold just one model. An error is raised with its fixes worked out too.
-    """
     if sources is None:
-        with Sources(keep_pipes=request.options.expect is not None) as sources:  # --expect may read the input again
-            return score_models(request, run, sources, several)
+        return score_models(request, run, several=False)[0]
+    return _score_sources(request, run, sources, several=False)[0]
+
+
+def score_models(request: Request, run: RunOptions, several: bool = True) -> list[Evaluation]:
+    """Evaluates the request for each model. Without `several`, the input must hold just one."""
+    with Sources(keep_pipes=request.options.expect is not None) as sources:  # --expect may read the input again
+        return _score_sources(request, run, sources, several and _allows_several_models(request))
+
+
+def _score_sources(request: Request, run: RunOptions, sources: Sources, several: bool) -> list[Evaluation]:
+    """Evaluates each model, and holds the result to --expect, --min and --max, which allow only one model.
+
+    The fixes, of a result or of an error, are worked out by running them.
+    """
     run = _with_progress_from(sources, run)
     expectation = _expectation_of(request)
-    several = several and _allows_several_models(request)
-    start, run_seconds = time.monotonic(), 0.0
-
-    def reruns() -> "Reruns":
-        """Returns a fresh allowance of time for running changed requests, given how long the first run took."""
-        from lossctl.pipeline.reruns import Reruns
-
-        return Reruns(sources, run.progress, run_seconds, several)
-
+    start = time.monotonic()
     try:
-        try:
-            evaluations = evaluate_models(request, run, sources, several)
-        finally:  # the time of a failed run is needed too, for its fixes
-            run_seconds = time.monotonic() - start
+        evaluations = evaluate_models(request, run, sources, several)
+    except LossError as error:
+        first_run_seconds = time.monotonic() - start
         if expectation:
-            expectation.verify(evaluations[0], reruns())
+            error.diagnostics = expectation.explained(error, _reruns(sources, run, several, first_run_seconds))
+        _add_loss_and_fixes(error, request, _reruns(sources, run, several, first_run_seconds))
+        raise
+
+    new_reruns = partial(_reruns, sources, run, several, first_run_seconds=time.monotonic() - start)
+    try:
+        if expectation:
+            expectation.verify(evaluations[0], new_reruns())
         _require_within_bounds(evaluations[0], request.options)
     except LossError as error:
-        if expectation:
-            expectation.explain(error, reruns())
-        _add_loss_and_fixes(error, request, reruns())
+        _add_loss_and_fixes(error, request, new_reruns())
         raise
     shows_notes = run.detail > Detail.NUMBER or run.notes
-    return _evaluations_with_fixes(evaluations, request, reruns, shows_notes)
+    return _evaluations_with_fixes(evaluations, request, new_reruns, shows_notes)
+
+
+def _reruns(sources: Sources, run: RunOptions, several: bool, first_run_seconds: float) -> "Reruns":
+    """Returns a fresh allowance of time for running changed requests. Its clock starts now."""
+    from lossctl.pipeline.reruns import Reruns
+
+    return Reruns(sources, run.progress, first_run_seconds, several)
 
 
 def _with_progress_from(sources: Sources, run: RunOptions) -> RunOptions:
@@ -96,13 +103,13 @@ def _add_loss_and_fixes(error: LossError, request: Request, reruns: "Reruns") ->
 
 
 def _evaluations_with_fixes(
-    evaluations: list[Evaluation], request: Request, reruns: Callable[[], "Reruns"], shows_notes: bool
+    evaluations: list[Evaluation], request: Request, new_reruns: Callable[[], "Reruns"], shows_notes: bool
 ) -> list[Evaluation]:
-    """Returns the evaluations with their fixes worked out. It calls `reruns` only if there is a fix to show."""
+    """Returns the evaluations with their fixes worked out. It calls `new_reruns` only if there is a fix to show."""
     diagnostics = [diagnostic for evaluation in evaluations for diagnostic in evaluation.result.diagnostics]
     if not any(_has_fixes_to_show(diagnostic, shows_notes) for diagnostic in diagnostics):
         return evaluations
-    shared_reruns = reruns()  # so that all the models' fixes share one time limit
+    shared_reruns = new_reruns()  # so that all the models' fixes share one time limit
     return [
         evaluation.with_diagnostics(with_fixes(evaluation.result.diagnostics, request, shared_reruns, shows_notes))
         for evaluation in evaluations
@@ -114,7 +121,7 @@ def _require_within_bounds(evaluation: Evaluation, options: Options) -> None:
     result = evaluation.result
     if result.number is None:
         return
-    is_a_metric = result.sum is None
+    is_a_metric = result.sum is None  # every loss is a sum of terms, and a metric such as auc is not
     seen = f"{result.loss if is_a_metric else 'the loss'} is {result.number:.8g}"
     if options.max is not None and not result.number <= options.max:
         raise evaluation.unexpected_value(f"{seen}, above --max {format_number(options.max)}")

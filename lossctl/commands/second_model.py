@@ -22,15 +22,21 @@ def with_advice_to_use_diff(error: LossError, request: Request) -> list[Diagnost
 
 def _advice_to_use_diff(error: LossError, request: Request) -> str | None:
     """Returns the advice if the error is one that a second model's predictions would cause, or else None."""
-    cause, loss = error.cause, request.loss
+    loss = request.loss
     is_a_loss_of_two_operands = not (loss.is_filter or loss.metric or len(loss.inputs) > 2 or loss.optional)
     if not is_a_loss_of_two_operands:
         return None
-    name = loss.name if loss.reductions else "ce"  # `compare` has no value of its own for `diff` to take
-    have_one_shape = len(request.operands) == 2 and error.shapes.get(Role.PRED.key) == error.shapes.get(Role.LABELS.key)
-    has_a_remedy = any(fix.args and Options.force.flag not in fix.args for fix in cause.fixes)
-    if have_one_shape and cause.code in _OF_CONTINUOUS_LABELS and not has_a_remedy:
+    is_compare = not loss.reductions  # that command has no value of its own for `diff` to take
+    name = "ce" if is_compare else loss.name
+    if len(request.operands) == 2 and _labels_may_be_predictions(error):
         return f"if these are two models: lossctl diff {name} A B --labels LABELS"
-    if len(request.operands) == 3 and cause.code in _OF_THREE_FILES:
+    if len(request.operands) == 3 and error.cause.code in _OF_THREE_FILES:  # as in `lossctl ce a.csv b.csv labels.csv`
         return f"if the first two are models: lossctl diff {name} A B --labels LABELS"
     return None
+
+
+def _labels_may_be_predictions(error: LossError) -> bool:
+    """Whether the labels have the predictions' shape and values unfit for labels, and no option explains that."""
+    have_one_shape = error.shapes.get(Role.PRED.key) == error.shapes.get(Role.LABELS.key)
+    has_a_remedy = any(fix.args and Options.force.flag not in fix.args for fix in error.cause.fixes)
+    return have_one_shape and error.cause.code in _OF_CONTINUOUS_LABELS and not has_a_remedy

@@ -8,12 +8,15 @@ from lossctl.pipeline.evaluate import Evaluation
 
 def side_by_side(evaluations: Sequence[Evaluation]) -> Scorecard:
     """Returns several models' results for one loss as a scorecard, with a line for each in the table's order."""
-    models = []
-    for evaluation in evaluations:
-        result, loss, model = evaluation.result, evaluation.plan.loss.name, evaluation.plan.binding.model
-        groups = result.groups[:] if result.groups else []  # a slice of the groups is a list of them
-        by_group = [GroupScores(group.name, group.rows, {loss: group.value}) for group in groups]
-        scores = {loss: result.number}
-        models.append(ScoredModel(model.name, model.labels, result.rows_counted, scores, groups=by_group))
+    models = list(map(_scored_model, evaluations))
     diagnostics = [diagnostic for evaluation in evaluations for diagnostic in evaluation.result.diagnostics]
     return Scorecard(models, diagnostics, evaluations[0].plan.options.by)
+
+
+def _scored_model(evaluation: Evaluation) -> ScoredModel:
+    """Returns one model's line, with its loss as its only score."""
+    result, plan = evaluation.result, evaluation.plan
+    groups = result.groups[:] if result.groups else []  # a slice makes them all at once, which is quicker
+    by_group = [GroupScores(group.name, group.rows, {plan.loss.name: group.value}) for group in groups]
+    model = plan.binding.model
+    return ScoredModel(model.name, model.labels, result.rows_counted, {plan.loss.name: result.number}, groups=by_group)

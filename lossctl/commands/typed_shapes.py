@@ -75,22 +75,34 @@ def _could_be_values(text: str) -> bool:
 
 def _parse_shape(text: str, sizes: dict[str, int]) -> Shape | None:
     """Reads a shape, or returns None if the text is none. `sizes` holds the sizes of the axes named so far."""
-    text = text.strip()
-    if wrapped := re.fullmatch(_WRAPPED, text):
-        text = next(inside for inside in wrapped.groups() if inside is not None).strip()
-        if not text:  # empty brackets are the shape of a scalar
-            return ()
-    parts = [part.strip() for part in re.split(_SEPARATOR, text.removesuffix(","))]
-    matches = [re.fullmatch(_AXIS, part) for part in parts if part]
-    axes = [match for match in matches if match]
-    every_part_is_an_axis = len(axes) == len(parts)
-    if not every_part_is_an_axis or len(axes) > _MOST_AXES:
+    if not text.strip():
         return None
-    return tuple(_size(axis["name"] or "", axis["size"], sizes) for axis in axes)
+    axes_text = _without_brackets(text.strip())
+    if not axes_text:  # empty brackets are the shape of a scalar
+        return ()
+    parts = re.split(_SEPARATOR, axes_text.removesuffix(","))
+    if len(parts) > _MOST_AXES:
+        return None
+    matches = [re.fullmatch(_AXIS, part.strip()) for part in parts]
+    axes = [match for match in matches if match and match[0]]  # the pattern also matches an empty part
+    if len(axes) < len(parts):
+        return None
+    return tuple(_size(axis["name"], axis["size"], sizes) for axis in axes)
 
 
-def _size(name: str, size: str | None, sizes: dict[str, int]) -> int:
-    """Returns an axis's size, and remembers it by its name. A name with no known size stands for itself."""
-    if size is not None:
+def _without_brackets(text: str) -> str:
+    """Returns the 32, 10 of (32, 10) or of torch.Size([32, 10]), and any other text as it is."""
+    wrapped = re.fullmatch(_WRAPPED, text)
+    if wrapped is None:
+        return text
+    return next(inside for inside in wrapped.groups() if inside is not None).strip()  # each kind has its own group
+
+
+def _size(name: str | None, size: str | None, sizes: dict[str, int]) -> int:
+    """Returns the size of an axis such as 32, B=32 or B. It records B=32 in `sizes`, where a later B finds it."""
+    if size is None:
+        assert name is not None
+        return sizes.get(name, NamedAxis(name))  # a name with no known size stands for itself
+    if name is not None:
         sizes[name] = int(size)
-    return sizes.get(name, NamedAxis(name))
+    return int(size)
