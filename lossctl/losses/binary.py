@@ -80,11 +80,10 @@ def bce_logits(
 
     The loss is (1-y) z - log sigmoid(z), and log sigmoid(z) is min(z, 0) - log(1 + exp(-|z|)).
     """
-    z = unclipped = apply_temperature(x, temperature)
-    if clip:
-        limit = math.log((1 - clip) / clip)  # the logit of 1 - clip
-        z = np.clip(unclipped, -limit, limit)
-    negative_part, tail = np.minimum(z, 0), softplus_tail(z)
+    unclipped = apply_temperature(x, temperature)
+    z = _clipped_logits(unclipped, clip) if clip else unclipped
+    negative_part = np.minimum(z, 0)
+    tail = softplus_tail(z)  # log(1 + exp(-|z|))
     # The first two terms cancel exactly on a confident row, so the tail is added last and keeps all its digits.
     loss = (1 - y) * z - negative_part + tail
     if pos_weight is not None:  # the positive term, -y log sigmoid(z), is in the loss once already
@@ -97,10 +96,17 @@ def bce_logits(
         return apply_temperature(weighted(gradient, weight), temperature)
 
     def steps() -> Steps:
-        return {"logit": x, "sigmoid": sigmoid(z), **_log_steps(-softplus(-z), -softplus(z), y, loss)}
+        log_p, log_not_p = -softplus(-z), -softplus(z)
+        return {"logit": x, "sigmoid": sigmoid(z), **_log_steps(log_p, log_not_p, y, loss)}
 
     unweighted = weight is None and pos_weight is None
     return Terms(weighted(loss, weight), grad, steps, figures=lambda: _figures(z > 0, y, with_uniform_guess=unweighted))
+
+
+def _clipped_logits(logits: Array, clip: float) -> Array:
+    """Holds the probabilities behind these logits within [clip, 1 - clip]."""
+    limit = math.log((1 - clip) / clip)  # the logit of 1 - clip
+    return np.clip(logits, -limit, limit)
 
 
 def _log_steps(log_p: Array, log_not_p: Array, y: Array, loss: Array) -> Steps:

@@ -22,12 +22,12 @@ def kl(x: Array, y: Array, *, from_: Scale | None, log_target: bool) -> Terms:
         p, log_p = np.exp(y), y
     else:
         p, log_p = y, np.log(_zeros_as_ones(y))
-    if from_ is not Scale.PROBS:
-        log_ratio = log_p - x
-        return Terms(p * log_ratio, grad=lambda: -p, steps=lambda: {"log q": x, "p": p, "log p/q": log_ratio})
-    q = np.where((x == 0) & (p == 0), 1, x)  # a class that both rule out adds nothing
-    log_ratio = log_p - np.log(q)
-    return Terms(p * log_ratio, grad=lambda: -p / q, steps=lambda: {"q": x, "p": p, "log p/q": log_ratio})
+    if from_ is Scale.PROBS:
+        q = np.where((x == 0) & (p == 0), 1, x)  # a class that both rule out must add 0, and 0 · log 0 would be NaN
+        log_ratio = log_p - np.log(q)
+        return Terms(p * log_ratio, grad=lambda: -p / q, steps=lambda: {"q": x, "p": p, "log p/q": log_ratio})
+    log_ratio = log_p - x  # by default x is log q, as in PyTorch
+    return Terms(p * log_ratio, grad=lambda: -p, steps=lambda: {"log q": x, "p": p, "log p/q": log_ratio})
 
 
 def _zeros_as_ones(p: Array) -> Array:
@@ -76,7 +76,8 @@ def poisson(x: Array, count: Array, *, log_input: bool, full: bool, eps: float) 
     loss = rate - count * log_rate
     steps: Steps = {"rate": rate, "log rate": log_rate, "count": integer_step(count)}
     if full:
-        steps["Stirling"] = log_factorial = _stirling(count)
+        log_factorial = _stirling(count)
+        steps["Stirling"] = log_factorial
         loss = loss + log_factorial
 
     def grad() -> Array:

@@ -15,12 +15,16 @@ _LARGEST_SHOWN_LOGIT = 10  # exp of a larger one would fill the table with digit
 
 def _softmax_steps(logits: Array) -> Steps:
     """Shows the exponentials and their sum. Large logits are first lowered by their maximum."""
-    steps: Steps = {}
     top = logits.max(axis=1, keepdims=True)
     if np.abs(top).max() > _LARGEST_SHOWN_LOGIT:
-        steps["- max"] = logits = logits - top
+        lowered = logits - top
+        return {"- max": lowered, **_exp_steps(lowered)}
+    return _exp_steps(logits)
+
+
+def _exp_steps(logits: Array) -> Steps:
     exps = np.exp(logits)
-    return steps | {"exp": exps, "sum": exps.sum(axis=1)}
+    return {"exp": exps, "sum": exps.sum(axis=1)}
 
 
 def _filter_kernel(

@@ -281,7 +281,8 @@ class Loss(NamedTuple):
         """Names an operand in a printed line of Python, such as logits, log_probs or labels."""
         if role is not Role.PRED:
             return role.value
-        if any(spec.role is Role.POSITIVE for spec in self.inputs):
+        is_triplet_loss = any(spec.role is Role.POSITIVE for spec in self.inputs)
+        if is_triplet_loss:
             return "anchor"
         return scale.replace("-", "_") if scale else role.value
 
@@ -316,16 +317,18 @@ class Loss(NamedTuple):
         options: list[AnyOption] = []
         if self.by_class:
             options.append(Options.class_axis)
-        if self.shape.per_class:
+        if self.shape.per_class:  # a segmentation, whose operands are images
             options += [Options.layout, Options.channels_last, Options.label_maps]
         if self.takes_indices:
             ignore_index = Options.ignore_index.but(default=self.ignores)
             options += [ignore_index, Options.one_based, Options.classes, Options.shift]
-        if self.label_pair or self.of_one_column or self.is_scorecard:  # it may be given yes-or-no labels
+        # Yes-or-no labels go to a binary loss, to the one-column form of another, or to the scores of a scorecard.
+        if self.label_pair or self.of_one_column or self.is_scorecard:
             options.append(Options.positive)
-        if not self.is_filter:
-            options += [Options.squeeze, Options.sample_weight]
-        if not self.is_filter and Role.MASK not in self.weight_rules():  # dice lists its own --mask
+        if self.is_filter:  # it has no labels to fit, and no rows to weigh
+            return options
+        options += [Options.squeeze, Options.sample_weight]
+        if Role.MASK not in self.weight_rules():  # dice lists its own --mask
             options.append(Options.mask)
         return options
 

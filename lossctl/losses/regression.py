@@ -56,7 +56,7 @@ def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
         return l1(x, y)
     if beta == 1:  # the default, which needs no division
         return huber(x, y, delta=1)
-    return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta))
+    return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta))  # huber's weight leaves the denominator alone
 
 
 _CORNER_HELP = "The error at which the loss turns from a square into a straight line."

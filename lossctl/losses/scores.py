@@ -46,18 +46,19 @@ def binary_log_loss(x: Array, y: Array, *, from_: Scale | None, clip: float) -> 
 
 def brier(x: Array, y: Array, *, from_: Scale | None, normalize: bool) -> Terms:
     """Gives Σ (p - y)² over each row's classes. `x` is (rows, classes), and `y` the same or (rows,) class indices."""
-    sums = x.sum(axis=1, keepdims=True) if normalize else 1
-    p = softmax(x) if from_ is Scale.LOGITS else x / sums
+    divisor = x.sum(axis=1, keepdims=True) if normalize else 1  # --normalize makes probabilities sum to 1
+    p = softmax(x) if from_ is Scale.LOGITS else x / divisor
     target = one_hot(y, p) if y.ndim == 1 else y
     difference = p - target
-    factor = 0.5 if x.shape[1] == 2 else 1  # so that two columns give what one does
+    # Two classes have the same error twice. As in scikit-learn it is halved, to match one column of probabilities.
+    factor = 0.5 if x.shape[1] == 2 else 1
 
     def grad() -> Array:
         gradient = 2 * factor * difference
         if from_ is Scale.LOGITS:
             return through_softmax(gradient, p)
         if normalize:  # back through the division by the row's sum
-            return (gradient - row_dots(gradient, p)[:, None]) / sums
+            return (gradient - row_dots(gradient, p)[:, None]) / divisor
         return gradient
 
     return Terms(
@@ -144,12 +145,13 @@ def tweedie(x: Array, y: Array, *, power: float) -> Terms:
 
 def tweedie_range(role: Role, options: Options) -> Range | None:
     """Gives the values of an operand for which the deviance is defined."""
-    power, above_zero = options.value(POWER), math.ulp(0)
-    if role is Role.PRED and power != 0:
+    power = options.value(POWER)
+    above_zero = math.ulp(0)  # the least positive float, since a range includes its ends
+    if role is Role.PRED and power != 0:  # only the normal's mean, at power 0, may be any number
         return Range(Code.NEGATIVE_RATE, "above 0", above_zero, enforced=True)
-    if role is Role.LABELS and power >= 2:
+    if role is Role.LABELS and power >= 2:  # from the gamma on, a label of 0 has an infinite deviance
         return Range(Code.NEGATIVE_COUNT, "above 0", above_zero, enforced=True)
-    if role is Role.LABELS and power >= 1:
+    if role is Role.LABELS and power >= 1:  # from the Poisson on, labels are counts or amounts
         return Range(Code.NEGATIVE_COUNT, "0 or more", 0, enforced=True)
     return None
 

@@ -55,17 +55,21 @@ def _pieces(x: Array, y: Array, mask: Array | None, from_: Scale | None) -> Iter
     step = max(_PIECE_VALUES // (samples * classes), _FEWEST_PIXELS)
     for start in range(0, x.shape[2], step):
         pixels = slice(start, start + step)
-        p, target = x[..., pixels].astype(np.float64), y[..., pixels]
-        if from_ is Scale.LOGITS:
-            p = _activation(p)
-        if target.shape[1] != classes:  # class indices
-            target = target == np.arange(classes)[:, None]
-        target = target.astype(np.float64)
+        scores = x[..., pixels].astype(np.float64)
+        p = _activation(scores) if from_ is Scale.LOGITS else scores
+        target = _mask_of_each_class(y[..., pixels], classes)
         if mask is None:
             yield _Piece(p, target, counted=None)
         else:
             counted = mask.reshape(samples, mask.shape[1], -1)[..., pixels] != 0
             yield _Piece(np.where(counted, p, 0), np.where(counted, target, 0), counted)
+
+
+def _mask_of_each_class(labels: Array, classes: int) -> Array:
+    """Gives labels as (samples, classes, pixels) in float64, whether they are that or (samples, 1, pixels) indices."""
+    are_class_indices = labels.shape[1] != classes
+    masks = labels == np.arange(classes)[:, None] if are_class_indices else labels
+    return masks.astype(np.float64)
 
 
 def _activation(logits: Array) -> Array:

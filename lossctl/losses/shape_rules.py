@@ -57,21 +57,31 @@ class Fit(NamedTuple):
 
 
 def reduced_axes_of(loss: Loss, rank: int, class_axis: int | None) -> range:
-    """Gives the axes that a row's loss runs over. There are none if it is element-wise, or the rank lacks them."""
+    """Gives the axes that a row's loss runs over. There are none if it is element-wise, or the rank lacks them.
+
+    `class_axis` is the axis that the user chose, if any. In ctc, whose classes are always last, it is the batch's.
+    """
     reduces = loss.shape.reduces
     if reduces is ReducedAxes.NONE or rank == 0:
         return NO_AXES
     if reduces is ReducedAxes.SAMPLE:
         return range(1, rank)
     if reduces is ReducedAxes.SEQUENCE:
-        return _sequence_axes(rank, batch_first=class_axis == 0)  # here the axis that is given is the batch's
+        return _sequence_axes(rank, batch_first=class_axis == 0)
     if reduces is ReducedAxes.LAST_AXIS:
         return range(rank - 1, rank)
-    if class_axis is None:  # as in PyTorch, it is axis 1, except in a single row
-        class_axis = 1 if rank > 1 else 0
-    elif class_axis < 0:
-        class_axis += rank
-    return range(class_axis, class_axis + 1) if 0 <= class_axis < rank else NO_AXES
+    return _class_axes(rank, class_axis)
+
+
+def _class_axes(rank: int, chosen_axis: int | None) -> range:
+    """Gives the class axis as a range of one, or no axes if the chosen one does not exist."""
+    if chosen_axis is None:  # as in PyTorch, it is axis 1, except in a single row
+        axis = 1 if rank > 1 else 0
+    elif chosen_axis < 0:
+        axis = chosen_axis + rank
+    else:
+        axis = chosen_axis
+    return range(axis, axis + 1) if 0 <= axis < rank else NO_AXES
 
 
 def _sequence_axes(rank: int, batch_first: bool) -> range:
@@ -114,13 +124,14 @@ def _with_trailing_ones(shape: Shape, rank: int) -> Shape:
 
 
 def _align_one_per_position(rule: Rule, shape: Shape, pred: Shape, axes: range) -> Shape | None:
-    """Aligns an operand that has one value for each position, as class indices do.
-
-    Beside a single row with no batch axis, that value may be in a list of one, unless it is the label of a pair.
-    """
+    """Aligns an operand that has one value for each position, as class indices do."""
+    if shape == without(pred, axes):
+        return collapsed(pred, axes)
+    # Beside a single row, such as logits (C,), PyTorch takes the label [2] as well as 2, and so it does a length in
+    # ctc, whose row has two axes. Only for the label of a pair of embeddings does it insist on a bare number.
     is_single_row = len(pred) == len(axes)
     is_label_of_a_pair = rule is Rule.ROW and len(axes) == 1
-    if shape == without(pred, axes) or (is_single_row and shape == (1,) and not is_label_of_a_pair):
+    if is_single_row and shape == (1,) and not is_label_of_a_pair:
         return collapsed(pred, axes)
     return None
 
@@ -136,9 +147,10 @@ def _align_variance(shape: Shape, pred: Shape) -> Shape | None:
 def _align_mask(shape: Shape, pred: Shape, axes: range) -> Shape | None:
     """Aligns a mask, which has a value for each position, or for each index of the leading axes."""
     positions = collapsed(pred, axes)
-    if axes and shape in (without(pred, axes), positions):
+    if axes and shape in (without(pred, axes), positions):  # as (N, T) or (N, T, 1) beside logits (N, T, C)
         return positions
-    if not shape or len(shape) > len(pred) or shape[0] != pred[0]:
+    starts_as_pred_does = 0 < len(shape) <= len(pred) and shape[0] == pred[0]
+    if not starts_as_pred_does:
         return None
     leading = _with_trailing_ones(shape, len(pred))  # as (N,) masks whole images of (N, H, W)
     return leading if broadcast(leading, positions) == positions else None
@@ -183,44 +195,67 @@ def fit_as_pytorch_does(loss: Loss, shapes: Shapes) -> Fit | None:
 
 def _fit_by_broadcasting(loss: Loss, shapes: Shapes) -> Fit | None:
     """Broadcasts the inputs against each other, as far as PyTorch does for this loss."""
-    pred, broadcasting = shapes[Role.PRED], loss.shape.broadcasting
-    entering = {}  # the shape with which each input enters the broadcast
+    entering = {}
     for spec in loss.inputs:
-        shape: Shape | None = shapes[spec.role]
-        if spec.rule is Rule.VARIANCE:
-            shape = align(spec.rule, shapes[spec.role], pred, NO_AXES)
-        elif spec.rule is Rule.ROW:  # a pair's label stands for its whole row
-            shape = (*shapes[spec.role], 1)
-        if shape is None or (broadcasting is Broadcasting.AT_EQUAL_RANK and len(shape) != len(pred)):
+        shape = _shape_entering_broadcast(spec.rule, shapes[spec.role], shapes[Role.PRED])
+        if shape is None:
             return None
         entering[spec.role] = shape
     full = broadcast(*entering.values())
-    if full is None or (broadcasting is Broadcasting.TO_PREDICTIONS and full != pred):
+    if full is None or not _allows_broadcast(loss, entering, full):
         return None
-    if loss.shape.reduces is not ReducedAxes.NONE:
-        # The last axis must not be broadcast, since PyTorch would still use its earlier length.
-        keeps_last_axis = all(shape[-1:] == full[-1:] for role, shape in entering.items() if role is not Role.LABELS)
-        if not keeps_last_axis or len(full) != len(pred) or full[-1] == 0:
-            return None
     aligned = {role: padded(shape, len(full)) for role, shape in entering.items()}
     return Fit(full, reduced_axes_of(loss, len(full), class_axis=None), dict(shapes), aligned)
 
 
+def _shape_entering_broadcast(rule: Rule, shape: Shape, pred: Shape) -> Shape | None:
+    """Gives the shape with which an input enters a broadcast, or None if PyTorch refuses it before that."""
+    if rule is Rule.VARIANCE:  # its own rule still holds
+        return align(rule, shape, pred, NO_AXES)
+    if rule is Rule.ROW:  # a pair's label stands for its whole row, so (N,) enters as (N, 1)
+        return (*shape, 1)
+    return shape
+
+
+def _allows_broadcast(loss: Loss, entering: Shapes, full: Shape) -> bool:
+    """Says whether this loss lets inputs of the `entering` shapes broadcast to the shape `full`."""
+    pred, broadcasting = entering[Role.PRED], loss.shape.broadcasting
+    if broadcasting is Broadcasting.AT_EQUAL_RANK and any(len(shape) != len(pred) for shape in entering.values()):
+        return False
+    if broadcasting is Broadcasting.TO_PREDICTIONS and full != pred:
+        return False
+    if loss.shape.reduces is ReducedAxes.NONE:
+        return True
+    # The other losses reduce the last axis. PyTorch would do so by its length before the broadcast, and so only the
+    # labels may be stretched along it.
+    keeps_last_axis = all(shape[-1:] == full[-1:] for role, shape in entering.items() if role is not Role.LABELS)
+    keeps_rank = len(full) == len(pred)
+    return keeps_last_axis and keeps_rank and full[-1] > 0  # an empty row has no loss
+
+
 def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[Shapes, int | None]]:
     """Yields the shapes after each way to drop size-1 axes, the fewest first, and where the class axis then stands."""
+    for dropped in _ways_to_squeeze(shapes):
+        squeezed = {role: _without_axes(shape, dropped[role]) for role, shape in shapes.items()}
+        if class_axis is None or class_axis < 0:  # the default, or one counted from the end, is found anew
+            yield squeezed, class_axis
+            continue
+        keeps_class_axis = class_axis < len(shapes[Role.PRED]) and class_axis not in dropped[Role.PRED]
+        if keeps_class_axis:
+            dropped_before = [axis for axis in dropped[Role.PRED] if axis < class_axis]
+            yield squeezed, class_axis - len(dropped_before)
+
+
+def _ways_to_squeeze(shapes: Shapes) -> Iterator[dict[Role, tuple[int, ...]]]:
+    """Yields each choice of size-1 axes to drop from each operand, from one axis in all upwards."""
     choices = product(*(_droppable_axes(shape) for shape in shapes.values()))
     fewest_first = sorted(choices, key=lambda choice: sum(map(len, choice)))
     for choice in fewest_first[1:]:  # the first drops nothing
-        dropped = dict(zip(shapes, choice))
-        squeezed = {
-            role: tuple(size for axis, size in enumerate(shape) if axis not in dropped[role])
-            for role, shape in shapes.items()
-        }
-        if class_axis is None or class_axis < 0:
-            yield squeezed, class_axis
-        elif class_axis < len(shapes[Role.PRED]) and class_axis not in dropped[Role.PRED]:
-            dropped_before = [axis for axis in dropped[Role.PRED] if axis < class_axis]
-            yield squeezed, class_axis - len(dropped_before)
+        yield dict(zip(shapes, choice))
+
+
+def _without_axes(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
 
 
 def _droppable_axes(shape: Shape) -> list[tuple[int, ...]]:

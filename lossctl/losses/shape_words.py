@@ -22,7 +22,7 @@ def axis_names(loss: Loss, rank: int, axes: range) -> list[str]:
             return ["T", "C"]
         return ["T", "N", "C"] if axes.start == 0 else ["N", "T", "C"]
     names = ["N", *(f"d{number}" for number in range(1, rank))]
-    if axes:  # the reduced axis has its own letter, such as C, and the last spare name then falls off
+    if axes:  # the reduced axis has its own letter, which turns N, d1, d2 into N, C, d1
         names.insert(axes.start, loss.shape.letter)
     return names[:rank]
 
@@ -64,7 +64,8 @@ def either(choices: list[Expected]) -> str:
 
 def rule_text(loss: Loss) -> str:
     """States the shapes that a loss takes, for its help."""
-    takes_many_axes = loss.shape.ranks[1] > 2
+    _, most_axes = loss.shape.ranks
+    takes_many_axes = most_axes > 2
     pred = {
         ReducedAxes.NONE: "any shape",
         ReducedAxes.CLASS_AXIS: "(C), (N, C) or (N, C, d1, …)" if takes_many_axes else "(C) or (N, C)",
@@ -81,14 +82,14 @@ def rule_text(loss: Loss) -> str:
         Rule.TARGETS: "(N, S), or all in one list",
         Rule.VARIANCE: "the same shape, or with one axis of size 1, or without the last axis, or one number",
     }
-    parts = [
-        f"{spec.role.upper()} ({spec.description}): {rules[spec.rule]}." for spec in (*loss.inputs[1:], *loss.optional)
-    ]
-    if loss.of_classes:
-        parts.append("PRED may also have the labels' shape, and hold the predicted class or the score of label 1.")
-    elif loss.metric and loss.of_one_column:
-        parts.append("PRED may also have the labels' shape, and hold any score that rises with label 1.")
-    return " ".join([f"PRED ({loss.inputs[0].description}): {pred}.", *parts])
+    pred_spec, *other_specs = (*loss.inputs, *loss.optional)
+    sentences = [f"PRED ({pred_spec.description}): {pred}."]
+    sentences += [f"{spec.role.upper()} ({spec.description}): {rules[spec.rule]}." for spec in other_specs]
+    if loss.of_classes:  # a metric such as accuracy, which has a form for predicted classes
+        sentences.append("PRED may also have the labels' shape, and hold the predicted class or the score of label 1.")
+    elif loss.metric and loss.of_one_column:  # a metric such as AUC, which needs scores
+        sentences.append("PRED may also have the labels' shape, and hold any score that rises with label 1.")
+    return " ".join(sentences)
 
 
 def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[Shape]:

@@ -64,8 +64,8 @@ class Confusion:
     @classmethod
     def of(cls, actual: Array, predicted: Array, weight: Array | None, names: Sequence[str] = ()) -> "Confusion":
         """Counts (rows,) classes, which are whole numbers. With `names`, they are indices of those."""
-        classes, actual, predicted = _classes_and_indices(actual, predicted)
-        pairs = actual * len(classes) + predicted  # each row's cell in the flattened confusion matrix
+        classes, actual_indices, predicted_indices = _classes_and_indices(actual, predicted)
+        pairs = actual_indices * len(classes) + predicted_indices  # each row's cell in the flattened confusion matrix
         if len(classes) <= _MOST_DENSE_CLASSES:  # counting every cell is then quicker than sorting
             occurring = np.flatnonzero(np.bincount(pairs))
             weights = np.bincount(pairs, weight)[occurring]

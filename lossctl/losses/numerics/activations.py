@@ -48,7 +48,7 @@ def log_softmax(x: Array) -> Array:
     other_exps = row_sums(exps) - 1  # the top class gives exp(0)
     if (other_exps < _FAINT_SUM).any():  # subtracting 1 has lost digits, so they are summed without the top class
         is_top_class = exps == 1
-        ties = np.count_nonzero(is_top_class, axis=1) - 1
+        ties = np.count_nonzero(is_top_class, axis=1) - 1  # each further top class is one of the others, and adds 1
         other_exps = row_sums(np.where(is_top_class, 0, exps)) + ties
     return shifted - np.log1p(other_exps)[:, None]
 
@@ -62,9 +62,7 @@ def log_softmax_at(x: Array, labels: Array) -> tuple[Array, Callable[[], Array]]
     # Cross-entropy on wide logits spends its run here, so this works in place on one copy and finds no maximum.
     exps = x.astype(np.float64)
     np.exp(exps, out=exps)
-    flat, label_positions = _flat_positions(exps, labels)
-    label_exp = flat.take(label_positions)
-    flat[label_positions] = 0
+    label_exp = _take_out_labels(exps, labels)  # `exps` now holds only the other classes
     odds = row_sums(exps) / label_exp
     log_p = -np.log1p(odds)
 
@@ -81,6 +79,14 @@ def log_softmax_at(x: Array, labels: Array) -> tuple[Array, Callable[[], Array]]
         return gradient
 
     return log_p, grad
+
+
+def _take_out_labels(x: Array, labels: Array) -> Array:
+    """Gives x[row, labels[row]] for each row, and sets those entries to 0 in `x`, which must be contiguous."""
+    flat_view, positions = _flat_positions(x, labels)
+    values = flat_view.take(positions)
+    flat_view[positions] = 0
+    return values
 
 
 def pick(x: Array, labels: Array) -> Array:
@@ -138,6 +144,7 @@ def is_top(x: Array, labels: Array) -> Array:
     """Says of each row whether its label has the highest score. The first of a tie wins."""
     if x.flags.f_contiguous:  # argmax would copy such a block, so it is used only if some row has a tie
         top = x.max(axis=1)
-        if np.count_nonzero(x == top[:, None]) == len(x):
+        has_no_ties = np.count_nonzero(x == top[:, None]) == len(x)  # each row reaches its maximum just once
+        if has_no_ties:
             return pick(x, labels) == top
     return x.argmax(axis=1) == labels
