@@ -89,10 +89,11 @@ def _figures_from_sample(plan: Plan, totals: Totals, sample: Block) -> dict[Figu
     """Searches a sample of the rows for the best constant and the best temperature, and scales up their losses."""
     figures: dict[Figure, float] = {}
     sampled_terms = sample.pred.size if plan.fit.is_elementwise else len(sample.pred)
-    if sampled_terms < totals.terms:
+    has_every_term = sampled_terms >= totals.terms
+    if not has_every_term:
         if sampled_terms < _FEWEST_SAMPLED_TERMS:
             return {}
-        figures[Figure.SAMPLED] = sampled_terms
+        figures[Figure.SAMPLED] = sampled_terms  # tells the reader that the figures are estimates
     if plan.loss.constant is Constant.SEARCHED:
         estimated_sums = _best_constant_loss(sample) * totals.terms / sampled_terms
         figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, estimated_sums)
@@ -100,7 +101,7 @@ def _figures_from_sample(plan: Plan, totals: Totals, sample: Block) -> dict[Figu
     if best:
         divisor, loss_ratio = best
         sums, _ = totals.sums_and_denominators(plan)
-        figures[Figure.TEMPERATURE] = divisor * plan.options.temperature
+        figures[Figure.TEMPERATURE] = divisor * plan.options.temperature  # the kernel divides by that as well
         figures[Figure.AT_TEMPERATURE] = _reduce_like_the_run(plan, totals, sums * loss_ratio)
     return figures
 

@@ -35,48 +35,77 @@ def build_block(
     plan: Plan, tile: Index, already_read: Mapping[Role, Array], metadata: Mapping[Operand, Array]
 ) -> tuple[Block, LabelCensus]:
     """Gives the tile's counted rows, ready for the kernel, and a census of what became of the others."""
-    fit = plan.fit
     tile_shape = tuple(span.stop - span.start for span in full_index(plan, tile))
-    first_position = start_of(tile, plan.positions_shape)
-    # An element-wise loss has a position for each value, so its tile may begin within a row.
-    first_row, first_column = divmod(first_position, fit.width) if fit.is_elementwise else (first_position, 0)
 
     def rows_of(role: Role) -> Array:
         values = already_read[role] if role in already_read else read_tile(plan, role, tile)
         return _as_rows(plan, role, values, tile_shape)
 
-    reads_pred_last = fit.labels_are_indices  # if every label is ignored, the predictions need not be read at all
-    arrays = {role: rows_of(role) for role in plan.operands if not (role is Role.PRED and reads_pred_last)}
-    tile_rows = len(arrays[Role.LABELS if reads_pred_last else Role.PRED])
-    block, census = _masked_and_labelled(Block(plan, tile, first_row, tile_rows, first_column, arrays, metadata))
-    if reads_pred_last:
-        pred = rows_of(Role.PRED) if len(block.labels) else np.empty((0, fit.width))
-        if block.counted_rows is not None and len(pred):  # leave out the rows that the labels have lost
-            pred = take_rows(pred, block.counted_rows)
-        block = block.with_array(Role.PRED, pred)
+    arrays: dict[Role, Array]
+    if plan.fit.labels_are_indices:  # the predictions come last: if every label is ignored, they need not be read
+        arrays = {role: rows_of(role) for role in plan.operands if role is not Role.PRED}
+        block, census = _masked_and_labelled(_block_of_all_rows(plan, tile, arrays, metadata))
+        if len(block.labels):
+            block = _with_counted_predictions(block, rows_of(Role.PRED))
+        else:
+            block = block.with_array(Role.PRED, np.empty((0, plan.fit.width)))
+    else:
+        arrays = {role: rows_of(role) for role in plan.operands}
+        block, census = _masked_and_labelled(_block_of_all_rows(plan, tile, arrays, metadata))
     if plan.options.skip_missing:
         block, census = _without_missing_rows(block, census)
     return _converted_for_the_kernel(block), census
 
 
+def _block_of_all_rows(
+    plan: Plan, tile: Index, arrays: Mapping[Role, Array], metadata: Mapping[Operand, Array]
+) -> Block:
+    """Makes a block of a tile's arrays, which may still lack the predictions, and notes where in the part it begins."""
+    first_position = start_of(tile, plan.positions_shape)
+    if plan.fit.is_elementwise:  # each value is a position, so the tile may begin within a row
+        first_row, first_column = divmod(first_position, plan.fit.width)
+    else:
+        first_row, first_column = first_position, 0
+    tile_rows = len(arrays[Role.PRED] if Role.PRED in arrays else arrays[Role.LABELS])
+    return Block(plan, tile, first_row, tile_rows, first_column, arrays, metadata)
+
+
+def _with_counted_predictions(block: Block, tile_pred: Array) -> Block:
+    """Adds the tile's predictions to a block, without the rows that the block has left out."""
+    pred = tile_pred if block.counted_rows is None else take_rows(tile_pred, block.counted_rows)
+    return block.with_array(Role.PRED, pred)
+
+
 def _as_rows(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Array:
     """Lays out one operand's values for a tile as (rows, width). `tile_shape` is that of the tile's predictions."""
-    axes, rule, aligned_shape = plan.fit.reduced_axes, plan.rules[role], plan.fit.aligned_shapes[role]
-    if plan.loss.shape.row_is_a_sample:  # a row keeps the operand's own sizes, and nothing is broadcast
-        values = values.reshape([aligned_shape[axis] if axis in axes else size for axis, size in enumerate(tile_shape)])
-        samples_first = np.moveaxis(values, axes, range(-len(axes), 0))
-        return samples_first.reshape(math.prod(without(tile_shape, axes)), math.prod(plan.operand_row_shape(role)))
-
-    # The values get the predictions' rank, with size 1 on each axis that the operand lacks.
-    values = values.reshape([1 if aligned_size == 1 else size for aligned_size, size in zip(aligned_shape, tile_shape)])
+    if plan.loss.shape.row_is_a_sample:
+        return _as_samples(plan, role, values, tile_shape)
+    rule = plan.rules[role]
     if rule is Rule.CLASSES:  # all rows share the class weights
         return values.reshape(1, -1)
+
+    # The values get the predictions' rank, with size 1 on each axis that the operand lacks.
+    aligned_sizes = zip(plan.fit.aligned_shapes[role], tile_shape)
+    aligned = values.reshape([1 if aligned_size == 1 else tile_size for aligned_size, tile_size in aligned_sizes])
+
     are_class_indices = role is Role.LABELS and plan.fit.labels_are_indices
     has_one_value_a_row = are_class_indices or rule in (Rule.ROW, Rule.ROWS, Rule.MASK)
-    shape = collapsed(tile_shape, axes) if has_one_value_a_row else tile_shape
-    if values.shape != shape:
-        values = np.broadcast_to(values, shape)
-    return _flattened_to_rows(values, axes)
+    full_shape = collapsed(tile_shape, plan.fit.reduced_axes) if has_one_value_a_row else tile_shape
+    repeated = aligned if aligned.shape == full_shape else np.broadcast_to(aligned, full_shape)
+    return _flattened_to_rows(repeated, plan.fit.reduced_axes)
+
+
+def _as_samples(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Array:
+    """Lays out one operand's values with a row for each sample, as dice and ctc take them.
+
+    Nothing is broadcast, so a label map of (N, 1, H, W) beside predictions of (N, C, H, W) becomes (N, H·W).
+    """
+    axes, aligned_shape = plan.fit.reduced_axes, plan.fit.aligned_shapes[role]
+    own_shape = [aligned_shape[axis] if axis in axes else size for axis, size in enumerate(tile_shape)]
+    last_axes = range(-len(axes), 0)
+    samples_first = np.moveaxis(values.reshape(own_shape), axes, last_axes)  # ctc's may be stored as (T, N, C)
+    samples = math.prod(without(tile_shape, axes))
+    return samples_first.reshape(samples, math.prod(plan.operand_row_shape(role)))
 
 
 def _flattened_to_rows(values: Array, reduced_axes: range) -> Array:
@@ -95,20 +124,28 @@ def _masked_and_labelled(block: Block) -> tuple[Block, LabelCensus]:
 
     Each step gives a census of what it met. Adding two of those adds each of their counts.
     """
-    plan, mask_census, label_census = block.plan, LabelCensus(), LabelCensus()
-    if Role.MASK in block.arrays or not block.arrays.keys().isdisjoint(ROW_MASKS):
+    plan = block.plan
+    mask_census = LabelCensus()
+    if any(role in block.arrays for role in (Role.MASK, *ROW_MASKS)):
         block, mask_census = without_masked_rows(block)
     if plan.masks_values:
         block = with_masked_values_replaced(block)
-    if plan.fit.labels_are_indices:
-        if len(block.labels):
-            block, label_census = with_class_indices(block)
-    elif plan.classes.positive is not None:
-        block, label_census = with_binary_labels(block)
-    if plan.loss.shape.per_class:  # a segmentation
+    block, label_census = _with_converted_labels(block)
+    if plan.loss.shape.per_class:  # a segmentation, whose operands may be images
         block, image_census = with_255_as_1(block)
         label_census += image_census
     return block, mask_census + label_census
+
+
+def _with_converted_labels(block: Block) -> tuple[Block, LabelCensus]:
+    """Turns the labels into class indices or, under --positive, into yes and no. Any others stay as they are."""
+    if block.plan.fit.labels_are_indices:
+        if not len(block.labels):  # the masks have left no row
+            return block, LabelCensus()
+        return with_class_indices(block)
+    if block.plan.classes.positive is not None:
+        return with_binary_labels(block)
+    return block, LabelCensus()
 
 
 def _without_missing_rows(block: Block, census: LabelCensus) -> tuple[Block, LabelCensus]:
@@ -160,7 +197,13 @@ def _kernel_takes_as_stored(plan: Plan, role: Role, values: Array, order: Litera
         return False
     if plan.loss.shape.row_is_a_sample:  # a sample may be too large to convert at once
         return True
-    if not (plan.loss.takes_float32 and values.dtype == np.float32 and role in (Role.PRED, Role.LABELS)):
-        return False
-    has_unbroken_columns = values.strides[0] == values.itemsize  # though there may be gaps between them
-    return values.flags[order] or (order == "F" and has_unbroken_columns)
+    kernel_widens_it = plan.loss.takes_float32 and values.dtype == np.float32 and role in (Role.PRED, Role.LABELS)
+    return kernel_widens_it and _is_stored_in_order(values, order)
+
+
+def _is_stored_in_order(values: Array, order: Literal["F", "C"]) -> bool:
+    """Whether the values lie in memory by row ("C") or by column ("F"), so that a copy would speed up nothing."""
+    if order == "C":
+        return values.flags.c_contiguous
+    has_unbroken_columns = values.strides[0] == values.itemsize  # gaps between the columns cost nothing
+    return values.flags.f_contiguous or has_unbroken_columns

@@ -71,20 +71,23 @@ class _BlockSummary(NamedTuple):
 class Gathered:
     """Everything that one pass leaves behind.
 
-    `checks` gives the statistics that a part's checks need. `finish` is called once a part has been read, and returns
-    its plan with the true shapes.
+    `statistics_for_checks` gives the statistics that a part's checks need. `confirm_shapes` is called once a part has
+    been read, and returns its plan with the true shapes.
     """
 
     plan: Plan  # of the first part
 
     def __init__(
-        self, run: RunOptions, checks: Callable[[Plan], StatisticKinds], finish: Callable[[Plan, Tally], Plan]
+        self,
+        wanted: RunOptions,
+        statistics_for_checks: Callable[[Plan], StatisticKinds],
+        confirm_shapes: Callable[[Plan, Tally], Plan],
     ) -> None:
-        self._wanted, self._statistics_for_checks, self._confirm_shapes = run, checks, finish
+        self._wanted, self._statistics_for_checks, self._confirm_shapes = wanted, statistics_for_checks, confirm_shapes
         self._open_parts: dict[Plan, _OpenPart] = {}  # the oldest first
         self._finished_shapes: list[dict[str, Shape]] = []  # of each finished part's operands
-        self._rows_before = 0
-        self._arrays = ArrayResults(run.arrays_in_memory, run.npy_file)
+        self._rows_before = 0  # of the finished parts
+        self._arrays = ArrayResults(wanted.arrays_in_memory, wanted.npy_file)
         self._shown_rows: ShownRows | None = None
         self._groups: GroupTable | None = None
         self.passthrough: StoredCells | None = None
@@ -133,15 +136,17 @@ class Gathered:
 
     def _set_up_for_first_part(self, plan: Plan) -> None:
         """Prepares to keep rows, groups and passed-on ids, where wanted. A bare number needs none of these imports."""
-        self.plan, detail = plan, self._wanted.detail
+        self.plan = plan
+        detail = self._wanted.detail
         if plan.loss.metric:  # it has no terms to show or to group
             return
         if detail > Detail.NUMBER:
             from lossctl.engine.rows import ShownRows
 
-            wants_breakdown = bool(plan.options.worst or plan.options.by)
+            # The histogram belongs to the summary, and only --worst and --by ask how the losses are spread.
+            asks_for_spread = bool(plan.options.worst or plan.options.by)
             has_summary = detail >= Detail.SUMMARY and plan.reduction is not None
-            self._shown_rows = ShownRows(plan, histogram=has_summary and wants_breakdown)
+            self._shown_rows = ShownRows(plan, histogram=has_summary and asks_for_spread)
         if detail > Detail.NUMBER and plan.options.by:
             from lossctl.engine.groups import GroupTable
 
@@ -163,7 +168,7 @@ class Gathered:
         """Adds a block to the totals. This runs on the calling thread, in block order."""
         block = summary.block
         if self._groups:
-            self._groups.add_block(summary.tally)
+            self._groups.take_out_of(summary.tally)
         self._open_parts[block.plan].tally += summary.tally  # adds each statistic to the one of its kind
         if self._shown_rows and summary.loss.size:
             self._shown_rows.add(block, summary.loss, self._rows_before)
@@ -197,25 +202,31 @@ class Gathered:
 
     def result(self, diagnostics: list[Diagnostic]) -> Result:
         """Returns the result of the pass. For a metric, the metric's value takes the place of the reduced loss."""
-        result = self._result_of_terms(diagnostics)
+        rows = self._shown_rows.rows(self.tally[Totals].rows) if self._shown_rows else []
+        self._rescale_gradients(rows)
+        result = self._result_of_terms(rows, diagnostics)
         if not self.plan.loss.metric:
             return result
         from lossctl.engine.metrics.result import with_metric
 
         result = result._replace(number=None, sum=None, denominator=None, reduction=None)
-        if not self.complete:
+        if not self.complete:  # the metric of only some rows would be a wrong number
             return result
         return with_metric(result, self.plan.loss.metric, self.plan, self.tally, self._wanted.detail > Detail.NUMBER)
 
-    def _result_of_terms(self, diagnostics: list[Diagnostic]) -> Result:
-        """Builds the result from the totals. The gradient so far is that of their sum, so it is rescaled first."""
-        plan, totals, reduction = self.plan, self.tally[Totals], self.plan.reduction
-        sums, denominators = totals.sums_and_denominators(plan)
-        rows = self._shown_rows.rows(totals.rows) if self._shown_rows else []
-        if plan.options.grad and reduction:
-            derivative = reduction.derivative(sums, denominators)
+    def _rescale_gradients(self, rows: list[Row]) -> None:
+        """Turns the gradient of the terms' sum into that of the reduced loss, both in the array and in these rows."""
+        plan = self.plan
+        if plan.options.grad and plan.reduction:
+            derivative = plan.reduction.derivative(*self.tally[Totals].sums_and_denominators(plan))
             self._arrays.finish_gradient(plan, derivative)
             _scale_gradient_steps(rows, derivative)
+
+    def _result_of_terms(self, rows: list[Row], diagnostics: list[Diagnostic]) -> Result:
+        """Builds the result from the totals. A filter has no reduction, and so no number, sum or denominator."""
+        plan, reduction = self.plan, self.plan.reduction
+        totals = self.tally[Totals]
+        sums, denominators = totals.sums_and_denominators(plan)
         some_rows_are_hidden = totals.rows > len(rows)
         histogram = self._shown_rows.histogram if self._shown_rows and some_rows_are_hidden else None
         return Result(
@@ -241,7 +252,8 @@ class Gathered:
     def _figures(self) -> dict[Figure, float]:
         """Returns the figures that give the loss a scale, such as the accuracy and the loss of the best constant."""
         figures = self.tally[FigureTotals].figures(self.plan, self.tally[Totals])
-        if self._wanted.detail >= Detail.SUMMARY and self.complete and self._arrays.values is None:
+        is_one_number = self._arrays.values is None  # an array of unreduced losses has no baseline
+        if self._wanted.detail >= Detail.SUMMARY and self.complete and is_one_number:
             from lossctl.engine.baseline import figures_of
 
             figures |= figures_of(self.plan, self.tally)
@@ -277,7 +289,9 @@ def _share_done(block: Block) -> float | None:
     """Estimates the share of the input that lies before the end of this block, if the length is known."""
     plan = block.plan
     if plan.open_ended:  # only the finished parts can be counted
-        return plan.part_number / plan.part_count if plan.part_name else None
+        is_only_part = not plan.part_name
+        return None if is_only_part else plan.part_number / plan.part_count
+    # The block's last row counts only up to the block's first column, so that one very long row shows progress too.
     share_of_last_row = (block.first_column + 1) / plan.fit.width
     rows_done = block.first_row + block.tile_rows - 1 + share_of_last_row
     share_of_part = rows_done / math.prod(plan.rows_shape)

@@ -51,12 +51,23 @@ def group_codes(block: Block) -> Array:
         return block.metadata_by_row(column).astype(np.intp)
     if by == By.CLASS:
         return _class_codes(block)
-    if by == By.POSITION and plan.fit.is_elementwise:  # the position is the index on axis 1, within a flattened row
-        return _column_numbers(block) // math.prod(plan.fit.pred_shape[2:])
-    index = unravel(block.first_row + block.indices_in_tile(), plan.rows_shape)
     if by == By.SEQUENCE:
-        return index[0]
-    return index[-1] + 1 if plan.options.shift else index[-1]  # the label's position, which --shift puts one ahead
+        return _row_indices(block)[0]
+    return _position_codes(block)
+
+
+def _position_codes(block: Block) -> Array:
+    """Gives the place in its sequence, for --by position, of each row or, in an element-wise loss, of each term."""
+    plan = block.plan
+    if plan.fit.is_elementwise:  # a row is a flattened sequence: for (N, T, D), each position has D columns
+        return _column_numbers(block) // math.prod(plan.fit.pred_shape[2:])
+    positions = _row_indices(block)[-1]
+    return positions + 1 if plan.options.shift else positions  # the label's position, which --shift puts one ahead
+
+
+def _row_indices(block: Block) -> list[Array]:
+    """Gives each row's index along each axis, as the n and the t of (N, T) sequences."""
+    return unravel(block.first_row + block.indices_in_tile(), block.plan.rows_shape)
 
 
 def _class_codes(block: Block) -> Array:
@@ -73,7 +84,7 @@ def _class_codes(block: Block) -> Array:
 
 def _column_numbers(block: Block) -> Array:
     """Numbers the block's terms within their row, as (1, width)."""
-    width = block.plan.shown_width if block.plan.loss.shape.per_class else block.pred.shape[1]
+    width = block.plan.segmentation_classes if block.plan.loss.shape.per_class else block.pred.shape[1]
     return block.first_column + np.arange(width)[None]
 
 
@@ -85,18 +96,17 @@ def _columns_are_classes(plan: Plan) -> bool:
 
 def group_names(plan: Plan, codes: Iterable[int]) -> list[str]:
     """Names the groups that have these numbers in one part."""
-    options, column = plan.options, plan.binding.metadata.group
-    prefix = (
-        f"{plan.part_name}:" if plan.part_name and options.by == By.SEQUENCE else ""
-    )  # each file counts its own from 0
-    if column and column.vocabulary:
+    by, column = plan.options.by, plan.binding.metadata.group
+    # Each of several files has its own sequence 0, so a sequence is named with its file, as in a.npz:0.
+    prefix = f"{plan.part_name}:" if plan.part_name and by == By.SEQUENCE else ""
+    if column and column.vocabulary:  # the codes are indices of the texts in that column
         names = column.vocabulary.names
         return [prefix + names[code] for code in codes]
-    if options.by == By.CONFIDENCE:
+    if by == By.CONFIDENCE:
         return [f"{code / CONFIDENCE_BINS:.1f} to {(code + 1) / CONFIDENCE_BINS:.1f}" for code in codes]
-    if options.by != By.CLASS:
-        return [f"{prefix}{code}" for code in codes]
-    return _class_group_names(plan, codes)
+    if by == By.CLASS:
+        return _class_group_names(plan, codes)
+    return [f"{prefix}{code}" for code in codes]  # a sequence or a position goes by its number
 
 
 def _class_group_names(plan: Plan, codes: Iterable[int]) -> list[str]:

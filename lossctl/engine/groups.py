@@ -39,19 +39,26 @@ class GroupTotals(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Sums a block's losses, denominators and rows for each group that occurs in it."""
-        plan, block, loss = scored.plan, scored.block, scored.terms.loss
-        needs_weights = scored.terms.weight is not None or plan.reduces_by_column
-        weights = weights_of(scored) if needs_weights else None
-        if plan.grouped_by_confidence:
-            confidence, outcome = confidence_and_outcome(block)
-            codes = confidence_bins(confidence)
-        else:
-            codes = group_codes(block)
+        if not scored.plan.grouped_by_confidence:
+            totals, _ = cls._of_codes(scored, group_codes(scored.block))
+            return totals
+        confidence, outcome = confidence_and_outcome(scored.block)
+        totals, slots = cls._of_codes(scored, confidence_bins(confidence))
+        return cls(**vars(totals), calibration=_calibration(scored.block, slots, confidence, outcome))
 
+    @classmethod
+    def _of_codes(cls, scored: ScoredBlock, codes: Array) -> tuple[Self, Array]:
+        """Sums a block by `codes`, the group of each row or each term. It also gives the slot of each in the totals."""
+        loss = scored.terms.loss
+        # Without weights, the number of terms gives the denominators, unless each column needs its own.
+        needs_weights = scored.terms.weight is not None or scored.plan.reduces_by_column
+        weights = weights_of(scored) if needs_weights else None
         each_term_has_a_group = codes.ndim > 1
-        if each_term_has_a_group:  # it then counts as a row there
-            codes, loss = np.broadcast_to(codes, loss.shape).ravel(), loss.ravel()
+        if each_term_has_a_group:  # each term then counts as a row of its group
+            codes = np.broadcast_to(codes, loss.shape).ravel()
+            loss = loss.ravel()
             weights = None if weights is None else weights.ravel()
+
         distinct_codes, slots = _codes_and_slots(codes)
         rows = np.bincount(slots)
         if weights is None:
@@ -59,14 +66,15 @@ class GroupTotals(Statistic):
             denominators = rows[:, None] * float(terms_per_row)
         else:
             denominators = _sum_by_group(scored, slots, weights)
-        row_was_counted = block.first_column > 0 and not each_term_has_a_group  # by the block with its first piece
-        return cls(
+        # A row that spans several blocks is counted by the first of them.
+        row_was_counted = scored.block.first_column > 0 and not each_term_has_a_group
+        totals = cls(
             codes=distinct_codes,
             sums=_sum_by_group(scored, slots, loss),
-            denominators=denominators * plan.denominator_per_term,
+            denominators=denominators * scored.plan.denominator_per_term,
             rows=np.zeros_like(rows) if row_was_counted else rows,
-            calibration=_calibration(block, slots, confidence, outcome) if plan.grouped_by_confidence else None,
         )
+        return totals, slots
 
 
 def _codes_and_slots(codes: Array) -> tuple[Array, Array]:
@@ -110,15 +118,15 @@ class GroupTable:
         self._totals: list[tuple[Array, Array, Array]] = []  # the sums, denominators and rows
         self._calibration = np.zeros((CONFIDENCE_BINS, 3))
 
-    def add_block(self, tally: Tally) -> None:
+    def take_out_of(self, tally: Tally) -> None:
         """Takes the groups out of a block's tally, and adds them to the present part's."""
         block_totals = tally.pop(GroupTotals)
         if not len(block_totals.codes):
             return
         additions = (block_totals.sums, block_totals.denominators, block_totals.rows)
-        if not self._running:
+        if not self._running:  # the part's first block shows how many columns the totals have
             self._running = [np.zeros((0, *addition.shape[1:]), addition.dtype) for addition in additions]
-        needed = block_totals.codes[-1] + 1
+        needed = block_totals.codes[-1] + 1  # the codes are sorted
         for running, addition in zip(self._running, additions):
             if len(running) < needed:  # with an eighth to spare, so that it need not grow for every block
                 running.resize((needed + needed // 8, *addition.shape[1:]), refcheck=False)
@@ -131,7 +139,7 @@ class GroupTable:
         running, self._running = self._running, []
         if plan.grouped_by_file:  # the whole part is one group
             sums, denominators = totals.sums_and_denominators(plan)
-            self._names.append(plan.part_name or plan.binding.containers[0].name)
+            self._names.append(plan.file_name)
             self._codes.append(np.array([len(self._codes)]))  # the files keep their order
             self._totals.append((sums[None], denominators[None], np.array([totals.rows])))
         elif running:
@@ -152,21 +160,28 @@ class GroupTable:
         order = self._order(plan)
         names = np.array(self._names, object)[order]
         starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))  # of each run of equal names
-        of_all_parts = (np.concatenate(arrays)[order] for arrays in zip(*self._totals))
-        sums, denominators, rows = (np.add.reduceat(values, starts) for values in of_all_parts)  # sums each run
+
+        def merged(of_each_part: tuple[Array, ...]) -> Array:
+            """Joins one total of all the parts, and sums it over each run of equal names."""
+            return np.add.reduceat(np.concatenate(of_each_part)[order], starts)
+
+        sums, denominators, rows = map(merged, zip(*self._totals))
         reduction = MEAN if plan.reduction is NONE else plan.reduction  # a group is shown as one number
-        calibration = None
-        if plan.grouped_by_confidence:
-            weights, confidences, outcomes = self._calibration[np.unique(np.concatenate(self._codes))].T
-            calibration = np.stack([confidences / weights, outcomes / weights], axis=1)
+        calibration = self._mean_confidence_and_outcome() if plan.grouped_by_confidence else None
         shares = sums.sum(axis=1) / total
         return Groups(names[starts].tolist(), reduction.value(sums, denominators), rows, shares, calibration)
+
+    def _mean_confidence_and_outcome(self) -> Array:
+        """Gives those two weighted means for each bin of confidence that occurred, as (bins, 2)."""
+        bins = np.unique(np.concatenate(self._codes))
+        weights, confidences, outcomes = self._calibration[bins].T
+        return np.stack([confidences / weights, outcomes / weights], axis=1)
 
     def _order(self, plan: Plan) -> Array:
         """Gives the order in which the groups are shown. It brings those with the same name together."""
         has_column = plan.binding.metadata.group is not None
-        if plan.options.by == By.SEQUENCE and (plan.part_name or not has_column):  # sequences stay as they came
+        if plan.options.by == By.SEQUENCE and plan.part_name:  # no two files share one, so they stay file by file
             return np.arange(len(self._names))
-        if has_column:
+        if has_column:  # each part gives a column's texts codes of its own, so only the names can be compared
             return natural_order(self._names)
-        return np.argsort(np.concatenate(self._codes), kind="stable")
+        return np.argsort(np.concatenate(self._codes), kind="stable")  # a class or a position has one code in all parts

@@ -48,8 +48,10 @@ def _upper_edges(counts: Array) -> list[int]:
     cumulative = np.cumsum(counts)
     top = int(np.flatnonzero(counts)[-1]) + 1
     end_of_tail = int(np.searchsorted(cumulative, _TAIL_SHARE * cumulative[-1]))
-    bottom = max(end_of_tail, top - _MOST_BINS * _BIN_WIDTHS[-1], 1)
+    reach_of_widest_bins = top - _MOST_BINS * _BIN_WIDTHS[-1]
+    bottom = max(end_of_tail, reach_of_widest_bins, 1)  # quarter 0 starts at a loss of 0, where no bin can end
     width = next(width for width in _BIN_WIDTHS if top - bottom <= _MOST_BINS * width)
     step = min(width, _PER_OCTAVE)
-    top = math.ceil(top / step) * step  # so that powers of two are among the edges
-    return sorted(range(top, min(bottom, top - 1), -width))  # there is always at least one
+    highest_edge = math.ceil(top / step) * step  # so that powers of two are among the edges
+    lower_edges = range(highest_edge - width, bottom, -width)
+    return [*reversed(lower_edges), highest_edge]

@@ -19,7 +19,8 @@ _MOST_COLUMNS = 1024  # a wider row is hardly a list of separate targets
 
 def has_column_constants(plan: Plan) -> bool:
     """Whether each column gets a best constant of its own, as a table's targets do and an image's pixels do not."""
-    has_fixed_width = plan.part_name is None or plan.operands[Role.PRED].from_table  # batches of sequences have not
+    # Several arrays may be batches of sequences, each of another length, whose columns would not line up.
+    has_fixed_width = plan.part_name is None or plan.operands[Role.PRED].from_table
     is_a_table = len(plan.fit.pred_shape) == 2 and has_fixed_width
     row_fits_one_block = plan.fit.width <= min(_MOST_COLUMNS, positions_per_tile(plan))
     return (is_a_table or plan.reduces_by_column) and row_fits_one_block
@@ -37,10 +38,11 @@ class LabelSums(Statistic):
         plan, block = scored.plan, scored.block
         if plan.loss.by_class:
             return cls(class_weights=_class_weights(block))
-        y, weight = np.asarray(block.labels, np.float64), block.term_weights()
+        y = np.asarray(block.labels, np.float64)
+        weight = block.term_weights()
         if Role.WEIGHT in block.arrays:
             weight = weighted(block.arrays[Role.WEIGHT], weight)
-        axis = 0 if has_column_constants(plan) else None
+        axis = 0 if has_column_constants(plan) else None  # each column is summed on its own, or all together
         if plan.loss.constant is Constant.SHARES:  # yes-or-no labels
             negatives = weighted(1 - y, weight)
             positives = weighted(weighted(y, block.arrays.get(Role.POS_WEIGHT)), weight)

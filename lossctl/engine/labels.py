@@ -60,7 +60,8 @@ def _indices_with_faults(block: Block) -> tuple[Block, LabelCensus]:
     """Keeps the rows with a valid label, and counts the ignored, missing and wrong ones in the census."""
     plan, values = block.plan, block.labels[:, 0].astype(np.float64)
     first_class = 1 if plan.options.one_based else 0
-    missing, ignored = np.isnan(values), np.isin(values, plan.options.ignore_index)
+    missing = np.isnan(values)
+    ignored = np.isin(values, plan.options.ignore_index)
     indices = _indices_in(values, plan.classes.numbers) if plan.classes.numbers else values - first_class
     is_integer = indices == np.floor(indices)
     valid = is_integer & (indices >= 0) & (indices < plan.fit.width) & ~ignored
@@ -74,10 +75,13 @@ def _indices_with_faults(block: Block) -> tuple[Block, LabelCensus]:
         missing=Fault() if plan.options.skip_missing else Fault.where(missing, values, block, Role.LABELS),
     )
     if plan.options.skip_missing:  # these rows stay for now, and go later with all others that have a NaN
-        indices, valid = np.where(missing, np.nan, indices), valid | missing
+        indices = np.where(missing, np.nan, indices)
+        kept = valid | missing
+    else:
+        kept = valid
     block = block.with_array(Role.LABELS, indices)
-    if not valid.all():
-        block = block.select(np.flatnonzero(valid))
+    if not kept.all():
+        block = block.select(np.flatnonzero(kept))
     return block, census
 
 
@@ -91,11 +95,14 @@ def _indices_in(values: Array, numbers: Sequence[float]) -> Array:
 
 def with_255_as_1(block: Block) -> tuple[Block, LabelCensus]:
     """Turns masks of 0 and 255, as images store them, into masks of 0 and 1. Logits and class indices stay."""
-    pred_masks, label_masks = MaskBlocks(with_other_values=1), MaskBlocks()
     if block.plan.scale is Scale.PROBS:
         pred, pred_masks = _as_0_and_1(block.pred)
         block = block.with_array(Role.PRED, pred)
-    if not block.plan.labels_are_segments:
+    else:
+        pred_masks = MaskBlocks(with_other_values=1)  # logits are never a mask
+    if block.plan.labels_are_segments:
+        label_masks = MaskBlocks()  # a class index of 255 is the void, and not a 1
+    else:
         labels, label_masks = _as_0_and_1(block.labels)
         block = block.with_array(Role.LABELS, labels)
     return block, LabelCensus(pred_masks=pred_masks, label_masks=label_masks)
@@ -106,9 +113,11 @@ def _as_0_and_1(values: Array) -> tuple[Array, MaskBlocks]:
     if values.size and float(values.flat[0]) not in (0, 255):  # the first value alone rules out most blocks
         return values, MaskBlocks(with_other_values=1)
     highest = float(values.max(initial=0))
+    if highest == 0:  # a block of zeros suits either kind
+        return values, MaskBlocks(with_other_values=0)
     if highest == 255 and ((values == 0) | (values == 255)).all():
         return (values == 255).astype(np.uint8), MaskBlocks(with_255=1)
-    return values, MaskBlocks(with_other_values=0 if highest == 0 else 1)  # a block of zeros suits either kind
+    return values, MaskBlocks(with_other_values=1)
 
 
 def with_binary_labels(block: Block) -> tuple[Block, LabelCensus]:

@@ -12,7 +12,8 @@ from lossctl.losses.record import Rule
 
 def without_masked_rows(block: Block) -> tuple[Block, LabelCensus]:
     """Leaves out the rows in which nothing counts, and notes any mask value that is negative or missing."""
-    plan, wrong_values = block.plan, Fault()
+    plan = block.plan
+    wrong_values = Fault()
     counted = np.ones(block.tile_rows, bool)
     for role in (Role.MASK, *ROW_MASKS):
         mask = block.arrays.get(role)
@@ -22,7 +23,8 @@ def without_masked_rows(block: Block) -> tuple[Block, LabelCensus]:
             wrong_values += Fault.where(~(mask >= 0), mask, block, role)  # adds the counts, and keeps the first
         # A row that is cut into several blocks stays, since something may count in another piece of it.
         sees_whole_rows = not plan.fit.is_elementwise or mask.shape[1] == plan.fit.width
-        if plan.rules[role] is Rule.MASK and sees_whole_rows:
+        is_of_pixels = plan.rules[role] is not Rule.MASK  # as in dice, where a sample with no pixel left still counts
+        if sees_whole_rows and not is_of_pixels:
             counted &= mask.any(axis=1)
     census = LabelCensus(wrong_mask=wrong_values, ignored=block.tile_rows - int(np.count_nonzero(counted)))
     if census.ignored:
@@ -35,13 +37,16 @@ def with_masked_values_replaced(block: Block) -> Block:
     counted = block.arrays[Role.MASK] != 0
     if counted.all():
         return block
-    if (
-        not block.plan.fit.is_elementwise
-    ):  # the kernel applies the mask, so only a void label such as 255 needs replacing
-        if counted.shape != block.labels.shape:
-            return block
-        return block.with_array(Role.LABELS, np.where(counted, block.labels, 0))
+    if block.plan.fit.is_elementwise:
+        return _with_harmless_values(block, counted)
+    # This is dice, whose kernel applies the mask. Only a void label, such as 255, would be objected to.
+    if counted.shape != block.labels.shape:  # one is by class and the other by pixel, so no label matches an entry
+        return block
+    return block.with_array(Role.LABELS, np.where(counted, block.labels, 0))
 
+
+def _with_harmless_values(block: Block, counted: Array) -> Block:
+    """Gives each operand of an element-wise loss a valid value wherever `counted` is false."""
     first_counted = np.unravel_index(counted.argmax(), counted.shape)
 
     def harmless(role: Role) -> Array | float:

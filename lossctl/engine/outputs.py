@@ -45,16 +45,18 @@ class _Output:
 
     def write(self, block: Block, values: Array, for_skipped: float) -> None:
         """Puts a block's values, which have a row for each of its rows, in the place of its tile."""
-        plan, values = block.plan, _with_dropped_rows(block, values, for_skipped)
+        plan = block.plan
+        tile_values = _with_dropped_rows(block, values, for_skipped)
         tile_shape = [span.stop - span.start for span in block.tile]
         if self._keeps_reduced_axes:  # they come last in a block, and go back to where the predictions have them
-            values = values.reshape(*tile_shape, *plan.fit.row_shape)
+            rows_last = tile_values.reshape(*tile_shape, *plan.fit.row_shape)
             last_axes = range(-len(plan.fit.reduced_axes), 0)
-            self.values[full_index(plan, block.tile)] = np.moveaxis(values, last_axes, plan.fit.reduced_axes)
+            self.values[full_index(plan, block.tile)] = np.moveaxis(rows_last, last_axes, plan.fit.reduced_axes)
         elif plan.loss.shape.per_class:  # a sample has a loss for each class
-            self.values[(*block.tile, slice(0, plan.shown_width))] = values.reshape(*tile_shape, plan.shown_width)
+            classes = plan.segmentation_classes
+            self.values[(*block.tile, slice(0, classes))] = tile_values.reshape(*tile_shape, classes)
         else:
-            self.values[block.tile] = values.reshape(tile_shape)
+            self.values[block.tile] = tile_values.reshape(tile_shape)
 
     def finished_values(self, plan: Plan, shape: Shape | None = None, summed_to: Shape = ()) -> Array | Stored:
         """Returns the finished values in `shape`, which is the plan's by default.
@@ -122,20 +124,22 @@ class ArrayResults:
 
     def add(self, plan: Plan, part: PartArrays) -> None:
         """Appends a finished part's arrays. `plan` has its true shapes."""
+        is_only_part = not plan.part_name
         if part.values:
             label_shape = plan.fit.operand_shapes[Role.LABELS] if _is_shaped_as_label(plan) else None
             values = part.values.finished_values(plan, label_shape)
-            self.values = _append_part(self.values, values, plan) if plan.part_name else values
+            self.values = values if is_only_part else _append_part(self.values, values, plan)
         if part.gradient:
             pred = plan.operands[Role.PRED]
             # An array's gradient has the array's own shape, before any squeeze. A table has no shape of its own.
             shape = plan.fit.operand_shapes[Role.PRED] if pred.from_table else pred.shape
             gradient = part.gradient.finished_values(plan, shape, summed_to=plan.fit.aligned_shapes[Role.PRED])
-            self.gradient = _append_part(self.gradient, gradient, plan) if plan.part_name else gradient
+            self.gradient = gradient if is_only_part else _append_part(self.gradient, gradient, plan)
 
     def finish_gradient(self, plan: Plan, derivative: Array) -> None:
         """Rescales the gradient to that of the reduced loss, whose `derivative` is one number or one a column."""
-        gradient, factors = self.gradient, derivative / self._gradient_factor
+        gradient = self.gradient
+        factors = derivative / self._gradient_factor  # that much was applied as the gradient was written
         if gradient is None or (factors == 1).all():
             return
         row_factors = factors.reshape(plan.fit.row_shape) if factors.size > 1 else factors[0]

@@ -36,17 +36,22 @@ class Plan:
         self.time_axis: int | None = None  # with --shift, the axis along which the labels run one ahead
         if self.options.shift:  # the last position of each sequence then has no label
             self.time_axis = max(axis for axis in range(len(fit.pred_shape)) if axis not in fit.reduced_axes)
-            self.positions_shape = (*self.positions_shape[:-1], max(self.positions_shape[-1] - 1, 0))
+            *sequences, length = fit.positions_shape
+            self.positions_shape = (*sequences, max(length - 1, 0))
 
         # How each operand's shape follows from the predictions'.
         rules = {spec.role: spec.rule for spec in (*self.loss.inputs, *self.loss.further_inputs())}
         self.rules = {role: rules[role] for role in self.operands}
         self.unit_factor = 1 / math.log(2) if self.options.bits else 1.0  # from nats to the loss's unit
         self.kernel_options = {option.name: self.options.value(option) for option in self.loss.options}
-        self.masks_values = False  # whether a mask leaves out single values, and not just whole rows
-        if Role.MASK in self.operands:
-            self.masks_values = fit.is_elementwise or self.rules[Role.MASK] is Rule.SEGMENTS
+        self.masks_values = self._masks_values()
         self.denominator_per_term = self._denominator_per_term()
+
+    def _masks_values(self) -> bool:
+        """Says whether a mask leaves out single values, as in mse, or pixels, as in dice, and not just whole rows."""
+        if Role.MASK not in self.operands:
+            return False
+        return self.fit.is_elementwise or self.rules[Role.MASK] is Rule.SEGMENTS
 
     def _denominator_per_term(self) -> float:
         """Gives what a term of weight 1 adds to the mean's denominator.
@@ -69,12 +74,17 @@ class Plan:
         """How many columns a row has in the step table: one a value, but for dice one a class, and for ctc one."""
         if not self.loss.shape.row_is_a_sample:
             return self.fit.width
-        return self.fit.pred_shape[1] if self.loss.shape.per_class else 1
+        return self.segmentation_classes if self.loss.shape.per_class else 1
+
+    @property
+    def segmentation_classes(self) -> int:
+        """How many classes the predictions of a segmentation have, as the C of (N, C, H, W)."""
+        return self.fit.pred_shape[1]
 
     @property
     def loss_shape(self) -> Shape:
         """The shape of the unreduced loss."""
-        return (*self.positions_shape, self.shown_width) if self.loss.shape.per_class else self.positions_shape
+        return (*self.positions_shape, self.segmentation_classes) if self.loss.shape.per_class else self.positions_shape
 
     @property
     def labels_are_segments(self) -> bool:
@@ -82,6 +92,11 @@ class Plan:
         return (
             self.rules.get(Role.LABELS) is Rule.SEGMENTS and self.fit.aligned_shapes[Role.LABELS] != self.fit.pred_shape
         )
+
+    @property
+    def file_name(self) -> str:
+        """The name of this part's group under --by file. An input's only part has no name, and takes its file's."""
+        return self.part_name or self.binding.containers[0].name
 
     @property
     def grouped_by_file(self) -> bool:
@@ -99,9 +114,13 @@ class Plan:
             return False
         if options.by or options.on or options.shift or self.request.paired:  # these depend on where a file ends
             return False
-        if not pred.from_table or pred.shape[0] <= 1 or self.loss.shape.row_is_a_sample:
+        if not pred.from_table or self.loss.shape.row_is_a_sample:  # arrays and whole samples are no rows of a table
             return False
-        return fit.pred_shape[:1] == pred.shape[:1] and 0 not in fit.reduced_axes  # each of the table's rows is a row
+        table_rows = pred.shape[0]
+        if table_rows <= 1:  # one row may have been squeezed or broadcast, which a longer table would not be
+            return False
+        # A longer axis 0 must mean just more rows. It does not if a broadcast changed it, or if it holds the classes.
+        return fit.pred_shape[:1] == (table_rows,) and 0 not in fit.reduced_axes
 
     @property
     def open_ended(self) -> bool:
@@ -129,8 +148,9 @@ class Plan:
             return self._valid_predictions(spec)
         if spec.role is Role.LABELS and self.fit.labels_are_indices:
             return None  # class indices are checked as each block is built
-        if spec.role is Role.LABELS and spec.valid and self.labels_are_segments:
-            return spec.valid._replace(text=f"from 0 to {self.shown_width - 1}", high=self.shown_width - 1)
+        if spec.role is Role.LABELS and spec.valid and self.labels_are_segments:  # each pixel holds its class
+            last_class = self.segmentation_classes - 1
+            return spec.valid._replace(text=f"from 0 to {last_class}", high=last_class)
         return spec.valid
 
     def _valid_predictions(self, spec: Input) -> Range | None:
@@ -148,7 +168,8 @@ class Plan:
         """Gives a class's name if the classes have names, and otherwise its number as the labels write it."""
         names = self.classes.names
         are_tokens = self.classes.joiner is not None  # a vocabulary may be a little shorter than the model's output
-        if (are_tokens or len(names) == self.shown_width) and index < len(names):
+        each_column_has_a_name = len(names) == self.shown_width  # the step table has a column for each class
+        if (are_tokens or each_column_has_a_name) and index < len(names):
             return names[index]
         return str(index + 1 if self.options.one_based else index)
 
@@ -163,24 +184,29 @@ class Plan:
         if operand.line and rows_are_lines:
             is_one_line = operand.shape[0] == 1  # which then holds every row
             return Place(operand.name, line=operand.line(0 if is_one_line else row))
-        index = _index_in_batch(self.row_index(row), without(self.input_part.start, self.fit.reduced_axes))
+        sample_start = without(self.input_part.start, self.fit.reduced_axes)  # where this is a sample of a batch
+        index = _index_in_batch(self.row_index(row), sample_start)
         return self._with_batch_or_file(Place(operand.name, row=index))
 
     def place(self, role: Role, row: int, column: int = 0) -> Place:
         """Says where the value in this row and column of a block stands in the operand that it came from."""
-        operand, reduced_axes = self.operands[role], self.fit.reduced_axes
-        index = self._full_index(role, row, column)
+        index = self._index_in_operand(role, self._full_index(role, row, column))
+        return self._with_batch_or_file(self.operands[role].place(index))
+
+    def _index_in_operand(self, role: Role, full_index: Shape) -> Shape:
+        """Turns an index with an entry for each axis of the predictions into one for the operand as the user has it."""
+        shape, reduced_axes = self.operands[role].shape, self.fit.reduced_axes
         sample_start = self.input_part.start  # empty, unless this part is a sample of a running script's batch
-        if sample_start and len(operand.shape) < len(index):  # as with class indices, which lack the class axis
-            index, sample_start = without(index, reduced_axes), without(sample_start, reduced_axes)
-        else:
-            index = reindexed(index, self.fit.aligned_shapes[role], operand.shape, for_size_one=0)
-        return self._with_batch_or_file(operand.place(_index_in_batch(index, sample_start)))
+        if sample_start and len(shape) < len(full_index):  # as class indices, which lack the class axis
+            return _index_in_batch(without(full_index, reduced_axes), without(sample_start, reduced_axes))
+        index = reindexed(full_index, self.fit.aligned_shapes[role], shape, for_size_one=0)
+        return _index_in_batch(index, sample_start)
 
     def _with_batch_or_file(self, place: Place) -> Place:
         """Adds a script's batch number to a place or, where this part joins several files, names the right one."""
         find_file_and_row = self.input_part.origin
-        if find_file_and_row and place.row and place.name == self.part_name:
+        is_in_this_part = place.name == self.part_name  # and not in a file beside it, such as one of weights
+        if find_file_and_row and is_in_this_part and place.row:
             file, row = find_file_and_row(place.row[0])
             return place._replace(name=file, row=(row,))
         return place._replace(batch=self.input_part.batch)

@@ -75,7 +75,8 @@ class ShownRows:
         self._loss_so_far += losses
         if piece.first_column + piece.pred.shape[1] < piece.plan.fit.width:
             return None
-        return self._first_piece or piece, self._loss_so_far
+        assert self._first_piece is not None
+        return self._first_piece, self._loss_so_far
 
     def _keep_rows(self, block: Block, losses: Array, rows_before: int) -> None:
         """Keeps the worst rows so far under --worst, and otherwise the first rows until there are enough."""
@@ -113,9 +114,12 @@ def _severity(loss: float) -> float:
 def _terms_per_row(block: Block) -> Array | int:
     """Counts the terms of each row that no mask leaves out."""
     plan = block.plan
-    if plan.masks_values and block.arrays[Role.MASK].shape[1] == plan.shown_width:
-        return np.count_nonzero(block.arrays[Role.MASK], axis=1)
-    return plan.shown_width
+    if not plan.masks_values:
+        return plan.shown_width
+    mask = block.arrays[Role.MASK]
+    # Dice's mask is of pixels, and a long row is here with only its first piece. All their terms are counted.
+    has_an_entry_a_term = mask.shape[1] == plan.shown_width
+    return np.count_nonzero(mask, axis=1) if has_an_entry_a_term else plan.shown_width
 
 
 def _steps(block: Block, terms: Terms) -> dict[str, Step]:
@@ -123,36 +127,43 @@ def _steps(block: Block, terms: Terms) -> dict[str, Step]:
     plan = block.plan
     steps = {name: step if isinstance(step, Step) else Step(step) for name, step in terms.steps().items()}
     for role in (Role.POS_WEIGHT, Role.WEIGHT, Role.SAMPLE_WEIGHT):
-        if role in block.row_arrays:
+        if role in block.row_arrays:  # class weights are left to the kernel's own steps
             steps[role.replace("_", " ")] = Step(block.arrays[role])
-    # The loss is a step where it has a value for each shown column. Otherwise the table shows it beside the steps.
-    loss_is_a_step = plan.fit.is_elementwise or plan.loss.shape.reduces is ReducedAxes.SEQUENCE
-    ends_with_the_loss = list(steps.values())[-1].values is terms.loss
-    if loss_is_a_step and plan.reduction and not ends_with_the_loss:
+    last_step = list(steps.values())[-1]
+    is_shown_already = last_step.values is terms.loss  # as the square is in mse
+    if _loss_is_a_step(plan) and not is_shown_already:
         steps["loss"] = Step(terms.loss, StepKind.LOSS)
     if plan.options.grad and not plan.loss.shape.row_is_a_sample:  # a sample has no column for each prediction
         steps["gradient"] = Step(terms.grad(), StepKind.GRADIENT)
     return steps
 
 
+def _loss_is_a_step(plan: Plan) -> bool:
+    """Whether the loss has a value for each shown column, as in mse and ctc. Otherwise it stands beside the steps."""
+    if plan.reduction is None:  # a filter has no loss
+        return False
+    return plan.fit.is_elementwise or plan.loss.shape.reduces is ReducedAxes.SEQUENCE
+
+
 def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]:
     """Scores a few rows again, and keeps their steps as plain data. `rows_before` counts earlier parts' rows."""
-    plan, terms = block.plan, block.score()
+    plan = block.plan
+    terms = block.score()
     steps = _steps(block, terms)
     kinds = {name: step.kind for name, step in steps.items()}
+    # Each of these has an entry for each row.
     columns = _columns_to_show(block, terms.loss)
-    step_values = {name: _at_columns(step.values, columns) for name, step in steps.items()}
-    # In bce, each label picks one of two steps, which the table marks.
-    picked = {name: step.picked[:, 0].tolist() for name, step in steps.items() if step.picked is not None}
-
-    id_column = plan.binding.metadata.id
-    ids = texts_of(block.metadata_by_row(id_column)) if id_column else [None] * len(losses)
-    labels = block.labels.tolist() if plan.fit.labels_are_indices else [None] * len(losses)
     column_numbers = (block.first_column + columns).tolist()
+    step_values = {name: _at_columns(step.values, columns) for name, step in steps.items()}
+    marked_steps = _marked_steps(steps, len(losses))
+    ids = _ids(block)
+    labels = block.labels.tolist() if plan.fit.labels_are_indices else [None] * len(losses)
+
     column_names = {column: _column_name(plan, column) for column in set().union(*column_numbers)}
     rows = []
-    for index, (loss, label) in enumerate(zip(losses.tolist(), labels)):
+    for index, loss in enumerate(losses.tolist()):
         row = block.row_number(index)
+        label = labels[index]
         rows.append(
             Row(
                 row=rows_before + row,
@@ -166,32 +177,56 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
                 column_names=[column_names[column] for column in column_numbers[index]],
                 steps={name: by_row[index] for name, by_row in step_values.items()},
                 kinds=kinds,
-                marked=frozenset(name for name, by_row in picked.items() if by_row[index]),
+                marked=marked_steps[index],
                 loss=loss,
             )
         )
     return rows
 
 
+def _marked_steps(steps: dict[str, Step], rows: int) -> list[frozenset[str]]:
+    """Names, for each row, the steps that its first label picks. In bce, that is either log p or log(1-p)."""
+    is_picked = {name: step.picked[:, 0].tolist() for name, step in steps.items() if step.picked is not None}
+    return [frozenset(name for name in is_picked if is_picked[name][row]) for row in range(rows)]
+
+
+def _ids(block: Block) -> Array | list[None]:
+    """Gives each row's id, or None for each if the input has no ids."""
+    id_column = block.plan.binding.metadata.id
+    return texts_of(block.metadata_by_row(id_column)) if id_column else [None] * len(block.pred)
+
+
 def _text_before_label(plan: Plan, row: int) -> str | None:
     """Gives the text before a row's label, where the classes are tokens and the labels can be read again."""
     joiner = plan.classes.joiner  # what stands between two tokens, if the classes are tokens
-    if joiner is None or not plan.fit.labels_are_indices:
-        return None
-    labels = plan.operands[Role.LABELS]
-    if isinstance(labels.values, Stream):
+    if joiner is None or not _can_reread_label_sequences(plan):
         return None
     *sequence, position = plan.row_index(row)
-    has_one_label_a_position = squeezed(labels.shape) == squeezed(plan.fit.positions_shape)
-    if not has_one_label_a_position or len(sequence) > 1:  # text has at most one axis before its positions
-        return None
-    end = position + 1 if plan.options.shift else position  # the label's own position, which --shift puts one ahead
-    index = [*(slice(number, number + 1) for number in sequence), slice(max(end - _CONTEXT_TOKENS, 0), end)]
-    labels_read = labels.read(reindexed(index, plan.fit.positions_shape, labels.shape, for_size_one=slice(None)))
-    before = labels_read.ravel()[:end]  # an axis of size 1 is read whole, though nothing stands before its label
-    tokens = [plan.class_name(int(label)) for label in before.tolist() if 0 <= label < plan.fit.width]
+    label_position = position + 1 if plan.options.shift else position
+    labels = _labels_before(plan, sequence, label_position)
+    tokens = [plan.class_name(int(label)) for label in labels if 0 <= label < plan.fit.width]  # not the -100 of padding
     text = "".join(token + joiner for token in tokens)
-    return "…" + text if end > _CONTEXT_TOKENS else text
+    return "…" + text if label_position > _CONTEXT_TOKENS else text
+
+
+def _can_reread_label_sequences(plan: Plan) -> bool:
+    """Whether the labels are class indices of shape (T,) or (N, T), in an array that can be read at any place."""
+    if not plan.fit.labels_are_indices or len(plan.rows_shape) > 2:
+        return False
+    labels = plan.operands[Role.LABELS]
+    has_one_label_a_position = squeezed(labels.shape) == squeezed(plan.fit.positions_shape)
+    return has_one_label_a_position and not isinstance(labels.values, Stream)
+
+
+def _labels_before(plan: Plan, sequence: list[int], position: int) -> list[float]:
+    """Reads the last few labels before a position. `sequence` is [n] for labels (N, T), and empty for labels (T,)."""
+    if position == 0:
+        return []
+    labels = plan.operands[Role.LABELS]
+    index = [slice(number, number + 1) for number in sequence]
+    index.append(slice(max(position - _CONTEXT_TOKENS, 0), position))
+    index_as_stored = reindexed(index, plan.fit.positions_shape, labels.shape, for_size_one=slice(None))
+    return labels.read(index_as_stored).ravel().tolist()
 
 
 def _column_name(plan: Plan, column: int) -> str:
@@ -204,17 +239,23 @@ def _column_name(plan: Plan, column: int) -> str:
 
 def _columns_to_show(block: Block, loss: Array) -> Array:
     """Chooses each row's columns, as (rows, columns): the label and the top classes, the worst terms, or the first."""
-    plan, rows = block.plan, len(block.pred)
+    plan = block.plan
     if plan.loss.by_class:
-        importance = block.pred.copy()
-        if Role.LABELS in block.arrays:
-            label_columns = block.labels if plan.fit.labels_are_indices else block.labels.argmax(axis=1)
-            importance[np.arange(rows), label_columns] = np.inf
-        return _largest_first(importance)
-    if plan.options.worst and loss.ndim == 2:
+        return _label_and_top_classes(block)
+    each_column_has_a_loss = loss.ndim == 2
+    if plan.options.worst and each_column_has_a_loss:
         return _largest_first(loss)
-    width = min(block.pred.shape[1], plan.shown_width, _MOST_COLUMNS)
-    return np.tile(np.arange(width), (rows, 1))
+    width = min(block.pred.shape[1], plan.shown_width, _MOST_COLUMNS)  # the block may have only a piece of a row
+    return np.tile(np.arange(width), (len(block.pred), 1))
+
+
+def _label_and_top_classes(block: Block) -> Array:
+    """Gives the column of each row's label, and then those of its highest predictions."""
+    importance = block.pred.copy()
+    if Role.LABELS in block.arrays:  # a filter has none
+        label_columns = block.labels if block.plan.fit.labels_are_indices else block.labels.argmax(axis=1)
+        importance[np.arange(len(importance)), label_columns] = np.inf
+    return _largest_first(importance)
 
 
 def _largest_first(values: Array) -> Array:

@@ -24,7 +24,8 @@ class Sample(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Samples one block, at the stride that will leave few enough values of the whole input."""
-        block, plan = scored.block._replace(metadata={}), scored.plan  # the ids would only take memory
+        plan = scored.plan
+        block = scored.block._replace(metadata={})  # the ids would only take memory
         if plan.fit.is_elementwise and not has_column_constants(plan):
             block = _as_one_column(block)
         stride = 1  # where the length is unknown, it grows as the samples are added
@@ -36,11 +37,16 @@ class Sample(Statistic):
     def __add__(self, later: Self) -> Self:
         """Joins two samples at the larger of their strides, and doubles that if they hold too many values."""
         stride = max(self.stride, later.stride)
-        blocks = [_thinned(block, stride // sample.stride) for sample in (self, later) for block in sample.blocks]
-        blocks = [block for block in blocks if len(block.pred)]
-        if len(blocks) > 1 and sum(block.pred.size for block in blocks) > _most_values(blocks[0].plan):
-            blocks, stride = [_thinned(_joined(blocks), 2)], 2 * stride
+        blocks = self._blocks_at(stride) + later._blocks_at(stride)
+        values = sum(block.pred.size for block in blocks)
+        if len(blocks) > 1 and values > _most_values(blocks[0].plan):
+            return type(self)(blocks=(_thinned(_joined(blocks), 2),), stride=2 * stride)
         return type(self)(blocks=tuple(blocks), stride=stride)
+
+    def _blocks_at(self, stride: int) -> list[Block]:
+        """Thins the blocks out to a stride at least as large as their own, and drops those that have no row left."""
+        thinned = (_thinned(block, stride // self.stride) for block in self.blocks)
+        return [block for block in thinned if len(block.pred)]
 
     def as_block(self) -> Block | None:
         """Joins the sampled rows, if there are any."""

@@ -46,42 +46,60 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
     remaining = iter(plans)
     first_plan = next(remaining)
     tasks = (task for plan in chain([first_plan], remaining) for task in _tasks(plan))
-    pred = first_plan.operands[Role.PRED]
-    is_streamed_text = pred.line is not None and isinstance(pred.values, Stream)  # its parser is using the cores
-    most_threads = 1 if is_streamed_text or first_plan.fit.width > _LARGE_SAMPLE else None
     ahead = 2 if has_tables(first_plan) else 1  # a table is read on this thread, while the others need work in hand
-    return ordered_map(build_and_score, tasks, most_threads, ahead)
+    return ordered_map(build_and_score, tasks, _most_threads(first_plan), ahead)
+
+
+def _most_threads(plan: Plan) -> int | None:
+    """Gives the limit on the threads that score blocks, or None for one a core."""
+    pred = plan.operands[Role.PRED]
+    is_text = pred.line is not None  # only text has line numbers
+    if is_text and isinstance(pred.values, Stream):  # its parser is using the cores
+        return 1
+    return 1 if plan.fit.width > _LARGE_SAMPLE else None
 
 
 def _no_terms(block: Block) -> Terms:
     """Gives empty terms, of the shape that the kernel would, for a block in which no row counts."""
     plan = block.plan
-    if plan.fit.is_elementwise or plan.loss.is_filter:
-        loss = block.pred
+    if plan.fit.is_elementwise or plan.loss.is_filter:  # a term for each value
+        loss = np.empty_like(block.pred)
+    elif plan.loss.shape.per_class:
+        loss = np.empty((0, plan.segmentation_classes))
     else:
-        loss = np.empty((0, plan.shown_width) if plan.loss.shape.per_class else 0)
-    return Terms(loss, grad=lambda: block.pred, steps=lambda: {})
+        loss = np.empty(0)
+    return Terms(loss, grad=lambda: np.empty_like(block.pred), steps=lambda: {})
 
 
 def _tasks(plan: Plan) -> Iterator[_Task]:
     """Cuts a part into tiles, and reads for each what can only be read in order: streams, ids and groups."""
+    metadata: dict[Operand, Array] = {}
+    previous_rows = None
+    for tile, already_read in _tiles_with_streamed_values(plan):
+        # Ids and groups have an entry for each index of axis 0. A single row has no such axis, nor has (C, N).
+        is_cut_along_axis_0 = bool(tile) and plan.fit.class_axis != 0
+        rows = tile[0] if is_cut_along_axis_0 else slice(None)
+        if rows != previous_rows:  # the tiles of one long sequence share its entries, which can be read only once
+            metadata = {operand: operand.rows(rows) for operand in plan.binding.metadata.all()}
+            previous_rows = rows
+        yield _Task(plan, tile, already_read, metadata)
+
+
+def _tiles_with_streamed_values(plan: Plan) -> Iterator[tuple[Index, dict[Role, Array]]]:
+    """Yields each tile with the values that the streams have for it, until the tiles or the tables end."""
     streams = {role: operand.values for role, operand in plan.operands.items() if isinstance(operand.values, Stream)}
     tables = [role for role, stream in streams.items() if not stream.splits_rows]
-    metadata: dict[Operand, Array] = {}
-    metadata_rows = None
     for tile in tiles(plan.positions_shape, positions_per_tile(plan)):
-        already_read = {role: read_tile(plan, role, tile) for role in streams}
-        if tables:  # a table's length was taken on trust, so it may end before the tile does
-            tile_read = _cut_to_rows_read(tile, {len(already_read[role]) for role in tables}, plan.open_ended)
-            if tile_read is None:
-                return  # the shapes are checked again after the pass, which reports any mismatch
-            tile = tile_read
-        is_cut_along_axis_0 = bool(tile) and plan.fit.class_axis != 0  # an axis of classes is never cut
-        rows = tile[0] if is_cut_along_axis_0 else slice(None)
-        if rows != metadata_rows:  # several tiles may lie within one index of axis 0
-            metadata = {operand: operand.rows(rows) for operand in plan.binding.metadata.all()}
-            metadata_rows = rows
-        yield _Task(plan, tile, already_read, metadata)
+        streamed = {role: read_tile(plan, role, tile) for role in streams}
+        if not tables:
+            yield tile, streamed
+            continue
+        # A table's length was taken on trust, so it may end before the tile does.
+        row_counts = {len(streamed[role]) for role in tables}
+        tile_read = _cut_to_rows_read(tile, row_counts, plan.open_ended)
+        if tile_read is None:
+            return  # the shapes are checked again after the pass, which reports any mismatch
+        yield tile_read, streamed
 
 
 def _cut_to_rows_read(tile: Index, row_counts: set[int], may_end_early: bool) -> Index | None:

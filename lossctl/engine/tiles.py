@@ -16,29 +16,42 @@ _MOST_MODELS_SHARING = 16  # a block that is smaller still would cost more time 
 
 def _block_values(plan: Plan) -> int:
     """Gives the number of values in a block: the fewer, the more arrays of that size the run keeps at once."""
-    models, options = plan.binding.model_count, plan.options
+    models = plan.binding.model_count
     if models > 1:  # they are scored at once, and share the memory of one small block
         return max(BLOCK_VALUES // 4 // min(models, _MOST_MODELS_SHARING), 1)
-    needs_every_class = options.grad or options.label_smoothing or options.clip or not plan.fit.labels_are_indices
-    if has_tables(plan) or needs_every_class or not plan.loss.takes_float32:
+    if has_tables(plan) or not _copies_block_just_once(plan):  # a table's parser, too, keeps arrays of its own
         return BLOCK_VALUES // 4
-    # What remains is plain cross-entropy, which makes just one copy of its block.
-    if plan.fit.width <= FEW_COLUMNS or plan.request.paired:
+    is_reordered = plan.fit.width <= FEW_COLUMNS  # into columns, which takes a second copy
+    if is_reordered or plan.request.paired:  # two runs that are compared each have a block
         return BLOCK_VALUES // 2
     return BLOCK_VALUES
 
 
+def _copies_block_just_once(plan: Plan) -> bool:
+    """Says whether the loss is plain cross-entropy on class indices, which needs only each label's own log."""
+    options = plan.options
+    needs_every_class = options.grad or options.label_smoothing or options.clip
+    return plan.fit.labels_are_indices and plan.loss.takes_float32 and not needs_every_class
+
+
 def positions_per_tile(plan: Plan) -> int:
     """Gives the number of positions in a tile: single values for an element-wise loss, and otherwise rows."""
-    fit, positions = plan.fit, _block_values(plan)
-    if not fit.is_elementwise:
-        positions = max(min(positions // fit.width, _MOST_ROWS), 1)
-        if fit.labels_are_indices and _FEWEST_ROWS * fit.width <= BLOCK_VALUES:  # checks compare neighbouring tokens
-            positions = max(positions, _FEWEST_ROWS)
+    fit = plan.fit
+    positions = _block_values(plan) if fit.is_elementwise else _block_rows(plan)
     # A table is read in whole rows, and --skip-missing must see a whole row to leave it out.
     if has_tables(plan) or (plan.options.skip_missing and fit.is_elementwise):
-        return max(positions, math.prod(fit.positions_shape[1:]))
+        positions_in_one_row = math.prod(fit.positions_shape[1:])
+        return max(positions, positions_in_one_row)
     return positions
+
+
+def _block_rows(plan: Plan) -> int:
+    """Gives the number of rows in a block, for a loss that cannot split a row."""
+    rows = min(_block_values(plan) // plan.fit.width, _MOST_ROWS)
+    has_room_for_neighbours = _FEWEST_ROWS * plan.fit.width <= BLOCK_VALUES
+    if plan.fit.labels_are_indices and has_room_for_neighbours:  # the checks compare neighbouring tokens
+        return max(rows, _FEWEST_ROWS)
+    return max(rows, 1)
 
 
 def full_index(plan: Plan, tile: Index) -> Index:

@@ -1,5 +1,6 @@
 """--by for a metric: a summary of the rows for each group, and the value of each."""
 
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from lossctl.engine.metrics.totals import TOTALS, ConfusionTotals, MetricTotals,
 from lossctl.engine.metrics.values import Scope, value_or_nan
 from lossctl.engine.plan import Plan
 from lossctl.engine.statistic import ScoredBlock, Statistic
-from lossctl.losses.metrics.confusion import RECALL
+from lossctl.losses.metrics.confusion import RECALL, ClassKey
 from lossctl.losses.record import Metric
 
 
@@ -32,19 +33,18 @@ class TotalsByGroup(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Splits a block's rows by their group, and takes the metric's totals of each group."""
-        plan, block, totals_class = scored.plan, scored.block, cls.kind_for(scored.plan)
-        rows, counted_indices = totals_class.rows_of(block)
+        plan = scored.plan
+        totals_class = cls.kind_for(plan)
+        rows, counted_indices = totals_class.rows_of(scored.block)
         if not len(rows.y):
             return cls()
         if plan.grouped_by_file:
-            return cls(groups={plan.part_name or plan.binding.containers[0].name: totals_class.of_rows(plan, rows)})
+            return cls(groups={plan.file_name: totals_class.of_rows(plan, rows)})
         if counted_indices is None:
-            codes = _code_of_each_row(block, len(rows.y))
-        else:
-            codes = _code_of_each_row(block, block.pred.size)[counted_indices]
-        order = np.argsort(codes, kind="stable")
-        distinct, starts = np.unique(codes[order], return_index=True)
-        members = zip(group_names(plan, distinct.tolist()), np.split(order, starts[1:]))  # each name, and its rows
+            codes = _code_of_each_row(scored.block, len(rows.y))
+        else:  # each value was a row, and only some of them count
+            codes = _code_of_each_row(scored.block, scored.block.pred.size)[counted_indices]
+        members = _members_by_name(plan, codes)
         return cls(groups={name: totals_class.of_rows(plan, rows.select(indices)) for name, indices in members})
 
     def __add__(self, later: Self) -> Self:
@@ -56,12 +56,19 @@ class TotalsByGroup(Statistic):
         return self
 
 
+def _members_by_name(plan: Plan, codes: Array) -> Iterator[tuple[str, Array]]:
+    """Gives the name of each group that occurs among the rows' codes, with the indices of its rows."""
+    order = np.argsort(codes, kind="stable")
+    distinct, starts = np.unique(codes[order], return_index=True)
+    return zip(group_names(plan, distinct.tolist()), np.split(order, starts[1:]))
+
+
 def _code_of_each_row(block: Block, rows: int) -> Array:
     """Gives the group of each of a metric's `rows`, which are either the block's rows or all its values."""
     codes = group_codes(block)
-    if codes.ndim == 1:
+    if codes.ndim == 1:  # one for each of the block's rows, which all the values in that row share
         return np.repeat(codes, rows // len(codes))
-    if rows != block.pred.size:
+    if rows != block.pred.size:  # each column is in another group, but R² keeps a row's columns together
         raise failure(Code.USAGE, f"{block.plan.loss.name} is taken for each column already; its table shows them")
     return np.broadcast_to(codes, block.pred.shape).ravel()
 
@@ -76,22 +83,28 @@ def groups_of(metric: Metric, plan: Plan, totals: MetricTotals, by_group: Totals
     members = [by_group.groups[name] for name in names]
     values = np.array([value_or_nan(metric, plan, member, scope) for member in members])
     rows = np.array([member.rows for member in members])
-    return Groups(names, values, rows, rows / totals.rows)
+    return Groups(names, values, rows, shares=rows / totals.rows)  # a metric is no sum, so a share is one of the rows
 
 
 def _groups_by_class(metric: Metric, plan: Plan, totals: MetricTotals) -> Groups:
     """Computes the metric for each class against the rest. For accuracy, that is the class's recall."""
-    if isinstance(totals, ConfusionTotals) and plan.loss.is_multilabel and metric.ratio is None:
-        raise failure(Code.USAGE, "with several labels a row, accuracy is for whole rows; f1 takes --by class")
     if isinstance(totals, ConfusionTotals):
+        is_accuracy = metric.ratio is None
+        if is_accuracy and plan.loss.is_multilabel:
+            raise failure(Code.USAGE, "with several labels a row, accuracy is for whole rows; f1 takes --by class")
         classes = totals.confusion.classes
         counts = totals.confusion.counts(classes)
-        values, support = (metric.ratio or RECALL).of(counts), counts.support
-    else:
-        assert isinstance(totals, RankingTotals)
-        classes = list(range(len(totals.rankings)))
-        values = np.array([value_or_nan(metric, plan, totals, Scope(positive=key)) for key in classes])
-        support = np.array([ranking.positives.total for ranking in totals.rankings])
+        values = (metric.ratio or RECALL).of(counts)
+        return _class_groups(plan, classes, values, counts.support)
+    assert isinstance(totals, RankingTotals)
+    ranked = range(len(totals.rankings))  # under --by class, every class has a ranking
+    values = np.array([value_or_nan(metric, plan, totals, Scope(positive=key)) for key in ranked])
+    support = np.array([ranking.positives.total for ranking in totals.rankings])
+    return _class_groups(plan, ranked, values, support)
+
+
+def _class_groups(plan: Plan, classes: Sequence[ClassKey], values: Array, support: Array) -> Groups:
+    """Makes a group of each class. Its rows, and its share, are those that have it as their label: its support."""
     are_whole = (support == np.floor(support)).all()  # with sample weights, they may not be
     rows = support.astype(np.intp) if are_whole else support.round(plan.options.digits)
-    return Groups([class_name(plan, key) for key in classes], values, rows, support / support.sum())
+    return Groups([class_name(plan, key) for key in classes], values, rows, shares=support / support.sum())

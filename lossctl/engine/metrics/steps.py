@@ -70,9 +70,10 @@ def _ratio_steps(ratio: Ratio, plan: Plan, confusion: Confusion, scope: Scope) -
         workings = _counts_by_class(ratio, plan, confusion) if plan.options.by == By.CLASS else None
         steps = _formula_on_counts(ratio, confusion.counts([scope.positive]))
         return steps._replace(subject=subject, confusion=table, workings=workings)
-    steps = _formula_on_counts(ratio, confusion.counts(confusion.classes))
-    if scope.average is not Average.MICRO:
-        steps = MetricSteps(steps.formula)  # only a micro average is the formula on the summed counts
+    if scope.average is Average.MICRO:
+        steps = _formula_on_counts(ratio, confusion.counts(confusion.classes))
+    else:  # a mean of the classes' ratios has no one set of counts to fill in
+        steps = MetricSteps(_formula(ratio))
     subject = _AVERAGES[scope.average].format(counted(len(confusion.classes), "class", "classes"))
     return steps._replace(subject=subject, confusion=table, workings=_counts_by_class(ratio, plan, confusion))
 
@@ -88,11 +89,14 @@ def _counts_by_class(ratio: Ratio, plan: Plan, confusion: Confusion) -> Workings
     return Workings(["class", "TP", "FP", "FN", *ratios], lines, counts=3)
 
 
+def _formula(ratio: Ratio) -> str:
+    return ratio.written.format(tp="TP", fp="FP", fn="FN")
+
+
 def _formula_on_counts(ratio: Ratio, counts: Counts) -> MetricSteps:
     """Writes a ratio in symbols, and on the counts of these classes together."""
-    formula = ratio.written.format(tp="TP", fp="FP", fn="FN")
     filled_in = ratio.written.format(tp="{0}", fp="{1}", fn="{2}")
-    return MetricSteps(formula, filled_in, [float(count.sum()) for count in counts])
+    return MetricSteps(_formula(ratio), filled_in, [float(count.sum()) for count in counts])
 
 
 def _one_ranking_steps(area: Area, ranking: Ranking, value: float) -> MetricSteps:

@@ -48,17 +48,14 @@ class MetricTotals(Statistic):
     @classmethod
     def rows_of(cls, block: Block) -> tuple[Rows, Array | None]:
         """Gives the rows that count, and their indices among the block's flattened values, or None if all count."""
-        plan, x, y, weight = block.plan, block.pred, block.labels, block.arrays.get(Role.SAMPLE_WEIGHT)
+        plan, x, y = block.plan, block.pred, block.labels
+        weight = block.arrays.get(Role.SAMPLE_WEIGHT)
         if plan.loss.by_class:  # the block has lost its ignored rows already
-            classes = y if plan.fit.labels_are_indices or plan.loss.is_multilabel else y.argmax(axis=1)
-            return Rows(x, classes, None if weight is None else weight[:, 0]), None
+            labels_are_one_hot = not (plan.fit.labels_are_indices or plan.loss.is_multilabel)
+            labels = y.argmax(axis=1) if labels_are_one_hot else y
+            return Rows(x, labels, None if weight is None else weight[:, 0]), None
         rows = Rows(x.ravel(), y.ravel(), None if weight is None else np.broadcast_to(weight, x.shape).ravel())
-        is_counted = np.ones(x.shape, bool)
-        if plan.masks_values:
-            is_counted &= block.arrays[Role.MASK] != 0
-        if plan.loss.predicts_classes and not plan.classes.vocabulary:  # --ignore-index is for numbers, not for names
-            for label in plan.options.ignore_index:
-                is_counted &= y != label
+        is_counted = _counted_values(block)
         if is_counted.all():
             return rows, None
         counted_indices = np.flatnonzero(is_counted)
@@ -115,11 +112,11 @@ class RankingTotals(MetricTotals):
         classes = ranked_classes(plan)
         scores = list(_scores_for(plan, rows.x, classes))
         unusable = any(np.isnan(values).any() for values in (*scores, rows.y))
-        rankings = tuple(
-            Ranking.of(class_scores, rows.y[:, index] == 1 if plan.loss.is_multilabel else rows.y == index, rows.weight)
-            for class_scores, index in zip(scores, classes)
-        )
-        return cls(rows=len(rows.y), unusable=unusable, rankings=rankings)
+        rankings = []
+        for index, class_scores in zip(classes, scores):
+            has_label = rows.y[:, index] == 1 if plan.loss.is_multilabel else rows.y == index
+            rankings.append(Ranking.of(class_scores, has_label, rows.weight))
+        return cls(rows=len(rows.y), unusable=unusable, rankings=tuple(rankings))
 
     def update(self, later: Self) -> None:
         for ranking, more in zip(self.rankings, later.rankings):
@@ -160,29 +157,50 @@ TOTALS: dict[Basis, type[MetricTotals]] = {
 }
 
 
+def _counted_values(block: Block) -> Array:
+    """Says of each value whether it counts: no mask leaves it out, and --ignore-index does not name its label."""
+    plan = block.plan
+    is_counted = np.ones(block.pred.shape, bool)
+    if plan.masks_values:
+        is_counted &= block.arrays[Role.MASK] != 0
+    labels_are_names = bool(plan.classes.vocabulary)  # they are stored as codes, which --ignore-index does not mean
+    if plan.loss.predicts_classes and not labels_are_names:
+        for label in plan.options.ignore_index:
+            is_counted &= block.labels != label
+    return is_counted
+
+
 def _multilabel_confusion(plan: Plan, rows: Rows, predicted: Array) -> Confusion:
     """Counts each class on its own. For accuracy, as in scikit-learn, a row is right only if all its classes are."""
     actual = rows.y == 1
-    if plan.loss.metric and plan.loss.metric.ratio:
+    if plan.loss.metric and plan.loss.metric.ratio:  # precision, recall, F1 or IoU
         return Confusion.of_each_column(actual, predicted, rows.weight)
-    return Confusion.of(np.ones(len(actual)), (actual == predicted).all(axis=1), rows.weight)
+    # Every row gets the label 1, and predicts 1 if it is right. The accuracy of that is the share of right rows.
+    row_is_right = (actual == predicted).all(axis=1)
+    return Confusion.of(np.ones(len(actual)), row_is_right, rows.weight)
 
 
 def predicted_classes(plan: Plan, rows: Rows) -> Array:
     """Turns predictions of any form into (rows,) classes or, with several labels a row, a yes or no for each."""
     x, options = rows.x, plan.options
     if plan.loss.predicts_classes:
-        # Probabilities whose first rows were all 0 or 1 were taken for classes. A later fraction is thresholded.
+        # Only the first rows were seen when these were taken for classes. If they are really probabilities that
+        # began with 0s and 1s, a later 0.8 must still become class 1.
         is_integer = x == np.floor(x)
         return x if is_integer.all() else np.where(is_integer, x, x > options.threshold)
     if plan.loss.is_multilabel or not plan.loss.by_class:  # each score is for a label 1 of its own
         return _is_above(x, plan.scale, options.threshold)
-    if options.top is not None:  # a row predicts its own label if that is among its top classes
-        top_class = x.shape[1] - 1 - x[:, ::-1].argmax(axis=1)  # the last of a tie, as in `_rank_of_label`
-        return np.where(_rank_of_label(x, rows.y) < options.top, rows.y, top_class)
+    if options.top is not None:
+        return _label_if_among_top(x, rows.y, options.top)
     if options.has(Options.threshold):
         return _thresholded_classes(plan, x)
     return x.argmax(axis=1)
+
+
+def _label_if_among_top(x: Array, labels: Array, top: int) -> Array:
+    """Gives a row's own label if that is among its `top` classes, so that it counts as right, or else its top class."""
+    top_class = x.shape[1] - 1 - x[:, ::-1].argmax(axis=1)  # the last of a tie, as in `_rank_of_label`
+    return np.where(_rank_of_label(x, labels) < top, labels, top_class)
 
 
 def _thresholded_classes(plan: Plan, x: Array) -> Array:
@@ -209,12 +227,14 @@ def _rank_of_label(x: Array, labels: Array) -> Array:
 
 
 def ranked_classes(plan: Plan) -> list[int]:
-    """Lists the classes whose scores are kept: every one, unless --positive names one or there is just one column."""
-    if not plan.loss.by_class:
-        return [0, 1] if plan.options.by == By.CLASS else [1]
-    all_classes = range(plan.fit.width)
+    """Lists the classes whose scores are kept: just the positive one if that is known, and otherwise all."""
+    all_classes = range(plan.fit.width if plan.loss.by_class else 2)
+    if plan.options.by == By.CLASS:  # each class is shown in turn
+        return list(all_classes)
+    if not plan.loss.by_class:  # the one column of scores is for class 1
+        return [1]
     positive = named_class(plan, all_classes)
-    return list(all_classes) if positive is None or plan.options.by == By.CLASS else [int(positive)]
+    return list(all_classes) if positive is None else [int(positive)]
 
 
 def _scores_for(plan: Plan, x: Array, classes: list[int]) -> Iterator[Array]:
@@ -235,9 +255,10 @@ def class_name(plan: Plan, key: ClassKey) -> str:
         return key
     if plan.loss.by_class:
         return plan.class_name(int(key))
-    if plan.options.positive is None or plan.loss.predicts_classes:
-        return format_number(key)
-    return plan.options.positive if key else f"not {plan.options.positive}"
+    positive = plan.options.positive
+    if positive is not None and not plan.loss.predicts_classes:  # beside one column of scores, labels became 1 and 0
+        return positive if key else f"not {positive}"
+    return format_number(key)
 
 
 def named_class(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey | None:
@@ -249,9 +270,10 @@ def named_class(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey | None:
         for key in classes:
             if spelling(class_name(plan, key)) == spelling(wanted):
                 return key
+    # --positive 1 can also mean the second of the columns cat and dog, but only if the labels are such indices too.
+    labels_are_indices = plan.loss.by_class and not plan.classes.matched
     index = label_number(wanted)
-    classes_are_indices = plan.loss.by_class and not plan.classes.matched  # the labels are not the columns' names
-    return index if classes_are_indices and index in classes else None
+    return index if labels_are_indices and index in classes else None
 
 
 def confusion_table(plan: Plan, confusion: Confusion) -> ConfusionTable:

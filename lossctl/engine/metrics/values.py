@@ -55,7 +55,9 @@ def scope_of(metric: Metric, plan: Plan, totals: MetricTotals) -> Scope:
         return Scope(positive=1)
     if plan.options.positive is not None:
         return Scope(positive=_require_named_class(plan, classes))
-    if len(classes) > 2 or plan.loss.is_multilabel or totals.unusable:  # unusable values give no score anyway
+    if len(classes) > 2 or plan.loss.is_multilabel:
+        return Scope(average=Average.MACRO)
+    if totals.unusable:  # there will be no value, so the user is not asked which class is positive
         return Scope()
     return _scope_of_two_classes(metric, plan, classes, totals)
 
@@ -108,12 +110,14 @@ def _require_named_class(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey:
 def usual_positive(plan: Plan, classes: Sequence[ClassKey]) -> ClassKey | None:
     """Of one or two classes, finds the one that anyone would call positive: 1, yes, or spam beside not_spam."""
     if plan.loss.by_class and not plan.classes.matched:  # the labels are indices, and not the columns' names
-        return 0 if plan.options.one_based else 1  # the column of label 1
+        return 0 if plan.options.one_based else 1  # the column of label 1, which is the first if they count from 1
     by_name = {class_name(plan, key): key for key in classes}
     for name, key in by_name.items():
-        if label_number(name) == 1 or any(are_yes_and_no(name, other) for other in by_name):
+        is_the_yes_of_a_pair = any(are_yes_and_no(name, other) for other in by_name)
+        if label_number(name) == 1 or is_the_yes_of_a_pair:
             return key
-    return 1 if list(classes) in ([0], [-1]) else None  # only the negative class occurs
+    only_negatives_occur = list(classes) in ([0], [-1])  # the positive class is then the absent 1
+    return 1 if only_negatives_occur else None
 
 
 def value_of(metric: Metric, plan: Plan, totals: MetricTotals, scope: Scope) -> float:
