@@ -121,9 +121,17 @@ def _class_group_names(plan: Plan, codes: Iterable[int]) -> list[str]:
 
 
 def natural_order(names: Sequence[str]) -> Array:
-    """Gives the order that puts whole numbers first, by their size, and then the other names alphabetically."""
+    """Gives the order that puts whole numbers first, by their size, and then the other names alphabetically.
+
+    Equal names end up together, even beside another way to write their number: 007, 007, 7, 7, 10.
+    """
     texts = np.array(names, np.dtypes.StringDType())
-    alphabetical = texts.argsort(kind="stable")
-    digit_counts = np.where(np.strings.isdecimal(texts), np.strings.str_len(texts), np.inf)
+    is_number = np.strings.isdecimal(texts)
+    order = texts.argsort(kind="stable")
+    is_padded = is_number & np.strings.startswith(texts, "0") & (texts != "0")
+    if is_padded.any():  # leading zeros add nothing to a number's size, so the names are sorted again without them
+        texts = np.where(is_number, np.strings.lstrip(texts, "0"), texts)
+        order = order[texts[order].argsort(kind="stable")]
+    digit_counts = np.where(is_number, np.strings.str_len(texts), np.inf)
     # Numbers of one length are in order already, so a stable sort by length finishes the job.
-    return alphabetical[np.argsort(digit_counts[alphabetical], kind="stable")]
+    return order[np.argsort(digit_counts[order], kind="stable")]

@@ -263,6 +263,16 @@ def test_completion(typed, offered, monkeypatch):
     assert f"plain,{offered}" in cli().out.splitlines()
 
 
+@pytest.mark.parametrize("score", ["mse", "accuracy"])
+def test_numbered_groups_stand_by_their_size_whatever_zeros_lead_them(score):
+    rows = "".join(f"1,1,{site}\n" for site in ["10", "007", "b", "7", "0100", "00", "8", "0a", "0", "99"])
+    for name in ("a.csv", "b.csv"):
+        write(name, "y_pred,y_true,site\n" + rows)
+    groups = report(score, "?.csv", "--by", "site", "--force")["groups"]
+    assert [group["group"] for group in groups] == ["0", "00", "007", "7", "8", "10", "99", "0100", "0a", "b"]
+    assert {group["count"] for group in groups} == {2}
+
+
 def test_many_groups_with_few_rows_each(any_size):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"user": rng.integers(900, size=2000), "y_true": rng.random(2000), "y_pred": rng.random(2000)})
