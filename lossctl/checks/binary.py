@@ -67,43 +67,60 @@ class SigmoidTwice(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports predictions that all lie in [0, 1]: as an error if they seem to be probabilities, else as a note."""
-        loss, pred, count = run.plan.loss, run.plan.operands[Role.PRED], run.totals.values
+        count = run.totals.values
         if self.leaves_unit_range or not self.span or count < _FEWEST_VALUES:  # an empty span means all are NaN
             return None
+        loss, pred = run.plan.loss, run.plan.operands[Role.PRED]
         low, high = self.span.ends
         seen = f"all {count:,} values of {pred.title()} lie in [0, 1] (from {low:.4g} to {high:.4g})"
-        if loss.is_filter:
-            remedy = Fix("leave this step out, since it has been applied already")
-        elif loss.on_probabilities:  # bce is this very loss, without its sigmoid
-            remedy = fix("score them as probabilities", loss=BCE.name)
-        else:
-            remedy = fix("score them with bce, which takes probabilities", loss=BCE.name)
+        remedy = _without_the_sigmoid(run.plan)
         named_as_probabilities = bool(pred.columns) and all(map(is_probability, pred.columns[:_NAMED_COLUMNS]))
-        if not named_as_probabilities and not self._are_probabilities(run):
-            return note(self.code, f"{seen}, as probabilities would, but they are read as logits", remedy)
-        message = f"{seen}, so they look like probabilities, but {loss.name} takes logits"
-        return overridable_error(self.code, message, remedy, fix("they really are logits", Options.force.to(True)))
+        if named_as_probabilities or self._are_probabilities(run):
+            message = f"{seen}, so they look like probabilities, but {loss.name} takes logits"
+            return overridable_error(self.code, message, remedy, fix("they really are logits", Options.force.to(True)))
+        return note(self.code, f"{seen}, as probabilities would, but they are read as logits", remedy)
+
+    @property
+    def _gain(self) -> float:
+        """How much better the labels fit the values as probabilities than as logits, as a log-likelihood ratio."""
+        return self.loss_as_logits - self.loss_as_probabilities
 
     def _are_probabilities(self, run: Run) -> bool:
-        """Tells whether values in [0, 1] are probabilities. The more there are, the less the labels must show it."""
-        low, high = self.span.ends
-        count = run.totals.values
-        likelihood_gain = self.loss_as_logits - self.loss_as_probabilities
-        are_spread = high - low > WIDE_SPREAD
+        """Tells whether values in [0, 1] are probabilities, by how they are spread and by how the labels fit them."""
+        are_spread = self.span.high - self.span.low > WIDE_SPREAD
         if run.plan.loss.is_filter:  # there are no labels to ask
             return are_spread
-        if run.plan.options.temperature < LOW_TEMPERATURE:
-            return likelihood_gain > _DECISIVE_GAIN
+        if run.plan.options.temperature < LOW_TEMPERATURE:  # cosines may spread over [0, 1], so only the labels tell
+            return self._gain > _DECISIVE_GAIN
         if are_spread:
-            needed_gain = _GAIN_FOR_FEW_VALUES - count / _VALUES_PER_GAIN
-            is_far_lower = self.loss_as_probabilities < _FAR_LOWER * self.loss_as_logits
-            return count >= _MANY_SPREAD_VALUES or likelihood_gain > needed_gain or is_far_lower
-        if high == 0:  # all zeros are the logits of a model whose last layer starts at zero
+            return self._spread_values_are_probabilities(run.totals.values)
+        return self._close_values_are_probabilities(run.totals.values)
+
+    def _spread_values_are_probabilities(self, count: int) -> bool:
+        """Judges values from, say, 0.05 to 0.9. Logits seldom stay there, so more of them need less gain."""
+        if count >= _MANY_SPREAD_VALUES:
+            return True
+        needed_gain = _GAIN_FOR_FEW_VALUES - count / _VALUES_PER_GAIN
+        loss_is_far_lower = self.loss_as_probabilities < _FAR_LOWER * self.loss_as_logits
+        return self._gain > needed_gain or loss_is_far_lower
+
+    def _close_values_are_probabilities(self, count: int) -> bool:
+        """Judges values from, say, 0.1 to 0.3, which may well be the logits of a model early in training."""
+        if self.span.high == 0:  # all zeros are the logits of a model whose last layer starts at zero
             return False
-        is_constant = low == high  # one repeated value in [0, 1] is no more evidence than a single one
-        if count < _MANY_CLOSE_VALUES or is_constant:
-            return likelihood_gain > _DECISIVE_GAIN
-        return likelihood_gain > _DECISIVE_LOSS
+        is_constant = self.span.low == self.span.high  # one repeated value is no more evidence than a single one
+        if count >= _MANY_CLOSE_VALUES and not is_constant:
+            return self._gain > _DECISIVE_LOSS  # they are probabilities unless the labels clearly deny it
+        return self._gain > _DECISIVE_GAIN  # they are logits unless the labels clearly deny it
+
+
+def _without_the_sigmoid(plan: Plan) -> Fix:
+    """Returns the fix for probabilities that were given to a loss or a filter that takes their sigmoid."""
+    if plan.loss.is_filter:
+        return Fix("leave this step out, since it has been applied already")
+    if plan.loss.on_probabilities:  # bce is this very loss, without its sigmoid
+        return fix("score them as probabilities", loss=BCE.name)
+    return fix("score them with bce, which takes probabilities", loss=BCE.name)
 
 
 class TwoLogits(Check):

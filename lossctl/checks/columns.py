@@ -40,11 +40,13 @@ class DoubtfulColumns(Check):
         """Gives the facts of the whole pass to each test that the choice of columns left open, until one objects."""
         census, fit = run.label_census, run.plan.fit
         has_stray_labels = census.no_class or census.fractional
+        # To the tests, 0 or more means that there is a stray, so a negative one or a fraction counts as 0.
+        highest_stray = max(census.no_class.span.high, 0) if has_stray_labels else -math.inf
         facts = PassFacts(
-            rows=run.totals.rows if fit.labels_are_indices else 0,
+            rows=run.totals.rows if fit.labels_are_indices else 0,  # only class indices can show that a class is absent
             lowest_label=census.valid.low,
             highest_label=census.valid.high,
-            highest_stray=max(census.no_class.span.high, 0) if has_stray_labels else -math.inf,
+            highest_stray=highest_stray,
             misses=self.misses,
             lowest_prediction=self.predictions.low,
             length=fit.pred_shape[0] if fit.pred_shape else 1,

@@ -41,10 +41,8 @@ class CtcOperands(Check):
         x, y = block.with_sample_axes(Role.PRED), block.labels  # (samples, frames, classes) and (samples, labels)
         given_frames, given_lengths = block.arrays.get(Role.INPUT_LENGTHS), block.arrays.get(Role.TARGET_LENGTHS)
         frames, target_lengths = lengths(x, y, given_frames, given_lengths)  # as the loss clamps them
-        wrong_lengths = Fault()
-        for role, clamped in ((Role.INPUT_LENGTHS, frames), (Role.TARGET_LENGTHS, target_lengths)):
-            if role in block.arrays:
-                wrong_lengths += Fault.where(block.arrays[role] != clamped, block.arrays[role], block, role)
+        wrong_frames = _wrong_lengths(block, Role.INPUT_LENGTHS, frames)
+        wrong_target_lengths = _wrong_lengths(block, Role.TARGET_LENGTHS, target_lengths)
 
         in_target = np.arange(y.shape[1]) < target_lengths[:, None]  # the other labels are padding
         is_a_class = (y >= 0) & (y < x.shape[2]) & (y % 1 == 0)
@@ -53,7 +51,7 @@ class CtcOperands(Check):
         needed_frames = target_lengths + repeats  # a blank must stand between two equal labels
         wrong_logsumexps = Fault() if scored.plan.scale is Scale.LOGITS else _wrong_logsumexps(x, frames, block)
         return cls(
-            wrong_lengths=wrong_lengths,
+            wrong_lengths=wrong_frames + wrong_target_lengths,
             no_class=Fault.where(in_target & ~is_a_class, y, block, Role.LABELS),
             blanks=Fault.where(in_target & is_blank, y, block, Role.LABELS),
             labels=Span.of(y[in_target]),
@@ -68,24 +66,33 @@ class CtcOperands(Check):
         blank = run.plan.options.value(BLANK)
         if blank >= classes:
             return error(Code.LABEL_RANGE, f"--blank is {blank}, but the {classes} classes run from 0 to {classes - 1}")
-        if fault := self.wrong_lengths:
-            limit = f"the {frames:,} frames" if fault.role is Role.INPUT_LENGTHS else "the targets' length"
-            message = f"each length must be a whole number, and at most {limit}, but {fault.description}"
-            advice = Fix("give the lengths after any downsampling, as numbers of frames and labels")
-            return error(Code.SHAPE_MISMATCH, message, advice).at(fault.first_place)
-        if fault := self.no_class:
-            message = f"{fault.description}, but the classes run from 0 to {classes - 1}"
-            return error(Code.LABEL_RANGE, message).at(fault.first_place)
+        if self.wrong_lengths:
+            return self._impossible_length(frames)
+        if self.no_class:
+            message = f"{self.no_class.description}, but the classes run from 0 to {classes - 1}"
+            return error(Code.LABEL_RANGE, message).at(self.no_class.first_place)
         if self.wrong_logsumexps:
             return self._not_log_probabilities()
         if self.blanks:
             return self._blank_in_a_target(classes)
         if self.too_long and not run.plan.options.value(ZERO_INFINITY):
-            needed = format_number(self.too_long.value)
-            message = f"the target of {self.too_long.row} needs {needed} frames and has fewer, so its loss is infinite"
-            remedy = fix("count such targets as 0", ZERO_INFINITY.to(True))
-            return overridable_error(Code.INFINITE_VALUE, message, remedy).at(self.too_long.first_row)
+            return self._target_too_long()
         return None
+
+    def _impossible_length(self, frames: int) -> Diagnostic:
+        """Reports a length that is no whole number, or that is beyond the end of its operand."""
+        fault = self.wrong_lengths
+        limit = f"the {frames:,} frames" if fault.role is Role.INPUT_LENGTHS else "the targets' length"
+        message = f"each length must be a whole number, and at most {limit}, but {fault.description}"
+        advice = Fix("give the lengths after any downsampling, as numbers of frames and labels")
+        return error(Code.SHAPE_MISMATCH, message, advice).at(fault.first_place)
+
+    def _target_too_long(self) -> Diagnostic:
+        """Reports a target that its frames cannot hold."""
+        needed = format_number(self.too_long.value)
+        message = f"the target of {self.too_long.row} needs {needed} frames and has fewer, so its loss is infinite"
+        remedy = fix("count such targets as 0", ZERO_INFINITY.to(True))
+        return overridable_error(Code.INFINITE_VALUE, message, remedy).at(self.too_long.first_row)
 
     def _not_log_probabilities(self) -> Diagnostic:
         """Reports a wrong logsumexp, with the fix for probabilities if the values lie in [0, 1], or else for logits."""
@@ -105,6 +112,12 @@ class CtcOperands(Check):
             fixes.insert(0, fix("the blank is the last class", BLANK.to(classes - 1)))
         message = f"{self.blanks.place} is the class of the blank, which cannot be in a target"
         return overridable_error(Code.LABEL_RANGE, message, *fixes).at(self.blanks.first_place)
+
+
+def _wrong_lengths(block: Block, role: Role, clamped: Array) -> Fault:
+    """Finds the given lengths, if there are any, that the loss had to clamp."""
+    given = block.arrays.get(role)
+    return Fault() if given is None else Fault.where(given != clamped, given, block, role)
 
 
 def _wrong_logsumexps(x: Array, frames: Array, block: Block) -> Fault:

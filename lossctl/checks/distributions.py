@@ -38,10 +38,15 @@ class KlOperands(Check):
         """Finds a block's log-probabilities that are above 0, and its labels that are out of range."""
         block, x = scored.block, scored.block.pred
         has_positive_logs = scored.plan.scale is Scale.LOG_PROBS and x.max(initial=0) > LOGSUMEXP_TOLERANCE
+        if has_positive_logs:
+            positive_logs = Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED)
+            leaves_unit_range = not all_hold(x, in_unit_interval)
+        else:  # these may well be logs, which are negative, so the first value is enough to tell
+            positive_logs = Fault()
+            leaves_unit_range = bool(x.flat[0] < 0)
         return cls(
-            positive_logs=Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED) if has_positive_logs else Fault(),
-            # In a healthy block the first value is negative, which saves testing the others.
-            leaves_unit_range=not all_hold(x, in_unit_interval) if has_positive_logs else bool(x.flat[0] < 0),
+            positive_logs=positive_logs,
+            leaves_unit_range=leaves_unit_range,
             is_unnormalised=_starts_unnormalised(block),
             wrong_labels=_labels_out_of_range(block),
         )
@@ -75,19 +80,28 @@ class KlOperands(Check):
         plan, fault = run.plan, self.positive_logs
         seen = fault.description if fault else "their exp does not sum to 1 in any row"
         labels_are_probabilities = not (self.wrong_labels or plan.options.value(LOG_TARGET))
-        if self.leaves_unit_range:
-            message, fixes = f"{plan.loss.name} takes log-probabilities, but {seen}", [_log_softmax_first(plan)]
+        if self.leaves_unit_range:  # they are no probabilities either, so they are logits
+            message = f"{plan.loss.name} takes log-probabilities, but {seen}"
+            fixes = [_log_softmax_first(plan)]
             if self.wrong_labels:  # both operands are logits
                 fixes.insert(0, _as_distillation(plan))
         elif _are_two_typed_distributions(plan) and labels_are_probabilities:
             message = "these are two distributions, and the KL divergence has a direction: which one is the true one?"
-            first_is_true = Fix("the first, for KL(first ‖ second)", Change(_as_probabilities(plan), swap=True))
-            fixes = [first_is_true, fix("the second, for KL(second ‖ first), as in PyTorch", *_as_probabilities(plan))]
+            fixes = _both_directions(plan)
         else:
             message = f"{plan.loss.name} takes log-probabilities, but the predictions are probabilities: {seen}"
             fixes = [fix("take their log first", *_as_probabilities(plan))]
         diagnostic = error_unless_tiny(run, self.code, message, *fixes)
         return diagnostic.at(fault.first_place) if fault else diagnostic
+
+
+def _both_directions(plan: Plan) -> list[Fix]:
+    """Returns a fix for each direction of the KL divergence of two distributions."""
+    settings = _as_probabilities(plan)
+    return [
+        Fix("the first, for KL(first ‖ second)", Change(settings, swap=True)),
+        fix("the second, for KL(second ‖ first), as in PyTorch", *settings),
+    ]
 
 
 def _labels_out_of_range(block: Block) -> Fault:
@@ -134,18 +148,21 @@ def _starts_unnormalised(block: Block) -> bool:
 
     kl takes any shape, so only labels that sum to 1 show that the last axis holds distributions.
     """
-    x, y, shape = block.pred, block.labels, block.plan.fit.pred_shape
-    classes = shape[-1] if shape else 1
-    is_first = block.first_row == 0 and block.first_column == 0
-    if not is_first or classes == 1 or x.size % classes:
+    plan = block.plan
+    is_first_block = block.first_row == 0 and block.first_column == 0
+    if not is_first_block:
         return False
-    probabilities = np.exp(y) if block.plan.options.value(LOG_TARGET) else y
-    label_sums = probabilities.reshape(-1, classes).sum(axis=1)
-    if not (np.abs(label_sums - 1) <= SUM_TOLERANCE).all():
+    classes = plan.fit.pred_shape[-1] if plan.fit.pred_shape else 1
+    holds_whole_rows = block.pred.size % classes == 0  # a long row is split over several blocks
+    if classes == 1 or not holds_whole_rows:
         return False
-    if block.plan.scale is Scale.PROBS:
-        x = np.log(x)
-    return bool((np.abs(logsumexp(x.reshape(-1, classes))) > LOGSUMEXP_TOLERANCE).all())
+    x, y = block.pred.reshape(-1, classes), block.labels.reshape(-1, classes)
+    label_probabilities = np.exp(y) if plan.options.value(LOG_TARGET) else y
+    labels_sum_to_one = (np.abs(label_probabilities.sum(axis=1) - 1) <= SUM_TOLERANCE).all()
+    if not labels_sum_to_one:
+        return False
+    log_predictions = np.log(x) if plan.scale is Scale.PROBS else x
+    return bool((np.abs(logsumexp(log_predictions)) > LOGSUMEXP_TOLERANCE).all())
 
 
 class NegativeRate(Check):

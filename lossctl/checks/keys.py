@@ -80,17 +80,21 @@ class Keys(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Returns an error for the first pair of keys that disagree, or a note if one of them only numbers its rows."""
-        binding, position_note = run.plan.binding, None
+        binding = run.plan.binding
+        is_paired_by_position = False
         for pair, agreement in zip(binding.metadata.keys, self.pairs.items):
             if not agreement.conflict:
                 continue
+            has_row_numbers = has_row_counter(pair)
             # An index that only numbers the rows may differ from real ids, unless those are the same numbers reordered.
-            if agreement.same_values or not has_row_counter(pair):
-                seen = _describe_disagreement(pair, agreement.conflict)
-                return key_mismatch_error(seen, binding.on, has_row_counter(pair), is_reordered=agreement.same_values)
-            message = "one table's index is just the row number, so the rows are paired by position"
-            position_note = note(Code.COLUMNS, message)
-        return position_note
+            if has_row_numbers and not agreement.same_values:
+                is_paired_by_position = True
+                continue
+            seen = _describe_disagreement(pair, agreement.conflict)
+            return key_mismatch_error(seen, binding.on, has_row_numbers, is_reordered=agreement.same_values)
+        if is_paired_by_position:
+            return note(Code.COLUMNS, "one table's index is just the row number, so the rows are paired by position")
+        return None
 
 
 def early_key_mismatch(binding: Binding) -> Diagnostic | None:
@@ -133,10 +137,10 @@ def two_models_as_parts(first: Plan, second: Plan) -> Diagnostic | None:
 def _note_on_pooling(first: Plan, second: Plan) -> Diagnostic | None:
     """Says that several files give one metric together, unless they are numbered like parts, as fold1 and fold2 are."""
     name, other_name = (os.path.basename(plan.part_name or "") for plan in (first, second))
-    are_numbered_parts = re.sub(r"\d", "", name) == re.sub(r"\d", "", other_name) and not re.search(
-        _NAME_OF_A_RUN, name
-    )
-    if are_numbered_parts or not (first.loss.metric or first.binding.is_on_scorecard):
+    differ_only_in_digits = re.sub(r"\d", "", name) == re.sub(r"\d", "", other_name)
+    are_numbered_parts = differ_only_in_digits and not re.search(_NAME_OF_A_RUN, name)  # run1 and run2 are no parts
+    gives_a_metric = first.loss.metric or first.binding.is_on_scorecard
+    if are_numbered_parts or not gives_a_metric:
         return None
     message = f"the {first.part_count:,} files are scored together, as one input; --by file gives each its own score"
     return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
@@ -151,31 +155,40 @@ def _could_be_in_any_fold(labels: Array) -> bool:
     return any(np.array_equal(labels[period:], labels[:-period]) for period in range(1, len(labels) // 2))
 
 
-def compare_keys(pair: KeyPair, first: Array, second: Array, row_numbers: Sequence[int] | Array) -> Agreement:
+def compare_keys(
+    pair: KeyPair, first_cells: Array, second_cells: Array, row_numbers: Sequence[int] | Array
+) -> Agreement:
     """Compares the cells of two key columns, which are bytes, as far as the shorter of the two arrays goes.
 
     Where they disagree, it also keeps the difference of their hashes, which shows if they only differ in order.
     """
-    first, second = first.ravel()[: second.size], second.ravel()[: first.size]
+    length = min(first_cells.size, second_cells.size)
+    first, second = first_cells.ravel()[:length], second_cells.ravel()[:length]
     first_varies, second_varies = _has_several_values(pair.first, first), _has_several_values(pair.second, second)
     differing = np.flatnonzero(first != second)
     index = _first_real_difference(pair, first, second, differing)
     if index is None:
         return Agreement(first_varies=first_varies, second_varies=second_varies)
+    disagreement = Disagreement(int(row_numbers[index]), as_text(first[index]), as_text(second[index]))
     return Agreement(
-        disagreement=First(Disagreement(int(row_numbers[index]), as_text(first[index]), as_text(second[index]))),
-        hash_difference=sum(map(hash, first[differing].tolist())) - sum(map(hash, second[differing].tolist())),
+        disagreement=First(disagreement),
+        hash_difference=_sum_of_hashes(first[differing]) - _sum_of_hashes(second[differing]),
         first_varies=first_varies,
         second_varies=second_varies,
     )
 
 
+def _sum_of_hashes(cells: Array) -> int:
+    return sum(map(hash, cells.tolist()))
+
+
 def _first_real_difference(pair: KeyPair, first: Array, second: Array, differing: Array) -> int | None:
     """Returns the first of the `differing` rows whose two cells are not just one value written in two ways."""
-    # Cells such as 1 and 1.0 agree, unless the same text is on another row of the second column: then it was reordered.
     second_texts = set(second[differing].tolist())
     for index in map(int, differing):
-        if first[index] in second_texts or not _mean_the_same(pair, first[index], second[index]):
+        # Cells such as 1.1 and 1.10 agree, unless the second column has a 1.1 too: then they are ids, and reordered.
+        is_on_another_row = first[index] in second_texts
+        if is_on_another_row or not _mean_the_same(pair, first[index], second[index]):
             return index
     return None
 
@@ -199,15 +212,23 @@ def _mean_the_same(pair: KeyPair, first_cell: bytes, second_cell: bytes) -> bool
     first, second = as_text(first_cell), as_text(second_cell)
     if first in MISSING and second in MISSING:
         return True
-    for date, other in ((first, second), (second, first)):
-        if DATE.match(date) and not DATE.match(other):
-            return _is_that_date(date, other)
-    if first.lstrip("-").isdecimal() and second.lstrip("-").isdecimal():  # as an id, 007 is not 7
+    first_is_iso, second_is_iso = bool(DATE.match(first)), bool(DATE.match(second))
+    if first_is_iso and not second_is_iso:
+        return _is_that_date(first, second)
+    if second_is_iso and not first_is_iso:
+        return _is_that_date(second, first)
+    return _are_the_same_number(pair, first, second)
+
+
+def _are_the_same_number(pair: KeyPair, first: str, second: str) -> bool:
+    """Whether two different texts are one number, as 1 and 1.0 are, or differ only by how they were rounded."""
+    both_are_integers = first.lstrip("-").isdecimal() and second.lstrip("-").isdecimal()
+    if both_are_integers:  # as an id, 007 is not 7
         return False
     a, b = label_number(first), label_number(second)
     if a is None or b is None:
         return False
-    float32_error = _FLOAT32_ERROR * abs(a) if abs(a) < _LARGEST_FLOAT32_KEY else 0
+    float32_error = _FLOAT32_ERROR * abs(a) if abs(a) < _LARGEST_FLOAT32_KEY else 0  # one may have been a float32
     return abs(a - b) <= max(_rounding_tolerance(pair), float32_error)
 
 
@@ -241,10 +262,11 @@ def _date_and_time(text: str) -> tuple[list[int], list[int]]:
     """Returns a date's three numbers, sorted since their order varies by country, and its hour, minute and second."""
     named_month = [number for number, month in enumerate(_MONTHS, 1) if month in text.lower()]
     numbers = named_month + [int(digits) for digits in re.findall(r"\d{1,9}", text)]
-    hour, minute, second = [*numbers[3:], 0, 0, 0][:3]  # those that are not given are 0
+    date, time = numbers[:3], numbers[3:6]
+    hour, minute, second = time + [0] * (3 - len(time))  # those that are not given are 0
     if am_or_pm := re.search(r"\b[ap]m\b", text.lower()):
         hour = hour % 12 + (12 if am_or_pm[0] == "pm" else 0)
-    return sorted(numbers[:3]), [hour, minute, second]
+    return sorted(date), [hour, minute, second]
 
 
 def has_row_counter(pair: KeyPair) -> bool:

@@ -87,7 +87,8 @@ class ClassIndices(Check):
         if census.no_class:
             diagnostic = _unknown_label(run) if plan.classes.matched else _label_out_of_range(run)
             return diagnostic.at(census.no_class.first_place)
-        if plan.fit.width == 2 and census.ignored_255 and census.valid.high <= 0:
+        are_0_and_255 = census.ignored_255 and census.valid.high <= 0
+        if plan.fit.width == 2 and are_0_and_255:
             message = "the labels are only 0 and 255, so ignoring 255 ignores the foreground"
             return warning(Code.MASK_255, message, _AS_A_MASK)
         return None
@@ -105,36 +106,35 @@ def _unknown_label(run: Run) -> Diagnostic:
 
 def _label_out_of_range(run: Run) -> Diagnostic:
     """Reports class indices that are out of range. Which ones they are often tells how the labels were numbered."""
-    fault, classes = run.label_census.no_class, run.plan.fit.width
-    first_class = 1 if run.plan.options.one_based else 0
-    where = fault.description
+    classes, is_one_based = run.plan.fit.width, run.plan.options.one_based
+    first_class = 1 if is_one_based else 0
+    where = run.label_census.no_class.description
     valid_range = f"the {classes} classes run from {first_class} to {classes - 1 + first_class}"
-    if diagnostic := _other_numbering(run, where, valid_range):
+    if is_one_based and run.label_census.no_class.distinct == {0}:
+        remedy = fix("the labels count from 0", Options.one_based.to(None))
+        return error(Code.LABEL_RANGE, f"{where}, but {valid_range}", remedy)
+    if not is_one_based and (diagnostic := _other_numbering(run, valid_range)):
         return diagnostic
     if fixes := _fixes_for_void_labels(run):
         return error(Code.VOID_LABEL, f"{where}, which usually marks a position with no label; {valid_range}", *fixes)
     return error(Code.LABEL_RANGE, f"{where}, but {valid_range}")
 
 
-def _other_numbering(run: Run, where: str, valid_range: str) -> Diagnostic | None:
-    """Reports labels that count from 0 under --one-based or, without it, that are 0 and 255, from 1, or -1 and 1.
-
-    `where` and `valid_range` are the clauses that name the first stray label and the range that it should be in.
-    """
-    strays, classes = run.label_census.no_class.distinct, run.plan.fit.width
+def _other_numbering(run: Run, valid_range: str) -> Diagnostic | None:
+    """Reports labels that are numbered in another usual way than from 0. `valid_range` is a clause for the message."""
+    classes = run.plan.fit.width
+    strays, where = run.label_census.no_class.distinct, run.label_census.no_class.description
     lowest_valid, highest_valid = run.label_census.valid.ends
-    if run.plan.options.one_based:
-        if strays != {0}:
-            return None
-        remedy = fix("the labels count from 0", Options.one_based.to(None))
-        return error(Code.LABEL_RANGE, f"{where}, but {valid_range}", remedy)
-    if classes == 2 and strays == {_WHITE} and highest_valid <= 0:
+    are_0_and_255 = classes == 2 and strays == {_WHITE} and highest_valid <= 0
+    if are_0_and_255:
         message = f"the labels are only 0 and 255, as in a mask that was saved as an image: {where}"
         return error(Code.MASK_255, message, _AS_A_MASK)
-    if strays == {classes} and lowest_valid >= 1:
+    count_from_1 = strays == {classes} and lowest_valid >= 1  # as 1, 2 and 3 for three classes
+    if count_from_1:
         message = f"the labels seem to count from 1 to {classes}, but classes count from 0: {where}"
         return error(Code.ONE_BASED, message, COUNT_FROM_ONE)
-    if classes == 2 and strays == {-1} and lowest_valid == 1:
+    are_minus_1_and_1 = classes == 2 and strays == {-1} and lowest_valid == 1
+    if are_minus_1_and_1:
         remedy = fix("read -1 as the first class", Options.classes.to("-1,1"))
         return error(Code.LABEL_RANGE, f"the labels are -1 and 1, but {valid_range}: {where}", remedy)
     return None
@@ -198,7 +198,7 @@ class SoftLabels(Check):
         fault = self.wrong_sums
         if not fault:
             return None
-        if len(plan.fit.pred_shape) == 1:
+        if len(plan.fit.pred_shape) == 1:  # two vectors, such as a binary classifier's scores and labels
             return flat_scores_error(plan.request, plan.fit.width)
         axis = normalized_axis(plan, Role.LABELS, self.along_other_axes)
         if axis is not None:
@@ -215,11 +215,10 @@ class SoftLabels(Check):
 
 def _classes_on_another_axis(plan: Plan, axis: int) -> Diagnostic:
     """Reports labels that sum to 1 along `axis`, which is not the one that the loss takes for the classes."""
-    name = f"axis {axis}"
-    if axis == len(plan.fit.pred_shape) - 1:
-        axis, name = -1, "the last axis"
+    is_last = axis == len(plan.fit.pred_shape) - 1
+    name = "the last axis" if is_last else f"axis {axis}"
     reading = f"{plan.loss.name} reads the classes from axis {plan.fit.class_axis}"
-    remedy = fix(f"read the classes from {name}", Options.class_axis.to(axis))
+    remedy = fix(f"read the classes from {name}", Options.class_axis.to(-1 if is_last else axis))
     return overridable_error(Code.CLASS_AXIS, f"the labels sum to 1 along {name}, but {reading}", remedy)
 
 
@@ -232,19 +231,22 @@ class PositiveLabel(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports labels with two values besides the positive one, or in which the positive one never occurs."""
-        labels, positive = run.plan.operands[Role.LABELS], quoted(run.plan.options.positive or "")
-        low, high = run.label_census.negatives.ends  # of the labels that are not the positive one
-        if low < high:  # those have at least two values
+        labels, census = run.plan.operands[Role.LABELS], run.label_census
+        positive = quoted(run.plan.options.positive or "")
+        if not census.negatives:  # every label is the positive one
+            return None
+        low, high = census.negatives.ends
+        has_several_negatives = low < high
+        if has_several_negatives:
             others = f"{labels.show(low)} and {labels.show(high)}"
-            if not run.label_census.positives:
+            if not census.positives:
                 return error(Code.LABEL_RANGE, f"no label is {positive}; {labels.title()} holds {others}")
             message = f"--positive is for labels with two values, but these have {others} as well as {positive}"
             return overridable_error(Code.LABEL_RANGE, message)
         are_numeric_zeros = low == 0 and not labels.vocabulary  # a batch with no positive row, which is no mistake
-        if low == high and not run.label_census.positives and not are_numeric_zeros:
-            message = f"no label is {positive}: all are {labels.show(low)}, and count as negative"
-            return warning(Code.LABEL_RANGE, message)
-        return None
+        if census.positives or are_numeric_zeros:
+            return None
+        return warning(Code.LABEL_RANGE, f"no label is {positive}: all are {labels.show(low)}, and count as negative")
 
 
 class IndexLists(Check):

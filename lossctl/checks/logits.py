@@ -106,7 +106,9 @@ class SquashedLogits(Check):
 
     def _sign_of_relu(self, plan: Plan) -> str | None:
         """Says what shows a ReLU, if anything: no negative values, and many exact zeros."""
-        if self.span.low != 0 or self.span.high <= 1 or self.zeros <= _RELU_ZEROS * self.values:
+        has_its_range = self.span.low == 0 and self.span.high > 1  # values that end at 1 are likelier probabilities
+        has_many_zeros = self.zeros > _RELU_ZEROS * self.values
+        if not (has_its_range and has_many_zeros):
             return None
         if plan.fit.width > 1 and self.zeros == self.rows:  # one 0 a row is a reference class or a subtracted minimum
             return None
@@ -114,7 +116,8 @@ class SquashedLogits(Check):
 
     def _sign_of_tanh(self, plan: Plan) -> str | None:
         """Says what shows a tanh, if anything: all values in [-1, 1], and many near each end."""
-        if self.span.low < -1 or self.span.high > 1 or plan.options.temperature < LOW_TEMPERATURE:
+        may_be_cosines = plan.options.temperature < LOW_TEMPERATURE  # which lie in [-1, 1] too
+        if self.span.low < -1 or self.span.high > 1 or may_be_cosines:
             return None
         at_each_end = min(self.near_minus_one, self.near_one) / self.values
         at_both_ends = (self.near_minus_one + self.near_one) / self.values
@@ -168,18 +171,23 @@ class ClassOrder(Check):
         is_sure = self.against_own_answers.gain >= self.against_own_answers.rows
         if rows < _FEWEST_ROWS or not is_sure:
             return None
-        confusion = Counter(self.answers)
+        confusion = Counter(self.answers)  # the number of rows for each (label, column)
         usual_column = _usual_columns(confusion)
         moved = {label: column for label, column in usual_column.items() if label != column}
-        become_right = [confusion[label, column] for label, column in moved.items()]
-        become_wrong = sum(confusion[label, label] for label in moved)
-        if not _is_beyond_chance(become_right, become_wrong, rows):
+        gained = [confusion[label, column] for label, column in moved.items()]
+        lost = sum(confusion[label, label] for label in moved)
+        if not _is_beyond_chance(gained, lost, rows):
             return None
-        right = sum(label == column for label, column in self.answers)
-        accuracy = f"from {right / rows:.0%} to {(right - become_wrong + sum(become_right)) / rows:.0%}"
-        moves = [f"{run.plan.class_name(label)} in column {column}" for label, column in sorted(moved.items())]
-        better = f"the model is far better with the classes in other columns ({listed(moves, 4)})"
-        return warning(self.code, f"{better}: its accuracy rises {accuracy}", _reordering_fix(run.plan, usual_column))
+        right_before = sum(label == column for label, column in self.answers)
+        right_after = right_before + sum(gained) - lost
+        rise = f"its accuracy rises from {right_before / rows:.0%} to {right_after / rows:.0%}"
+        message = f"the model is far better with the classes in other columns ({_list_moves(run.plan, moved)}): {rise}"
+        return warning(self.code, message, _reordering_fix(run.plan, usual_column))
+
+
+def _list_moves(plan: Plan, column_of_label: dict[int, int]) -> str:
+    moves = [f"{plan.class_name(label)} in column {column}" for label, column in sorted(column_of_label.items())]
+    return listed(moves, 4)
 
 
 def _usual_columns(confusion: Counter[tuple[int, int]]) -> dict[int, int]:
@@ -205,10 +213,12 @@ def _is_beyond_chance(gained: list[int], lost: int, rows: int) -> bool:
     classes_with_evidence = sum(count >= _FEWEST_ROWS_OF_A_CLASS for count in gained)
     if classes_with_evidence < 2 or sum(gained) < _GAINED_PER_LOST * lost:
         return False
-    # Discount what a useless model gains too: a constant one gets one class right, and any gets one row of each.
+    # A useless model gains too. A constant one gets a whole class right, so the best class counts only half. And any
+    # model sends a row of each class somewhere, so one row of each does not count.
     gain_by_chance = max(gained) / 2 + len(gained)
     net_gain = sum(gained) - lost - gain_by_chance
-    return net_gain >= _LEAST_ACCURACY_GAIN * rows and net_gain >= _STANDARD_DEVIATIONS * math.sqrt(sum(gained) + lost)
+    standard_deviation = math.sqrt(sum(gained) + lost)  # if each changed row were as likely to be gained as lost
+    return net_gain >= _LEAST_ACCURACY_GAIN * rows and net_gain >= _STANDARD_DEVIATIONS * standard_deviation
 
 
 def _reordering_fix(plan: Plan, columns: dict[int, int]) -> Fix:
@@ -216,7 +226,11 @@ def _reordering_fix(plan: Plan, columns: dict[int, int]) -> Fix:
     if plan.fit.width > _MOST_CLASSES_IN_A_FIX:
         return Fix("check the order of the classes, which many loaders sort as text")
     order = _label_of_each_column(columns, range(plan.fit.width))
-    names = [plan.class_name(label) if plan.classes.matched else str(label + plan.options.one_based) for label in order]
+    if plan.classes.matched:
+        names = [plan.class_name(label) for label in order]
+    else:
+        first_label = 1 if plan.options.one_based else 0
+        names = [str(first_label + label) for label in order]
     settings = Options.classes.to(joined_names(names)), Options.one_based.to(None)  # the names now do the numbering
     return fix("read the columns in the order that the answers suggest", *settings)
 

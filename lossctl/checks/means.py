@@ -27,20 +27,24 @@ class AllIgnored(Check):
         """Says why nothing counts: as an error where a mean is taken, and otherwise only if the input is empty."""
         if run.totals.denominator != 0:
             return None
-        fixes = []
-        if run.totals.rows:
-            cause = "the weights sum to 0"
-        elif run.label_census.ignored:
-            cause, fixes = "every row is ignored", [_KEEP_SOME_LABELS]
-        elif run.label_census.skipped:
-            cause = "every row has a missing value"
-        else:
-            cause = "there are no rows"
-        if run.plan.reduction and run.plan.reduction.averages:
+        cause, fixes = _why_nothing_counts(run)
+        takes_a_mean = run.plan.reduction and run.plan.reduction.averages
+        if takes_a_mean:
             return overridable_error(Code.ALL_IGNORED, f"{cause}, so the mean divides by 0", *fixes)
         if run.totals.rows or run.label_census.ignored:  # a sum of 0 is then what was asked for
             return None
         return warning(Code.ALL_IGNORED, cause)
+
+
+def _why_nothing_counts(run: Run) -> tuple[str, list[Fix]]:
+    """Returns the cause of a denominator of 0, with the fixes for it."""
+    if run.totals.rows:
+        return "the weights sum to 0", []
+    if run.label_census.ignored:
+        return "every row is ignored", [_KEEP_SOME_LABELS]
+    if run.label_census.skipped:
+        return "every row has a missing value", []
+    return "there are no rows", []
 
 
 class KlReduction(Check):

@@ -94,18 +94,19 @@ def _unlike_classes(run: Run) -> Diagnostic | None:
 
     pairs = run.tally[ConfusionTotals].confusion.cells
     actual, predicted = {label for label, _ in pairs}, {prediction for _, prediction in pairs}
-    if len(predicted) < 2 or len(actual) < 2:
+    if len(predicted) < 2 or len(actual) < 2:  # a constant model, or a batch of one class, shows no numbering
         return None
     message = f"the predictions are {_list_classes(predicted)}, but the labels are {_list_classes(actual)}"
     advice = Fix("write the classes alike on both sides")
-    if predicted.isdisjoint(actual):
+    if predicted.isdisjoint(actual):  # as "0" and "1" against "no" and "yes"
         return overridable_error(Code.LABEL_RANGE, message, advice)
-    is_renumbered = len(predicted) == len(actual) and predicted != actual
-    if is_renumbered and run.totals.terms >= _ROWS_PER_CLASS * len(actual):
-        # Among more than two classes, a model may never give one, and give another that the labels lack.
-        make_diagnostic = overridable_error if len(actual) == 2 else warning
-        return make_diagnostic(Code.LABEL_RANGE, message, advice)
-    return None
+    is_renumbered = len(predicted) == len(actual) and predicted != actual  # as 0 and 1 against 1 and 2
+    has_enough_rows = run.totals.terms >= _ROWS_PER_CLASS * len(actual)
+    if not (is_renumbered and has_enough_rows):
+        return None
+    # Among more than two classes, a model may never give one, and give another that the labels lack.
+    make_diagnostic = overridable_error if len(actual) == 2 else warning
+    return make_diagnostic(Code.LABEL_RANGE, message, advice)
 
 
 def _list_classes(classes: Collection[float | str]) -> str:

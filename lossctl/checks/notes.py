@@ -31,7 +31,9 @@ class LabelDtype(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Returns a note with the cast that PyTorch needs, if the labels are numbers in a dtype that it refuses."""
         plan, labels = run.plan, run.plan.operands.get(Role.LABELS)
-        if labels is None or labels.stored_dtype is None or labels.vocabulary or not plan.loss.pytorch:
+        if labels is None or not plan.loss.pytorch:
+            return None
+        if labels.stored_dtype is None or labels.vocabulary:  # text has no dtype that PyTorch would see
             return None
         if plan.fit.labels_are_indices:
             # PyTorch takes class indices as int64, and as uint8 only for predictions of one or two axes.

@@ -1,4 +1,4 @@
-"""Valid labels that fit far better one class one_lower, or one position earlier or later. Judged on a sample."""
+"""Valid labels that fit far better one class lower, or one position earlier or later. Judged on a sample."""
 
 import math
 import os
@@ -76,13 +76,16 @@ class Rescoring(Statistic):
         They must take off `share` of the loss, beyond chance, and leave it well below that of a uniform guess.
         """
         classes = plan.fit.width
-        if self.rows < (_FEWEST_ROWS_OF_MANY_CLASSES if classes >= _MANY_CLASSES else _FEWEST_ROWS):
+        fewest_rows = _FEWEST_ROWS_OF_MANY_CLASSES if classes >= _MANY_CLASSES else _FEWEST_ROWS
+        if self.rows < fewest_rows:
             return None
-        gain, remaining = self.mean_gain, self.mean_loss - self.mean_gain
-        standard_error = math.sqrt(max(self.squared_gain / self.rows - gain * gain, 0) / self.rows)
-        is_clear = gain > share * self.mean_loss and gain > _STANDARD_ERRORS * standard_error
-        uniform_guess = math.log(classes)
-        if is_clear and _LOWEST_LOSS < remaining < _PREDICTED_AT_ALL * uniform_guess:
+        gain = self.mean_gain
+        variance = max(self.squared_gain / self.rows - gain * gain, 0)
+        is_beyond_chance = gain > _STANDARD_ERRORS * math.sqrt(variance / self.rows)
+        is_large = gain > share * self.mean_loss
+        remaining = self.mean_loss - gain
+        beats_a_uniform_guess = _LOWEST_LOSS < remaining < _PREDICTED_AT_ALL * math.log(classes)
+        if is_large and is_beyond_chance and beats_a_uniform_guess:
             return f"on {self.rows:,} rows, the loss falls from {self.mean_loss:.4g} to {remaining:.4g}"
         return None
 
@@ -109,20 +112,33 @@ class OneBased(Check):
         """Asks whether labels are column numbers or positions, if both fit. Else it warns if they fit better less 1."""
         if not run.totals.rows:
             return None
-        plan, classes = run.plan, run.plan.classes
-        low, high = run.label_census.valid.ends
-        # Columns such as p1, p2, p3 were matched with the labels 1 and 2, which are also valid as positions from 0.
-        if classes.unsure and classes.numbers[int(low)] >= 0 and classes.numbers[int(high)] < plan.fit.width:
-            seen = f"the columns are numbered {listed(classes.names)}"
-            message = f"{seen}, so a label may be such a number, or a position from 0"
-            as_numbered = Options.classes.to(joined_names(classes.names))
-            by_number = fix("match the labels with the columns' numbers", as_numbered)
-            return overridable_error(self.code, message, by_number, labels_as_positions_fix(plan))
-        if classes.matched or low < 1:
+        return _numbers_or_positions(run) or self._better_counted_from_one(run)
+
+    def _better_counted_from_one(self, run: Run) -> Diagnostic | None:
+        """Warns if the labels are plain indices, none of them is 0, and they fit far better less 1."""
+        if run.plan.classes.matched or run.label_census.valid.low < 1:
             return None
-        if gain := self.one_lower.describe_clear_gain(plan, _GAIN_FROM_ONE):
+        if gain := self.one_lower.describe_clear_gain(run.plan, _GAIN_FROM_ONE):
             return warning(self.code, f"no label is 0, and they fit far better counted from 1: {gain}", COUNT_FROM_ONE)
         return None
+
+
+def _numbers_or_positions(run: Run) -> Diagnostic | None:
+    """Asks what the labels mean, where they were matched with the numbers in the columns' names but are positions too.
+
+    Beside the columns p1, p2 and p3, the labels 1 and 2 may stand for p1 and p2, or count from 0 and mean p2 and p3.
+    """
+    plan, classes = run.plan, run.plan.classes
+    if not classes.unsure:
+        return None
+    first_column, last_column = run.label_census.valid.ends  # the census has each label as its column's index
+    lowest_label, highest_label = classes.numbers[int(first_column)], classes.numbers[int(last_column)]
+    are_valid_as_positions = lowest_label >= 0 and highest_label < plan.fit.width
+    if not are_valid_as_positions:
+        return None
+    message = f"the columns are numbered {listed(classes.names)}, so a label may be such a number, or a position from 0"
+    by_number = fix("match the labels with the columns' numbers", Options.classes.to(joined_names(classes.names)))
+    return overridable_error(Code.ONE_BASED, message, by_number, labels_as_positions_fix(plan))
 
 
 class Shift(Check):
@@ -145,11 +161,13 @@ class Shift(Check):
         block, count = scored.block, sampled_rows(scored.block)
         if count < 2:
             return cls()
-        row_numbers = block.first_row + (np.arange(count) if block.counted_rows is None else block.counted_rows[:count])
+        rows_in_tile = np.arange(count) if block.counted_rows is None else block.counted_rows[:count]
+        row_numbers = block.first_row + rows_in_tile
         labels = block.labels[:count]
         next_is_adjacent = row_numbers[1:] == row_numbers[:-1] + 1  # no ignored row stood between them
         next_starts_a_sequence = row_numbers[1:] % scored.plan.positions_shape[-1] == 0
-        firsts = np.flatnonzero(next_is_adjacent & ~next_starts_a_sequence & (labels[1:] != labels[:-1]))
+        next_label_differs = labels[1:] != labels[:-1]
+        firsts = np.flatnonzero(next_is_adjacent & ~next_starts_a_sequence & next_label_differs)  # of each pair
         return cls(
             later=Rescoring.with_labels(scored, firsts, labels[firsts + 1]),
             earlier=Rescoring.with_labels(scored, firsts + 1, labels[firsts]),
@@ -169,23 +187,29 @@ class Shift(Check):
 
     def _better_with_neighbouring_labels(self, plan: Plan) -> Diagnostic | None:
         """Warns if the positions predict the next label, or the one before, far better than their own."""
-        # A confidently wrong model gains from any other label. So one neighbour must gain twice as much as the other,
-        # or the next label must be predicted almost with certainty.
-        smaller_gain, larger_gain = sorted((self.later.mean_gain, self.earlier.mean_gain))
-        next_is_certain = self.later.mean_loss - self.later.mean_gain <= _ALL_BUT_CERTAIN * math.log(plan.fit.width)
-        if smaller_gain > larger_gain / 2 and not next_is_certain:
+        if not self._favours_one_neighbour(plan):
             return None
-        gain = self.later.describe_clear_gain(plan, _GAIN_FROM_SHIFT)
-        if gain and not plan.options.shift:
-            return warning(self.code, f"each position predicts the next label far better than its own: {gain}", _SHIFT)
-        gain = self.earlier.describe_clear_gain(plan, _GAIN_FROM_SHIFT)
-        if not gain:
+        later_gain = self.later.describe_clear_gain(plan, _GAIN_FROM_SHIFT)
+        if later_gain and not plan.options.shift:
+            message = f"each position predicts the next label far better than its own: {later_gain}"
+            return warning(self.code, message, _SHIFT)
+        earlier_gain = self.earlier.describe_clear_gain(plan, _GAIN_FROM_SHIFT)
+        if not earlier_gain:
             return None
-        remedy = Fix("shift the labels only once, unless the model is untrained and merely echoes its input")
         if plan.options.shift:
             remedy = fix("the labels are shifted already", Options.shift.to(None))
-        message = f"each position predicts the label before its own far better: {gain}"
+        else:
+            remedy = Fix("shift the labels only once, unless the model is untrained and merely echoes its input")
+        message = f"each position predicts the label before its own far better: {earlier_gain}"
         return warning(Code.SHIFTED_TWICE, message, remedy)
+
+    def _favours_one_neighbour(self, plan: Plan) -> bool:
+        """Whether the gain points to one side. A model that is just confidently wrong gains from any other label."""
+        smaller_gain, larger_gain = sorted((self.later.mean_gain, self.earlier.mean_gain))
+        one_gains_twice_as_much = larger_gain >= 2 * smaller_gain
+        loss_on_next_label = self.later.mean_loss - self.later.mean_gain
+        next_is_certain = loss_on_next_label <= _ALL_BUT_CERTAIN * math.log(plan.fit.width)
+        return one_gains_twice_as_much or next_is_certain
 
 
 class TakenAsShifted(Check):
@@ -206,11 +230,12 @@ def _beats_a_uniform_guess(run: Run, share: float) -> bool:
 def may_need_shift(plan: Plan) -> bool:
     """Whether these may be a language model's (batch, time, vocabulary) from a file, scored with no --shift."""
     loss, fit = plan.loss, plan.fit
-    is_perplexity = loss.of_log_probs is not None  # the one loss that also takes each token's log-probability
-    has_a_vocabulary = is_perplexity or fit.width >= _SMALLEST_VOCABULARY
+    if Code.UNSHIFTED not in loss.checks or plan.options.shift or _is_from_a_script(plan):
+        return False
     is_batch_time_classes = len(fit.pred_shape) == 3 and fit.class_axis == 2 and fit.pred_shape[1] > 1
-    could_be_shifted = Code.UNSHIFTED in loss.checks and not plan.options.shift and not _is_from_a_script(plan)
-    return has_a_vocabulary and fit.labels_are_indices and is_batch_time_classes and could_be_shifted
+    is_perplexity = loss.of_log_probs is not None  # the one loss that also takes each token's log-probability
+    classes_are_tokens = is_perplexity or fit.width >= _SMALLEST_VOCABULARY
+    return is_batch_time_classes and classes_are_tokens and fit.labels_are_indices
 
 
 def _is_from_a_script(plan: Plan) -> bool:
@@ -239,7 +264,9 @@ def _input_that_the_labels_copy(run: Run) -> str | None:
 def _name_of_equal_input_ids(plan: Plan) -> str | None:
     """Returns the name of the file's column of input ids, if its first rows equal the labels wherever those count."""
     labels = plan.operands[Role.LABELS]
-    input_ids, is_scored = plan.binding.metadata.input_ids, labels.sample >= 0  # padding is negative, such as -100
+    input_ids = plan.binding.metadata.input_ids
+    is_scored = labels.sample >= 0  # padding is negative, such as -100
     if input_ids is None or input_ids.sample.shape != is_scored.shape or not is_scored.any():
         return None
-    return input_ids.columns[0] if (input_ids.sample == labels.sample)[is_scored].all() else None
+    are_equal = (input_ids.sample == labels.sample)[is_scored].all()
+    return input_ids.columns[0] if are_equal else None

@@ -106,11 +106,12 @@ def judge(plan: Plan, tally: Tally, findings: Findings, complete: bool, every: b
     `complete` says that the whole input was read. With `every`, a stage reports all its findings, and not only one.
     """
     run = Run(plan, tally, findings)
+    postponed = () if complete else _NEED_ALL_ROWS
     for stage in STAGES:
-        stage_checks = [check for check in stage if check.applies(plan) and (complete or check not in _NEED_ALL_ROWS)]
-        verdicts = [tally[check].diagnose(run) for check in stage_checks]
+        verdicts = [tally[check].diagnose(run) for check in stage if check.applies(plan) and check not in postponed]
         diagnostics = [verdict for verdict in verdicts if verdict is not None]
-        for diagnostic in diagnostics if every else _most_important(diagnostics):
+        to_report = diagnostics if every else _most_important(diagnostics)
+        for diagnostic in to_report:
             findings.add(diagnostic)
 
 

@@ -121,13 +121,15 @@ class PaddedEnds(Check):
         """Warns if the label with the most runs behaves as padding does."""
         if not self.runs:
             return None
-        label, runs = self.runs.most_common(1)[0]
-        fills_many = runs >= _PADDED_SEQUENCES * self.sequences and runs >= _SAME_ID * self.runs.total()
-        runs_are_long = self.labels_in_runs[label] >= (_FEWEST_PADS if runs > 1 else _FEWEST_PADS_IN_ONE_SEQUENCE)
+        label, padded = self.runs.most_common(1)[0]  # and the number of sequences with a run of it
+        pads_many_sequences = padded >= _PADDED_SEQUENCES * self.sequences
+        has_most_runs = padded >= _SAME_ID * self.runs.total()
+        fewest_pads = _FEWEST_PADS if padded > 1 else _FEWEST_PADS_IN_ONE_SEQUENCE
+        runs_are_long = self.labels_in_runs[label] >= fewest_pads
         is_rare_inside = self.labels_outside_runs[label] <= _MOST_INSIDE * self.total_outside_runs
-        if not (fills_many and runs_are_long and is_rare_inside):
+        if not (pads_many_sequences and has_most_runs and runs_are_long and is_rare_inside):
             return None
-        seen = f"the label {format_number(label)} fills one end of {runs:,} of {counted(self.sequences, 'sequence')}"
+        seen = f"the label {format_number(label)} fills one end of {padded:,} of {counted(self.sequences, 'sequence')}"
         remedy = fix("leave the padding out", ignoring_too(run, [int(label)]))
         return warning(self.code, f"{seen}, as padding does, but it is being scored", remedy)
 
@@ -142,7 +144,8 @@ def _first_sequences(plan: Plan) -> list[Array]:
     if isinstance(operand.values, Stream):  # it cannot be read twice, but it has kept its first values
         labels = operand.sample
     else:
-        labels = operand.rows(slice(min(max(_SAMPLED_LABELS // length, 1), _SAMPLED_SEQUENCES)))
+        sequences_that_fit = max(_SAMPLED_LABELS // length, 1)
+        labels = operand.rows(slice(min(sequences_that_fit, _SAMPLED_SEQUENCES)))
     if labels.shape[1] < length:  # those first values do not reach the end of even one sequence
         return []
     is_scored = ~np.isin(labels, plan.options.ignore_index)

@@ -57,13 +57,20 @@ class RowSums(Statistic):
         plan, block, x = scored.plan, scored.block, scored.block.pred
         if plan.options.from_ is Scale.LOGITS or plan.options.normalize:  # the user has said what the values are
             return cls(are_no_probabilities=True)
-        takes_logs = plan.scale is Scale.LOG_PROBS
-        wrong_logsumexps = _wrong_logsumexps(block) if takes_logs else Fault()
+        wrong_logsumexps = _wrong_logsumexps(block) if plan.scale is Scale.LOG_PROBS else Fault()
         if plan.scale is Scale.PROBS or all_hold(x, in_unit_interval):
             return cls._of_probabilities(block, wrong_logsumexps)
-        # A log-softmax along the wrong axis leaves values of at most 0, in rows that are not normalised.
-        may_be_logs_along_another_axis = bool(wrong_logsumexps) if takes_logs else _are_unnormalised_logs(x)
-        if not may_be_logs_along_another_axis:
+        return cls._of_logs(block, wrong_logsumexps)
+
+    @classmethod
+    def _of_logs(cls, block: Block, wrong_logsumexps: Fault) -> Self:
+        """Gathers the sums along the other axes, if a block may come from a log-softmax along one of those."""
+        x = block.pred
+        if block.plan.scale is Scale.LOG_PROBS:
+            may_be_along_another_axis = bool(wrong_logsumexps)
+        else:  # logits need not be normalised, so they are suspect only if they look like logs
+            may_be_along_another_axis = _are_unnormalised_logs(x)
+        if not may_be_along_another_axis:
             return cls(are_no_probabilities=True)
         along_other_axes = sums_along_other_axes(block, np.exp(x[:, :PROBED_CLASSES]))
         return cls(are_no_probabilities=True, wrong_logsumexps=wrong_logsumexps, along_other_axes=along_other_axes)
@@ -131,7 +138,7 @@ class SoftmaxAxis(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports an axis along which the predictions sum to 1, unless they do so along the classes too."""
-        plan, sums, class_axis = run.plan, run.tally[RowSums], run.plan.fit.class_axis
+        plan, sums = run.plan, run.tally[RowSums]
         axis = normalized_axis(plan, Role.PRED, sums.along_other_axes)
         are_log_probabilities = plan.scale is Scale.LOG_PROBS and not sums.wrong_logsumexps
         if axis is None or sums.are_probabilities(run) or are_log_probabilities:
@@ -139,6 +146,7 @@ class SoftmaxAxis(Check):
         across = "the batch" if axis == 0 else f"axis {axis}"
         message = f"{plan.operands[Role.PRED].title()} is normalised across {across}, and not across the classes"
         function = "log_softmax" if sums.are_no_probabilities else "softmax"  # whichever the user has taken
+        class_axis = plan.fit.class_axis
         remedy = Fix(f"take the softmax along axis {class_axis}", pytorch=f"F.{function}(logits, dim={class_axis})")
         return error_unless_tiny(run, Code.SOFTMAX_AXIS, message, remedy)
 
@@ -152,26 +160,45 @@ class SoftmaxTwice(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports logits that all lie in [0, 1]: as a softmax's output if the rows sum to 1, or else as a sigmoid's."""
         plan, sums = run.plan, run.tally[RowSums]
-        if plan.scale is not Scale.LOGITS or not sums.all_in_unit_interval or plan.fit.width == 1:
+        if plan.scale is not Scale.LOGITS or not sums.all_in_unit_interval:
             return None
-        title, takes_from = plan.operands[Role.PRED].title(), plan.options.takes(Options.from_)
-        insisting = Options.from_.to(Scale.LOGITS) if takes_from else Options.force.to(True)
-        as_logits = fix("they really are logits", insisting)
-        if sums.are_probabilities(run):
-            total = "1" if sums.sum_closely_to_one else "about 1"
-            seen = f"{title} holds probabilities (each row is in [0, 1] and sums to {total})"
-            message = f"{seen}, but {plan.loss.name} takes logits"
-            if sums.has_fractions:
-                return overridable_error(self.code, message, _fix_for_probabilities(plan), as_logits)
-            # A few rows of only 0 and 1, such as [1, 0], may well be typed logits.
-            return error_unless_tiny(run, self.code, message, _fix_for_probabilities(plan), as_logits)
-        are_many = run.totals.rows >= _ROWS_TO_SUSPECT_A_SIGMOID
-        are_spread = sums.span.high - sums.span.low > WIDE_SPREAD
-        if takes_from and are_many and are_spread and plan.options.temperature >= LOW_TEMPERATURE:
-            message = f"all of {title} lies in [0, 1], as after a sigmoid, but {plan.loss.name} takes logits"
-            drop = Fix("drop the model's last sigmoid", pytorch="torch.logit(probs)")
-            return warning(Code.SIGMOID_BEFORE_SOFTMAX, message, drop, as_logits)
+        if plan.fit.width == 1:  # one class has an error of its own
+            return None
+        return _softmax_output(run, sums) if sums.are_probabilities(run) else _sigmoid_output(run, sums)
+
+
+def _softmax_output(run: Run, sums: RowSums) -> Diagnostic:
+    """Reports logits whose rows are distributions."""
+    plan = run.plan
+    total = "1" if sums.sum_closely_to_one else "about 1"
+    seen = f"{plan.operands[Role.PRED].title()} holds probabilities (each row is in [0, 1] and sums to {total})"
+    message = f"{seen}, but {plan.loss.name} takes logits"
+    fixes = _fix_for_probabilities(plan), _insist_on_logits(plan)
+    if sums.has_fractions:
+        return overridable_error(Code.SOFTMAX_TWICE, message, *fixes)
+    # A few rows of only 0 and 1, such as [1, 0], may well be typed logits.
+    return error_unless_tiny(run, Code.SOFTMAX_TWICE, message, *fixes)
+
+
+def _sigmoid_output(run: Run, sums: RowSums) -> Diagnostic | None:
+    """Warns of logits that all lie in [0, 1], if they are too many and too widely spread for that to be chance."""
+    plan = run.plan
+    if not plan.options.takes(Options.from_):  # the user would have no way to silence the warning
         return None
+    are_many = run.totals.rows >= _ROWS_TO_SUSPECT_A_SIGMOID
+    are_spread = sums.span.high - sums.span.low > WIDE_SPREAD
+    may_be_cosines = plan.options.temperature < LOW_TEMPERATURE
+    if not (are_many and are_spread) or may_be_cosines:
+        return None
+    title = plan.operands[Role.PRED].title()
+    message = f"all of {title} lies in [0, 1], as after a sigmoid, but {plan.loss.name} takes logits"
+    drop = Fix("drop the model's last sigmoid", pytorch="torch.logit(probs)")
+    return warning(Code.SIGMOID_BEFORE_SOFTMAX, message, drop, _insist_on_logits(plan))
+
+
+def _insist_on_logits(plan: Plan) -> Fix:
+    setting = Options.from_.to(Scale.LOGITS) if plan.options.takes(Options.from_) else Options.force.to(True)
+    return fix("they really are logits", setting)
 
 
 def _fix_for_probabilities(plan: Plan) -> Fix:

@@ -87,12 +87,11 @@ def _differ_in_scale(x: Array, y: Array) -> Array:
     wider = np.maximum(pred_spread, label_spread)
     ratio = wider / np.minimum(pred_spread, label_spread)
     shift = np.abs(x.mean(axis=0) - y.mean(axis=0)) / wider
-    return (
-        (ratio > _EXTREME_RATIO)
-        | ((ratio > _LARGE_RATIO) & (shift > _SHIFT_AT_A_LARGE_RATIO))
-        | (shift > _EXTREME_SHIFT)
-        | (pred_spread > _WIDER_THAN_THE_LABELS * label_spread)
-    )
+    spreads_are_far_apart = ratio > _EXTREME_RATIO  # as metres against millimetres
+    means_are_far_apart = shift > _EXTREME_SHIFT  # as Celsius against Kelvin
+    both_differ = (ratio > _LARGE_RATIO) & (shift > _SHIFT_AT_A_LARGE_RATIO)  # as standardised values against raw ones
+    pred_is_far_wider = pred_spread > _WIDER_THAN_THE_LABELS * label_spread  # caution only ever narrows predictions
+    return spreads_are_far_apart | means_are_far_apart | both_differ | pred_is_far_wider
 
 
 class SwappedScores(Check):
@@ -117,20 +116,24 @@ class SwappedScores(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports a swap if the first operand is named as labels, or if it alone is all whole numbers."""
-        plan, pred, labels = run.plan, run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
+        plan = run.plan
         if len(plan.request.operands) == 1:  # the columns of one table have no order to mistake
             return None
-        remedy = swap_fix(plan)
+        pred, labels = plan.operands[Role.PRED], plan.operands[Role.LABELS]
         order = f"{plan.loss.name} takes the predictions first, and was given {pred.title()} before {labels.title()}"
         first_meaning, second_meaning = _meaning_of_name(pred), _meaning_of_name(labels)
-        if first_meaning is Meaning.LABEL and second_meaning is not Meaning.LABEL and not plan.options.pred:
-            return overridable_error(Code.SWAPPED, order, remedy)
-        first_is_integers = self.values >= _FEWEST_INTEGERS and self.integer_predictions == self.values
-        second_is_fractional = self.fractional_labels > _SHARE_OF_FRACTIONS * self.values
-        if first_is_integers and second_is_fractional and first_meaning is not Meaning.PREDICTION:
+        only_first_is_named_as_labels = first_meaning is Meaning.LABEL and second_meaning is not Meaning.LABEL
+        if only_first_is_named_as_labels and not plan.options.pred:  # --pred says what it is, whatever its name
+            return overridable_error(Code.SWAPPED, order, swap_fix(plan))
+        if self._only_first_is_whole() and first_meaning is not Meaning.PREDICTION:  # predictions may be rounded
             message = f"{order}, but only the first is all whole numbers, as labels may be"
-            return overridable_error(Code.SWAPPED, message, remedy)
+            return overridable_error(Code.SWAPPED, message, swap_fix(plan))
         return None
+
+    def _only_first_is_whole(self) -> bool:
+        """Whether the first operand is many whole numbers, while the second has decimals as a model's outputs do."""
+        first_is_whole = self.values >= _FEWEST_INTEGERS and self.integer_predictions == self.values
+        return first_is_whole and self.fractional_labels > _SHARE_OF_FRACTIONS * self.values
 
 
 def _meaning_of_name(operand: Operand) -> Meaning | None:
@@ -142,7 +145,8 @@ def _meaning_of_name(operand: Operand) -> Meaning | None:
         return Meaning.PREDICTION
     words = re.split(r"[\W_]+", stem)
     column = operand.columns[0] if operand.columns else ""
-    for name in filter(None, [column, stem, *reversed(words)]):  # in test_labels, the last word tells most
+    names_to_try = [column, stem, *reversed(words)]  # in test_labels, the last word tells most
+    for name in filter(None, names_to_try):
         meaning = meaning_of(name)
         if meaning in (Meaning.LABEL, Meaning.PREDICTION):
             return meaning
@@ -220,10 +224,10 @@ class Clipped(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         """Finds a block's clipped rows by their loss, which is -log(clip) times the row's weight."""
         loss, weight = scored.terms.loss, scored.terms.weight
-        clipped_loss: Array | float = -math.log(scored.plan.options.clip) * scored.plan.unit_factor * (1 - _FLOAT_ERROR)
-        if weight is not None:
-            clipped_loss = clipped_loss * np.where(weight > 0, weight, 1)  # a row of weight 0 must not count as clipped
-        is_clipped = loss >= clipped_loss
+        unweighted_limit = -math.log(scored.plan.options.clip) * scored.plan.unit_factor * (1 - _FLOAT_ERROR)
+        # A row of weight 0 keeps the unweighted limit, since its loss of 0 would reach a limit of 0.
+        limit = unweighted_limit if weight is None else unweighted_limit * np.where(weight > 0, weight, 1)
+        is_clipped = loss >= limit
         clipped = Fault.where(is_clipped, loss, scored.block, Role.PRED)
         has_probabilities = not all_hold(scored.block.pred, zero_or_one)
         loss_of_clipped = float(loss[is_clipped].sum()) if clipped else 0

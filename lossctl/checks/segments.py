@@ -43,8 +43,7 @@ class Segments(Check):
         plan, block, y = scored.plan, scored.block, scored.block.labels
         if plan.labels_are_segments:  # each pixel has a class index, which can only be wrong by being a fraction
             return cls(fractional=Fault.where(y % 1 > 0, y, block, Role.LABELS)) if y.dtype.kind == "f" else cls()
-        has_one_class = plan.shown_width == 1  # and so no class axis to mistake
-        if has_one_class:
+        if _class_count(plan) == 1:  # there is no class axis to mistake
             return cls()
         labels_per_pixel = _sums_over_classes(y, plan)
         may_leave_pixels_out = Role.MASK in block.arrays  # and those need no label
@@ -61,40 +60,63 @@ class Segments(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports fractional indices, a stray 255, classes on another axis, or labels that do not suit a softmax."""
-        plan = run.plan
         if fault := self.fractional:
-            message = f"class indices must be whole, but {fault.description}"
-            return error(Code.FRACTIONAL_LABELS, message)
+            return error(Code.FRACTIONAL_LABELS, f"class indices must be whole, but {fault.description}")
         if diagnostic := _mixed_masks(run):
             return diagnostic
-        if plan.labels_are_segments:
+        if run.plan.labels_are_segments:  # the rest is about labels with a mask for each class
             return None
-        layout_is_given = plan.options.channels_last or plan.options.label_maps
-        fixes = [] if layout_is_given else self._other_layouts(plan.fit.pred_shape)
-        if fixes:
-            reading = f"{plan.loss.name} reads axis 1 of {plan.fit.pred_shape} as {plan.shown_width:,} classes"
-            return overridable_error(Code.CLASS_AXIS, f"{reading}, but it looks like a side of the image", *fixes)
-        if plan.scale is Scale.LOGITS and self.not_one_hot_on_axis_1:
-            message = "--from logits takes a softmax, but the labels do not have exactly one class at each position"
-            remedy = Fix("take the sigmoid of each: lossctl sigmoid LOGITS | lossctl dice - LABELS")
-            return overridable_error(Code.SOFT_LABELS, message, remedy)
-        return None
+        return self._classes_elsewhere(run.plan) or self._unsuited_to_softmax(run.plan)
+
+    def _classes_elsewhere(self, plan: Plan) -> Diagnostic | None:
+        """Reports an axis 1 that does not seem to hold the classes, unless the user has said where they are."""
+        if plan.options.channels_last or plan.options.label_maps:
+            return None
+        fixes = self._other_layouts(plan.fit.pred_shape)
+        if not fixes:
+            return None
+        reading = f"{plan.loss.name} reads axis 1 of {plan.fit.pred_shape} as {_class_count(plan):,} classes"
+        return overridable_error(Code.CLASS_AXIS, f"{reading}, but it looks like a side of the image", *fixes)
+
+    def _unsuited_to_softmax(self, plan: Plan) -> Diagnostic | None:
+        """Reports logits beside labels that give some pixel several classes, or none."""
+        if plan.scale is not Scale.LOGITS or not self.not_one_hot_on_axis_1:
+            return None
+        message = "--from logits takes a softmax, but the labels do not have exactly one class at each position"
+        remedy = Fix("take the sigmoid of each: lossctl sigmoid LOGITS | lossctl dice - LABELS")
+        return overridable_error(Code.SOFT_LABELS, message, remedy)
 
     def _other_layouts(self, shape: Shape) -> list[Fix]:
         """Returns a fix for each likelier layout of `shape`, or none if axis 1 does seem to hold the classes."""
-        last = Options.channels_last.to(True)
-        channels_last = fix("the classes are on the last axis", last)
         is_one_hot_only_on_last_axis = self.not_one_hot_on_axis_1 and not self.not_one_hot_on_last_axis
         if is_one_hot_only_on_last_axis:
-            one_image = fix("it is one image, with the classes last", last, Options.layout.to(MaskLayout.SINGLE))
-            return [channels_last] if len(shape) > 3 else [one_image, channels_last]
-        last_axis_is_short = shape[-1] <= _MOST_CLASSES_LAST and shape[1] > _SIDE_TO_CLASSES * shape[-1]
-        if len(shape) > 3 and last_axis_is_short:  # as (batch, height, width, classes)
-            return [_as_batch(shape)] if shape[-1] == 1 else [channels_last]
+            return _layouts_with_classes_last(shape)
+        if _looks_like_a_batch_with_classes_last(shape):
+            has_one_class = shape[-1] == 1
+            return [_as_batch(shape)] if has_one_class else _layouts_with_classes_last(shape)
+        # Masks that never share a pixel are classes. The rows or slices of one object would overlap.
         classes_exclude_each_other = self.has_foreground and not self.has_overlap
         if shape[1] == 1 or classes_exclude_each_other:
             return []
         return _layouts_without_classes(shape, are_masks=not self.has_scores)
+
+
+def _class_count(plan: Plan) -> int:
+    """Returns the number of classes in a segmentation, whose shape is (samples, classes, pixels…)."""
+    return plan.fit.pred_shape[1]
+
+
+def _looks_like_a_batch_with_classes_last(shape: Shape) -> bool:
+    """Whether the last axis is short, and far shorter than axis 1, as in (8, 256, 256, 3)."""
+    return len(shape) > 3 and shape[-1] <= _MOST_CLASSES_LAST and shape[1] > _SIDE_TO_CLASSES * shape[-1]
+
+
+def _layouts_with_classes_last(shape: Shape) -> list[Fix]:
+    """Returns the fixes that read the classes from the last axis. Three axes may then be just one image."""
+    classes_last = Options.channels_last.to(True)
+    as_batch = fix("the classes are on the last axis", classes_last)
+    as_one = fix("it is one image, with the classes last", classes_last, Options.layout.to(MaskLayout.SINGLE))
+    return [as_batch] if len(shape) > 3 else [as_one, as_batch]
 
 
 def _layouts_without_classes(shape: Shape, are_masks: bool) -> list[Fix]:
@@ -102,15 +124,16 @@ def _layouts_without_classes(shape: Shape, are_masks: bool) -> list[Fix]:
 
     `are_masks` says that the predictions hold only 0 and 1.
     """
-    is_a_batch_of_volumes = len(shape) == 4 and are_masks and shape[1] >= _SHORTEST_DEPTH
-    if is_a_batch_of_volumes:
-        return [_as_batch(shape)]
-    may_be_images = len(shape) == 3 and (are_masks or shape[1] >= _SHORTEST_SIDE)
+    if len(shape) == 4:  # as (batch, depth, height, width)
+        is_a_batch_of_volumes = are_masks and shape[1] >= _SHORTEST_DEPTH
+        return [_as_batch(shape)] if is_a_batch_of_volumes else []
+    may_be_images = len(shape) == 3 and (are_masks or shape[1] >= _SHORTEST_SIDE)  # as (batch, height, width)
     if not may_be_images:
         return []
     as_one = fix("it is one image or volume", Options.layout.to(MaskLayout.SINGLE))
     is_a_colour_image = shape[-1] <= _MOST_COLOURS < shape[0]  # as (height, width, colours)
-    return [as_one] if shape[0] == 1 or is_a_colour_image else [_as_batch(shape), as_one]
+    is_surely_one = shape[0] == 1 or is_a_colour_image
+    return [as_one] if is_surely_one else [_as_batch(shape), as_one]
 
 
 def _as_batch(shape: Shape) -> Fix:
@@ -119,7 +142,7 @@ def _as_batch(shape: Shape) -> Fix:
 
 def _sums_over_classes(values: Array, plan: Plan) -> Array:
     """Sums a block of shape (samples, classes × places) over the classes, at a sample of the places."""
-    by_class = values.reshape(len(values), plan.shown_width, -1)
+    by_class = values.reshape(len(values), _class_count(plan), -1)
     step = max(by_class.shape[2] // _PROBED_PLACES, 1)
     return np.asarray(by_class[..., ::step].sum(axis=1, dtype=np.float64))
 
@@ -132,8 +155,12 @@ def _is_one_hot_along_the_last_axis(labels: Array, plan: Plan) -> bool:
 
 
 def _mixed_masks(run: Run) -> Diagnostic | None:
-    """Reports an input in which only some blocks hold just 0 and 255, and so were read as masks of 0 and 1."""
-    census, pred, labels = run.label_census, run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
+    """Reports a 255 whose meaning is in doubt, since other blocks or the predictions are no masks of 0 and 255.
+
+    A block that holds just 0 and 255 has been read as 0 and 1. The census counts such blocks, and the other ones.
+    """
+    census = run.label_census
+    pred, labels = run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]
     if census.pred_masks.with_255 and census.pred_masks.with_other_values:
         return error(Code.NOT_PROBS, f"some samples of {pred.title()} hold only 0 and 255, and others do not")
     if census.label_masks.with_255 and census.label_masks.with_other_values:
@@ -163,6 +190,6 @@ class ActivatedTwice(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         if self.has_logits or run.totals.rows * run.plan.fit.width < _FEWEST_VALUES:
             return None
-        code = Code.SIGMOID_TWICE if run.plan.shown_width == 1 else Code.SOFTMAX_TWICE
+        code = Code.SIGMOID_TWICE if _class_count(run.plan) == 1 else Code.SOFTMAX_TWICE
         message = f"all the values of {run.plan.operands[Role.PRED].title()} lie in [0, 1], as probabilities do"
         return overridable_error(code, message, fix("score them as probabilities", Options.from_.to(None)))

@@ -48,7 +48,7 @@ class ShuffledIds(Check):
             pred = block.pred.argmax(axis=1)
             labels = block.labels if scored.plan.fit.labels_are_indices else block.labels.argmax(axis=1)
         else:
-            pred, labels = (values.reshape(len(values), -1)[:, 0].copy() for values in (block.pred, block.labels))
+            pred, labels = _first_of_each_row(block.pred), _first_of_each_row(block.labels)
         return cls(blocks=(_Rows(block.metadata_by_row(column), pred, labels),))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
@@ -58,19 +58,33 @@ class ShuffledIds(Check):
             return None
         ids, pred, labels = map(np.concatenate, zip(*self.blocks))
         pred_has_ids = id_column.name == plan.operands[Role.PRED].name
-        z_score: Callable[[Array, Array], float] = _accuracy_z_score
-        if not plan.loss.by_class:  # by ranks, so that two outliers that meet prove nothing
-            z_score, pred, labels = _correlation_z_score, _centred_ranks(pred), _centred_ranks(labels)
-        as_given = z_score(pred, labels)
-        for order in _sorted_orders(ids):
-            when_sorted = z_score(pred[order], labels) if pred_has_ids else z_score(pred, labels[order])
-            if when_sorted > max(as_given, 0) + _STANDARD_ERRORS:
-                other = plan.operands[Role.LABELS if pred_has_ids else Role.PRED].name
-                seen = f"the rows of {id_column.title()} fit {other} far better"
-                message = f"{seen} when sorted by that id than as they stand"
-                remedy = Fix(f"sort {id_column.name} by that id, or save the id in {other} too")
-                return overridable_error(Code.ID_MISMATCH, message, remedy)
-        return None
+        with_ids, without_ids = (pred, labels) if pred_has_ids else (labels, pred)
+        if plan.loss.by_class:
+            fits_better = _fits_better_sorted(ids, with_ids, without_ids, _accuracy_z_score)
+        else:  # by ranks, so that two outliers that meet prove nothing
+            fits_better = _fits_better_sorted(
+                ids, _centred_ranks(with_ids), _centred_ranks(without_ids), _correlation_z_score
+            )
+        if not fits_better:
+            return None
+        other = plan.operands[Role.LABELS if pred_has_ids else Role.PRED].name
+        message = f"the rows of {id_column.title()} fit {other} far better when sorted by that id than as they stand"
+        remedy = Fix(f"sort {id_column.name} by that id, or save the id in {other} too")
+        return overridable_error(Code.ID_MISMATCH, message, remedy)
+
+
+def _first_of_each_row(values: Array) -> Array:
+    """Returns each row's first value. It is a copy, since a view would keep the whole block in memory."""
+    return values.reshape(len(values), -1)[:, 0].copy()
+
+
+def _fits_better_sorted(ids: Array, values: Array, others: Array, z_score: Callable[[Array, Array], float]) -> bool:
+    """Whether `values`, once sorted by their ids, agree with `others` far better than they do now, and than chance.
+
+    `z_score` measures that agreement, and takes the two in either order.
+    """
+    score_to_beat = max(z_score(values, others), 0) + _STANDARD_ERRORS
+    return any(z_score(values[order], others) > score_to_beat for order in _sorted_orders(ids))
 
 
 def _sorted_orders(ids: Array) -> list[Array]:

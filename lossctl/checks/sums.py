@@ -48,8 +48,11 @@ def normalized_axis(plan: Plan, role: Role, sums: Array | float) -> int | None:
     """Returns the last axis along which the values sum to 1, if any. `sums` is from `sums_along_other_axes`."""
     if not isinstance(sums, np.ndarray):  # no block has had a reason to gather them
         return None
-    for axis, size in reversed(list(enumerate(plan.positions_shape))):
-        if size > 1 and (np.abs(sums[axis] - 1) <= sum_tolerance(plan, role, size)).all():
-            is_after_the_classes = axis >= plan.fit.reduced_axes.start  # `positions` leaves the class axis out
+    for axis in reversed(range(len(plan.positions_shape))):
+        size = plan.positions_shape[axis]
+        sums_to_one = (np.abs(sums[axis] - 1) <= sum_tolerance(plan, role, size)).all()
+        if size > 1 and sums_to_one:
+            # `positions_shape` leaves the class axis out, so the axes after that are one further on in the operand.
+            is_after_the_classes = axis >= plan.fit.reduced_axes.start
             return axis + 1 if is_after_the_classes else axis
     return None

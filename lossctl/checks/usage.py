@@ -3,6 +3,7 @@
 import numpy as np
 
 from lossctl.bind.binding import Binding
+from lossctl.bind.classes import Classes
 from lossctl.core import limits
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
@@ -19,25 +20,37 @@ _CLASSES_PER_SPARE_TOKEN = 50  # a model often has up to 2% more outputs than it
 
 def unmatched_names(request: Request, binding: Binding) -> Diagnostic | None:
     """Returns the error for labels that are names, such as cat and dog, where nothing says which class each is."""
-    labels, classes = binding.operands.get(Role.LABELS), binding.classes
+    labels = binding.operands.get(Role.LABELS)
     if labels is None or labels.vocabulary is None:  # there are no names
         return None
-    if classes.matched or classes.positive is not None or request.loss.predicts_classes:  # they have their classes
+    names_have_classes = binding.classes.matched or binding.classes.positive is not None
+    if names_have_classes or request.loss.predicts_classes:  # predicted names are simply compared with the labels
         return None
-    codes = dict.fromkeys(labels.sample[~np.isnan(labels.sample)].tolist())  # each name is read as a number
-    names = [labels.vocabulary.names[int(code)] for code in codes]
-    seen, pred = f"{labels.title()} holds names ({listed(names)})", binding.operands[Role.PRED].sample
-
+    # The sample holds a number in place of each name, which is its index in the vocabulary.
+    codes = labels.sample[~np.isnan(labels.sample)].tolist()
+    code_of_name = {labels.vocabulary.names[int(code)]: code for code in dict.fromkeys(codes)}
+    seen = f"{labels.title()} holds names ({listed(list(code_of_name))})"
+    pred = binding.operands[Role.PRED].sample
     if request.loss.takes_indices:
-        advice = "name the class of each column with --classes A,B,…, in the columns' order"
-        in_order = Options.classes.to(joined_names(sorted(names)))
-        has_a_column_each = pred.shape[1:] == (len(names),)
-        fixes = [fix("the columns are in sorted order, as scikit-learn's are", in_order)] if has_a_column_each else []
-        return error(Code.TEXT_LABELS, f"{seen}, and no prediction column is named after them: {advice}", *fixes)
+        return _ask_for_classes(seen, list(code_of_name), pred)
+    mean_of_name = {name: _mean_prediction(pred, labels.sample, code) for name, code in code_of_name.items()}
+    return _ask_for_positive(seen, mean_of_name)
 
-    # The name whose rows have the highest predictions is likeliest to be the positive one.
-    means = {name: _mean_prediction(pred, labels.sample, code) for name, code in zip(names, codes)}
-    likeliest = sorted(names, key=lambda name: (-means[name], name))[:2]
+
+def _ask_for_classes(seen: str, names: list[str], pred: Array) -> Diagnostic:
+    """Returns the error that asks which column of predictions stands for each name."""
+    fixes = []
+    has_a_column_each = pred.shape[1:] == (len(names),)
+    if has_a_column_each:
+        in_order = Options.classes.to(joined_names(sorted(names)))
+        fixes.append(fix("the columns are in sorted order, as scikit-learn's are", in_order))
+    advice = "name the class of each column with --classes A,B,…, in the columns' order"
+    return error(Code.TEXT_LABELS, f"{seen}, and no prediction column is named after them: {advice}", *fixes)
+
+
+def _ask_for_positive(seen: str, mean_prediction: dict[str, float]) -> Diagnostic:
+    """Returns the error that asks which name counts as 1. It offers the two whose rows have the highest predictions."""
+    likeliest = sorted(mean_prediction, key=lambda name: (-mean_prediction[name], name))[:2]
     fixes = [fix(f"the predictions are for {quoted(name)}", Options.positive.to(name)) for name in likeliest]
     return error(Code.TEXT_LABELS, f"{seen}; say which one counts as 1 with --positive", *fixes)
 
@@ -66,18 +79,25 @@ def require_usable_options(request: Request, binding: Binding, fit: Fit) -> None
 
 def _require_usable_classes(request: Request, binding: Binding, fit: Fit) -> None:
     """Raises if --classes, --positive or --one-based does not suit these predictions and labels."""
-    options, classes = request.options, binding.classes
-    if options.classes is not None and request.loss.predicts_classes:
-        raise failure(Code.USAGE, "--classes names columns of scores, and these predictions are classes already")
-    are_tokens = classes.joiner is not None  # only a tokenizer's names say how they join into text
-    spare = max(fit.width // _CLASSES_PER_SPARE_TOKEN, 1) if are_tokens else 0
-    if options.classes is not None and abs(len(classes.names) - fit.width) > spare:
-        named = counted(len(classes.names), "class", "classes")
-        raise failure(Code.USAGE, f"--classes names {named}, but the predictions have {fit.width:,}")
-    if options.positive is not None and request.loss.by_class and not request.loss.metric:
+    options, loss = request.options, request.loss
+    if options.classes is not None:
+        if loss.predicts_classes:
+            raise failure(Code.USAGE, "--classes names columns of scores, and these predictions are classes already")
+        _require_a_name_for_each_column(binding.classes, fit.width)
+    is_a_loss_on_several_columns = loss.by_class and not loss.metric  # a metric can single out one class of several
+    if options.positive is not None and is_a_loss_on_several_columns:
         raise failure(Code.USAGE, "--positive is for one column of predictions; for several, use --classes")
-    if options.one_based and classes.vocabulary:
+    if options.one_based and binding.classes.vocabulary:
         raise failure(Code.USAGE, "--one-based is for numbers, and these labels are names")
+
+
+def _require_a_name_for_each_column(classes: Classes, columns: int) -> None:
+    """Raises unless --classes has as many names as there are columns. A tokenizer may be a few off."""
+    are_tokens = classes.joiner is not None  # only a tokenizer's names say how they join into text
+    spare = max(columns // _CLASSES_PER_SPARE_TOKEN, 1) if are_tokens else 0
+    if abs(len(classes.names) - columns) > spare:
+        named = counted(len(classes.names), "class", "classes")
+        raise failure(Code.USAGE, f"--classes names {named}, but the predictions have {columns:,}")
 
 
 def _require_usable_groups(request: Request, fit: Fit) -> None:
@@ -98,8 +118,10 @@ def _require_true_classes(request: Request, fit: Fit) -> None:
     """Raises unless each term of the loss belongs to one class, as --by class needs."""
     loss = request.loss
     labels_shape = fit.aligned_shapes.get(Role.LABELS, ())
-    one_yes_or_no_label_a_term = loss.label_pair and all(labels_shape[axis] == 1 for axis in fit.reduced_axes)
-    if not (loss.takes_indices or one_yes_or_no_label_a_term or loss.shape.per_class or loss.predicts_classes):
+    has_classes = loss.takes_indices or loss.predicts_classes or loss.shape.per_class  # as ce, f1 and dice
+    # Yes and no are classes too, as in bce, but not where one term covers a row of several such labels.
+    is_yes_or_no = loss.label_pair and all(labels_shape[axis] == 1 for axis in fit.reduced_axes)
+    if not (has_classes or is_yes_or_no):
         message = f"--by class needs one true class per row, and {loss.name} has none; group by a column instead"
         raise failure(Code.USAGE, message)
 

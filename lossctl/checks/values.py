@@ -9,13 +9,13 @@ from lossctl.checks.check import Check, Run
 from lossctl.checks.ranges import Ranges, RangeScan, ranged_inputs
 from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
-from lossctl.core.diagnostics import Diagnostic, Fix, fix, overridable_error, warning
+from lossctl.core.diagnostics import Diagnostic, Fix, error, fix, overridable_error, warning
 from lossctl.core.options import MaskLayout, Options
 from lossctl.core.roles import Role, Scale
 from lossctl.core.words import format_number
 from lossctl.engine.block import Block
 from lossctl.engine.plan import ROUNDING, Plan
-from lossctl.engine.statistic import Fault, ScoredBlock, Statistic
+from lossctl.engine.statistic import Fault, ScoredBlock, Span, Statistic
 from lossctl.engine.totals import Totals
 from lossctl.losses.binary import BCE_LOGITS
 from lossctl.losses.filters import LOG_SOFTMAX
@@ -67,37 +67,31 @@ def _out_of_range(plan: Plan, scan: RangeScan) -> Diagnostic | None:
     fault = scan.outside
     if not fault:
         return None
-    by_role = {spec.role: (spec.description, valid) for spec, valid in ranged_inputs(plan)}
-    description, valid_range = by_role[fault.role]
-    subject = {Code.NOT_PROBS: "probabilities", Code.LABEL_RANGE: "labels"}.get(valid_range.code, description)
-    message = f"{subject} must be {valid_range.text}, but {fault.description}"
-    is_only_rounding = fault.span.low >= -ROUNDING and fault.span.high <= 1 + ROUNDING
-    code = valid_range.code
-    fixes: list[Fix] = []
-    if code is Code.LABEL_RANGE:
-        code, fixes = _code_and_fixes_for_labels(plan, scan, valid_range)
-    elif code is Code.NOT_PROBS and is_only_rounding:
-        message += ", which looks like a rounding error"
-        fixes = [fix("clip them", _KERAS_CLIP)] if plan.options.takes(Options.clip) else []
-    elif code is Code.NOT_PROBS:
-        fixes = _fixes_for_non_probabilities(plan, fault.span.low)
-    return Diagnostic(code, message, tuple(fixes), forceable=not valid_range.enforced, place=fault.first_place)
+    spec, valid = next((spec, valid) for spec, valid in ranged_inputs(plan) if spec.role == fault.role)
+    rule_and_fault = f"must be {valid.text}, but {fault.description}"
+    if valid.code is Code.LABEL_RANGE:
+        code, fixes = _code_and_fixes_for_labels(plan, scan, valid)
+        diagnostic = error(code, f"labels {rule_and_fault}", *fixes)
+    elif valid.code is Code.NOT_PROBS:
+        diagnostic = _not_probabilities(plan, fault.span, f"probabilities {rule_and_fault}")
+    else:
+        diagnostic = error(valid.code, f"{spec.description} {rule_and_fault}")
+    # Where PyTorch enforces the range too, --force has no answer to give.
+    return diagnostic._replace(forceable=not valid.enforced).at(fault.first_place)
 
 
 def _code_and_fixes_for_labels(plan: Plan, scan: RangeScan, valid: Range) -> tuple[Code, list[Fix]]:
-    """Returns the code and the fixes for labels out of range.
-
-    A label of 255 is the foreground if the labels have just one other value, and otherwise marks a void position.
-    """
-    are_yes_or_no = valid.high == 1
-    fixes = _fixes_for_another_label_pair(scan) if are_yes_or_no else []
-    only_255_is_outside = scan.outside.distinct == {255}
-    if only_255_is_outside and Code.MASK_255 in plan.loss.checks:
-        return (Code.MASK_255, fixes) if fixes else (Code.VOID_LABEL, [MASK_OUT_255])
-    takes_a_mask_for_each_class = plan.loss.shape.per_class and not plan.labels_are_segments
-    if takes_a_mask_for_each_class and not only_255_is_outside:
-        fixes += _as_label_maps(plan)
-    return Code.LABEL_RANGE, fixes
+    """Returns the code and the fixes for labels out of range."""
+    takes_yes_or_no = valid.high == 1  # the range is [0, 1], or -1 and 1
+    with_positive = _fixes_for_another_label_pair(scan) if takes_yes_or_no else []
+    is_a_segmentation = plan.loss.shape.per_class
+    if is_a_segmentation and scan.outside.distinct == {255}:
+        if with_positive:  # the labels have two values, such as 0 and 255, so 255 is the foreground
+            return Code.MASK_255, with_positive
+        return Code.VOID_LABEL, [MASK_OUT_255]  # beside 0 and 1, it marks a position with no label
+    if is_a_segmentation and not plan.labels_are_segments:  # "masks" that hold 0, 1 and 2 may be class indices
+        return Code.LABEL_RANGE, with_positive + _as_label_maps(plan)
+    return Code.LABEL_RANGE, with_positive
 
 
 def _as_label_maps(plan: Plan) -> list[Fix]:
@@ -114,31 +108,37 @@ def _as_label_maps(plan: Plan) -> list[Fix]:
 
 
 def _fixes_for_another_label_pair(scan: RangeScan) -> list[Fix]:
-    """Returns the fix with --positive if the labels are two integers, though not the two that the loss takes."""
-    low, high = scan.inside.ends
-    if low < high:  # there are two valid values already
+    """Returns the fix with --positive if the labels are at most two integers, such as 1 and 2."""
+    labels = set(scan.outside.distinct)
+    if scan.inside:  # its ends stand for all the valid labels: two different ones are too many already
+        labels.update(scan.inside.ends)
+    if len(labels) > 2 or not all(label.is_integer() for label in labels):
         return []
-    values = set(scan.outside.distinct)
-    if low == high:  # there is one valid value; with none, low is above high
-        values.add(low)
-    if len(values) > 2 or not all(value.is_integer() for value in values):
-        return []
-    positive = format_number(1 if values == {0} else max(values))  # labels that are all 0 are all negative
+    positive = format_number(1 if labels == {0} else max(labels))  # labels that are all 0 are all negative
     return [fix(f"count {positive} as the positive label", Options.positive.to(positive))]
 
 
-def _fixes_for_non_probabilities(plan: Plan, lowest: float) -> list[Fix]:
-    """Returns the fixes for predictions outside [0, 1]. If `lowest` is above 0, they may be percentages or counts."""
+def _not_probabilities(plan: Plan, outside: Span, message: str) -> Diagnostic:
+    """Returns the error for predictions that are no probabilities. `outside` spans those that are out of range."""
+    is_only_rounding = outside.low >= -ROUNDING and outside.high <= 1 + ROUNDING
+    if is_only_rounding:
+        fixes = [fix("clip them", _KERAS_CLIP)] if plan.options.takes(Options.clip) else []
+        return error(Code.NOT_PROBS, f"{message}, which looks like a rounding error", *fixes)
+    return error(Code.NOT_PROBS, message, *_fixes_for_non_probabilities(plan, all_positive=outside.low > 0))
+
+
+def _fixes_for_non_probabilities(plan: Plan, all_positive: bool) -> list[Fix]:
+    """Returns the fixes for predictions outside [0, 1]: logits or, if all are positive, perhaps percentages."""
     if plan.loss.is_filter:
         return [fix("if they are logits, use log-softmax", loss=LOG_SOFTMAX.name)]
-    if not plan.options.takes(Options.from_):
+    if not plan.options.takes(Options.from_):  # as bce, which has a loss of its own for logits
         return [fix("score them as logits", loss=BCE_LOGITS.name)]
-    if plan.loss.shape.per_class and lowest > 0:  # a segmentation's logits are negative somewhere
-        return [Fix("divide grey levels by 255, and give each class of a label map a mask of its own on axis 1")]
     scale = None if plan.loss.scale is Scale.LOGITS else Scale.LOGITS  # None removes a --from that is not needed
     as_logits = fix("score them as logits", Options.from_.to(scale), Options.normalize.to(None))
-    if lowest <= 0 or plan.loss.shape.row_is_a_sample:
+    if not all_positive:
         return [as_logits]
+    if plan.loss.shape.per_class:  # a segmentation's logits would be negative somewhere
+        return [Fix("divide grey levels by 255, and give each class of a label map a mask of its own on axis 1")]
     if plan.loss.by_class:
         return [fix("if they are percentages or counts, rescale each row", Options.normalize.to(True)), as_logits]
     return [Fix("if they are percentages, divide them by 100"), as_logits]
@@ -155,15 +155,11 @@ class NotFinite(Statistic):
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
         """Looks for NaN in a block's operands and, if there is none and its loss is not finite, for the cause."""
-        block = scored.block
         is_finite = math.isfinite(scored.statistic(Totals).sum)
-        # A NaN nearly always shows in the block's total or in its ranges, and only then is it looked for.
+        # Searching for NaN is slow. It is skipped where a NaN would have shown in the block's total or its ranges.
         if is_finite and not _can_hide_nan(scored.plan) and scored.statistic(Ranges).all_valid:
             return cls()
-        missing = Fault()
-        for role, values in block.arrays.items():
-            if values.size and math.isnan(values.min()):  # any NaN makes the minimum NaN
-                missing += Fault.where(np.isnan(values), values, block, role)
+        missing = _missing_values(scored.block)
         if missing or is_finite:
             return cls(missing=missing)
         return cls._explain_infinite_losses(scored)
@@ -186,6 +182,15 @@ class NotFinite(Statistic):
             return cls(zero_probability=zero_probability, infinite=infinite)
         overflow = Fault.where(np.asarray(unexplained.any(axis=1)), loss.sum(axis=1), block, Role.PRED)
         return cls(zero_probability=zero_probability, overflow=overflow)
+
+
+def _missing_values(block: Block) -> Fault:
+    """Finds the NaN in all of a block's operands."""
+    missing = Fault()
+    for role, values in block.arrays.items():
+        if values.size and math.isnan(values.min()):  # any NaN makes the minimum NaN
+            missing += Fault.where(np.isnan(values), values, block, role)
+    return missing
 
 
 def _infinite_values(block: Block, has_bad_loss: Array) -> Fault:
@@ -220,19 +225,25 @@ class Missing(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports the first missing class index, or else the first NaN in any operand, and offers --skip-missing."""
-        plan, fault = run.plan, run.label_census.missing or run.tally[NotFinite].missing
+        plan = run.plan
+        missing_index = run.label_census.missing
+        fault = missing_index or run.tally[NotFinite].missing
         if not fault:
             return None
-        # PyTorch refuses NaN as a class index and wherever it insists on [0, 1], so --force has no answer to give.
-        in_unit_only = [spec.role for spec, valid in ranged_inputs(plan) if valid.enforced and valid.high == 1]
-        forceable = not run.label_census.missing and fault.role not in in_unit_only
+        # Where PyTorch refuses the NaN too, --force has no answer to give.
+        pytorch_refuses = bool(missing_index) or _pytorch_insists_on_unit_interval(plan, fault.role)
         fixes: tuple[Fix, ...] = ()
         belongs_to_a_row = plan.rules[fault.role] is not Rule.CLASSES  # a class's weight does not
         if plan.options.takes(Options.skip_missing) and belongs_to_a_row:
             fixes = (fix("leave out the rows with a missing value", Options.skip_missing.to(True)),)
         could_be_empty = plan.operands[fault.role].stored_dtype is None  # it was read from text, and not from an array
         message = f"{fault.place} is {'empty or NaN' if could_be_empty else 'NaN'}"
-        return Diagnostic(Code.MISSING_VALUE, message, fixes, forceable=forceable, place=fault.first_place)
+        return Diagnostic(Code.MISSING_VALUE, message, fixes, forceable=not pytorch_refuses, place=fault.first_place)
+
+
+def _pytorch_insists_on_unit_interval(plan: Plan, role: Role) -> bool:
+    """Whether PyTorch refuses any value of this operand that is not in [0, 1], as it does for bce."""
+    return any(spec.role == role and valid.enforced and valid.high == 1 for spec, valid in ranged_inputs(plan))
 
 
 class Infinite(Check):
@@ -242,23 +253,30 @@ class Infinite(Check):
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Reports an infinite value in an operand or, failing that, a loss or a sum that has overflowed."""
-        plan, causes = run.plan, run.tally[NotFinite]
-        if fault := causes.infinite:
-            message = f"{fault.place} is {fault.value}, so the result is not finite"
-            has_soft_labels = plan.loss.takes_indices and not plan.fit.labels_are_indices
-            if fault.value < 0 and has_soft_labels:  # a label of 0 times -inf is NaN
-                advice = Fix("mask with -1e9, since -inf works only with class indices")
-                return overridable_error(Code.INFINITE_VALUE, message, advice).at(fault.first_place)
-            return overridable_error(Code.INFINITE_VALUE, message).at(fault.first_place)
-        is_explained = causes.missing or any(earlier.code in _CAUSES_OF_INFINITY for earlier in run.reported)
-        if is_explained:
+        causes = run.tally[NotFinite]
+        if causes.infinite:
+            return _infinite_operand(run.plan, causes.infinite)
+        cause_is_reported = any(earlier.code in _CAUSES_OF_INFINITY for earlier in run.reported)
+        if causes.missing or cause_is_reported:
             return None
         if fault := causes.overflow:
             message = f"the loss of {fault.row} is {fault.value}"
             return overridable_error(Code.INFINITE_VALUE, message).at(fault.first_row)
-        if not plan.loss.is_filter and not math.isfinite(run.totals.sum) and not causes.zero_probability:
-            return overridable_error(Code.INFINITE_VALUE, "the sum of the losses is too large for float64")
-        return None
+        if run.plan.loss.is_filter:  # it prints each value, and never their sum
+            return None
+        if causes.zero_probability or math.isfinite(run.totals.sum):  # ZeroProbability reports the former
+            return None
+        return overridable_error(Code.INFINITE_VALUE, "the sum of the losses is too large for float64")
+
+
+def _infinite_operand(plan: Plan, fault: Fault) -> Diagnostic:
+    """Reports an infinite value in an operand."""
+    fixes = []
+    has_soft_labels = plan.loss.takes_indices and not plan.fit.labels_are_indices
+    if fault.value == -math.inf and has_soft_labels:  # it masks a class, but a label of 0 times -inf is NaN
+        fixes.append(Fix("mask with -1e9, since -inf works only with class indices"))
+    message = f"{fault.place} is {fault.value}, so the result is not finite"
+    return overridable_error(Code.INFINITE_VALUE, message, *fixes).at(fault.first_place)
 
 
 class ZeroProbability(Check):

@@ -49,7 +49,8 @@ def lacks_class_axis(request: Request, pred_shape: Shape) -> bool:
         return False
     fewest_axes, _ = request.loss.shape.ranks
     user_says_so = request.options.layout is not None  # --layout is only for masks with no class axis
-    return request.loss.shape.per_class and (user_says_so or 0 < len(pred_shape) < fewest_axes)
+    has_too_few_axes = 0 < len(pred_shape) < fewest_axes  # as (height, width); a single number is no image
+    return request.loss.shape.per_class and (user_says_so or has_too_few_axes)
 
 
 def _with_class_axis(request: Request, previews: Previews, findings: Findings) -> Previews:
@@ -71,39 +72,60 @@ def _with_class_axis(request: Request, previews: Previews, findings: Findings) -
 
 def _choose_fit(misfits: Misfits, findings: Findings) -> Fit:
     """Returns the fit of the likeliest shapes that obey the loss's rule and are not doubtful, or else raises."""
-    request, options = misfits.request, misfits.request.options
+    request = misfits.request
     attempts = (rules.fit(request.loss, shapes, misfits.class_axis) for shapes in misfits.candidates)
     fits = [fit for fit in attempts if fit]
-    clean = [fit for fit in fits if not misfits.doubt_about(fit)]
-    # If the likeliest fit is doubtful, that is reported even if a later one is clean. The exception is a fit with just
-    # one class, which comes from taking a table's single column for (rows, 1).
-    if clean and (clean[0] is fits[0] or fits[0].width == 1):
-        if options.squeeze:
-            return min(clean, key=_axis_count)
-        if not options.force:
-            _require_agreement(request, misfits.previews[Role.PRED].name, clean)
-        return clean[0]
-    squeezed = misfits.squeezed() if options.squeeze else None
-    return squeezed or _raise_or_force(misfits, fits[0] if fits else None, findings)
+    if trusted := _trusted_fits(misfits, fits):
+        return _settle_on_one(request, misfits.previews[Role.PRED].name, trusted)
+    squeezed = misfits.squeezed() if request.options.squeeze else None
+    if squeezed:
+        return squeezed
+    if fits:
+        return _raise_or_force_doubtful(misfits, fits[0], findings)
+    return _raise_or_force_misfit(misfits, findings)
+
+
+def _trusted_fits(misfits: Misfits, fits: list[Fit]) -> list[Fit]:
+    """Returns the fits that raise no doubt. There are none if the likeliest does, since a later fit would hide that."""
+    if not fits:
+        return []
+    likeliest = fits[0]
+    # A fit with one class may be passed over: it comes from taking a table's single column for (rows, 1).
+    if likeliest.width != 1 and misfits.doubt_about(likeliest):
+        return []
+    return [fit for fit in fits if not misfits.doubt_about(fit)]
+
+
+def _settle_on_one(request: Request, name: str, fits: list[Fit]) -> Fit:
+    """Returns the flattest fit under --squeeze, or else the likeliest. Unless forced, all must then give one loss."""
+    if request.options.squeeze:
+        return min(fits, key=_axis_count)
+    if not request.options.force:
+        _require_agreement(request, name, fits)
+    return fits[0]
 
 
 def _axis_count(fit: Fit) -> int:
     return len(fit.pred_shape)
 
 
-def _raise_or_force(misfits: Misfits, doubtful: Fit | None, findings: Findings) -> Fit:
-    """Raises the mistake behind the shapes. Under --force it returns PyTorch's fit instead, if there is one.
+def _raise_or_force_doubtful(misfits: Misfits, fit: Fit, findings: Findings) -> Fit:
+    """Raises the doubt about a fit that obeys the loss's rule but is seldom meant. Under --force it returns the fit."""
+    if doubt := misfits.doubt_about(fit):
+        findings.add(doubt._replace(details=misfits.details(fit.operand_shapes), forceable=True))
+    return fit
 
-    `doubtful` is a fit that obeys the loss's rule but is seldom meant. Without one, the shapes break the rule.
-    """
+
+def _raise_or_force_misfit(misfits: Misfits, findings: Findings) -> Fit:
+    """Raises the mistake behind shapes that break the loss's rule. Under --force it returns PyTorch's fit, if any."""
     loss = misfits.request.loss
-    fit = doubtful or rules.fit_as_pytorch_does(loss, misfits.shapes)
-    is_broadcast = doubtful is None and loss.shape.broadcasting is not Broadcasting.SCALARS
-    doubt = misfits.doubt_about(doubtful) if doubtful else None
-    problem = doubt or misfits.diagnose(broadcast_fit=fit if is_broadcast else None)
-    details = misfits.details(fit.operand_shapes if fit else misfits.shapes)
-    findings.add(problem._replace(details=details, forceable=fit is not None))
-    assert fit is not None  # without a fit the problem cannot be forced, so `add` has raised it
+    fit = rules.fit_as_pytorch_does(loss, misfits.shapes)
+    if fit is None:
+        mistake = misfits.diagnose(broadcast_fit=None)
+        raise LossError(mistake._replace(details=misfits.details(misfits.shapes), forceable=False))
+    is_broadcast = loss.shape.broadcasting is not Broadcasting.SCALARS  # that only takes a number for a list of one
+    mistake = misfits.diagnose(broadcast_fit=fit if is_broadcast else None)
+    findings.add(mistake._replace(details=misfits.details(fit.operand_shapes), forceable=True))
     if is_broadcast and math.prod(fit.pred_shape) > limits.BROADCAST_VALUES:
         size = f"{math.prod(fit.pred_shape):,} values, and the limit is {limits.BROADCAST_VALUES:,}"
         raise failure(Code.TOO_LARGE, f"broadcasting to {fit.pred_shape} would make {size}")

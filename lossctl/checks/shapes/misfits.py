@@ -45,9 +45,11 @@ class OperandPreview(NamedTuple):
         """Whether all its values together could be one row of probabilities."""
         if self.sample is None or (self.sample < 0).any():
             return False
-        total, sample_is_complete = float(self.sample.sum()), self.sample.size == math.prod(self.shape)
+        total = float(self.sample.sum())
+        sample_is_complete = self.sample.size == math.prod(self.shape)  # if not, later values may add what is lacking
         is_too_small = sample_is_complete and total < 1 - _SUM_SLACK
-        return not (is_too_small or total > 1 + _SUM_SLACK)
+        is_too_large = total > 1 + _SUM_SLACK
+        return not (is_too_small or is_too_large)
 
     def may_be_integers(self) -> bool:
         return self.sample is None or not (np.nan_to_num(self.sample) % 1).any()
@@ -85,6 +87,20 @@ def flat_scores_error(request: Request, size: int) -> Diagnostic:
     return overridable_error(Code.FLAT_SCORES, message, _binary_instead(request))
 
 
+def _possible_class_axes(pred: Shape, labels: Shape) -> list[int]:
+    """Lists the axes without which the predictions have the labels' shape, the last first. That one is given as -1."""
+    axes = []
+    for axis in reversed(range(len(pred))):
+        if pred[axis] > 1 and pred[:axis] + pred[axis + 1 :] == labels:
+            axes.append(-1 if axis == len(pred) - 1 else axis)
+    return axes
+
+
+def _differ_only_in_length(shape: Shape, other: Shape) -> bool:
+    """Whether both shapes have an axis 0, and agree on all the axes after it."""
+    return bool(shape and other) and shape[1:] == other[1:]
+
+
 class Misfits:
     """Tries the usual mistakes on some operands' shapes. Each `_find` method looks for one of them.
 
@@ -115,25 +131,42 @@ class Misfits:
         """Returns an error for shapes that PyTorch takes but reads in a way that is seldom meant, or else None."""
         if not self.loss.by_class:
             return None
-        axis_is_unknown = self.class_axis is None and len(fit.pred_shape) > 2
-        if not self.loss.takes_indices and axis_is_unknown:  # only class indices would show the axis
-            message = f"the input has {len(fit.pred_shape)} axes; say which one holds the classes with --class-axis"
-            return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
+        if unnamed_axis := self._find_unnamed_class_axis(fit):
+            return unnamed_axis
         if fit.width == 1:
             return self._one_class_error()
         if not self.loss.takes_indices:
             return None
+        return self._find_flat_scores(fit) or self._find_two_class_axes(fit)
+
+    def _class_axis_is_a_guess(self, fit: Fit) -> bool:
+        """Whether the predictions have more axes than (rows, classes), and the user has not named the classes'."""
+        return self.class_axis is None and len(fit.pred_shape) > 2
+
+    def _find_unnamed_class_axis(self, fit: Fit) -> Diagnostic | None:
+        """Asks for --class-axis where the loss takes no class indices, whose shape would have shown that axis."""
+        if self.loss.takes_indices or not self._class_axis_is_a_guess(fit):
+            return None
+        message = f"the input has {len(fit.pred_shape)} axes; say which one holds the classes with --class-axis"
+        return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
+
+    def _find_flat_scores(self, fit: Fit) -> Diagnostic | None:
+        """Looks for two vectors that fit as one row with soft labels, though labels such as 0,1,1 are no such row."""
         is_one_row_with_soft_labels = len(fit.pred_shape) == 1 and not fit.labels_are_indices
         if is_one_row_with_soft_labels and not self.previews[Role.LABELS].may_be_a_distribution():
             return flat_scores_error(self.request, fit.pred_shape[0])
-        last_axis_would_fit_too = fit.labels_are_indices and fit.positions_shape == fit.pred_shape[:-1]
-        if axis_is_unknown and last_axis_would_fit_too:
-            message = (
-                "the labels fit whether the classes are on axis 1 or on the last axis, as both have size "
-                f"{fit.width}; PyTorch would use axis 1"
-            )
-            return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
         return None
+
+    def _find_two_class_axes(self, fit: Fit) -> Diagnostic | None:
+        """Looks for class indices that fit both axis 1 and the last axis, as (8, 5) does beside (8, 5, 5)."""
+        last_axis_would_fit_too = fit.labels_are_indices and fit.positions_shape == fit.pred_shape[:-1]
+        if not (last_axis_would_fit_too and self._class_axis_is_a_guess(fit)):
+            return None
+        message = (
+            "the labels fit whether the classes are on axis 1 or on the last axis, as both have size "
+            f"{fit.width}; PyTorch would use axis 1"
+        )
+        return overridable_error(Code.CLASS_AXIS, message, _ON_THE_LAST_AXIS, _ON_AXIS_1)
 
     def _one_class_error(self) -> Diagnostic:
         """Reports a class axis of size 1."""
@@ -179,33 +212,38 @@ class Misfits:
             return None
         swapped_shapes = {Role.PRED: self.shapes[Role.LABELS], Role.LABELS: self.pred_shape}
         swapped_fit = rules.fit(self.loss, swapped_shapes, self.class_axis)
-        if not swapped_fit or swapped_fit.width == 1 or len(self.pred_shape) >= len(swapped_fit.pred_shape):
+        if not swapped_fit or swapped_fit.width == 1:  # a fit with one class would be a mistake too
+            return None
+        first_has_fewer_axes = len(self.pred_shape) < len(swapped_fit.pred_shape)  # as class indices have
+        if not first_has_fewer_axes:
             return None
         message = "the inputs fit only when swapped: predictions come first, as in PyTorch, and labels second"
-        return error(Code.SWAPPED, message, swap(self.request, *(self.previews[role].selector for role in self.shapes)))
+        remedy = swap(self.request, self.previews[Role.PRED].selector, self.previews[Role.LABELS].selector)
+        return error(Code.SWAPPED, message, remedy)
 
     def _find_misread_classes(self) -> Diagnostic | None:
         """Looks for predictions that have no classes, or have them elsewhere, and for labels that are no indices."""
         if not self.loss.takes_indices:
             return None
         pred, labels = self.pred_shape, self.shapes[Role.LABELS]
-        if self.reduced_axes and pred[self.reduced_axes.start] == 1 and squeezed(pred) == squeezed(labels):
+        has_one_class = bool(self.reduced_axes) and pred[self.reduced_axes.start] == 1
+        if has_one_class and squeezed(pred) == squeezed(labels):  # as (8, 1) beside (8, 1, 1)
             return self._one_class_error()
-        if len(pred) == 1 and pred == labels and not self.previews[Role.LABELS].may_be_a_distribution():
+        are_equal_vectors = len(pred) == 1 and pred == labels  # as a binary classifier's scores and labels are
+        if are_equal_vectors and not self.previews[Role.LABELS].may_be_a_distribution():
             return flat_scores_error(self.request, pred[0])
         return self._find_other_class_axis() or self._find_one_hot_labels()
 
     def _find_other_class_axis(self) -> Diagnostic | None:
-        """Looks for another axis without which the predictions have the labels' shape. The last is likeliest."""
-        pred, labels, last = self.pred_shape, self.shapes[Role.LABELS], len(self.pred_shape) - 1
-        candidates = [axis for axis in reversed(range(len(pred))) if pred[axis] > 1]
-        fitting = [axis for axis in candidates if pred[:axis] + pred[axis + 1 :] == labels]
-        if not fitting or len(pred) == 1 or not self.reduced_axes:
+        """Looks for classes on another axis, as in (8, 20, 100) beside labels of the shape (8, 20)."""
+        if len(self.pred_shape) == 1 or not self.reduced_axes:  # there is no other axis, or none that the loss reads
             return None
-        choices = [-1 if axis == last else axis for axis in fitting]
-        where = "the last axis" if choices[0] == -1 else f"axis {choices[0]}"
-        message = f"the classes seem to be on {where}, but {self.loss.name} reads axis {self.reduced_axes.start}"
-        fixes = (fix(f"read the classes from axis {axis}", Options.class_axis.to(axis)) for axis in choices)
+        axes = _possible_class_axes(self.pred_shape, self.shapes[Role.LABELS])
+        if not axes:
+            return None
+        likeliest = "the last axis" if axes[0] == -1 else f"axis {axes[0]}"
+        message = f"the classes seem to be on {likeliest}, but {self.loss.name} reads axis {self.reduced_axes.start}"
+        fixes = [fix(f"read the classes from axis {axis}", Options.class_axis.to(axis)) for axis in axes]
         return error(Code.CLASS_AXIS, message, *fixes)
 
     def _find_one_hot_labels(self) -> Diagnostic | None:
@@ -234,12 +272,16 @@ class Misfits:
         """Reports labels that would suit ce as class indices, where the loss takes a label for each prediction."""
         if self.loss.takes_indices or set(self.shapes) != {Role.PRED, Role.LABELS}:
             return None
-        ce_fit, labels, scale = rules.fit(CE, self.shapes), self.previews[Role.LABELS], self.request.scale
-        if not ce_fit or not ce_fit.labels_are_indices or ce_fit.width == 1 or len(ce_fit.pred_shape) == 1:
+        ce_fit = rules.fit(CE, self.shapes)
+        if ce_fit is None or not ce_fit.labels_are_indices:
             return None
-        if not labels.may_be_integers() or not labels.may_be_within(_LOWEST_VOID_LABEL, ce_fit.width):
+        has_rows_of_classes = len(ce_fit.pred_shape) > 1 and ce_fit.width > 1  # ce fits any vector beside a number
+        labels = self.previews[Role.LABELS]
+        may_be_indices = labels.may_be_integers() and labels.may_be_within(_LOWEST_VOID_LABEL, ce_fit.width)
+        if not (has_rows_of_classes and may_be_indices):
             return None
-        as_ce = fix("ce takes class indices", Options.from_.to(None if scale is Scale.LOGITS else scale), loss=CE.name)
+        scale = None if self.request.scale is Scale.LOGITS else self.request.scale  # ce needs no --from for logits
+        as_ce = fix("ce takes class indices", Options.from_.to(scale), loss=CE.name)
         message = f"the labels look like class indices, but {self.loss.name} needs one label for each prediction"
         return error(Code.INDEX_LABELS, message, as_ce, *self._positive_column_fixes())
 
@@ -278,28 +320,30 @@ class Misfits:
         """Reports the first operand that does not line up with the predictions, and the shapes that it could have."""
         loss, pred, axes = self.loss, self.pred_shape, self.reduced_axes
         spec = next(spec for spec in loss.inputs if rules.align(spec.rule, self.shapes[spec.role], pred, axes) is None)
-        shape, name, choices = self.shapes[spec.role], self.previews[spec.role].name, expected(spec.rule, pred, axes)
-        only_lengths_differ = shape and any(choice.shape and choice.shape[1:] == shape[1:] for choice in choices)
-        if only_lengths_differ:
+        shape, name = self.shapes[spec.role], self.previews[spec.role].name
+        choices = expected(spec.rule, pred, axes)
+        if any(_differ_only_in_length(shape, choice.shape) for choice in choices):
+            # `lossctl check` may have a name, such as N, in place of a size.
             rows = f"{pred[0]} rows" if isinstance(pred[0], NamedAxis) else counted(pred[0], "row")
             seen = f"{self.previews[Role.PRED].name} has {rows}, but {name} has {shape[0]}:"
         else:
             seen = f"{name} has the shape {shape}, but for predictions {describe(loss, pred, axes)},"
         fixes = self._other_loss_fixes()
-        if loss.shape.per_class and shape == pred[:-1]:
+        if loss.shape.per_class and shape == pred[:-1]:  # as a label map beside (batch, height, width, classes)
             fixes.insert(0, fix("the classes are on the last axis", Options.channels_last.to(True)))
         return error(Code.SHAPE_MISMATCH, f"{seen} {loss.name} expects {either(choices)}", *fixes)
 
     def _other_loss_fixes(self) -> list[Fix]:
         """Offers the first two of the main losses that would take these shapes."""
-        if len(self.loss.inputs) != 2 or not self.loss.labels:
+        takes_predictions_and_labels = len(self.loss.inputs) == 2 and self.loss.labels
+        if not takes_predictions_and_labels:
             return []
-        fixes = []
         from lossctl.losses.listing import MAIN
 
+        fixes = []
         for other in MAIN:
             fit = rules.fit(other, self.shapes)
-            if fit and (fit.is_elementwise or fit.width > 1):
+            if fit and (fit.is_elementwise or fit.width > 1):  # a fit with one class would be another mistake
                 fixes.append(fix(f"{other.name} takes these shapes", loss=other.name))
         return fixes[:2]
 

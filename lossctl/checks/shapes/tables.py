@@ -15,27 +15,36 @@ from lossctl.request import Request
 
 # These are the errors that follow when 1,5 is read as two columns.
 _SYMPTOMS_OF_A_DECIMAL_COMMA = (Code.SHAPE_MISMATCH, Code.INDEX_LABELS, Code.BROADCAST)
+_ROLES_OF_CONTAINERS = (Role.PRED, Role.LABELS)  # in the order of `Binding.containers`
 _MOST_EXAMPLE_ROWS = 2  # so few lines were typed by hand, and mean the two columns that they show
 
 
 def with_table_hints(request: Request, binding: Binding, diagnostic: Diagnostic) -> Diagnostic:
     """Adds to a shape error the ways in which a misread table would explain it."""
-    tables = [(table, read_options(request, role)) for table, role in zip(binding.containers, (Role.PRED, Role.LABELS))]
     # Lines such as 1,5 may be one column with a decimal comma. That question then replaces the error.
-    for table, options in tables:
-        if table.guesses.integer_pairs and diagnostic.code in _SYMPTOMS_OF_A_DECIMAL_COMMA:
-            return one_column_or_two_error(table.name, options).cause
+    if diagnostic.code in _SYMPTOMS_OF_A_DECIMAL_COMMA:
+        for table, role in zip(binding.containers, _ROLES_OF_CONTAINERS):
+            if table.guesses.integer_pairs:
+                return one_column_or_two_error(table.name, read_options(request, role)).cause
+    if diagnostic.code is Code.SHAPE_MISMATCH:
+        hints = _hints_for_unequal_lengths(request, binding)
+        return diagnostic._replace(fixes=(*hints, *diagnostic.fixes))
+    return diagnostic
 
-    # Lengths that differ may come from a header, or from blank lines, that was read the wrong way.
-    operands = (binding.operands.get(role) for role in (Role.PRED, Role.LABELS))
-    lengths = [operand.shape[0] for operand in operands if operand and operand.shape]
-    lengths_differ = len(set(lengths)) > 1
-    if diagnostic.code is not Code.SHAPE_MISMATCH or not lengths_differ:
-        return diagnostic
+
+def _hints_for_unequal_lengths(request: Request, binding: Binding) -> list[Fix]:
+    """Returns what may explain why the predictions and the labels have different numbers of rows, if they do."""
+    pred, labels = binding.operands.get(Role.PRED), binding.operands.get(Role.LABELS)
+    if pred is None or labels is None:
+        return []
+    either_is_one_number = not pred.shape or not labels.shape
+    if either_is_one_number or pred.shape[0] == labels.shape[0]:
+        return []
+    rows_lacking = {Role.PRED: labels.shape[0] - pred.shape[0], Role.LABELS: pred.shape[0] - labels.shape[0]}
     hints = [Fix(f"add --on {binding.on} to see which ids are missing")] if binding.on else []
-    for (table, options), length, other_length in zip(tables, lengths, reversed(lengths)):
-        hints += _ways_to_gain_rows(table, options, other_length - length)
-    return diagnostic._replace(fixes=(*hints, *diagnostic.fixes))
+    for table, role in zip(binding.containers, _ROLES_OF_CONTAINERS):
+        hints += _ways_to_gain_rows(table, read_options(request, role), rows_lacking[role])
+    return hints
 
 
 def _ways_to_gain_rows(table: Container, options: ReadOptions, extra_rows: int) -> list[Fix]:
