@@ -2,6 +2,7 @@
 
 import textwrap
 from collections import defaultdict
+from collections.abc import Iterable
 from importlib import import_module
 
 import click
@@ -11,6 +12,7 @@ from lossctl.cli.commands import TOOLS
 from lossctl.cli.commands.loss import command as loss_command
 from lossctl.cli.parsing import SETTINGS
 from lossctl.core.words import capitalized
+from lossctl.losses.record import Loss
 
 
 class Lossctl(click.Group):
@@ -34,22 +36,29 @@ class Lossctl(click.Group):
 
         formatter.write("Usage: lossctl LOSS [PRED [LABELS]] [OPTIONS]    (each has --help)\n")
         formatter.write("PyTorch's and scikit-learn's losses, step by step. Names such as mae work too.\n")
-        main = [(loss.name, f"{capitalized(loss.title)}, on {loss.inputs[0].description}.") for loss in MAIN]
-        _, about_ce = main[0]  # the first line also shows an example
-        main[0] = ("ce", f"{about_ce.removesuffix('.')}: ce {MAIN[0].example}")
-        families = defaultdict(list)
-        for loss in LISTED:
-            if loss not in MAIN:
-                families[loss.family.value].append(loss.name)
+        main = []
+        for loss in MAIN:
+            ending = f": {loss.name} {loss.example}" if loss is MAIN[0] else "."  # one example shows the form of all
+            main.append((loss.name, f"{capitalized(loss.title)}, on {loss.inputs[0].description}{ending}"))
         with formatter.indentation():
             formatter.write_dl([*main, *TOOLS.items()])
-        margin = max(map(len, families)) + 4
-        for family, names in families.items():  # click would break a name at its hyphen
-            first, later = f"  {family}".ljust(margin), " " * margin
-            lines = textwrap.wrap(
-                ", ".join(names), 80, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
-            )
-            formatter.write("\n".join(lines) + "\n")
+        for line in _family_lines(loss for loss in LISTED if loss not in MAIN):
+            formatter.write(f"{line}\n")
+
+
+def _family_lines(listed: Iterable[Loss]) -> list[str]:
+    """Lists the losses' names beside their families. click's own wrapping would break a name at its hyphen."""
+    families = defaultdict(list)
+    for loss in listed:
+        families[loss.family.value].append(loss.name)
+    margin = max(map(len, families)) + 4  # two spaces on either side of a family
+    lines = []
+    for family, names in families.items():
+        heading = f"  {family}".ljust(margin)
+        lines += textwrap.wrap(
+            ", ".join(names), 80, initial_indent=heading, subsequent_indent=" " * margin, break_on_hyphens=False
+        )
+    return lines
 
 
 def build_command(name: str) -> click.Command:

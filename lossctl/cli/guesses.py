@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import product, takewhile
 
 from lossctl import losses
 from lossctl.cli.commands import SCRIPT_SUFFIXES, TOOLS
@@ -37,7 +37,8 @@ _LIKELY = inverted(
         "score": "all",
     }
 )
-_AVERAGES, _AVERAGED = "macro|micro|weighted", "f1|precision|recall|iou"
+_AVERAGES = ("macro", "micro", "weighted")
+_AVERAGED = ("f1", "precision", "recall", "iou")
 # The commands that give several metrics at once, for a list such as rmse,mae,r2.
 _SEVERAL_METRICS = {
     "score": {"rmse", "mae", "r2", "logloss", "brier", "auc", "accuracy", "f1"},
@@ -69,8 +70,9 @@ def meant_command(args: Sequence[str]) -> tuple[list[str], str]:
     if meant is None:
         raise _unknown_command(args)
     name, *flags = meant.split()
-    if not {"-q", "--quiet", "--json"}.isdisjoint(rest) and flags == ["--steps"]:
-        flags = []
+    wants_no_table = any(flag in rest for flag in ("-q", "--quiet", "--json"))
+    if wants_no_table and "--steps" in flags:  # what the user typed wins over what the synonym implies
+        flags.remove("--steps")
     note = f"took {word} for {meant}"
     has_two_inputs = len(rest) > 1 and not any(arg.startswith("--") for arg in rest[:2])
     if name == "score" and has_two_inputs:
@@ -91,12 +93,11 @@ def _command_for_several(names: list[str], rest: list[str]) -> str:
 def _synonym(word: str) -> str | None:
     """Returns the command, with any flags, that a word is sure to mean."""
     key = re.sub(r"[-_]", "", word.lower())
-    if found := re.fullmatch(rf"(?P<average>{_AVERAGES})(?P<name>{_AVERAGED})", key) or re.fullmatch(
-        rf"(?P<name>{_AVERAGED})(?P<average>{_AVERAGES})", key
-    ):
-        return f"{found['name']} --average {found['average']}"
-    if found := re.fullmatch(r"top(\d+)(acc|accuracy)?", key):
-        return f"accuracy --top {found[1]}"
+    for metric, average in product(_AVERAGED, _AVERAGES):
+        if key in (average + metric, metric + average):  # as in macro-f1 and f1_macro
+            return f"{metric} --average {average}"
+    if top_k := re.fullmatch(r"top(\d+)(acc|accuracy)?", key):
+        return f"accuracy --top {top_k[1]}"
     return _SYNONYMS.get(key)
 
 
@@ -104,10 +105,13 @@ def metric_as_command(args: Sequence[str]) -> tuple[list[str], str]:
     """Turns `compare FILE --metric auc` into `auc FILE`, which gives a line for each model, and returns a note too."""
     tool, *rest = args
     at = next(position for position, arg in enumerate(rest) if arg in _METRIC_FLAGS)
-    flag, name, others = rest[at], "".join(rest[at + 1 : at + 2]), [*rest[:at], *rest[at + 2 :]]
-    if not (all(map(losses.is_known, name.split(","))) or _synonym(name)) or (
-        tool != "score" and sum(map(os.path.isfile, others)) != 1
-    ):
+    flag = rest[at]
+    name = rest[at + 1] if at + 1 < len(rest) else ""
+    others = [*rest[:at], *rest[at + 2 :]]
+    names_metrics = all(map(losses.is_known, name.split(","))) or _synonym(name) is not None
+    # Two files after `compare` may be two models, which the metric's command would take for predictions and labels.
+    has_clear_inputs = tool == "score" or sum(map(os.path.isfile, others)) == 1
+    if not (names_metrics and has_clear_inputs):
         advice = (
             "a metric is a command of its own, as in `lossctl auc FILE`, and `lossctl diff LOSS A B` compares files"
         )
@@ -129,7 +133,8 @@ def script_as_input(args: Sequence[str]) -> LossError:
 def _unknown_command(args: Sequence[str]) -> LossError:
     """Returns the error for a first word that is no command, with the command line that was probably meant."""
     word, *rest = args
-    if os.sep in word or re.search(r"\.[a-z\d]{2,11}$", word):
+    has_a_suffix = re.search(r"\.[a-z\d]{2,11}$", word)  # from .pt up to .safetensors
+    if os.sep in word or has_a_suffix:
         return failure(Code.USAGE, f"there is no file {word}")
     meant = _LIKELY.get(word.lower()) or losses.nearest_name(word, tuple(TOOLS))
     message = f"lossctl has no loss or command {quoted(word)}"
@@ -144,45 +149,60 @@ def _option_before_command(args: Sequence[str]) -> LossError:
     """Returns the error for a command line that starts with an option, as in `lossctl --json ce …`."""
     message = f"a loss or a command comes first, before options such as {args[0]}"
     for position, word in enumerate(args):
-        if not word.startswith("-") and (word in TOOLS or losses.is_known(word)) and not os.path.exists(word):
+        is_a_command = word in TOOLS or losses.is_known(word)
+        if is_a_command and not os.path.exists(word):
+            # The options move to the end, except that `--metric auc` becomes just `auc`.
             before = [arg for arg in args[:position] if arg not in _METRIC_FLAGS]
             return failure(Code.USAGE, message, Fix(f"start with {word}", args=[word, *args[position + 1 :], *before]))
     return failure(Code.USAGE, f"{message}; `lossctl --help` lists them")
 
 
-def unknown_option(command: Command, typed: str, args: Sequence[str]) -> LossError:
+def unknown_option(command: Command, first_unknown: str, args: Sequence[str]) -> LossError:
     """Returns the error for an option that the command lacks. Where all is clear, its fix is the whole command."""
     name = command.name or ""
     if name == "explain" and args and losses.is_known(args[0]):
         return explain_with_values(args)
-    found = reworded(command, args)
-    if found is None:  # then the flag to speak of is one that has no meaning, which need not be the first
-        flags = [arg.partition("=")[0] for arg in args if arg.startswith("--") and arg != "--"]
-        typed = next((flag for flag in flags if not _may_be_understood(command, flag)), typed)
-    message = f"{name} has no option {typed}"
-    if (own_name(command), typed) == ("kl", "--temperature"):
+    rewording = reworded(command, args)
+    # Where no rewording works, the flag that stands in its way is the one to speak of.
+    flag = first_unknown if rewording else _first_meaningless_flag(command, args) or first_unknown
+    message = f"{name} has no option {flag}"
+    if (own_name(command), flag) == ("kl", "--temperature"):
         remedy = Fix("use distill, and divide its result by T² for the KL divergence itself", args=["distill", *args])
         about = "distill takes two sets of logits and a temperature T, and gives T² times their KL divergence"
         return failure(Code.USAGE, f"{message}; {about}", remedy)
-    if own_name(command) == "bce" and typed.endswith("logits"):
-        return failure(Code.USAGE, f"{message}; it takes probabilities, and bce-logits is the same loss on logits")
-    if own_name(command) == "auc" and typed.replace("_", "-") == "--multi-class":
-        return failure(Code.USAGE, f"{message}; it always scores each class against the rest, which is ovr")
-    if typed in ("--compare", "--vs", "--versus", "--baseline") and name != "diff":
-        return failure(Code.USAGE, f"{message}; to compare models, use lossctl diff")
-    if typed == "--weights" and "--weight" in command.spellings and "--class-axis" in command.spellings:
-        return failure(Code.USAGE, f"{message}; --weight has one for each class, and --sample-weight one for each row")
-    if meant := meant_flag(command, typed.replace("_", "-")):
-        fixes = [Fix(f"use {meant}", args=[name, *found.args])] if found else []
+    if advice := _advice_on(command, flag):
+        return failure(Code.USAGE, f"{message}; {advice}")
+    if meant := meant_flag(command, flag.replace("_", "-")):
+        fixes = [Fix(f"use {meant}", args=[name, *rewording.args])] if rewording else []
         return failure(Code.USAGE, f"{message}; did you mean {meant}?", *fixes)
-    if other_losses := losses_that_take(typed):
+    if other_losses := losses_that_take(flag):
         return failure(Code.USAGE, f"{message}, which is only for {listed(other_losses)}")
     return failure(Code.USAGE, f"{message}; `lossctl {name} --help` lists its options")
 
 
-def _may_be_understood(command: Command, flag: str) -> bool:
-    """Tells whether a flag has a likely meaning, as another flag or as the name of an input."""
-    return flag == "--help" or reworded(command, [f"{flag}=0.5"]) is not None
+def _advice_on(command: Command, flag: str) -> str | None:
+    """Returns what to say about a flag that people often try, and that no one flag of the command replaces."""
+    name = own_name(command)
+    if name == "bce" and flag.endswith("logits"):
+        return "it takes probabilities, and bce-logits is the same loss on logits"
+    if name == "auc" and flag in ("--multi-class", "--multi_class"):
+        return "it always scores each class against the rest, which is ovr"
+    if name != "diff" and flag in ("--compare", "--vs", "--versus", "--baseline"):
+        return "to compare models, use lossctl diff"
+    has_classes = "--class-axis" in command.spellings  # only a loss over classes has that option
+    if flag == "--weights" and has_classes and "--weight" in command.spellings:
+        return "--weight has one for each class, and --sample-weight one for each row"
+    return None
+
+
+def _first_meaningless_flag(command: Command, args: Sequence[str]) -> str | None:
+    """Returns the first long flag that has no likely meaning, either as another flag or as the name of an input."""
+    flags = [arg.partition("=")[0] for arg in args if arg.startswith("--") and arg != "--"]
+    for flag in flags:
+        with_a_number = f"{flag}=0.5"  # a flag counts as the name of an input only if it has a value
+        if flag != "--help" and reworded(command, [with_a_number]) is None:
+            return flag
+    return None
 
 
 def explain_with_values(args: Sequence[str]) -> LossError:
@@ -195,10 +215,10 @@ def explain_with_values(args: Sequence[str]) -> LossError:
 
 def operands_behind_flags(command: Command, args: Sequence[str]) -> Fix | None:
     """Returns the fix for `--pred 3 --label 1`, if those flags could hold the inputs themselves and name no columns."""
-    found = reworded(command, args, piped=False)
-    if found is None or not found.names_operands:
+    rewording = reworded(command, args, piped=False)
+    if rewording is None or not rewording.names_operands:
         return None
-    return Fix("if they are the values themselves, leave out the flags", args=[command.name or "", *found.args])
+    return Fix("if they are the values themselves, leave out the flags", args=[command.name or "", *rewording.args])
 
 
 def _command_of(name: str) -> Command:
@@ -207,5 +227,5 @@ def _command_of(name: str) -> Command:
 
 def _as_loss_command(name: str, args: Sequence[str]) -> list[str] | None:
     """Returns the command line that gives these arguments to a loss, or None if it lacks one of their flags."""
-    found = reworded(_command_of(name), args, piped=False)
-    return [name, *found.args] if found else None
+    rewording = reworded(_command_of(name), args, piped=False)
+    return [name, *rewording.args] if rewording else None

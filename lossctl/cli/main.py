@@ -42,19 +42,24 @@ def _dispatch(args: list[str]) -> int:
     if instruction := os.environ.get("_LOSSCTL_COMPLETE"):
         return _complete(instruction)
     if not args:
-        args = ["--help"]
-    if args[0] in ("help", "version"):  # `help ce` is `ce --help`
+        return _run_with_click(None, ["--help"])
+    if args[0] in ("help", "version"):  # `help` is `--help`, and `help ce` is `ce --help`
         args = [*args[1:2], f"--{args[0]}"]
     if args[0] in ("-h", "--help", "--version"):
         return _run_with_click(None, args)
-    name, *args = _with_a_real_command(args)
-    if name != "run":
-        args = [word for arg in args for word in _keyword_as_flag(arg)]
-    has_options = any(arg.startswith("-") and arg != "-" for arg in args)
-    if has_options or (name.lower() in TOOLS and name != "score"):
-        return _run_with_click(name, args)
-    # Operands alone need no parser. Loading click, and building a command's flags, takes a tenth of a small run.
-    call = Invocation(tuple(with_lists_rejoined(args)), given={}, args=args)
+    name, *rest = _with_a_real_command(args)
+    if name != "run":  # which passes its arguments on untouched
+        rest = [word for arg in rest for word in _keyword_as_flag(arg)]
+    has_options = any(arg.startswith("-") and arg != "-" for arg in rest)
+    is_a_loss_or_score = name == "score" or name.lower() not in TOOLS
+    if is_a_loss_or_score and not has_options:
+        return _run_without_click(name, rest)
+    return _run_with_click(name, rest)
+
+
+def _run_without_click(name: str, operands: list[str]) -> int:
+    """Runs `score` or a loss on operands alone. Loading click and building the flags is a tenth of a small run."""
+    call = Invocation(tuple(with_lists_rejoined(operands)), given={}, args=operands)
     if name == "score":
         from lossctl.cli.commands.score import run_scorecard
 
@@ -93,25 +98,41 @@ def _with_a_real_command(args: list[str]) -> list[str]:
     """Returns the arguments with a command's name in front. A note names the real word for any that was guessed."""
     if _names_an_input(args[0]):
         args = ["score", *args]
-    first, second = args[0].lower(), "".join(args[1:2])
-    if first == "run":
+    correction = _corrected_command(args)
+    if correction is None:
         return args
-    is_known = first in TOOLS or losses.is_known(args[0])
-    has_a_script = any(arg.endswith(SCRIPT_SUFFIXES) for arg in args[:3])
-    has_a_metric = first in ("compare", "score") and ("--metric" in args or "--loss" in args)
-    may_go_on = first not in TOOLS and second.isalpha()  # as the name does in `log loss`
-    if is_known and not (has_a_script or has_a_metric or may_go_on):
-        return args
-    from lossctl.cli import guesses
-
-    if has_a_script:
-        raise guesses.script_as_input(args)
-    guess = guesses.metric_as_command(args) if has_a_metric else guesses.joined_name(args)
-    if guess is None and is_known:
-        return args
-    args, note = guess or guesses.meant_command(args)
+    corrected, note = correction
     terminal.print_note(note)
-    return _with_a_real_command(args)
+    return _with_a_real_command(corrected)  # `score FILE --metric prauc` becomes `prauc FILE`, itself a guess
+
+
+def _corrected_command(args: list[str]) -> tuple[list[str], str] | None:
+    """Returns the arguments that were meant and a note, or None if the command is right. It stops if that is unclear.
+
+    Each branch loads the guesses itself, so that a correct command line does not wait for them.
+    """
+    first = args[0].lower()
+    if first == "run":  # all that follows may be the user's own command
+        return None
+    if any(arg.endswith(SCRIPT_SUFFIXES) for arg in args[:3]):  # as late as in `check python train.py`
+        from lossctl.cli.guesses import script_as_input
+
+        raise script_as_input(args)
+    if first in ("compare", "score") and ("--metric" in args or "--loss" in args):
+        from lossctl.cli.guesses import metric_as_command
+
+        return metric_as_command(args)
+    if first in TOOLS:
+        return None
+    if not losses.is_known(args[0]):
+        from lossctl.cli.guesses import joined_name, meant_command
+
+        return joined_name(args) or meant_command(args)
+    if len(args) > 1 and args[1].isalpha():  # a real name may only begin a longer one, as in `log loss`
+        from lossctl.cli.guesses import joined_name
+
+        return joined_name(args)
+    return None
 
 
 def _names_an_input(word: str) -> bool:

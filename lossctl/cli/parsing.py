@@ -95,34 +95,37 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Parses the arguments, with a mark in front of each negative number so that it is not taken for an option."""
-        if ctx.resilient_parsing:
+        if ctx.resilient_parsing:  # the shell is only completing a word
             return super().parse_args(ctx, args)
         if not self.ignore_unknown_options:  # `run` passes its arguments on to another program, untouched
-            args = self._in_own_words(ctx, with_lists_rejoined(args))
+            args, names_operands = self._in_own_words(with_lists_rejoined(args))
+            ctx.meta[_NAMES_OPERANDS] = names_operands
         ctx.meta[_TYPED] = args
         self.add_help_option = "--help" in args or "-h" in args  # building it loads gettext, which is slow
+        marked = [_NOT_AN_OPTION + arg if _NEGATIVE.match(arg) else arg for arg in args]
         try:
-            return super().parse_args(ctx, [_NOT_AN_OPTION + arg if _NEGATIVE.match(arg) else arg for arg in args])
+            return super().parse_args(ctx, marked)
         except click.NoSuchOption as error:
             from lossctl.cli.guesses import unknown_option
 
             raise unknown_option(self, error.option_name, args) from None
 
-    def _in_own_words(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Replaces guessed flags with the real ones, and says so, if each of them has only one meaning."""
+    def _in_own_words(self, args: list[str]) -> tuple[list[str], bool]:
+        """Replaces guessed flags with the real ones, and says so, if each of them has only one meaning.
+
+        It returns the arguments, and whether flags such as --actual said which operand is which.
+        """
         spellings = self.spellings
         has_unknown_flag = any(is_a_flag(arg) and arg.partition("=")[0] not in spellings for arg in args)
         if not has_unknown_flag and not _may_hold_inputs(args):
-            return args
+            return args, False
         from lossctl.cli.rewording import reworded
 
-        found = reworded(self, args)
-        if found is None or not found.is_certain:
-            return args
-        if found.changes:
-            terminal.print_note(f"took {', and '.join(found.changes)}")
-        ctx.meta[_NAMES_OPERANDS] = found.names_operands
-        return found.args if found.changes else args
+        rewording = reworded(self, args)
+        if rewording is None or not rewording.is_certain or not rewording.changes:
+            return args, False
+        terminal.print_note(f"took {', and '.join(rewording.changes)}")
+        return rewording.args, rewording.names_operands
 
     def invoke(self, ctx: click.Context) -> int:
         """Calls the action with the operands and the options that were given, and returns its exit status."""
@@ -142,12 +145,14 @@ class Command(click.Command):
                 formatter.write(f"  lossctl {example}\n")
         for purpose in Purpose:
             flags = [flag for flag in self.flags if flag.option.purpose is purpose]
-            entries = [flag.get_help_record(ctx) for flag in flags]
-            if not any(entries):
+            records = [flag.get_help_record(ctx) for flag in flags]
+            entries = [record for record in records if record]  # a hidden flag has none
+            if not entries:
                 continue
+            takes_prefixes = any(flag.option.name == ONE_SIDED_OPTIONS[0].name for flag in flags)  # they come as a set
             with formatter.section(purpose.value):
-                formatter.write_dl([entry for entry in entries if entry], col_max=23)
-                if any(flag.option.name == ONE_SIDED_OPTIONS[0].name for flag in flags):
+                formatter.write_dl(entries, col_max=23)
+                if takes_prefixes:
                     for line in _ABOUT_PREFIXES:  # click would wrap a flag at its hyphen
                         formatter.write_text(line)
 
@@ -181,10 +186,14 @@ def is_a_flag(arg: str) -> bool:
 def _may_hold_inputs(args: list[str]) -> bool:
     """Tells whether --pred or --label is followed by anything but the name of one column."""
     words = [part for arg in args for part in arg.split("=", 1)]
-    return any(
-        flag in COLUMN_FLAGS and (not value.isidentifier() or following.isidentifier())
-        for flag, value, following in zip(words, words[1:], [*words[2:], ""])
-    )
+    for flag, value, after_value in zip(words, words[1:], [*words[2:], ""]):
+        if flag not in COLUMN_FLAGS:
+            continue
+        is_no_name = not value.isidentifier()  # as in `--pred 0.9,0.2` or `--label y.npy`
+        has_more_names = after_value.isidentifier()  # as in `--label cat dog cat`
+        if is_no_name or has_more_names:
+            return True
+    return False
 
 
 def _without_mark(value: object) -> object:

@@ -89,10 +89,18 @@ _OPERAND_FLAGS = (
 _OPERAND_ORDER = {flag: order for order, flags in enumerate(_OPERAND_FLAGS) for flag in flags.split()}
 _FIRST, _UNNAMED, _LABELS_PLACE = 0, 0.5, 3  # an operand with no name goes after the predictions, and before the rest
 _SCALE_FLAGS = ("--logits", "--probs", "--log-probs")  # these also say what the operand is
+# These settle what the predictions are. --input is PyTorch's word, and so asks for PyTorch's meaning.
+_SETTLE_THE_SCALE = ("--from", "--from logits", "--from probs", "--input", *_SCALE_FLAGS)
 # Each cell of a confusion matrix as its predicted class and its label, and the cells that each metric needs.
 _CELLS = {"--tp": ("1", "1"), "--fp": ("1", "0"), "--fn": ("0", "1"), "--tn": ("0", "0")}
-_NEEDED_CELLS = inverted({"--tp --fp": "precision", "--tp --fn": "recall", "--tp --fp --fn": "f1 iou"})
-_NEEDED_CELLS |= inverted({"--tp --fp --fn --tn": "accuracy score"})
+_NEEDED_CELLS = {
+    "precision": {"--tp", "--fp"},
+    "recall": {"--tp", "--fn"},
+    "f1": {"--tp", "--fp", "--fn"},
+    "iou": {"--tp", "--fp", "--fn"},
+    "accuracy": set(_CELLS),
+    "score": set(_CELLS),
+}
 _ROUNDING = 0.02  # how far from 1 the sum of typed probabilities may be, as that of 0.33,0.33,0.33 is
 
 
@@ -102,7 +110,7 @@ class Rewording(NamedTuple):
     args: list[str]
     changes: list[str]  # each as it follows "took", as in "--groupby for --by"
     is_certain: bool  # whether every guess has only one meaning
-    names_operands: bool  # whether flags said which operand is which
+    names_operands: bool = False  # whether flags said which operand is which
 
 
 class _Word(NamedTuple):
@@ -119,57 +127,83 @@ def reworded(command: Command, args: Sequence[str], piped: bool | None = None) -
 
     `piped` says whether a table may be on standard input. If it is omitted, that is found out.
     """
-    if "--" in args:
+    if "--" in args:  # whoever types this has said which arguments are flags
         return None
     if from_counts := _counts_as_rows(command, args):
         return from_counts
     words = _split_into_words(command, args)
     places = _operand_places(command, words, _is_piped() if piped is None else piped)
-    operands: list[tuple[float, str]] = []
-    flags: list[str] = []
-    changes: list[str] = []
-    is_certain = len(set(places.values())) == len(places)
-    for position, (flag, value, as_typed, is_spread) in enumerate(words):
-        if not flag or position in places:
-            operands.append((places.get(position, _UNNAMED), value or ""))
-            if flag in _SCALE_FLAGS and "--from" in command.spellings:
-                flags += ["--from", flag.removeprefix("--")]
-            elif flag in _SCALE_FLAGS:
-                is_certain &= _loss_takes(command, flag)
-        elif (own_name(command), flag, value) in _ALWAYS_SO:
-            changes.append(f"{flag} {value} for what {command.name} always does")
-        elif meant := meant_flag(command, flag):
-            flags += meant.split() if value is None else [*meant.split(), value]
-            is_certain &= meant == _synonym(command, flag)
-            if meant != as_typed:
-                changes.append(f"{as_typed} for {meant}")
-            if is_spread:
-                changes.append(f"the words after {as_typed} for the list {value}")
-        else:
-            return None
-    operands.sort(key=lambda operand: operand[0])
-    if places:
-        changes.insert(0, _about_operands(words, places))
-        if implied := _flags_for_distributions(command, words, places):
-            flags += implied
-            changes.append(f"the predictions for probabilities, as with {' '.join(implied)}")
-    return Rewording([*(value for _, value in operands), *flags], changes, is_certain, bool(places))
+    parts = [_operands_in_order(words, places)]
+    for at, word in enumerate(words):
+        if at in places:
+            if word.flag in _SCALE_FLAGS:
+                parts.append(_reworded_scale(command, word.flag))
+        elif word.flag:
+            real_flag = _reworded_flag(command, word)
+            if real_flag is None:
+                return None
+            parts.append(real_flag)
+    if implied := _flags_for_distributions(command, words, places):
+        change = f"the predictions for probabilities, as with {' '.join(implied)}"
+        parts.append(Rewording(implied, [change], is_certain=True))
+    return Rewording(
+        args=[arg for part in parts for arg in part.args],
+        changes=[change for part in parts for change in part.changes],
+        is_certain=all(part.is_certain for part in parts),
+        names_operands=bool(places),
+    )
+
+
+def _operands_in_order(words: list[_Word], places: dict[int, int]) -> Rewording:
+    """Lists the operands in the loss's order, both those typed alone and those behind a flag such as --actual."""
+    positions = [at for at, word in enumerate(words) if not word.flag or at in places]
+    positions.sort(key=lambda at: places.get(at, _UNNAMED))
+    changes = [_about_operands(words, places)] if places else []
+    names_an_input_twice = len(set(places.values())) < len(places)  # as --scores and --probs do
+    return Rewording([words[at].value or "" for at in positions], changes, is_certain=not names_an_input_twice)
+
+
+def _reworded_scale(command: Command, flag: str) -> Rewording:
+    """Keeps what a flag such as --logits says about the predictions behind it, which become a plain operand."""
+    scale = flag.removeprefix("--")
+    if "--from" in command.spellings:
+        return Rewording(["--from", scale], [], is_certain=True)
+    loss_takes_that_scale = losses.find(command.name or "").scale == scale  # `bce --logits` does not
+    return Rewording([], [], is_certain=loss_takes_that_scale)
+
+
+def _reworded_flag(command: Command, word: _Word) -> Rewording | None:
+    """Returns one flag with its value in the command's own words, or None if it has no likely meaning."""
+    if (own_name(command), word.flag, word.value) in _ALWAYS_SO:
+        return Rewording([], [f"{word.flag} {word.value} for what {command.name} always does"], is_certain=True)
+    meant = meant_flag(command, word.flag)
+    if meant is None:
+        return None
+    args = meant.split()
+    if word.value is not None:
+        args.append(word.value)
+    changes = []
+    if meant != word.as_typed:
+        changes.append(f"{word.as_typed} for {meant}")
+    if word.is_spread:
+        changes.append(f"the words after {word.as_typed} for the list {word.value}")
+    return Rewording(args, changes, is_certain=meant == _synonym(command, word.flag))
 
 
 def _counts_as_rows(command: Command, args: Sequence[str]) -> Rewording | None:
     """Turns `--tp 8 --fp 2 --fn 4` into one row for each cell of the confusion matrix, weighted by its count."""
     words = [part for arg in args for part in arg.split("=", 1)]
     counts = {flag.lower(): count for flag, count in pairwise(words) if flag.lower() in _CELLS and count.isdecimal()}
-    if own_name(command) not in _NEEDED_CELLS or not counts.keys() >= set(_NEEDED_CELLS[own_name(command)].split()):
+    needed = _NEEDED_CELLS.get(own_name(command))
+    if needed is None or not needed.issubset(counts):
         return None
-    others = [
-        word for before, word in pairwise(["", *words]) if counts.keys().isdisjoint((before.lower(), word.lower()))
-    ]
-    predictions, labels = (",".join(side) for side in zip(*map(_CELLS.__getitem__, counts)))
-    rows = [predictions, labels, "--sample-weight", ",".join(counts.values())]
-    return Rewording(
-        [*rows, *others], ["each count for one row with that weight"], is_certain=True, names_operands=True
-    )
+    predictions, labels = zip(*(_CELLS[flag] for flag in counts))
+    real_args = [",".join(predictions), ",".join(labels), "--sample-weight", ",".join(counts.values())]
+    for previous, word in pairwise(["", *words]):
+        is_a_cell_or_its_count = word.lower() in counts or previous.lower() in counts
+        if not is_a_cell_or_its_count:
+            real_args.append(word)
+    return Rewording(real_args, ["each count for one row with that weight"], is_certain=True, names_operands=True)
 
 
 def own_name(command: Command) -> str:
@@ -183,19 +217,32 @@ def losses_that_take(flag: str) -> list[str]:
 
 
 def meant_flag(command: Command, typed: str) -> str | None:
-    """Returns the command's flag that a typed one probably stands for, with its value if that is implied."""
+    """Returns the command's flag that a typed one probably stands for, with its value if that is implied.
+
+    The surest reading wins: --topk is the synonym of --top where the command has that, and otherwise likely --worst.
+    """
     if synonym := _synonym(command, typed):
         return synonym
-    visible_flags = [flag.option.flag for flag in command.flags if not flag.hidden]
-    guesses = {guess: meant for guess, meant in (*_LIKELY.items(), *_SYNONYMS.items()) if _has(command, meant)}
-    if typed in guesses:
-        return guesses[typed]
-    if losses_that_take(typed) or typed.startswith("--no-"):  # it is no typo, so a similar flag would mislead
+    if typed in _LIKELY and _has(command, _LIKELY[typed]):
+        return _LIKELY[typed]
+    # Another loss's flag is no typo, and the flag nearest to --no-x would mean its opposite.
+    if losses_that_take(typed) or typed.startswith("--no-"):
         return None
-    if nearest_flag := nearest(typed, [*visible_flags, *(guess for guess in guesses if guess.startswith("--"))]):
-        return guesses.get(nearest_flag, nearest_flag)
-    parts = [f"--{part}" for part in reversed(typed.lstrip("-").split("-"))]  # as in --print-steps
-    return next((part for part in parts if part in visible_flags), None)
+    return _similar_flag(command, typed)
+
+
+def _similar_flag(command: Command, typed: str) -> str | None:
+    """Returns the flag behind a typo, as in --reducton or --verbos, or within a longer name, as in --print-steps."""
+    own_flags = [flag.option.flag for flag in command.flags if not flag.hidden]
+    meanings: dict[str, str] = {}
+    for table in (_LIKELY, _SYNONYMS):  # the synonyms come last, to win where a guess is in both
+        meanings |= {guess: meant for guess, meant in table.items() if guess.startswith("--") and _has(command, meant)}
+    if respelled := nearest(typed, [*own_flags, *meanings]):
+        return meanings.get(respelled, respelled)
+    for part in reversed(typed.lstrip("-").split("-")):  # the last word is usually the noun
+        if f"--{part}" in own_flags:
+            return f"--{part}"
+    return None
 
 
 def is_typed_numbers(value: str) -> bool:
@@ -214,11 +261,6 @@ def _synonym(command: Command, typed: str) -> str | None:
 
 def _has(command: Command, meant: str) -> bool:
     return meant.split()[0] in command.spellings
-
-
-def _loss_takes(command: Command, scale_flag: str) -> bool:
-    """Tells whether a loss with no --from takes what a flag such as --logits says that its predictions are."""
-    return losses.find(command.name or "").scale == scale_flag.removeprefix("--")
 
 
 def _items(value: str) -> list[str]:
@@ -240,9 +282,10 @@ def _split_into_words(command: Command, args: Sequence[str]) -> list[_Word]:
             words.append(_Word(flag, value, as_typed))
         elif rest and _takes_as_value(command, flag, rest[0]):
             items = [rest.pop(0)]
-            while _may_name_an_operand(command, flag) and rest and _is_an_item(items[0]) and _is_an_item(rest[0]):
+            may_be_spread = _may_name_an_operand(command, flag) and _is_an_item(items[0])  # as in --actual 1 0 1
+            while may_be_spread and rest and _is_an_item(rest[0]):
                 items.append(rest.pop(0))
-            words.append(_Word(flag, ",".join(items), as_typed, len(items) > 1))
+            words.append(_Word(flag, ",".join(items), as_typed, is_spread=len(items) > 1))
         else:
             words.append(_Word(flag, None, as_typed))
     return words
@@ -250,13 +293,16 @@ def _split_into_words(command: Command, args: Sequence[str]) -> list[_Word]:
 
 def _takes_as_value(command: Command, flag: str, following: str) -> bool:
     """Tells whether the argument after a flag belongs to it."""
-    if flag in command.spellings:
-        return command.spellings[flag]
+    takes_a_value = command.spellings
+    if flag in takes_a_value:
+        return takes_a_value[flag]
     if _may_name_an_operand(command, flag):
         return not is_a_flag(following)
     if (own_name(command), flag, following) in _ALWAYS_SO:
         return True
-    return command.spellings.get(meant_flag(command, flag) or "", False)
+    meant = meant_flag(command, flag)
+    # A meaning that has its value in it, as "--by class" has, is no spelling, and needs no further value.
+    return meant in takes_a_value and takes_a_value[meant]
 
 
 def _is_an_item(arg: str) -> bool:
@@ -269,8 +315,11 @@ def _may_name_an_operand(command: Command, flag: str) -> bool:
     loss = _loss_of(command)
     if flag not in _OPERAND_ORDER or loss is None:
         return False
-    has_that_input = _OPERAND_ORDER[flag] in (_FIRST, _LABELS_PLACE) or len(loss.inputs) > 2 or bool(loss.optional)
-    return has_that_input and (flag in COLUMN_FLAGS or flag not in command.spellings)
+    if flag in command.spellings and flag not in COLUMN_FLAGS:  # it is a real option here, as --positive is for f1
+        return False
+    names_predictions_or_labels = _OPERAND_ORDER[flag] in (_FIRST, _LABELS_PLACE)
+    has_further_inputs = len(loss.inputs) > 2 or bool(loss.optional)  # for flags such as --negative and --var to name
+    return names_predictions_or_labels or has_further_inputs
 
 
 def _loss_of(command: Command) -> Loss | None:
@@ -282,38 +331,53 @@ def _loss_of(command: Command) -> Loss | None:
 
 def _operand_places(command: Command, words: list[_Word], piped: bool) -> dict[int, int]:
     """Finds the flags that hold an input itself, and name no column. It maps their positions to the inputs' order."""
-    named = {at: value for at, (flag, value, *_) in enumerate(words) if value and _may_name_an_operand(command, flag)}
-    unnamed = [value or "" for flag, value, *_ in words if not flag]
-    loss = _loss_of(command)
-    if loss is None or not named:
-        return {}
-    has_every_input = len(named) + len(unnamed) >= len(loss.inputs)
-    if not (has_every_input and _are_typed_inputs(list(named.values()), unnamed, piped)):
-        named = {at: value for at, value in named.items() if _is_an_input(command, words[at].flag, value)}
-    places = {at: _OPERAND_ORDER[words[at].flag] for at in named}
+    flag_at = {at: words[at].flag for at in _positions_of_inputs(command, words, piped)}
+    places = {at: _OPERAND_ORDER[flag] for at, flag in flag_at.items()}
     if any(word.flag == "--q" for word in words):  # as in KL(p ‖ q), where p is the true distribution
-        places |= {at: _LABELS_PLACE for at in places if words[at].flag == "--p"}
+        places |= {at: _LABELS_PLACE for at, flag in flag_at.items() if flag == "--p"}
     return places
+
+
+def _positions_of_inputs(command: Command, words: list[_Word], piped: bool) -> list[int]:
+    """Returns the positions of the flags whose value is an input, as in `--pred 0.9,0.2`, and not a column's name."""
+    loss = _loss_of(command)
+    named = {at: word.value for at, word in enumerate(words) if word.value and _may_name_an_operand(command, word.flag)}
+    if loss is None or not named:
+        return []
+    unnamed = [word.value or "" for word in words if not word.flag]
+    has_every_input = len(named) + len(unnamed) >= len(loss.inputs)
+    if has_every_input and _are_typed_inputs(list(named.values()), unnamed, piped):
+        return list(named)
+    # There may be a table, so each value must show by itself that it is no column.
+    return [at for at, value in named.items() if _is_an_input(command, words[at].flag, value)]
 
 
 def _is_an_input(command: Command, flag: str, value: str) -> bool:
     """Tells whether a flag's value is an input where there may also be a table, whose column it could name."""
-    if _synonym(command, flag) in COLUMN_FLAGS:
-        return value == "-" or (os.path.exists(value) and bool(re.search(r"[./]", value)))
-    return value == "-" or os.path.exists(value) or is_typed_numbers(value)
+    if value == "-":
+        return True
+    if _synonym(command, flag) in COLUMN_FLAGS:  # `--label y` is a column, even beside a file that is called y
+        looks_like_a_path = "." in value or "/" in value
+        return looks_like_a_path and os.path.exists(value)
+    return os.path.exists(value) or is_typed_numbers(value)
 
 
 def _are_typed_inputs(named: list[str], unnamed: list[str], piped: bool) -> bool:
     """Tells whether these are all typed values, so that there is no table whose columns the named ones could be."""
     values = [*named, *unnamed]
-    if any(map(os.path.exists, values)) or not all(is_typed_numbers(value) or "," in value for value in values):
-        return False
+    for value in values:
+        is_one_name = "," not in value and not is_typed_numbers(value)  # of a column, as in `--label y`
+        if is_one_name or os.path.exists(value):
+            return False
     items = [item for value in values for item in _items(value)]
-    has_repeats = len(set(items)) < len(items)  # classes repeat, and columns do not
-    if not all(map(is_typed_numbers, values)):
-        return has_repeats
-    could_be_columns = not has_repeats and all(re.fullmatch(r"-?\d+", item) for item in items)
-    return bool(unnamed) or not (piped and could_be_columns)
+    if len(set(items)) < len(items):  # values repeat, as in cat,dog,cat, but no one names a column twice
+        return True
+    if not all(map(is_typed_numbers, values)):  # distinct names, as in `--pred lr,xgb`, are columns
+        return False
+    # Only distinct numbers are left. `--pred 3 --label 1` can be columns, but only of a table on standard input.
+    reads_a_pipe = piped and not unnamed
+    are_integers = all(re.fullmatch(r"-?\d+", item) for item in items)
+    return not (reads_a_pipe and are_integers)
 
 
 def _is_piped() -> bool:
@@ -335,16 +399,23 @@ def _about_operands(words: list[_Word], places: dict[int, int]) -> str:
 
 def _flags_for_distributions(command: Command, words: list[_Word], places: dict[int, int]) -> list[str]:
     """Returns the flags that give the textbook's ce or kl, if the named predictions are one typed distribution."""
-    given = {name for word in words for name in (word.flag, _synonym(command, word.flag) or word.flag)}
-    predictions = next((words[at].value or "" for at, place in places.items() if place == _FIRST), "")
-    items = _items(predictions.removeprefix("[").removesuffix("]"))
-    says_otherwise = not given.isdisjoint(
-        ("--from", "--from logits", "--from probs", "--input", *_SCALE_FLAGS)
-    )  # --input is PyTorch's word
-    if own_name(command) not in ("ce", "kl") or says_otherwise or not all(map(is_a_number, items)):
+    predictions = [words[at].value or "" for at, place in places.items() if place == _FIRST]
+    if own_name(command) not in ("ce", "kl") or not predictions or not _is_one_distribution(predictions[0]):
         return []
+    typed_flags = [word.flag for word in words]
+    real_flags = [_synonym(command, flag) or flag for flag in typed_flags]
+    if any(flag in _SETTLE_THE_SCALE for flag in (*typed_flags, *real_flags)):
+        return []
+    has_a_reduction = any(flag.startswith("--reduction") for flag in real_flags)
+    if own_name(command) == "kl" and not has_a_reduction:  # the textbook sums over the classes
+        return ["--from", "probs", "--reduction", "sum"]
+    return ["--from", "probs"]
+
+
+def _is_one_distribution(typed: str) -> bool:
+    """Tells whether an argument is a flat list of probabilities that sum to 1, such as [0.7, 0.2, 0.1]."""
+    items = _items(typed.removeprefix("[").removesuffix("]"))
+    if not all(map(is_a_number, items)):
+        return False
     values = list(map(float, items))
-    if min(values) < 0 or not math.isclose(sum(values), 1, abs_tol=_ROUNDING):
-        return []
-    needs_a_reduction = own_name(command) == "kl" and not any(flag.startswith("--reduction") for flag in given)
-    return ["--from", "probs", "--reduction", "sum"] if needs_a_reduction else ["--from", "probs"]
+    return min(values) >= 0 and math.isclose(sum(values), 1, abs_tol=_ROUNDING)

@@ -37,7 +37,7 @@ def _sound_value(request: Request) -> float | None:
     """Returns the request's value, or None if it gives an error or a warning."""
     try:
         with Sources() as sources:
-            result = evaluate_models(request, RunOptions(), sources, False)[0].result
+            result = evaluate_models(request, RunOptions(), sources, several=False)[0].result
     except LossError:
         return None
     return None if any(diagnostic.level == "warning" for diagnostic in result.diagnostics) else result.number

@@ -53,9 +53,11 @@ def _starts_with_a_loss(operands: tuple[str, ...]) -> bool:
     """Tells whether the first operand is meant as a loss. A mistyped loss must not pass for the name of an axis."""
     first = operands[0]
     has_a_suffix = "." in first.removeprefix("torch.").removeprefix("nn.").removeprefix("F.")
-    if has_a_suffix or os.path.isfile(first):
+    if has_a_suffix or os.path.isfile(first):  # out.log is a file, but the dot in nn.MSELoss starts no suffix
         return False
-    if losses.is_known(first) or len(operands) > _MOST_OPERANDS:
+    if losses.is_known(first):
         return True
-    is_a_word = first.replace("-", "_").isidentifier() and len(first) > 1
-    return is_a_word and nearest(first, [loss.name for loss in LOSSES]) is not None
+    if len(operands) > _MOST_OPERANDS:  # no loss takes them all, so the first must be its name
+        return True
+    is_a_word = first.replace("-", "_").isidentifier() and len(first) > 1  # unlike the shapes 32x10 and B
+    return is_a_word and nearest(first, [loss.name for loss in LOSSES]) is not None  # a typo, such as hubber

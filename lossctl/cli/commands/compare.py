@@ -33,17 +33,17 @@ def _run(call: Invocation) -> int:
     from lossctl.engine.gather import RunOptions
 
     as_json = call.take(JSON)
-    if len(call.operands) > 1 and losses.is_known(call.operands[0]) and not os.path.exists(call.operands[0]):
-        raise failure(Code.USAGE, _NOT_FOR_MODELS, Fix("use diff for that", args=["diff", *call.args]))
     operands = or_standard_input(call.operands, "compare")
+    starts_with_a_loss = losses.is_known(operands[0]) and not os.path.exists(operands[0])
+    if starts_with_a_loss and len(operands) > 1:  # as in `compare ce a.npy b.npy`
+        raise _meant_for_diff(call.args)
     try:
         with terminal.progress() as progress:
             comparison = compare(operands, call.given, RunOptions(progress=progress))
     except LossError:
+        # The files are no logits with their labels. They may be several models, as in `compare a.csv b.csv`.
         if loss := _loss_for_models(operands, call.given):
-            raise failure(
-                Code.USAGE, _NOT_FOR_MODELS, Fix("use diff for that", args=["diff", loss, *call.args])
-            ) from None
+            raise _meant_for_diff([loss, *call.args]) from None
         raise
     if as_json:
         from lossctl.report.documents import of_comparison
@@ -55,6 +55,10 @@ def _run(call: Invocation) -> int:
         terminal.show(comparison_page(comparison))
         terminal.print_diagnostics(comparison.result.diagnostics)
     return 0
+
+
+def _meant_for_diff(args: list[str]) -> LossError:
+    return failure(Code.USAGE, _NOT_FOR_MODELS, Fix("use diff for that", args=["diff", *args]))
 
 
 def _loss_for_models(operands: tuple[str, ...], given: dict[str, object]) -> str | None:

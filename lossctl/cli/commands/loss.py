@@ -19,11 +19,17 @@ from lossctl.core.words import capitalized
 from lossctl.losses.record import Loss
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Literal
+
     from lossctl.cli.parsing import Command
     from lossctl.core.result import Result
     from lossctl.engine.gather import RunOptions
     from lossctl.pipeline.evaluate import Evaluation
+    from lossctl.report.bare import OutputFormat
     from lossctl.request import Request
+
+    _FileForm = OutputFormat | Literal["page"]
 
 _PAGE_SUFFIXES = (".svg", ".html", ".md")
 
@@ -97,20 +103,16 @@ def _run(loss: Loss, call: Invocation) -> int:
     """Computes the loss, and prints it as JSON, as a table or as a bare result."""
     from lossctl.commands.score import score_models
     from lossctl.engine.gather import Detail, RunOptions
-    from lossctl.request import Request
 
     steps, quiet, as_json, output = call.take(STEPS), call.take(QUIET), call.take(JSON), call.take(OUTPUT)
     if quiet and (steps or as_json):
         raise failure(Code.USAGE, f"-q and {'--steps' if steps else '--json'} contradict each other; give only one")
-    operands = or_standard_input(call.operands, loss.name)
-    if loss.is_filter and all(is_a_number(operand) and not os.path.exists(operand) for operand in operands):
-        operands = (",".join(operands),)  # a filter has one input, so `softmax 2 1 0.1` is one list
-    request = Request.of(loss, operands, call.given)
-    if request.options.grad and not output:
-        _require_no_gradient_file(str(request.operands[-1]))
+    request = _request(loss, call, output)
     breaks_down = bool(request.options.worst or request.options.by)
-    as_table = not (quiet or as_json) and (steps or breaks_down or sys.stdout.isatty())
+    wants_a_table = steps or breaks_down or sys.stdout.isatty()
+    as_table = wants_a_table and not quiet and not as_json
 
+    # Detail costs time, so the pass gathers only what will be shown.
     if as_table or steps or _is_a_page(output):
         detail = Detail.SUMMARY
     elif as_json and breaks_down:
@@ -120,29 +122,51 @@ def _run(loss: Loss, call: Invocation) -> int:
     with terminal.progress() as progress:
         run = RunOptions(detail, notes=as_json, progress=progress)
         evaluations = _score_into_file(request, run, output, as_json) if output else score_models(request, run)
+
     if len(evaluations) > 1:
         _print_models(evaluations, as_json, as_table, steps, is_written=bool(output))
-        return 0
-    result = evaluations[0].result
-    notes = _notes_on_dice(request, result) + ([] if call.names_operands else _notes_on_order(request, result))
+    else:
+        result = evaluations[0].result
+        notes = _notes_on_dice(request, result)
+        if not call.names_operands:  # flags such as --actual leave no doubt about the order
+            notes += _notes_on_order(request, result)
+        _print_result(result, notes, as_json, as_table, steps, is_written=bool(output))
+    return 0
+
+
+def _request(loss: Loss, call: Invocation, output: str | None) -> Request:
+    """Builds the request from the operands, and from the options that the command has not taken for itself."""
+    from lossctl.request import Request
+
+    operands = or_standard_input(call.operands, loss.name)
+    if loss.is_filter and all(is_a_number(operand) and not os.path.exists(operand) for operand in operands):
+        operands = (",".join(operands),)  # a filter has one input, so `softmax 2 1 0.1` is one list
+    request = Request.of(loss, operands, call.given)
+    if request.options.grad and not output:
+        _require_no_gradient_file(operands[-1])
+    return request
+
+
+def _print_result(
+    result: Result, notes: list[Diagnostic], as_json: bool, as_table: bool, steps: bool, is_written: bool
+) -> None:
+    """Prints one model's result with its diagnostics. A bare result that -o has written is not printed again."""
+    diagnostics = [*result.diagnostics, *notes]
     if as_json:
         from lossctl.report.documents import of_result
 
-        result = result._replace(diagnostics=[*result.diagnostics, *notes])
-        terminal.write_json(of_result(result, steps))
-        return 0
-    if as_table:
+        terminal.write_json(of_result(result._replace(diagnostics=diagnostics), steps))
+    elif as_table:
         from lossctl.report.page import answer_page, working_page
 
-        terminal.show(working_page(result))
+        terminal.show(working_page(result))  # this has the result's own notes, but not the further `notes`
         terminal.print_diagnostics(result.diagnostics, after_a_page=True)
         terminal.print_diagnostics(notes, with_notes=True, after_a_page=True)
         terminal.show(answer_page(result))
-        return 0
-    if not output:
-        _print_bare(result)
-    terminal.print_beside_bare_output([*result.diagnostics, *notes])
-    return 0
+    else:
+        if not is_written:
+            _print_bare(result)
+        terminal.print_beside_bare_output(diagnostics)
 
 
 def _notes_on_dice(request: Request, result: Result) -> list[Diagnostic]:
@@ -156,18 +180,20 @@ def _notes_on_dice(request: Request, result: Result) -> list[Diagnostic]:
 def _notes_on_order(request: Request, result: Result) -> list[Diagnostic]:
     """Says which of two typed lists was taken for the labels, if scikit-learn's order would give another number."""
     are_typed = all("," in str(operand) and not os.path.exists(str(operand)) for operand in request.operands)
-    if not (request.loss.follows_sklearn and len(request.operands) == 2 and are_typed) or result.number is None:
+    are_two_typed_lists = are_typed and len(request.operands) == 2
+    if not are_two_typed_lists or not request.loss.follows_sklearn or result.number is None:
         return []
     from lossctl.cli.typed_order import note_on_order
 
-    found = note_on_order(request, result.number)
-    return [found] if found else []
+    about_order = note_on_order(request, result.number)
+    return [about_order] if about_order else []
 
 
 def _print_bare(result: Result) -> None:
     """Prints the result at full precision. One number needs none of the code that writes arrays."""
     if result.values is None and result.gradient is None:
-        terminal.write([f"{result.number or 0.0!r}\n".encode()])
+        number = result.number or 0.0  # this turns -0.0 into 0.0
+        terminal.write([f"{number!r}\n".encode()])
         return
     from lossctl.report import bare
 
@@ -214,22 +240,33 @@ def _is_a_page(output: str | None) -> bool:
 def _score_into_file(request: Request, run: RunOptions, path: str, as_json: bool) -> list[Evaluation]:
     """Computes the result and writes it to the file that -o names. A failed run leaves an old file as it was."""
     from lossctl.commands.score import score_models
+    from lossctl.report import files
+
+    files.require_no_input(path, request)
+    form: _FileForm = "page" if _is_a_page(path) else files.form_of(path)
+    with files.replacing(path) as file:
+        # The pass can write each block straight to its place, unless the file is a pipe or --json needs the values.
+        if form == "npy" and file.readable() and not as_json:
+            run = run._replace(npy_file=file)
+        evaluations = score_models(request, run, several=form != "npy")  # an NPY file has room for one model
+        file.writelines(_file_contents(evaluations, form, path, request.options.digits))
+    return evaluations
+
+
+def _file_contents(
+    evaluations: list[Evaluation], form: _FileForm, path: str, digits: int
+) -> Iterable[bytes | memoryview]:
+    """Returns the bytes for -o, in pieces: one model's result, or several models side by side."""
     from lossctl.commands.side_by_side import side_by_side
     from lossctl.report import bare, files
     from lossctl.report.documents import encode, of_models
 
-    files.require_no_input(path, request)
-    form = None if _is_a_page(path) else files.form_of(path)
-    with files.replacing(path) as file:
-        if form == "npy" and file.readable() and not as_json:  # the pass can write each block straight to its place
-            run = run._replace(npy_file=file)
-        evaluations = score_models(request, run, several=form != "npy")
-        results = [evaluation.result for evaluation in evaluations]
-        if len(evaluations) == 1:
-            file.writelines(bare.pieces(results[0], form) if form else [files.page_of(results[0], path)])
-        elif form == "json":
-            file.writelines(encode(of_models(side_by_side(evaluations), results, steps=False)))
-        else:
-            card = side_by_side(evaluations)
-            file.write(bare.model_lines(card) if form else files.page_of(card, path, request.options.digits))
-    return evaluations
+    results = [evaluation.result for evaluation in evaluations]
+    if len(results) == 1:
+        return [files.page_of(results[0], path)] if form == "page" else bare.pieces(results[0], form)
+    card = side_by_side(evaluations)
+    if form == "page":
+        return [files.page_of(card, path, digits)]
+    if form == "json":
+        return encode(of_models(card, results, steps=False))
+    return [bare.model_lines(card)]

@@ -43,7 +43,8 @@ def run_scorecard(call: Invocation) -> int:
     steps, quiet, as_json, output = call.take(_STEPS), call.take(_QUIET), call.take(JSON), call.take(_OUTPUT)
     if quiet and (steps or as_json):
         raise failure(Code.USAGE, f"-q and {'--steps' if steps else '--json'} ask for different output: give one")
-    operands, digits = or_standard_input(call.operands, "score"), call.take(Options.digits)
+    operands = or_standard_input(call.operands, "score")
+    digits = call.take(Options.digits)
     card = _score_into_file(operands, call, output, digits) if output else _compute_scorecard(operands, call)
     if as_json:
         from lossctl.report.documents import of_scorecard
