@@ -306,7 +306,8 @@ def _watching(strict: bool) -> Iterator[Seen]:
     from lossctl.live.run import scratch_folder
     from lossctl.live.training import Outcome
 
-    seen, raised = Seen(), None
+    seen = Seen()
+    raised = None
     with scratch_folder() as folder:
         hooks = Hooks(str(folder))
         try:
@@ -315,7 +316,8 @@ def _watching(strict: bool) -> Iterator[Seen]:
             raised = error
         finally:
             hooks.finish(raised)
-        verdict = seen._verdict = judge(folder, None, strict, Outcome.FAILED if raised else Outcome.LEFT)
+        verdict = judge(folder, keep=None, strict=strict, outcome=Outcome.FAILED if raised else Outcome.LEFT)
+        seen._verdict = verdict
     with_file_and_line = [
         finding._replace(message=f"{finding.cause.name}:{finding.cause.line}: {finding.message}")
         for finding in verdict.every_diagnostic

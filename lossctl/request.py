@@ -108,15 +108,17 @@ class Request(NamedTuple):
 
     def changed(self, change: Change) -> Request:
         """Returns the request that a fix proposes."""
-        loss = self.loss if change.loss is None or change.loss == self.loss.own_name else find(change.loss)
+        loss = self.loss  # it keeps the name that the user typed, unless the fix is another loss
+        if change.loss is not None and change.loss != loss.own_name:
+            loss = find(change.loss)
         given = self._options_that_carry_over(loss)
         operands: tuple[object, ...] = change.operands or self.operands
         if change.swap:
             operands = (*reversed(operands[:2]), *operands[2:])
-            given = {_OTHER_SIDE.get(name, name): value for name, value in given.items()}
-            if self.options.on:  # it may name a column of each file, as in id=key
+            given = {_OTHER_SIDE.get(name, name): value for name, value in given.items()}  # each follows its operand
+            if self.options.on:  # it may name a column of each file, and then id=key becomes key=id
                 given[Options.on.name] = "=".join(reversed(self.options.on.split("=")))
-        given |= dict(change.settings)
+        given |= dict(change.settings)  # where a setting of None removes its option
         return Request.of(loss, operands, {name: value for name, value in given.items() if value is not None})
 
     def _options_that_carry_over(self, loss: Loss) -> dict[str, object]:

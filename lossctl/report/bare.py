@@ -26,8 +26,8 @@ _NPY_TILE_VALUES = 1 << 18  # written to an NPY file at a time
 def pieces(result: Result, form: OutputFormat | None = None) -> Iterator[bytes | memoryview]:
     """Yields the bytes of the result, or of its gradient. Without `form`, an array is CSV up to two axes, else JSON."""
     output = result.values if result.gradient is None else result.gradient
-    if output is None or result.csv is None:  # it is one number
-        yield _number_bytes(result.number or 0.0, form)
+    if output is None or result.csv is None:  # it is one number: only an array has a layout for CSV
+        yield _number_bytes(result.number or 0.0, form)  # `or` turns -0.0 into 0.0
     elif form == "npy":
         yield from _npy_pieces(output)
     elif form == "csv" and len(output.shape) > 2:
@@ -42,8 +42,8 @@ def pieces(result: Result, form: OutputFormat | None = None) -> Iterator[bytes |
 
 def model_lines(card: Scorecard) -> bytes:
     """Returns CSV with a line for each model or, with --by, for each group of each model."""
-    is_of_one_loss = not card.task
-    group_heading = None if is_of_one_loss else card.by
+    is_of_one_loss = card.task is None  # as for `lossctl mse`, and not for `lossctl score`
+    group_heading = None if is_of_one_loss else card.by  # the bare result of a loss never has its groups
     shows_labels = len(card.targets) > 1
 
     def score_cells(scores: Scores) -> list[str]:
@@ -119,16 +119,16 @@ def json_array(output: Array | Stored) -> Iterator[bytes]:
         yield str(np.zeros(shape).tolist()).encode()
         return
     # A row is an innermost list. In the shape (2, 3, 4), a list closes after every row, and another after every third.
-    rows = math.prod(shape[:-1])
-    rows_per_list = [math.prod(shape[axis:-1]) for axis in range(1, len(shape))]
+    row_count = math.prod(shape[:-1])
+    rows_per_list = [math.prod(shape[axis:-1]) for axis in range(1, len(shape))]  # [3, 1] for that shape
     yield b"[" * len(shape)
     rows_done = 0
-    for text in digits.lines(output, shape[-1]):
+    for text in digits.lines(output, shape[-1]):  # each row is a line, and a piece may end within one
         *finished_rows, unfinished_row = _quote_inf_and_nan(text).split(b"\n")
         parts = []
         for row in finished_rows:
             rows_done += 1
-            if rows_done == rows:
+            if rows_done == row_count:
                 parts += [row, b"]" * len(shape)]
             else:
                 lists_ended = sum(rows_done % count == 0 for count in rows_per_list)

@@ -17,32 +17,42 @@ _NARROWEST_PLOT, _WIDEST_PLOT = 10, 40
 
 
 def group_table(groups: Groups, layout: PageLayout, width: int, is_a_metric: bool) -> list[Text]:
-    """Lays out each group's value and its number of rows. A bar shows its share of the loss, or its metric."""
+    """Lays out each group's value, its number of rows, its share and a bar.
+
+    For a loss, the share is of the summed loss, and the bar shows it. A metric is no sum over rows, so there the share
+    is of the rows, and the bar shows the metric itself.
+    """
     if groups.calibration is not None:
         return _calibration_table(groups, layout, width)
-    shown = groups[:_MOST_GROUPS]
-    footnotes = []
-    if len(groups) > _MOST_GROUPS:
-        largest_first = (-groups.shares).argsort(kind="stable")
-        shown = [groups[index] for index in largest_first[: _MOST_GROUPS // 2]]
-        most = "rows" if is_a_metric else "loss"
-        footnotes.append(f"… the {len(shown)} of {len(groups):,} groups with the most {most}; --json lists them all")
-    if layout.by_file and len(groups) > 1:
-        mean = number(float(groups.values.mean()), layout.digits)
-        deviation = number(float(groups.values.std(ddof=1)), layout.digits)
-        footnotes.append(
-            f"the mean of the {len(groups):,} files' results is {mean}, with a standard deviation of {deviation}"
-        )
-
+    shown = _groups_to_show(groups)
     rows: list[list[Cell]] = [[shortened(layout.by or "", _NAME_WIDTH), layout.value_name, "count", "share"]]
     for group in shown:
         share = "-" if math.isnan(group.share) else f"{group.share:.1%}"
         rows.append([_group_name(group, layout), number(group.value, layout.digits), f"{group.rows:,}", share])
     sizes = [max(group.value, 0) if is_a_metric else group.share for group in shown]
     lines = _with_bars(rows, sizes, align="<>>>", width=width)
-    for remark in footnotes:
+    if len(shown) < len(groups):
+        most = "rows" if is_a_metric else "loss"
+        remark = f"… the {len(shown)} of {len(groups):,} groups with the most {most}; --json lists them all"
         lines += footnote(remark, width)
+    if layout.by_file and len(groups) > 1:
+        lines += footnote(_spread_of_files(groups, layout.digits), width)
     return lines
+
+
+def _groups_to_show(groups: Groups) -> list[Group]:
+    """Returns all the groups in their order or, of too many, those with the largest shares."""
+    if len(groups) <= _MOST_GROUPS:
+        return groups[:]
+    largest_first = (-groups.shares).argsort(kind="stable")
+    return [groups[index] for index in largest_first[: _MOST_GROUPS // 2]]
+
+
+def _spread_of_files(files: Groups, digits: int) -> str:
+    """Says how the files' results vary, as is usual for the folds of a cross-validation."""
+    mean = number(float(files.values.mean()), digits)
+    deviation = number(float(files.values.std(ddof=1)), digits)
+    return f"the mean of the {len(files):,} files' results is {mean}, with a standard deviation of {deviation}"
 
 
 def _group_name(group: Group, layout: PageLayout) -> str:

@@ -17,7 +17,7 @@ from lossctl.core.roles import Role
 from lossctl.core.shapes import UNKNOWN
 from lossctl.core.words import format_number, shortened
 from lossctl.losses.listing import LOSSES, MAIN
-from lossctl.losses.record import Input, Rule
+from lossctl.losses.record import Input, Loss, Rule
 from lossctl.losses.reductions import NONE
 from lossctl.losses.shape_rules import align, reduced_axes_of
 from lossctl.losses.shape_words import axis_names, label_shapes
@@ -87,16 +87,20 @@ def _one_loss_lines(loss_check: LossCheck, width: int) -> list[Text]:
     if loss_check.error or loss_check.fit is None:
         code = loss_check.error.code if loss_check.error else ""
         return [*lines, text(*_NO) + text(f" {loss.name} cannot take these: {code}")]
-    if loss.shape.row_is_a_sample:
-        rule = ""
-    elif loss_check.fit.labels_are_indices:
-        rule = ": the labels are class indices, one for each position"
-    elif loss.labels and loss.labels.rule in _SAME_SHAPE:
-        rule = ": each prediction has a label of its own"
-    else:
-        rule = ""
+    rule = _rule_in_words(loss, loss_check.fit.labels_are_indices)
     lines.append(text(*_YES) + text(f" {loss.name} takes these{rule}"))
     return lines + prose(f"The result is {_describe_result(loss_check)}", width, indent="  ")
+
+
+def _rule_in_words(loss: Loss, labels_are_indices: bool) -> str:
+    """Returns the clause that says how the labels go with the predictions, or nothing if no short one is true."""
+    if loss.shape.row_is_a_sample:  # its labels go with whole samples, and neither clause below describes that
+        return ""
+    if labels_are_indices:
+        return ": the labels are class indices, one for each position"
+    if loss.labels and loss.labels.rule in _SAME_SHAPE:
+        return ": each prediction has a label of its own"
+    return ""
 
 
 def _describe_result(loss_check: LossCheck) -> str:
@@ -125,58 +129,83 @@ def _size_cell(size: int | None) -> Cell:
 
 def _aligned_shapes(loss_check: LossCheck) -> list[Text]:
     """Lays out the operands' shapes axis by axis, with a mark under each size that is wrong."""
-    loss, pred = loss_check.request.loss, _as_shape(loss_check.shapes[Role.PRED])
-    class_axes = (
-        loss_check.fit.reduced_axes if loss_check.fit else reduced_axes_of(loss, len(pred), loss_check.request.axis)
-    )
-    rows: list[list[Cell]] = [
-        [text("axis", "dim"), *(text(name, "bold") for name in axis_names(loss, len(pred), class_axes))],
-        [text("predictions", "dim"), *map(_size_cell, pred)],
-    ]
+    loss = loss_check.request.loss
+    pred = _as_shape(loss_check.shapes[Role.PRED])
+    if loss_check.fit:
+        class_axes = loss_check.fit.reduced_axes
+    else:
+        class_axes = reduced_axes_of(loss, len(pred), loss_check.request.axis)
+    under_pred: list[list[Cell]] = []
     for spec in loss.inputs[1:]:
         if spec.role in loss_check.shapes:
             shape = _as_shape(loss_check.shapes[spec.role])
-            rows += _operand_rows(spec, shape, pred, class_axes, fits=loss_check.fit is not None)
-    class_axis_mark = _CLASS_AXIS_MARKS.get(loss_check.error.code) if loss_check.error else None
-    has_only_labels_and_no_mark = len(rows) == 3  # the axes' names, the predictions and the labels
-    if class_axis_mark and class_axes and has_only_labels_and_no_mark:
-        blanks = [""] * (1 + class_axes.start)  # under the operands' names, and under the earlier axes
-        rows.append([*blanks, text(class_axis_mark, "bold red")])
+            under_pred += _operand_rows(spec, shape, pred, class_axes, fits=loss_check.fit is not None)
+    if len(under_pred) == 1:  # only the labels, with no mark under them: any error is not about a size
+        under_pred += _class_axis_mark(loss_check, class_axes)
+    rows: list[list[Cell]] = [
+        [text("axis", "dim"), *(text(name, "bold") for name in axis_names(loss, len(pred), class_axes))],
+        [text("predictions", "dim"), *map(_size_cell, pred)],
+        *under_pred,
+    ]
     columns = max(map(len, rows))
     return grid([row + [""] * (columns - len(row)) for row in rows], align="<" * columns, indent="")
 
 
+def _class_axis_mark(loss_check: LossCheck, class_axes: range) -> list[list[Cell]]:
+    """Returns a row that points at the class axis if the error is about that axis, and otherwise no row."""
+    mark = _CLASS_AXIS_MARKS.get(loss_check.error.code) if loss_check.error else None
+    if not mark or not class_axes:
+        return []
+    blanks = [""] * (1 + class_axes.start)  # under the operands' names, and under the earlier axes
+    return [[*blanks, text(mark, "bold red")]]
+
+
 def _operand_rows(spec: Input, shape: Shape, pred: Shape, class_axes: range, fits: bool) -> list[list[Cell]]:
-    """Returns an operand's sizes, each under its axis of the predictions, and a row of marks if any is wrong."""
+    """Returns an operand's sizes, each under its axis of the predictions, and a row of marks if any is wrong.
+
+    `fits` says that the loss takes all the operands, in which case none is marked.
+    """
     role = text(spec.role, "dim")
-    aligned = align(spec.rule, shape, pred, class_axes)  # None if the operand does not fit
+    aligned = align(spec.rule, shape, pred, class_axes)  # None if the operand breaks its rule
     if spec.rule in (Rule.SEGMENTS, Rule.TARGETS) and aligned:
         # Such labels may lack several axes of the predictions, and `align` has put a 1 for each.
         sizes = [None if size == 1 and pred_size != 1 else size for size, pred_size in zip(aligned, pred)]
         return [[role, *map(_size_cell, sizes)]]
 
-    actual: list[int | None] = list(shape)  # in both, None stands for no axis
-    wanted: list[int | None] = list(pred)
-    if _has_one_value_a_row(spec, shape, pred, class_axes):
-        wanted = [None if axis in class_axes else size for axis, size in enumerate(pred)]
-        if class_axes and len(shape) != len(pred):
-            actual.insert(class_axes.start, None)
-    pairs = list(zip_longest(actual, wanted))
-    row = [role, *(_size_cell(size) for size, _ in pairs)]
+    pairs = _actual_and_wanted_sizes(spec, shape, pred, class_axes)
+    row = [role, *(_size_cell(actual) for actual, _ in pairs)]
     is_known_to_be_wrong = not fits and aligned is None and UNKNOWN not in pred
     if not is_known_to_be_wrong:
         return [row]
-    marks = [text(_mark(size, wanted_size), "bold red") for size, wanted_size in pairs]
+    marks = [text(_mark(actual, wanted), "bold red") for actual, wanted in pairs]
     return [row, ["", *marks]]
+
+
+def _actual_and_wanted_sizes(
+    spec: Input, shape: Shape, pred: Shape, class_axes: range
+) -> list[tuple[int | None, int | None]]:
+    """Pairs an operand's size on each axis with the size that it should have there. None stands for no axis.
+
+    Class indices (31,) beside logits (32, 10) give [(31, 32), (None, None)].
+    """
+    if not _has_one_value_a_row(spec, shape, pred, class_axes):
+        return list(zip_longest(shape, pred))
+    wanted = [None if axis in class_axes else size for axis, size in enumerate(pred)]
+    actual: list[int | None] = list(shape)
+    if class_axes and len(shape) != len(pred):  # a gap under the classes keeps the later axes in line
+        actual.insert(class_axes.start, None)
+    return list(zip_longest(actual, wanted))
 
 
 def _has_one_value_a_row(spec: Input, shape: Shape, pred: Shape, class_axes: range) -> bool:
     """Tells whether the operand is meant to have no class axis, as class indices have none."""
     if spec.rule is not Rule.INDEX_OR_SAME:
         return spec.rule in (Rule.INDEX, Rule.ROW)
-    if len(shape) != len(pred):
+    # This rule allows either form, so the shape must show which one was meant.
+    if len(shape) != len(pred):  # as in (32,) against (32, 10)
         return True
-    return bool(class_axes) and shape != pred and shape[class_axes.start] == 1  # as in (32, 1) against (32, 10)
+    has_one_column = bool(class_axes) and shape[class_axes.start] == 1
+    return has_one_column and shape != pred  # as in (32, 1) against (32, 10)
 
 
 def _mark(actual: int | None, wanted: int | None) -> str:
@@ -190,18 +219,25 @@ def _every_loss_lines(loss_checks: list[LossCheck], width: int) -> list[Text]:
     """Says for each of the main losses whether it takes the operands, and then names the others that do."""
     shapes = next((loss_check.shapes for loss_check in loss_checks if loss_check.shapes), None)
     lines = [text(" against ".join(map(str, shapes.values())), "bold")] if shapes else []
-    main = [loss_check for loss_check in loss_checks if loss_check.request.loss in MAIN] or loss_checks
-    main_names = [loss_check.request.loss.name for loss_check in main]
-    margin = len("✓ ") + max(map(len, main_names)) + GAP
-    for loss_check, name in zip(main, main_names):
-        mark, style = (_NO, "dim") if loss_check.error else (_YES, "")
-        first, *rest = prose(_describe_fit(loss_check), width, style, indent=" " * margin)
-        in_the_margin = text(*mark) + text(f" {name}".ljust(margin - 1))
-        lines += [in_the_margin + first[margin:], *rest]
-    fitting = [loss_check.request.loss.name for loss_check in loss_checks if not loss_check.error]
-    if others := [name for name in fitting if name not in main_names]:
+    by_name = {loss_check.request.loss.name: loss_check for loss_check in loss_checks}
+    main_names = [name for name, loss_check in by_name.items() if loss_check.request.loss in MAIN]
+    in_full = main_names or list(by_name)  # no main loss is tried on three operands, for instance
+    margin = len("✓ ") + max(map(len, in_full)) + GAP
+    for name in in_full:
+        lines += _fit_lines(by_name[name], margin, width)
+    others = [name for name, loss_check in by_name.items() if not loss_check.error and name not in in_full]
+    if others:
         lines += prose("These fit too: " + ", ".join(others), width)
     return lines
+
+
+def _fit_lines(loss_check: LossCheck, margin: int, width: int) -> list[Text]:
+    """Sets a tick or a cross and the loss's name in the margin, and the reason beside them."""
+    mark = text(*_NO) if loss_check.error else text(*_YES)
+    name = text(f" {loss_check.request.loss.name}".ljust(margin - len(mark)))
+    style = "dim" if loss_check.error else ""
+    first, *rest = prose(_describe_fit(loss_check), width, style, indent=" " * margin)
+    return [mark + name + first[margin:], *rest]  # the mark and the name replace the first line's indent
 
 
 def _describe_fit(loss_check: LossCheck) -> str:
@@ -217,18 +253,22 @@ def _describe_fit(loss_check: LossCheck) -> str:
     return f"{reason}, with the warning {warning.code}" if warning else reason
 
 
+def _meaning_and_name(loss: Loss, is_same_shape: bool) -> tuple[str, str]:
+    """Says what labels of one shape are to a loss, and how that loss is listed under the shape."""
+    if is_same_shape:
+        name = f"{loss.name} (one-hot or soft)" if loss.takes_indices else loss.name
+        return "the same shape", name
+    meaning = "class indices" if loss.takes_indices else "one per row"
+    return meaning, loss.name
+
+
 def _label_shape_lines(checkup: Checkup, pred: Shape, width: int) -> list[Text]:
     """Lists the shapes that labels may have for these predictions, each with the losses that take it."""
     losses = [checkup.loss] if checkup.loss else [loss for loss in LOSSES if len(loss.inputs) == 2]
     names_by_labels = defaultdict(list)
     for loss in losses:
         for shape in label_shapes(loss, pred, checkup.class_axis):
-            if shape == pred:
-                meaning = "the same shape"
-                name = f"{loss.name} (one-hot or soft)" if loss.takes_indices else loss.name
-            else:
-                meaning = "class indices" if loss.takes_indices else "one per row"
-                name = loss.name
+            meaning, name = _meaning_and_name(loss, is_same_shape=shape == pred)
             names_by_labels[shape, meaning].append(name)
     if not names_by_labels:
         subject = checkup.loss.name if checkup.loss else "No loss"

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from lossctl.commands.diff.interval import Standing
 from lossctl.commands.diff.models import Difference, Model
+from lossctl.core.result import Result
 from lossctl.core.words import counted, listed, shortened, shortened_at_start
 from lossctl.report.console import (
     GAP,
@@ -39,7 +40,7 @@ def difference_page(comparison: Difference, digits: int = 4) -> Page:
         rows = counted(page.rows_counted, "row")
         yield text(comparison.typed_name, "bold") + text(f" of {len(comparison.models)} models, on {rows}")
         yield from note_lines(comparison.diagnostics, width)
-        for section in (page.table(), page.intervals(), page.changes(), *page.moved_rows(), page.groups()):
+        for section in (page.table(), page.intervals(), page.changes(), *page.moved_rows(), page.group_table()):
             if section:
                 yield from [Text(), *section]
 
@@ -81,15 +82,15 @@ class _Sections:
 
     def _footnotes(self) -> Iterator[str]:
         """Yields what the intervals are taken over, if not the rows, and how a constant prediction would do."""
-        samples, constant = self.comparison.units, self.comparison.constant
+        samples = self.comparison.units  # the independent ones, such as sequences, each of which may have many rows
         if samples == 1:
             yield "an interval takes two or more samples along axis 0"
         elif 1 < samples < self.rows_counted:
             yield f"paired over {samples:,} samples, since the rows of one are not independent"
-        if constant:
+        if constant := self.comparison.constant:
             beaten = [self._name(model) for model in self.comparison.models if model.value > constant * (1 + _ROUNDING)]
-            comparison = f", which is better than {listed(beaten)}" if beaten else ""
-            yield f"the best constant prediction gives {self._number(constant)}{comparison}"
+            clause = f", which is better than {listed(beaten)}" if beaten else ""
+            yield f"the best constant prediction gives {self._number(constant)}{clause}"
 
     def intervals(self) -> list[Text]:
         """Draws every interval on one scale, with 0 in the middle."""
@@ -134,32 +135,30 @@ class _Sections:
                 if moved:
                     yield grid(rows, align="<<>>>", header=True)
 
-    def groups(self) -> list[Text]:
+    def group_table(self) -> list[Text]:
         """Lists the first model's loss in each group of --by, and each other model's difference from it."""
-        groups, *other_groups = (result.groups for result in self.comparison.results)
-        layout = self.comparison.results[0].layout
+        first_result, *other_results = self.comparison.results
+        groups, layout = first_result.groups, first_result.layout
         if not groups or not layout:
             return []
-        other_losses = [
-            dict(zip(model_groups.names, model_groups.values.tolist())) if model_groups else {}
-            for model_groups in other_groups
-        ]
-        first, *later = map(self._name, self.comparison.models)
-        headings = [first, *(f"{name} - {first}" for name in later)]
+        first_name = self._name(self.first)
+        headings = [first_name, *(f"{self._name(model)} - {first_name}" for model in self.others)]
         rows: list[list[Cell]] = [[shortened(layout.by or "", _LONGEST_GROUP_NAME), "count", *headings]]
+        other_models_losses = [_losses_by_group(result) for result in other_results]
         for group in groups[:_MOST_GROUPS]:
-            differences = (
-                self._signed(losses[group.name] - group.value) if group.name in losses else "-"
-                for losses in other_losses
-            )
-            rows.append(
-                [shortened(group.name, _LONGEST_GROUP_NAME), f"{group.rows:,}", self._number(group.value), *differences]
-            )
+            row: list[Cell] = [shortened(group.name, _LONGEST_GROUP_NAME), f"{group.rows:,}", self._number(group.value)]
+            for losses in other_models_losses:
+                row.append(self._signed(losses[group.name] - group.value) if group.name in losses else "-")
+            rows.append(row)
         lines = grid(rows, align="<" + ">" * (len(rows[0]) - 1), header=True)
         if len(groups) > _MOST_GROUPS:
             more = f"… the first {_MOST_GROUPS} of {len(groups):,} groups; --json lists them all"
             lines += footnote(more, self.width)
         return lines
+
+
+def _losses_by_group(result: Result) -> dict[str, float]:
+    return dict(zip(result.groups.names, result.groups.values.tolist())) if result.groups else {}
 
 
 def _digits_to_show(models: list[Model]) -> int:

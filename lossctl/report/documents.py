@@ -86,18 +86,7 @@ def of_error(error: LossError) -> Document:
 
 def of_result(result: Result, steps: bool) -> Document:
     """Returns the document of a loss or a filter. With `steps`, it has the rows of the step table too."""
-    document: Document
-    if result.values is not None and not result.reduction:  # softmax and the like have only their values
-        document = {"value": result.values}
-    else:
-        document = {
-            "loss": result.loss,
-            "reduction": result.reduction,
-            "value": result.number if result.values is None else result.values,
-            "sum": result.sum,
-            "denominator": result.denominator,
-            "shapes": result.shapes,
-        }
+    document = _answer(result)
     document["diagnostics"] = _diagnostics(result.diagnostics)
     if result.gradient is not None:
         document["grad"] = result.gradient
@@ -106,6 +95,27 @@ def of_result(result: Result, steps: bool) -> Document:
     elif steps:
         document["steps"] = [_row(row) for row in result.rows]
         document["summary"] = result.figures
+    return document | _breakdown(result)
+
+
+def _answer(result: Result) -> Document:
+    """Returns the value, with how it was reduced. A filter, such as softmax, has only its values."""
+    is_of_a_filter = result.values is not None and not result.reduction
+    if is_of_a_filter:
+        return {"value": result.values}
+    return {
+        "loss": result.loss,
+        "reduction": result.reduction,
+        "value": result.number if result.values is None else result.values,
+        "sum": result.sum,
+        "denominator": result.denominator,
+        "shapes": result.shapes,
+    }
+
+
+def _breakdown(result: Result) -> Document:
+    """Returns what --worst and --by add. With --by file, that includes the spread of the files' results."""
+    document: Document = {}
     if result.layout and result.layout.shows_worst:
         document["worst"] = [_row(row) for row in result.rows]
     if result.groups is not None:
@@ -233,10 +243,11 @@ def of_difference(difference: Difference) -> Document:
     models = []
     for model, result in zip(difference.models, difference.results):
         document: Document = {key: getattr(model, key) for key in _MODEL_KEYS}
-        for key, rows in (("gained", model.gained), ("lost", model.lost)):
+        moved_rows = {"gained": model.gained, "lost": model.lost}  # only --worst asks for these
+        for key, rows in moved_rows.items():
             if rows:
                 document[key] = [
-                    {"row": place, "id": row.id, "before": row.before, "after": row.after} for place, row in rows
+                    {"row": index, "id": row.id, "before": row.before, "after": row.after} for index, row in rows
                 ]
         if result.groups is not None:
             document["groups"] = [_compared_group(group, first_losses.get(group.name)) for group in result.groups[:]]
@@ -311,18 +322,19 @@ def _term(term: NamedTerm, steps: bool) -> Document:
 
 def _call(call: judge.Call, steps: bool) -> Document:
     """Returns one place where a script calls a loss. With `steps`, it has the rows of the step table too."""
-    call_site, *callers = ({"file": line.name, "line": line.number, "source": line.source} for line in call.lines)
+    places: list[Document] = [{"file": line.name, "line": line.number, "source": line.source} for line in call.lines]
+    call_site, *callers = places
     inputs = (*call.loss.inputs, *call.loss.optional) if call.loss else ()
     document: Document = {
         **call_site,
         "called_from": callers[0] if callers else None,
-        "loss": call.loss and call.loss.name,
+        "loss": call.loss.name if call.loss else None,
         "count": call.times,
         "shapes": {spec.role.key: shape for spec, shape in zip(inputs, call.shapes)},
         "operations": call.operations,
         "batch": call.batch,
         "sampled": call.is_sample,
-        "value": call.result and call.result.number,
+        "value": call.result.number if call.result else None,
         "pytorch_value": call.pytorch_value,
         "diagnostics": _with_causes(call.diagnostics),
     }

@@ -21,17 +21,27 @@ _LONGEST_NAME = 24  # characters, which leaves an 80-column terminal room for th
 
 def terms_table(objective: Objective, width: int) -> Iterator[Text]:
     """Lays out each term of a total: its weight, its first and last value, its gradient, and the parts it trains."""
-    terms = objective.terms[:_MOST_TERMS]
-    longest_name = max(_LONGEST_NAME, width // 3)
-    has_two_batches = objective.first_batch != objective.last_batch
+    rows = _term_rows(objective, longest_name=max(_LONGEST_NAME, width // 3))
+    numeric_columns = len(rows[0]) - 2  # all but the first, for the name, and the last, for what the term trains
+    is_too_wide = grid_width(rows) >= width
+    if is_too_wide:  # what each term trains then moves from the last column to the remarks
+        rows = [row[:-1] for row in rows]
+    yield from grid(rows, align="<" + ">" * numeric_columns + "<", header=True)
+    for remark in _remarks(objective, with_parts=is_too_wide):
+        yield from footnote(remark, width)
+
+
+def _term_rows(objective: Objective, longest_name: int) -> list[list[Cell]]:
+    """Returns the header, a row for each term, and one for the total."""
+    batches = dict.fromkeys([objective.first_batch, objective.last_batch])  # only one, if they are the same
 
     def value_cells(first: float | None, last: float | None) -> list[str]:
-        values = [first, last] if has_two_batches else [first]
+        values = [first, last][: len(batches)]
         return ["" if value is None else number(value, _DIGITS) for value in values]
 
-    batches = [objective.first_batch, objective.last_batch] if has_two_batches else [objective.first_batch]
     batch_headings = [f"batch {batch}" for batch in batches]
     rows: list[list[Cell]] = [["term", "line", "weight", *batch_headings, "gradient", "trains"]]
+    terms = objective.terms[:_MOST_TERMS]
     for term in terms:
         name = shortened(term.name, longest_name) + (f" ×{term.parts}" if term.parts > 1 else "")
         numbers = [_weight(term), *value_cells(term.first, term.last), _share(term)]
@@ -40,13 +50,7 @@ def terms_table(objective: Objective, width: int) -> Iterator[Text]:
     if not total_is_its_only_term:
         totals = [text(cell, "bold") for cell in value_cells(objective.first, objective.last)]
         rows.append([text("total", "bold"), "", "", *totals, "", ""])
-
-    is_too_wide = grid_width(rows) >= width
-    if is_too_wide:  # what each term trains then moves from the last column to the remarks
-        rows = [row[:-1] for row in rows]
-    yield from grid(rows, align="<>>" + ">" * len(batches) + "><", header=True)
-    for remark in _remarks(objective, with_parts=is_too_wide):
-        yield from footnote(remark, width)
+    return rows
 
 
 def _remarks(objective: Objective, with_parts: bool) -> Iterator[str]:

@@ -165,8 +165,10 @@ def _against_a_constant(result: Result, layout: PageLayout, width: int) -> list[
     constant, loss = result.figures.get(Figure.CONSTANT), result.number
     if not constant or loss is None or not math.isfinite(constant):
         return []
-    # A classifier, which has an accuracy, has an exact constant. Its sample is only for the best temperature.
-    is_estimate = Figure.SAMPLED in result.figures and Figure.ACCURACY not in result.figures
+    # SAMPLED says that something was searched for on a sample. For a classifier, that is the best temperature, and
+    # its constant is exact. For any other loss, it is the constant.
+    is_a_classifier = Figure.ACCURACY in result.figures
+    is_estimate = Figure.SAMPLED in result.figures and not is_a_classifier
     about = "about " if is_estimate else ""
     baseline = f"always predicting {layout.constant}, which gives {about}{number(constant, layout.digits)}"
     if math.isclose(loss, constant):

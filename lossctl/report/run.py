@@ -72,23 +72,27 @@ def _sections(verdict: Verdict, steps: bool, width: int) -> Iterator[_Section]:
         if objective.caller and objective.caller != objective.line:
             code.append(objective.caller)
         yield _Section(code, _objective_lines(objective, steps, width))
-
-    calls = [call for call in verdict.calls if call.loss]
-    if len(calls) > _MOST_FULL_CALLS and not steps:
-        sound_calls = [call for call in calls if not call.diagnostics]
-        calls = [call for call in calls if call.diagnostics]
-        sentences = dict.fromkeys(f"{call.lines[-1].location}  {_describe_call(call)}" for call in sound_calls)
-        if sentences:
-            yield _Section([], [line for sentence in sentences for line in prose(sentence, width, "dim")])
-    for call in calls:
-        yield _Section(call.lines, _call_lines(call, steps, width))
-
-    code_at: dict[tuple[str, int | None], list[Line]] = {}
-    for line in verdict.sources:
-        code_at.setdefault((line.name, line.number), [line])
+    yield from _call_sections([call for call in verdict.calls if call.loss], steps, width)
     for diagnostic in verdict.every_diagnostic:
         if cause := diagnostic.cause:
-            yield _Section(code_at.get((cause.name, cause.line), []), diagnostic_lines(diagnostic, width))
+            blamed = [line for line in verdict.sources if (line.name, line.number) == (cause.name, cause.line)]
+            yield _Section(blamed[:1], diagnostic_lines(diagnostic, width))  # `sources` may repeat a line
+
+
+def _call_sections(calls: list[Call], steps: bool, width: int) -> Iterator[_Section]:
+    """Yields a section for each call. Of many calls, those with nothing to report share one, with a sentence each."""
+    shows_all_in_full = steps or len(calls) <= _MOST_FULL_CALLS
+    in_brief, in_full = [], []
+    for call in calls:
+        if shows_all_in_full or call.diagnostics:
+            in_full.append(call)
+        else:
+            in_brief.append(f"{call.lines[-1].location}  {_describe_call(call)}")
+    if in_brief:
+        sentences = dict.fromkeys(in_brief)  # without repeats
+        yield _Section(code=[], body=[line for sentence in sentences for line in prose(sentence, width, "dim")])
+    for call in in_full:
+        yield _Section(call.lines, _call_lines(call, steps, width))
 
 
 def _objective_lines(objective: Objective, steps: bool, width: int) -> Iterator[Text]:
@@ -147,11 +151,11 @@ def _summary(verdict: Verdict, is_a_block: bool, width: int) -> list[Text]:
     else:
         ending = f"the script ended after {batches}"
     unchecked = list(dict.fromkeys(gap.subject for gap in verdict.gaps))
-    gaps = f"; not checked: {_with_and(unchecked)}" if unchecked else ""
-    outcome, rest = _outcome(verdict), f"{gaps}; {ending}"
-    if len(outcome) + len(rest) <= width:
-        return [outcome + text(rest)]
-    return [*prose(f"{outcome.plain};", width, str(outcome.style)), *prose(rest.removeprefix("; "), width, indent="  ")]
+    rest = f"not checked: {_with_and(unchecked)}; {ending}" if unchecked else ending
+    outcome = _outcome(verdict)
+    if len(f"{outcome.plain}; {rest}") <= width:
+        return [outcome + text(f"; {rest}")]
+    return [*prose(f"{outcome.plain};", width, str(outcome.style)), *prose(rest, width, indent="  ")]
 
 
 def _outcome(verdict: Verdict) -> Text:

@@ -128,19 +128,21 @@ def under_the_table(card: Scorecard, digits: int, width: int) -> list[Text]:
 
 def _group_table(card: Scorecard, digits: int, width: int) -> list[Text]:
     """Gives each model's scores in each group, with the models of one group together."""
-    headings = _name_cells(card.targets) if len(card.models) > 1 else []  # a single model needs no name
+    shows_names = len(card.models) > 1
+    headings = _name_cells(card.targets) if shows_names else []
     by_group: dict[str, list[list[Cell]]] = {}
     for model in card.models:
-        names = [shortened(name, _LONGEST_NAME) for name in _name_cells(card.targets, model)] if headings else []
+        names = [shortened(name, _LONGEST_NAME) for name in _name_cells(card.targets, model)] if shows_names else []
         for group in model.groups:
             row: list[Cell] = [*names, *_score_cells(card, group.scores, digits), f"{group.rows:,}"]
             by_group.setdefault(group.name, []).append(row)
     if not by_group:
         return []
     rows: list[list[Cell]] = [[shortened(card.by or "", _LONGEST_NAME), *headings, *card.score_names, "count"]]
-    for name, group_rows in list(by_group.items())[:_MOST_GROUPS]:
-        first, *others = group_rows
-        rows += [[shortened(name, _LONGEST_NAME), *first], *(["", *row] for row in others)]
+    for group_name in list(by_group)[:_MOST_GROUPS]:
+        first, *others = by_group[group_name]
+        rows.append([shortened(group_name, _LONGEST_NAME), *first])  # only a group's first row names it
+        rows += [["", *row] for row in others]
     names_to_the_left = "<" * (1 + len(headings))
     lines = [Text(), *grid(rows, align=names_to_the_left.ljust(len(rows[0]), ">"), header=True)]
     if len(by_group) > _MOST_GROUPS:

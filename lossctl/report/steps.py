@@ -5,6 +5,7 @@ one value. The stacked one has a line for each step of each row, with the row's 
 """
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from rich.text import Text
@@ -50,10 +51,9 @@ def step_cells(result: Result, width: int) -> tuple[list[list[Cell]], list[Text]
     """Returns the table as cells for HTML and Markdown, the header first, and the line that says what was left out."""
     if not result.rows or not result.layout:
         return [], []
-    table = _StepTable(result, result.layout)
+    table = _StepTable(result, result.layout, long_ids_in_column=True)  # a grid has no lines between its rows
     if result.layout.width == 1:
         return table.flat_cells(), table.flat_footnotes(width)
-    table.has_id_column = table.has_ids  # a grid of cells has no place for a line between two rows
     columns = table.columns_that_fit(width)
     return table.stacked_cells(columns, result.rows), table.left_out(columns, width)
 
@@ -61,16 +61,18 @@ def step_cells(result: Result, width: int) -> tuple[list[list[Cell]], list[Text]
 class _StepTable:
     """Builds the cells of one result's step table, which must have at least one row."""
 
-    def __init__(self, result: Result, layout: PageLayout) -> None:
+    def __init__(self, result: Result, layout: PageLayout, long_ids_in_column: bool = False) -> None:
         first = result.rows[0]
         self.result, self.layout = result, layout
         self.has_ids = bool(first.file) or first.id is not None
-        self.has_id_column = self.has_ids and all(len(_id(row)) <= _LONGEST_ID_IN_A_COLUMN for row in result.rows)
+        short_ids = (len(_id(row)) <= _LONGEST_ID_IN_A_COLUMN for row in result.rows)
+        self.has_id_column = self.has_ids and (long_ids_in_column or all(short_ids))
         self.id_title = "file" if first.id is None else "id"
         self.has_loss = result.reduction is not None
         # A last column holds the loss, and each step that is one number for the whole row.
         self.has_totals = self.has_loss or any(isinstance(step, float) for step in first.steps.values())
         # Where the loss is minus the last step, a line "negate" says so, unless a step shows that already.
+        # Where a row's loss is a mean, negating would not be all that is left to do.
         has_a_negated_step = StepKind.NEGATED in first.kinds.values()
         self.adds_negation = layout.negates and not has_a_negated_step and not layout.row_is_mean
 
@@ -86,20 +88,23 @@ class _StepTable:
         """Returns the flat form: a header that names the steps, and a line for each row."""
         rows = self.result.rows
         kinds = {name: kind for row in rows for name, kind in row.kinds.items()}
-        # These repeat a value that is marked in an earlier column.
-        kinds = {name: kind for name, kind in kinds.items() if kind not in (StepKind.CHOICE, StepKind.PICK)}
-        titles = list(kinds)
-        cells: list[list[Cell]] = [["row", self.id_title, *titles] if self.has_ids else ["row", *titles]]
+        # A choice or a pick would only repeat the value that is marked in an earlier column.
+        shown = {name: kind for name, kind in kinds.items() if kind not in (StepKind.CHOICE, StepKind.PICK)}
+        cells: list[list[Cell]] = [["row", self.id_title, *shown] if self.has_ids else ["row", *shown]]
         for row in rows:
             line: list[Cell] = [row.name]
             if self.has_ids:
                 line.append(text(shortened(_id(row), _LONGEST_FLAT_ID), "magenta"))
-            for name, kind in kinds.items():
-                step = row.steps.get(name, row.loss)  # a row that lacks a step shows its loss there
-                cell = self._number(kind, step[0] if isinstance(step, list) else step)
-                line.append(_marked(cell) if name in row.marked else cell)
+            line += [self._flat_cell(row, name, kind) for name, kind in shown.items()]
             cells.append(line)
         return cells
+
+    def _flat_cell(self, row: Row, name: str, kind: StepKind) -> Text:
+        """Writes one step of a row that has a single value. A row that lacks the step shows its loss there."""
+        step = row.steps.get(name, row.loss)
+        value = step[0] if isinstance(step, list) else step
+        cell = self._number(kind, value)
+        return _marked(cell) if name in row.marked else cell
 
     def flat_footnotes(self, width: int) -> list[Text]:
         """Says which rows the flat form shows, and what its marks mean, since no line of it is named "pick"."""
@@ -125,12 +130,11 @@ class _StepTable:
         """Lays out the stacked form, with a blank line between rows, and a long id or a token's context above each."""
         rows = self.result.rows
         header, blocks = self._header_and_blocks(columns, rows)
-        id_side = "<" if self.has_id_column else ""
-        label_side = "" if rows[0].label is None else ">"
-        leading = f">{id_side}{label_side}<"  # the alignment of the row's number, id and label, and the step's name
+        # All the blocks are laid out as one grid, so that their columns line up, and are then taken apart again.
         cells = [header, *(line for block in blocks for line in block)]
-        laid_out = iter(grid(cells, align=leading.ljust(len(header), ">"), header=True))
-        lines = [next(laid_out), next(laid_out)]  # the header, and the rule under it
+        header_line, rule, *body = grid(cells, align=self._stacked_alignment(len(header)), header=True)
+        remaining = iter(body)
+        lines = [header_line, rule]
         for position, (row, block) in enumerate(zip(rows, blocks)):
             if position:
                 lines.append(Text())
@@ -138,32 +142,45 @@ class _StepTable:
                 lines.append(text(f" {_id(row)}", "magenta"))
             if row.context is not None:
                 lines.append(_in_context(row, width))
-            lines += [next(laid_out) for _ in block]
+            lines += islice(remaining, len(block))
         return lines
 
+    def _stacked_alignment(self, cell_count: int) -> str:
+        """Returns `align` for `grid`: the id and the step's name to the left, and all else to the right."""
+        number_side, step_side = ">", "<"
+        id_side = "<" if self.has_id_column else ""
+        label_side = "" if self.result.rows[0].label is None else ">"
+        return (number_side + id_side + label_side + step_side).ljust(cell_count, ">")
+
     def _header_and_blocks(self, columns: int, rows: list[Row]) -> tuple[list[Cell], list[list[list[Cell]]]]:
-        """Returns the stacked form's header and, for each row, the cells of its lines.
+        """Returns the stacked form's header and, for each row, a block: the cells of its lines.
 
         Where the rows show different classes, each names its own on a first line, and the header names none.
         """
-        names = [[_class_name(row.column_names[place]) for place in _shown_places(row, columns)] for row in rows]
-        have_same_names = all(row_names == names[0] for row_names in names)
+        names = [_column_names(row, columns) for row in rows]
+        if all(row_names == names[0] for row_names in names):
+            return self._header(rows[0], names[0], columns), [self._block(row, [], columns) for row in rows]
+        blocks = [self._block(row, row_names, columns) for row, row_names in zip(rows, names)]
+        return self._header(rows[0], [], columns), blocks
+
+    def _header(self, first_row: Row, column_names: list[str], columns: int) -> list[Cell]:
+        """Returns the titles of the stacked form's columns."""
         total_title = ""
         if self.has_loss:
             total_title = "mean" if self.layout.row_is_mean else "loss"
-        header = _StepLine("step", list(names[0]) if have_same_names else [], total_title)
+        leading_titles: list[Cell] = [*self._leading_cells(first_row).keys()]
+        return self._cells(leading_titles, _StepLine("step", list(column_names), total_title), columns)
 
-        blocks = []
-        for row, row_names in zip(rows, names):
-            lines = self._step_lines(row, _shown_places(row, columns))
-            if not have_same_names:
-                title = text("class" if self.layout.by_class else "column", "dim")
-                lines.insert(0, _StepLine(title, [text(name, "bold") for name in row_names]))
-            leading = list(self._leading_cells(row).values())
-            blank: list[Cell] = [""] * len(leading)
-            first, *rest = lines
-            blocks.append([self._cells(leading, first, columns), *(self._cells(blank, line, columns) for line in rest)])
-        return self._cells(list(self._leading_cells(rows[0])), header, columns), blocks
+    def _block(self, row: Row, column_names: list[str], columns: int) -> list[list[Cell]]:
+        """Returns the cells of a row's lines, under any `column_names`. Only the first line says which row it is."""
+        lines = self._step_lines(row, _shown_places(row, columns))
+        if column_names:
+            title = text("class" if self.layout.by_class else "column", "dim")
+            lines.insert(0, _StepLine(title, [text(name, "bold") for name in column_names]))
+        leading = list(self._leading_cells(row).values())
+        blank: list[Cell] = [""] * len(leading)
+        first, *rest = lines
+        return [self._cells(leading, first, columns), *(self._cells(blank, line, columns) for line in rest)]
 
     def _leading_cells(self, row: Row) -> dict[str, Cell]:
         """Returns the cells that say which row this is, by their titles: its number, its id and its label."""
@@ -200,7 +217,8 @@ class _StepTable:
 
     def _step_line(self, row: Row, name: str, places: list[int]) -> _StepLine:
         """Returns the line of one step: a value in each column, one in the label's column, or one for the whole row."""
-        step, kind, title = row.steps[name], row.kinds[name], text(name, "dim")
+        step, kind = row.steps[name], row.kinds[name]
+        title = text(name, "dim")
         at_label = [row.columns[place] == row.label_column for place in places]
         if isinstance(step, list):
             styles = [_LABEL_STYLE if is_label else "" for is_label in at_label]
@@ -211,7 +229,7 @@ class _StepTable:
             if kind is StepKind.PICK:
                 cell = _marked(cell)
             return _StepLine(title, [cell if is_label else "" for is_label in at_label], kind=kind)
-        return _StepLine(title, [], self._number(kind, step), kind)
+        return _StepLine(title, [], total=self._number(kind, step), kind=kind)
 
     def left_out(self, columns: int, width: int) -> list[Text]:
         """Says which rows and columns the table shows, unless it shows them all."""
@@ -222,8 +240,9 @@ class _StepTable:
             parts.append(f"the {which} {len(result.rows):,} of {counted(result.rows_counted, 'row')}")
         if columns < layout.width and layout.by_class:
             shown = ["the label"] if layout.has_labels else []
-            if columns > len(shown):
-                shown.append(f"the top {columns - len(shown)}")
+            top_classes = columns - 1 if layout.has_labels else columns  # the label's class takes one column
+            if top_classes:
+                shown.append(f"the top {top_classes}")
             parts.append(f"{' and '.join(shown)} of {layout.width:,} classes")
         elif columns < layout.width:
             parts.append(f"{columns} of the {layout.width:,} values in each row")
@@ -234,6 +253,10 @@ def _shown_places(row: Row, columns: int) -> list[int]:
     """Chooses a row's most important columns, and returns their places in `row.columns` in the input's order."""
     most_important = range(min(columns, len(row.columns)))
     return sorted(most_important, key=lambda place: row.columns[place])
+
+
+def _column_names(row: Row, columns: int) -> list[str]:
+    return [_class_name(row.column_names[place]) for place in _shown_places(row, columns)]
 
 
 def _id(row: Row) -> str:
