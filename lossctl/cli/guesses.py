@@ -163,8 +163,9 @@ def unknown_option(command: Command, first_unknown: str, args: Sequence[str]) ->
     if name == "explain" and args and losses.is_known(args[0]):
         return explain_with_values(args)
     rewording = reworded(command, args)
-    # Where no rewording works, the flag that stands in its way is the one to speak of.
-    flag = first_unknown if rewording else _first_meaningless_flag(command, args) or first_unknown
+    # Where no rewording works, the flag to speak of is the one that stands in its way, which need not be the first.
+    obstacle = None if rewording else _first_meaningless_flag(command, args)
+    flag = obstacle or first_unknown
     message = f"{name} has no option {flag}"
     if (own_name(command), flag) == ("kl", "--temperature"):
         remedy = Fix("use distill, and divide its result by T² for the KL divergence itself", args=["distill", *args])
