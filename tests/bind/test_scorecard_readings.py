@@ -224,3 +224,22 @@ def test_the_names_of_numbered_labels_may_have_no_word_for_labels():
 
 def test_a_last_column_with_no_name_may_be_the_labels():
     assert first_scores(saved({"id": range(N), "svm_prob": P, "": Y})) == pytest.approx({"svm_prob": bce(P, Y)})
+
+
+def test_a_prediction_with_a_doubtful_word_is_scored_if_it_follows_the_labels():
+    table = {"actual": AMOUNT, "predicted": ESTIMATE, "predicted_case_count": AMOUNT + 3, "pred_high": ESTIMATE + 4}
+    table["pred_time"] = RNG.uniform(0.01, 0.02, N)
+    assert first_scores(saved(table)) == pytest.approx({"predicted": RMSE, "predicted_case_count": 3})
+
+
+def test_lags_beside_named_models_are_their_features():
+    table = {"actual": AMOUNT, "xgb": ESTIMATE, "xgb_lag": AMOUNT + 3, "lag_1": np.roll(AMOUNT, 1)}
+    table["mean_2"] = (AMOUNT + np.roll(AMOUNT, 1)) / 2
+    assert first_scores(saved(table)) == pytest.approx({"xgb": RMSE, "xgb_lag": 3})
+
+
+def test_the_probability_of_the_actual_class_is_no_further_class():
+    probs, outcome = RNG.dirichlet(np.ones(3), N), RNG.integers(3, size=N)
+    classes, picked = np.array(["home", "draw", "away"]), probs[np.arange(N), outcome]
+    table = {"actual": classes[outcome], **dict(zip("p_" + classes, probs.T)), "p_actual": picked}
+    assert list(first_scores(saved(table)).values()) == pytest.approx([-np.log(picked).mean()])

@@ -19,7 +19,8 @@ def named_class_scores(target: Target) -> list[Choice]:
     """Returns the families that are named as scores, or else columns such as cat and dog beside those labels."""
     if target.holds_real_values:
         return []
-    models = [family for family in named_families(target) if are_one_models_classes(target, family)]
+    families = [_without_strays(target, family) for family in named_families(target)]
+    models = [family for family in families if are_one_models_classes(target, family)]
     if not models and target.label_kind == "text":
         bare_classes = tuple(column for column in target.numbers if column in target.class_columns)
         if len(bare_classes) > 1 and bare_classes == target.remaining:
@@ -28,6 +29,13 @@ def named_class_scores(target: Target) -> list[Choice]:
     if not models and len(named) == 2 and is_a_distribution(target, named):
         models = [named]  # two probabilities that sum to 1 are one model's, whatever their names
     return target.in_best_form(models)
+
+
+def _without_strays(target: Target, family: Choice) -> Choice:
+    """Drops p_actual from beside p_home, p_draw and p_away: it names no class, and the rest sum to 1 without it."""
+    of_classes = tuple(filter(target.names_a_class, family))
+    has_strays = is_a_distribution(target, of_classes) and not values.sum_to_one(target.table, family)
+    return of_classes if has_strays else family
 
 
 def named_families(target: Target) -> list[Choice]:
