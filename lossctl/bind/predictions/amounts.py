@@ -88,7 +88,7 @@ def _beside_named_models(target: Target, on_scale: set[int]) -> set[int]:
     plainly_named = {column for column in named if len(words_of(name_of[column])) <= 2}  # a poor one may be far off
     has_lags = any(names_the_past(name) and not names_a_model(name) for name in name_of.values())
     if has_lags:  # the table holds the models' inputs too, and those lie on the labels' scale as well
-        return (on_scale & named) | plainly_named
+        return {column for column in on_scale if names_a_model(name_of[column])} | plainly_named
     # Beside named models, a column of integers such as round_number is no estimate of anything.
     has_decimal_models = bool(target.table.of_kind("decimal", among=sorted(on_scale & named)))
     counts = target.table.of_kind("integer", among=sorted(on_scale - named)) if has_decimal_models else []
