@@ -117,7 +117,8 @@ def _note_the_columns(binding: Binding, tables: Tables, findings: Findings) -> N
         columns_in_the_file = len(container.fields) - len(container.counters or ())  # flattening adds the counters
         if 0 < len(columns) < columns_in_the_file:
             names = [quoted(name) if container.named else name for name in columns]
-            phrases.append(f"{role.key} from {listed(names, 6)}")
+            kind = "" if container.named else "column " if len(names) == 1 else "columns "
+            phrases.append(f"{role.key} from {kind}{listed(names, 6)}")
     if phrases:
         findings.add(note(Code.COLUMNS, "read " + ", and ".join(phrases)))
 

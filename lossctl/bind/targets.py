@@ -12,6 +12,7 @@ from lossctl.bind.predictions.target import Target
 from lossctl.bind.task import Output, Pair, Task
 from lossctl.core.codes import Code
 from lossctl.core.diagnostics import Diagnostic, note
+from lossctl.core.roles import Scale
 from lossctl.core.words import listed, quoted
 from lossctl.read.names import Meaning, quantile_of
 
@@ -91,18 +92,39 @@ def without_other_quantities(task: Task, pairs: list[Pair]) -> list[Pair]:
 
 
 def note_on_left_out(task: Task, pairs: list[Pair]) -> Diagnostic | None:
-    """Names the predicted amounts that have no line, because they are about something other than any of the labels."""
-    table = task.pred_table
-    if task.given_labels or task.given_pred or not task.takes(Output.VALUE) or pairs[0].output is not Output.VALUE:
+    """Names the predictions that have no line, although their names mark them and they are no other form of a model."""
+    if task.given_labels or task.given_pred:
         return None
-    scored = {column for pair in pairs for column in pair.pred}
-    unscored = [column for column in table.of_kind("decimal", among=table.predictions) if column not in scored]
-    left_out = [column for column in unscored if table.clues[column].is_sure and not table.clues[column].scale]
-    point_predictions = [quoted(name) for name in table.names(left_out) if quantile_of(name) is None]
-    if not point_predictions:
+    if pairs[0].output is Output.VALUE and task.takes(Output.VALUE):
+        left_out, reason = _unscored_amounts(task, pairs), "no labels seem to go with that; --pred and --label score it"
+    elif pairs[0].output is Output.PROBABILITY:
+        left_out, reason = _unscored_logits(task, pairs), "that is named as logits; --pred scores it"
+    else:
         return None
-    message = f"left out {listed(point_predictions)}, since no labels seem to go with that; --pred and --label score it"
+    if not left_out:
+        return None
+    message = f"left out {listed(list(map(quoted, task.pred_table.names(left_out))))}, since {reason}"
     return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
+
+
+def _unscored_predictions(task: Task, pairs: list[Pair]) -> list[int]:
+    table, scored = task.pred_table, {column for pair in pairs for column in pair.pred}
+    decimals = table.of_kind("decimal", among=table.predictions)
+    return [column for column in decimals if column not in scored and table.clues[column].is_sure]
+
+
+def _unscored_amounts(task: Task, pairs: list[Pair]) -> list[int]:
+    table = task.pred_table
+    amounts = [column for column in _unscored_predictions(task, pairs) if not table.clues[column].scale]
+    return [column for column in amounts if quantile_of(table.fields[column].name) is None]
+
+
+def _unscored_logits(task: Task, pairs: list[Pair]) -> list[int]:
+    """Returns the logits whose names have a subject of their own, unlike lgb_logit beside lgb_prob."""
+    clues = task.pred_table.clues
+    subjects = {clues[pair.pred[0]].subject for pair in pairs}
+    logits = [column for column in _unscored_predictions(task, pairs) if clues[column].scale is Scale.LOGITS]
+    return [column for column in logits if clues[column].subject and clues[column].subject not in subjects]
 
 
 def note_on_unmarked(task: Task, pairs: list[Pair]) -> Diagnostic | None:
@@ -118,7 +140,7 @@ def note_on_unmarked(task: Task, pairs: list[Pair]) -> Diagnostic | None:
         columns = _close_followers(target, first)
     scored = {column for pair in pairs for column in (*pair.pred, *pair.labels)}
     names = task.pred_table.names(column for column in columns if column not in scored)
-    names = [quoted(name) for name in names if not names_the_past(name) and quantile_of(name) is None]
+    names = [quoted(name) for name in names if not names_the_past(name) and quantile_of(name) in (None, 0.5)]
     if not names:
         return None
     message = f"left out {listed(names)}, which may be models or features; --pred scores any column"

@@ -243,3 +243,16 @@ def test_the_probability_of_the_actual_class_is_no_further_class():
     classes, picked = np.array(["home", "draw", "away"]), probs[np.arange(N), outcome]
     table = {"actual": classes[outcome], **dict(zip("p_" + classes, probs.T)), "p_actual": picked}
     assert list(first_scores(saved(table)).values()) == pytest.approx([-np.log(picked).mean()])
+
+
+def test_variants_of_y_beside_y_true_are_models():
+    table = {"y_true": Y, "y_raw": P, "y_cal": P / 2 + 0.25}
+    expected = {name: -np.log(np.where(Y, table[name], 1 - table[name])).mean() for name in ("y_raw", "y_cal")}
+    assert first_scores(saved(table)) == pytest.approx(expected)
+
+
+def test_no_named_probability_is_dropped_in_silence():
+    table = {"label": Y, "oof_lgb": P, "oof_equal_weight": P / 2 + 0.25, "oof_logit_average": P / 4 + 0.4}
+    done = cli(saved(table))
+    assert [line.split(",")[0] for line in done.out.splitlines()[1:]] == ["oof_lgb", "oof_equal_weight"]
+    assert "left out 'oof_logit_average'" in done.err

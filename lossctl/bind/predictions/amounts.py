@@ -1,7 +1,7 @@
 """Finds the models that predict a real value."""
 
 from lossctl.bind import values
-from lossctl.bind.clues import is_a_models_own_name, is_marked_as_a_prediction, names_a_model, names_the_past, words_of
+from lossctl.bind.clues import is_a_models_own_name, names_a_model, words_of
 from lossctl.bind.columns import Choice
 from lossctl.bind.predictions.target import Target
 from lossctl.losses.scores import QUANTILE
@@ -9,7 +9,6 @@ from lossctl.read import names
 from lossctl.read.container import Field
 
 _MOST_QUANTILES = 30  # columns whose names are searched for a quantile
-_BOUNDS = {"min", "max", "low", "high"}
 
 
 def named_amounts(target: Target) -> list[Choice]:
@@ -30,18 +29,7 @@ def named_amounts(target: Target) -> list[Choice]:
         named = amounts or probabilities or of_the_quantile
     else:  # the loss takes nothing else, so any named column is better than none
         named = amounts or point_forecasts or of_the_quantile or target.named_numbers
-    models = target.surest(_without_misfits(target, labels, named), unnamed_amounts)
-    borne_out = [(column,) for column in named if _is_borne_out(target, labels, column)]
-    return models + [pred for pred in borne_out if pred not in models]
-
-
-def _is_borne_out(target: Target, labels: Field, column: int) -> bool:
-    """Says whether the values show a doubtful name, such as predicted_count beside predicted, to be a model's."""
-    field = target.table.fields[column]
-    is_doubtful = is_marked_as_a_prediction(field.name) and not target.table.clues[column].is_sure
-    if not is_doubtful or _BOUNDS.intersection(words_of(field.name)) or field.kind != "decimal":
-        return False
-    return values.on_one_scale(field, labels) and target.is_followed_by((column,))
+    return target.surest(_without_misfits(target, labels, named), unnamed_amounts)
 
 
 def _without_misfits(target: Target, labels: Field, named: list[int]) -> list[int]:
@@ -86,7 +74,7 @@ def _beside_named_models(target: Target, on_scale: set[int]) -> set[int]:
     name_of = dict(zip(target.remaining, target.table.names(target.remaining)))
     named = {column for column, name in name_of.items() if is_a_models_own_name(name)}
     plainly_named = {column for column in named if len(words_of(name_of[column])) <= 2}  # a poor one may be far off
-    has_lags = any(names_the_past(name) and not names_a_model(name) for name in name_of.values())
+    has_lags = any("lag" in words_of(name) and not names_a_model(name) for name in name_of.values())
     if has_lags:  # the table holds the models' inputs too, and those lie on the labels' scale as well
         return {column for column in on_scale if names_a_model(name_of[column])} | plainly_named
     # Beside named models, a column of integers such as round_number is no estimate of anything.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from lossctl.bind import values
-from lossctl.bind.clues import clues_of
+from lossctl.bind.clues import clues_of, is_marked_as_a_prediction, words_of
 from lossctl.bind.columns import Choice, is_evenly_spaced
 from lossctl.bind.labels import label_columns
 from lossctl.bind.predictions.families import families_of, names_a_class
@@ -17,6 +17,7 @@ from lossctl.read.names import Meaning
 
 _MOST_GIVEN_CLASSES = 200  # so many of --classes are enough to recognise a family of columns
 _MANY_COLUMNS = 15  # a table with more columns of numbers is mostly features
+_BOUNDS = {"min", "max", "low", "high"}
 _GENERIC_WORDS = clues_of("raw y score").subject  # a name made of these does not say which model it is for
 
 
@@ -39,9 +40,17 @@ class Target:
         """Returns the columns of the predictions' table that hold these labels, or are named as any others."""
         named = {column for choice in label_columns(self.table) for column in choice}
         taken = {column for column in named if not self._scores_a_class(column)}
+        taken -= {column for column in taken if self._is_a_variant_of_y(column)}
         if len(taken) == len(self.table.usable):  # a submission often keeps the labels' name
             taken.clear()
         return taken if self.task.has_two_tables else taken.union(self.labels)
+
+    def _is_a_variant_of_y(self, column: int) -> bool:
+        """Says whether a column such as y_raw or y_calibrated holds probabilities, beside classes named as y_true."""
+        field, clues = self.table.fields[column], self.table.clues[column]
+        has_sure_classes = self.label_kind == "integer" and self.task.label_table.clues[self.labels[0]].is_sure
+        is_named_so = not clues.is_sure and clues.subject > {"y"}
+        return has_sure_classes and is_named_so and field.kind == "decimal" and values.in_unit_interval(field)
 
     def _scores_a_class(self, column: int) -> bool:
         """Says whether a column that seems to be named as labels, as class_cat does, holds the scores of a class."""
@@ -128,6 +137,8 @@ class Target:
                 return meaning is None and not any(field.sample)  # an age or a count is no score
             if meaning is Meaning.DERIVED:
                 return min(field.sample, default=0) < 0  # a loss or a weight is never negative
+        if meaning is Meaning.LABEL:
+            return self._is_a_variant_of_y(column)
         return meaning in (None, Meaning.PREDICTION) and field.name not in self.task.shared_keys
 
     def are_all_decimal(self, choice: Choice) -> bool:
@@ -163,7 +174,9 @@ class Target:
         sure: list[Choice] = [
             (column,)
             for column in named
-            if self.table.clues[column].is_sure or (subject and subject == self.table.clues[column].subject)
+            if self.table.clues[column].is_sure
+            or (subject and subject == self.table.clues[column].subject)
+            or self._is_borne_out(column)
         ]
         weak: list[Choice] = [(column,) for column in named]
         if sure or all(map(self.is_followed_by, weak)):
@@ -171,6 +184,16 @@ class Target:
         if len(self.remaining) > _MANY_COLUMNS:
             return list(filter(self.is_followed_by, weak))
         return sorted({*weak, *filter(self.is_followed_by, find_unnamed(self))})
+
+    def _is_borne_out(self, column: int) -> bool:
+        """Says whether the values show a doubtful name, such as predicted_count, to be a model's."""
+        field, labels = self.table.fields[column], self.label_field
+        is_a_bound = not _BOUNDS.isdisjoint(words_of(field.name))
+        if labels is None or field.kind != "decimal" or is_a_bound or not is_marked_as_a_prediction(field.name):
+            return False
+        is_a_probability = labels.kind != "decimal" and values.in_unit_interval(field)
+        suits = is_a_probability or (labels.numeric and values.on_one_scale(field, labels))
+        return suits and self.is_followed_by((column,))
 
     def in_best_form(self, models: list[Choice]) -> list[Choice]:
         """Where a model gives both logits and probabilities, keeps the form that the loss takes."""
