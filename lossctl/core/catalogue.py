@@ -114,7 +114,7 @@ CATALOGUE = {
     Code.SOFTMAX_TWICE: Entry(
         "error",
         "Rows in [0, 1] that sum to 1, where logits belong. A warning on under 4 rows that hold only 0 and 1.",
-        "A second softmax flattens them: the loss cannot approach 0, and training slows down.",
+        "The loss takes a softmax of its own, which flattens probabilities, so it can never approach 0.",
         f"ce {_PROBS} 0,1,0,1",
         f"ce {_PROBS} 0,1,0,1 --from probs",
     ),

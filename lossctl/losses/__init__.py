@@ -24,7 +24,11 @@ _NOT_COVERED = {
         ("cosine", "cosinesimilarity", "cosinedistance"),
         "cosine-embedding gives 1 minus the cosine, if its third input has a 1 for each row",
     ),
-    **dict.fromkeys(("mcc", "matthewscorrcoef", "kappa", "cohenkappa", "f2", "fbeta"), "the nearest is f1"),
+    **dict.fromkeys(("f2", "fbeta"), "the nearest is f1"),
+    **dict.fromkeys(
+        ("mcc", "matthewscorrcoef", "kappa", "cohenkappa"),
+        "`lossctl confusion` shows the counts from which it is worked out",
+    ),
     "balancedaccuracy": "recall --average macro is the same, where every predicted class is also a label",
     **dict.fromkeys(
         ("dice", "dicecoef", "dicecoeff", "dicecoefficient", "dicemetric"),

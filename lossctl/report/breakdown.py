@@ -17,10 +17,9 @@ _NARROWEST_PLOT, _WIDEST_PLOT = 10, 40
 
 
 def group_table(groups: Groups, layout: PageLayout, width: int, is_a_metric: bool) -> list[Text]:
-    """Lays out each group's value, its number of rows, its share and a bar.
+    """Lays out each group's value, its number of rows, and its share of the summed loss, with a bar.
 
-    For a loss, the share is of the summed loss, and the bar shows it. A metric is no sum over rows, so there the share
-    is of the rows, and the bar shows the metric itself.
+    A metric is no sum over rows, so it has no shares, and its bar shows the metric itself.
     """
     if groups.calibration is not None:
         return _calibration_table(groups, layout, width)
@@ -29,8 +28,11 @@ def group_table(groups: Groups, layout: PageLayout, width: int, is_a_metric: boo
     for group in shown:
         share = "-" if math.isnan(group.share) else f"{group.share:.1%}"
         rows.append([_group_name(group, layout), number(group.value, layout.digits), f"{group.rows:,}", share])
-    sizes = [max(group.value, 0) if is_a_metric else group.share for group in shown]
-    lines = _with_bars(rows, sizes, align="<>>>", width=width)
+    if is_a_metric:
+        sizes = [max(group.value, 0) for group in shown]
+        lines = _with_bars([row[:-1] for row in rows], sizes, align="<>>", width=width)
+    else:
+        lines = _with_bars(rows, [group.share for group in shown], align="<>>>", width=width)
     if len(shown) < len(groups):
         most = "rows" if is_a_metric else "loss"
         remark = f"… the {len(shown)} of {len(groups):,} groups with the most {most}; --json lists them all"

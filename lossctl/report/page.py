@@ -120,7 +120,8 @@ def _answer(result: Result) -> list[Text]:
     if result.values is None:
         decimals = max(layout.digits - 2, 0)  # two of the digits move before the point
         percentage = f", or {result.number:.{decimals}%}" if layout.is_a_share else ""
-        return [name + text(value, "bold green4") + text(percentage)]
+        scope = ", on all the files together" if layout.by_file else ""
+        return [name + text(value, "bold green4") + text(percentage + scope)]
     losses = counted(math.prod(result.values.shape), "loss", "losses")
     return [name + text(f"{losses} of shape {result.values.shape}", "bold green4") + text(f", which sum to {value}")]
 

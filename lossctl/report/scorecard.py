@@ -70,7 +70,7 @@ def above_the_table(card: Scorecard, width: int) -> list[Text]:
 
 def table_cells(card: Scorecard, digits: int, targets: Sequence[str], with_intervals: bool = True) -> list[list[Cell]]:
     """Returns the header, a row for each model, and one for the best constant prediction."""
-    last_heading = "against the best" if with_intervals else ""
+    last_heading = "against the best" if with_intervals else "vs the best"
     rows: list[list[Cell]] = [[*_name_cells(targets), *card.score_names, last_heading]]
     for model in card.models:
         standing = _standing(model, digits, with_intervals)
