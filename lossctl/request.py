@@ -122,10 +122,12 @@ class Request(NamedTuple):
         return Request.of(loss, operands, {name: value for name, value in given.items() if value is not None})
 
     def _options_that_carry_over(self, loss: Loss) -> dict[str, object]:
-        """Returns the given options that mean the same to `loss`, but not --force, --strict or any that only shows."""
+        """Returns the given options that mean the same to `loss`, less --force, --strict and those for display."""
         kept = {option.name for option in loss.all_options() if option.purpose is not Purpose.SHOWING}
         kept -= {Options.force.name, Options.strict.name}
-        if loss.weight_rules() != self.loss.weight_rules():  # as one weighs classes, and the other elements
+        if (
+            loss.weight_rules() != self.loss.weight_rules()
+        ):  # --weight may be for classes in one, and for values in the other
             kept.discard(Options.weight.name)
         if self.options.reduction not in [reduction.name for reduction in loss.reductions]:
             kept.discard(Options.reduction.name)

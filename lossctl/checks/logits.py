@@ -84,7 +84,7 @@ class SquashedLogits(Check):
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Warns of the first activation that has left its sign. Logits that may have been typed are not judged."""
+        """Warns of the first activation that shows in the values. Logits that may have been typed are not judged."""
         come_from_a_model = (
             self.values >= _FEWEST_VALUES
             and self.distinct >= _FEWEST_DISTINCT

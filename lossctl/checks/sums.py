@@ -28,19 +28,20 @@ def sum_tolerance(plan: Plan, role: Role, length: int) -> float:
 
 
 def sums_along_other_axes(block: Block, probabilities: Array) -> Array | float:
-    """Returns this block's share of one sum along each axis but the classes', in the shape (axes, probed classes).
+    """Returns sums that show whether a softmax was taken along another axis, in the shape (axes, probed classes).
 
-    For p of shape (batch, time, classes), the sums are p[:, 0, c].sum() and p[0, :, c].sum(), for the first classes c.
+    For p of shape (batch, time, classes), they are p[:, 0, c].sum() and p[0, :, c].sum(), for the first classes c.
+    Only this block's rows are summed, and the blocks' results are added up later.
     """
     row_numbers = block.first_row + block.indices_in_tile()
     indices = unravel(row_numbers, block.plan.positions_shape)  # for each axis, every row's index on it
-    if not indices:
+    if not indices:  # a lone row has no other axis, so it adds nothing
         return 0.0
-    is_nonzero = np.stack(indices) != 0  # (axes, rows)
+    total_of_indices = sum(indices)
     sums = []
-    for axis in range(len(indices)):
-        others_are_zero = ~np.delete(is_nonzero, axis, axis=0).any(axis=0)
-        sums.append(probabilities[others_are_zero, :PROBED_CLASSES].sum(axis=0))
+    for index in indices:
+        other_indices_are_zero = index == total_of_indices  # as none is negative
+        sums.append(probabilities[other_indices_are_zero, :PROBED_CLASSES].sum(axis=0))
     return np.stack(sums)
 
 

@@ -89,7 +89,7 @@ def _as_rows(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Array:
     aligned = values.reshape([1 if aligned_size == 1 else tile_size for aligned_size, tile_size in aligned_sizes])
 
     are_class_indices = role is Role.LABELS and plan.fit.labels_are_indices
-    has_one_value_a_row = are_class_indices or rule in (Rule.ROW, Rule.ROWS, Rule.MASK)
+    has_one_value_a_row = are_class_indices or rule in (Rule.ROW, Rule.SAMPLE_WEIGHTS, Rule.MASK)
     full_shape = collapsed(tile_shape, plan.fit.reduced_axes) if has_one_value_a_row else tile_shape
     repeated = aligned if aligned.shape == full_shape else np.broadcast_to(aligned, full_shape)
     return _flattened_to_rows(repeated, plan.fit.reduced_axes)
@@ -100,12 +100,15 @@ def _as_samples(plan: Plan, role: Role, values: Array, tile_shape: Shape) -> Arr
 
     Nothing is broadcast, so a label map of (N, 1, H, W) beside predictions of (N, C, H, W) becomes (N, H·W).
     """
-    axes, aligned_shape = plan.fit.reduced_axes, plan.fit.aligned_shapes[role]
-    own_shape = [aligned_shape[axis] if axis in axes else size for axis, size in enumerate(tile_shape)]
+    axes, sample_shape = plan.fit.reduced_axes, plan.operand_row_shape(role)
+    # A tile holds some of the samples, and each of them whole. So along a sample's axes, the operand keeps its sizes.
+    shape = list(tile_shape)
+    for axis, size in zip(axes, sample_shape):
+        shape[axis] = size
     last_axes = range(-len(axes), 0)
-    samples_first = np.moveaxis(values.reshape(own_shape), axes, last_axes)  # ctc's may be stored as (T, N, C)
+    samples_first = np.moveaxis(values.reshape(shape), axes, last_axes)  # ctc's may be stored as (T, N, C)
     samples = math.prod(without(tile_shape, axes))
-    return samples_first.reshape(samples, math.prod(plan.operand_row_shape(role)))
+    return samples_first.reshape(samples, math.prod(sample_shape))
 
 
 def _flattened_to_rows(values: Array, reduced_axes: range) -> Array:

@@ -87,7 +87,7 @@ class Rule(Enum):
     VARIANCE = auto()  # the same shape, or one value for a whole axis or for all
     CLASSES = auto()  # one weight a class
     TRAILING = auto()  # weights that broadcast from the last axis
-    ROWS = auto()  # one weight a row
+    SAMPLE_WEIGHTS = auto()  # one weight a row
     MASK = auto()  # one value a position, or for the leading axes
     SEGMENTS = auto()  # the same shape, or one value for all the classes of a place
     TARGETS = auto()  # a list of any length for each sample
@@ -152,7 +152,7 @@ class Restatement(NamedTuple):
     convert: Callable[[float], float]
 
 
-SAMPLE_WEIGHT = Input(Role.SAMPLE_WEIGHT, "weights", Rule.ROWS, Range(Code.NEGATIVE_WEIGHT, "0 or more", 0))
+SAMPLE_WEIGHT = Input(Role.SAMPLE_WEIGHT, "weights", Rule.SAMPLE_WEIGHTS, Range(Code.NEGATIVE_WEIGHT, "0 or more", 0))
 MASKS = tuple(Input(role, "mask", Rule.MASK) for role in (Role.MASK, *ROW_MASKS, Role.UNUSED_MASK))
 _WEIGHT_OPTIONS = {Role.MASK: Options.mask, Role.WEIGHT: Options.weight, Role.POS_WEIGHT: Options.pos_weight}
 

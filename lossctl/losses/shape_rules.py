@@ -100,9 +100,9 @@ def align(rule: Rule, shape: Shape, pred: Shape, axes: range) -> Shape | None:
     match rule:
         case Rule.SAME | Rule.INDEX_OR_SAME | Rule.VARIANCE if shape == pred:
             return shape
-        case Rule.INDEX | Rule.INDEX_OR_SAME | Rule.ROW | Rule.ROWS if axes:
+        case Rule.INDEX | Rule.INDEX_OR_SAME | Rule.ROW | Rule.SAMPLE_WEIGHTS if axes:
             return _align_one_per_position(rule, shape, pred, axes)
-        case Rule.ROWS if shape == pred[:1]:  # of an element-wise loss
+        case Rule.SAMPLE_WEIGHTS if shape == pred[:1]:  # of an element-wise loss
             return _with_trailing_ones(shape, len(pred))
         case Rule.CLASSES if axes and shape == (pred[axes.start],):
             return (1,) * axes.start + shape + (1,) * (len(pred) - axes.stop)

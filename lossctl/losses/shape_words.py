@@ -38,20 +38,22 @@ def describe(loss: Loss, shape: Shape, axes: range) -> str:
 
 
 def expected(rule: Rule, pred: Shape, axes: range) -> list[Expected]:
-    """Lists the shapes that obey a rule, beside predictions of this shape."""
+    """Lists the shapes that obey a rule, beside predictions of this shape. The loss reduces their `axes`."""
     positions = without(pred, axes)
+    samples = positions if axes else pred[:1]  # a loss such as mse reduces no axis, and its samples lie along axis 0
+    pixels = pred[:1] + pred[2:]  # (N, C, H, W) without the classes
     indices, same = Expected(positions, "class indices"), Expected(pred)
     return {
         Rule.SAME: [same],
         Rule.INDEX: [indices],
         Rule.INDEX_OR_SAME: [indices, Expected(pred, "one-hot or soft labels")],
         Rule.ROW: [Expected(positions, "one value per row")],
-        Rule.ROWS: [Expected(positions if axes else pred[:1], "one value per row")],
+        Rule.SAMPLE_WEIGHTS: [Expected(samples, "one value per row")],
         Rule.VARIANCE: [same, Expected(pred[:-1], "one for the last axis"), Expected((), "one for all")],
         Rule.CLASSES: [Expected(pred[axes.start : axes.start + 1], "one value per class")],
         Rule.TRAILING: [Expected(pred[-1:], "one for each place on the last axis"), same],
         Rule.MASK: [Expected(positions, "one value per position")],
-        Rule.SEGMENTS: [same, Expected(without(pred, range(1, 2)), "one value per pixel")],
+        Rule.SEGMENTS: [same, Expected(pixels, "one value per pixel")],
         Rule.TARGETS: [Expected((*positions, NamedAxis("S")), "padded targets")],
     }[rule]
 

@@ -31,8 +31,7 @@ _ONE_CLEAR_REMEDY = {
     *(Code.MISSING_VALUE, Code.KL_REDUCTION, Code.ROOT_REDUCTION, Code.ID_MISMATCH, Code.COLUMN_ORDER),
     *(Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING),
 }
-# These warnings would leave the value wrong. A swap is only a warning under --force.
-_WARNINGS_TO_FIX = {Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING, Code.SWAPPED}
+_WARNINGS_TO_FIX = {Code.UNSHIFTED, Code.SHIFTED_TWICE, Code.PADDING}  # warnings that would leave the value wrong
 # The fixes for these are guesses. One that would need another loss as well was a wrong guess.
 _FIXES_ARE_GUESSES = {Code.AMBIGUOUS_TABLE, Code.AMBIGUOUS_COLUMNS, Code.UNREADABLE, Code.BAD_CELL, Code.SHAPE_MISMATCH}
 _DROPPING_LINES = {one_sided(Options.drop_line, side).name for side in (None, *Side)}
@@ -48,6 +47,7 @@ class Outcome(NamedTuple):
     warning: Diagnostic | None = None  # one that a further flag would settle
     may_need_shift: bool = False
     is_a_metric: bool = False  # then a higher value is better
+    seems_swapped: bool = False  # which is only a warning under --force
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Outcome:
@@ -59,7 +59,8 @@ class Outcome(NamedTuple):
         to_fix = next((warning for warning in warnings if warning.code in _WARNINGS_TO_FIX), None)
         value = _quotable_value(evaluation.result) if evaluation.complete else None
         plan = evaluation.plan
-        return cls(value, plan.fit, tensors, to_fix, may_need_shift(plan), is_a_metric=plan.loss.metric is not None)
+        seems_swapped = any(warning.code is Code.SWAPPED for warning in warnings)
+        return cls(value, plan.fit, tensors, to_fix, may_need_shift(plan), plan.loss.metric is not None, seems_swapped)
 
 
 def _quotable_value(result: Result) -> FixValue:
@@ -169,7 +170,7 @@ class _Trial:
                 continue
             if isinstance(outcome.value, float) and math.isnan(outcome.value):  # --force has hidden another error
                 break
-            change = self._add_step_for_warning(outcome.warning)
+            change = self._add_swap_under_force(outcome) or self._add_step_for_warning(outcome.warning)
             if change is None:
                 self.outcome = outcome
                 return self._with_and_without_shift(outcome)
@@ -229,21 +230,19 @@ class _Trial:
 
     def _add_step_for_warning(self, warning: Diagnostic | None) -> Change | None:
         """Adds the text of the step that settles this warning, and returns its change. None means the fix is done."""
-        if warning is None:
+        if warning is None or self._request.options.force:
             return None
-        if self._request.options.force:
-            return self._add_swap_under_force(warning)
         change = self._add_remedy(warning)
         if change:
             self._only_about_reading = False  # a shift or ignored padding is needed in PyTorch too
         return change
 
-    def _add_swap_under_force(self, warning: Diagnostic) -> Change | None:
-        """Adds the swap that --force would hide, where the fix gave that flag for another mistake."""
-        if warning.code is not Code.SWAPPED or self._mistake is Code.SWAPPED:
+    def _add_swap_under_force(self, outcome: Outcome) -> Change | None:
+        """Adds a swap to the fix that pairs rows by position, since its --force would let swapped files pass too."""
+        if not (self._mistake is Code.ID_MISMATCH and outcome.seems_swapped):
             return None
-        swap = self._add_remedy(warning)
-        return swap and swap._replace(settings=(*swap.settings, Options.force.to(True)))
+        self._texts.append("put the predictions first")
+        return Change(settings=(Options.force.to(True),), swap=True)
 
     def _add_remedy(self, mistake: Diagnostic) -> Change | None:
         """Adds the mistake's first remedy to the fix and returns its change, unless the user should decide on it."""
@@ -313,11 +312,11 @@ def _files_losing_lines(options: Mapping[str, Any]) -> set[str]:
 
 
 def _is_about_reading(change: Change, request: Request) -> bool:
-    """Whether the change only says how to read a file, and so means nothing in PyTorch.
-
-    --skip-missing is listed among the options for reading, but it changes which rows count, so it is no evidence here.
-    """
+    """Whether the change keeps the loss and sets only options for reading a file, which mean nothing in PyTorch."""
     declared = request.options.declared
-    names = {setting.name for setting in change.settings} - {Options.skip_missing.name}
-    purposes = {declared[name].purpose for name in names if name in declared}
-    return not change.loss and purposes == {Purpose.READING}
+    options = [declared[setting.name] for setting in change.settings if setting.name in declared]
+    # Help lists --skip-missing with the options for reading. On its own, though, it is a mask in PyTorch.
+    only_skips_rows = [option.name for option in options] == [Options.skip_missing.name]
+    if change.loss or only_skips_rows or not options:
+        return False
+    return all(option.purpose is Purpose.READING for option in options)

@@ -129,7 +129,9 @@ def as_strings(array: Any) -> Any:
 
     if pa.types.is_timestamp(array.type):  # drops the time zone, which would need a database of them
         array = array.view(pa.timestamp(array.type.unit))
-    elif pa.types.is_float16(array.type):  # as float32, they are written with fewer digits
+    elif pa.types.is_float16(
+        array.type
+    ):  # pyarrow writes these with all the digits of a float64, and float32 with fewer
         array = array.cast("float32")
     return array.cast("string")
 

@@ -105,3 +105,8 @@ def test_a_long_cell_leaves_the_csv_module_alone():
     limit = csv.field_size_limit()
     write("t.csv", f"text,pred,label\n{'a' * (limit + 9)},1.5,2\nb,2.5,2\n")
     assert (lossctl.compute("mse", "t.csv").value, csv.field_size_limit()) == (0.25, limit)
+
+
+def test_a_masked_name_is_a_missing_one():
+    predicted = np.ma.array(["a", "b", "a"], mask=[0, 1, 0])
+    assert lossctl.compute("accuracy", predicted, np.array(["a", "b", "b"]), skip_missing=True).value == 0.5

@@ -133,7 +133,7 @@ def test_diff_heads_its_differences_as_such():
 def test_numbers_beside_labels_that_are_names():
     pd.DataFrame({"y_true": ["yes", "no", "yes", "no"], "y_pred": [1, 0, 0, 0]}).to_csv("t.csv", index=False)
     found = problem("accuracy", "t.csv")
-    assert "holds numbers" in found["message"] and fix_values(found) == [0.75]
+    assert "--positive" in found["message"] and fix_values(found)[0] == 0.75
 
 
 TOKENS, LOGITS = RNG.integers(30, size=(4, 12)), RNG.normal(size=(4, 12, 30))

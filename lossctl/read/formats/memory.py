@@ -86,7 +86,8 @@ def _from_numpy(name: str, value: Any, array: Array) -> LazyArray:
         return _from_objects(name, value, array.astype(object, copy=False))
     require_usable(array.dtype, name)
     if hasattr(value, "filled"):  # a masked value is a missing one
-        return array_in_memory(value.astype(np.float64).filled(np.nan))
+        is_text = array.dtype.kind in "US"
+        return array_in_memory(value.filled("") if is_text else value.astype(np.float64).filled(np.nan))
     return array_in_memory(array)
 
 

@@ -57,11 +57,12 @@ def as_one_column(chunk: Chunk, types: ColumnTypes) -> Converted | None:
         return None
     text = np.frombuffer(chunk.data, np.uint8)
     is_a_separator = text == ord(types.delimiter)
-    separators_by_line = np.split(is_a_separator, np.flatnonzero(text == _NEWLINE)[:-1])
+    line_ends = np.flatnonzero(text == _NEWLINE)
+    separators_by_line = np.split(is_a_separator, line_ends[:-1])  # a chunk ends in \n, which starts no further line
     if any(np.count_nonzero(separators) != types.width - 1 for separators in separators_by_line):
         return None
-    # Turn each separator into \n. The sum of two bytes wraps round at 256.
-    step_to_newline = np.uint8((_NEWLINE - ord(types.delimiter)) % 256)
+    # This is data.replace(delimiter, b"\n"), but five times as fast where separators are so dense.
+    step_to_newline = np.uint8((_NEWLINE - ord(types.delimiter)) % 256)  # a sum of bytes wraps round at 256
     cell_a_line = chunk._replace(data=(text + is_a_separator * step_to_newline).tobytes())
     column = with_arrow(cell_a_line, types._replace(width=1, number_columns=np.arange(1)))
     cell_count = len(separators_by_line) * types.width
