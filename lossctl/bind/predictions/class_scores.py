@@ -33,6 +33,8 @@ def named_class_scores(target: Target) -> list[Choice]:
 
 def _without_strays(target: Target, family: Choice) -> Choice:
     """Drops p_actual from beside p_home, p_draw and p_away: it names no class, and the rest sum to 1 without it."""
+    if target.label_kind != "text":  # then the family is numbered, and a column such as p_actual never joined it
+        return family
     of_classes = tuple(filter(target.names_a_class, family))
     has_strays = is_a_distribution(target, of_classes) and not values.sum_to_one(target.table, family)
     return of_classes if has_strays else family

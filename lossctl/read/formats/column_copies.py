@@ -4,11 +4,11 @@ pyarrow holds pages for each column that it has open. Reading 500 × 20,000 valu
 copy under 200 MB.
 """
 
-import io
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class ColumnCopies:
         self._length = length
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._lock, self._reserved_bytes = Lock(), 0
         self._groups: list[Stored] = []
         self._places: dict[int, tuple[int, int]] = {}  # each column's group, and its place within that
 
@@ -31,17 +32,26 @@ class ColumnCopies:
         return column in self._places
 
     def add(self, columns: Sequence[int], record_batches: Iterable[Any]) -> Stored:
-        """Copies a group of columns from the record batches that hold just them, and returns the copy."""
+        """Copies a group of columns from the record batches that hold just them, and returns the copy.
+
+        Several threads may add their groups at once.
+        """
         matrices = (batch.to_tensor(null_to_nan=True, row_major=False).to_numpy() for batch in record_batches)
         first = next(matrices)
-        end_of_file = self._file.seek(0, io.SEEK_END)
-        group = Stored(self._file, (self._length, len(columns)), first.dtype, offset=end_of_file)
+        group = self._reserve(columns, first.dtype)
         start = 0
         for matrix in chain([first], matrices):
             group[start : start + len(matrix), :] = matrix
             start += len(matrix)
-        self._places |= {column: (len(self._groups), place) for place, column in enumerate(columns)}
-        self._groups.append(group)
+        return group
+
+    def _reserve(self, columns: Sequence[int], dtype: np.dtype[Any]) -> Stored:
+        """Sets aside room for a group at the end of the file."""
+        with self._lock:
+            group = Stored(self._file, (self._length, len(columns)), dtype, offset=self._reserved_bytes)
+            self._reserved_bytes += self._length * len(columns) * dtype.itemsize
+            self._places |= {column: (len(self._groups), place) for place, column in enumerate(columns)}
+            self._groups.append(group)
         return group
 
     def reader(self, columns: Sequence[int]) -> Callable[[slice], Array]:

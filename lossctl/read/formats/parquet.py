@@ -13,6 +13,7 @@ from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import failure
 from lossctl.core.stored import Stored
+from lossctl.core.threads import ordered_map
 from lossctl.core.words import quoted
 from lossctl.read import arrow
 from lossctl.read.columnar import field_from_values, selected_arrays
@@ -44,6 +45,7 @@ _OPEN_COLUMN_BYTES = 16 << 10  # what it holds for each of them, whatever its le
 _OPEN_ROW_BYTES = 16  # and for each row, in the column's dictionary and page, both compressed and not
 _FULL_PAGE_ROWS = 300_000  # by about this row, those have stopped growing
 _MOST_IN_A_GROUP = 100  # columns, of a table that is too wide to have them all open
+_COPYING_THREADS = 2  # each needs a reader of its own, which takes megabytes for a wide table
 _COPIED_WHEN_OPENED = 1000  # a table with more columns is one matrix, and will nearly always be read whole
 
 
@@ -77,8 +79,9 @@ class ArrowTable(Table):
         from pyarrow import types
 
         fields: dict[int, Field] = {}
-        for group in self._groups([column for column, kind in enumerate(self._types) if types.is_floating(kind)]):
-            first_rows = self._copy(group)[:_SAMPLE_ROWS_OF_MANY_COLUMNS, :]
+        floats = [column for column, kind in enumerate(self._types) if types.is_floating(kind)]
+        for group, copy in self._copy(floats):
+            first_rows = copy[:_SAMPLE_ROWS_OF_MANY_COLUMNS, :]
             fields.update(zip(group, fields_of_numbers([self._columns[column] for column in group], first_rows)))
         return fields
 
@@ -126,8 +129,18 @@ class ArrowTable(Table):
 
         return ColumnCopies(self.length)
 
-    def _copy(self, group: Sequence[int]) -> Stored:
-        return self._copies.add(group, self._record_batches(group, _BATCH_VALUES // len(group)))
+    def _copy(self, columns: Sequence[int]) -> list[tuple[list[int], Stored]]:
+        """Copies the columns a group at a time, and returns each group with its copy.
+
+        Two threads save 19% of a run on 500 × 20,000 values. Each has a group open, so short groups alone get two.
+        """
+        copies, groups = self._copies, list(self._groups(columns))
+        threads = min(max(self._most_open_columns // _MOST_IN_A_GROUP, 1), _COPYING_THREADS)
+
+        def copy(group: list[int]) -> Stored:
+            return copies.add(group, self._record_batches(group, _BATCH_VALUES // len(group)))
+
+        return list(zip(groups, ordered_map(copy, groups, most=threads)))
 
     def list_lengths(self) -> dict[str, list[int]]:
         return {name: lengths for name, lengths in self._list_lengths.items() if len(set(lengths)) > 1}
@@ -186,8 +199,7 @@ class ArrowTable(Table):
 
     def _reader_of_copies(self, columns: Sequence[int]) -> Callable[[slice], Array]:
         """Copies those of the columns that have no copy yet, and returns a function that reads their rows."""
-        for group in self._groups([column for column in columns if column not in self._copies]):
-            self._copy(group)
+        self._copy([column for column in columns if column not in self._copies])
         return self._copies.reader(columns)
 
     def _require_distinct_names(self, columns: Sequence[int]) -> None:
@@ -240,8 +252,10 @@ class Parquet(_ArrowFile):
 
     def _schema_and_length(self) -> tuple[Any, int]:
         self._file = _open_for_arrow(self.source)
-        self._reader = self._open()
-        return self._reader.schema_arrow, self._reader.metadata.num_rows
+        reader = self._open()
+        self._metadata, self._dictionary_names = reader.metadata, list[str]()
+        self._idle_readers = [reader]  # a reader serves one thread at a time
+        return reader.schema_arrow, reader.metadata.num_rows
 
     @property
     def _most_open_columns(self) -> int:
@@ -250,13 +264,20 @@ class Parquet(_ArrowFile):
     def _expect_repeats(self, columns: Sequence[int]) -> None:
         # Keeping Parquet's own codes saves 29% of a run's instructions on 1,000,000 rows with text labels.
         if columns:
-            names = [self._columns[column] for column in columns]
-            self._reader = self._open(metadata=self._reader.metadata, read_dictionary=names)
+            self._dictionary_names = [self._columns[column] for column in columns]
+            self._idle_readers.clear()
 
     def _record_batches(self, columns: Sequence[int] | None, rows: int) -> Iterator[Any]:
         names = None if columns is None else [self._columns[column] for column in columns]
         is_long = rows > SAMPLE_ROWS and self.length > _THREADED_ROWS
-        yield from self._reader.iter_batches(rows, columns=names, use_threads=is_long)
+        try:
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = self._open(metadata=self._metadata, read_dictionary=self._dictionary_names)
+        try:
+            yield from reader.iter_batches(rows, columns=names, use_threads=is_long)
+        finally:
+            self._idle_readers.append(reader)
 
 
 class Feather(_ArrowFile):
@@ -309,7 +330,7 @@ def _open_for_arrow(source: Source) -> Any:
     import pyarrow as pa
 
     if source.direct_path is None:
-        return source.open_seekable()
+        return pa.PythonFile(source.open_seekable(), "r")  # this has the lock by which two readers take turns
     file = pa.OSFile(source.direct_path)
     source.on_close(file.close)
     return file
