@@ -50,7 +50,7 @@ def _tune_memory_and_threads() -> None:
     os.putenv("OPENBLAS_NUM_THREADS", "1")  # no BLAS is used, and starting its threads takes time
     # pyarrow's own memory pool holds on to far more memory than the system's does.
     os.putenv("ARROW_DEFAULT_MEMORY_POOL", os.getenv("ARROW_DEFAULT_MEMORY_POOL", "system"))
-    # Imports and large documents would set off many collections, and scoring leaves no reference cycles to collect.
+    # Imports and large documents would set off many collections, and a run leaves few reference cycles to collect.
     gc.disable()
     # Freeing one large allocation raises glibc's mmap threshold. It then reuses the memory of smaller arrays, where
     # it would otherwise map fresh pages for each.
