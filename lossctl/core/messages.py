@@ -131,7 +131,7 @@ def _as_keywords(text: str) -> str:
 
     def keyword(match: re.Match[str]) -> str:
         name = match[1].replace("-", "_")
-        return "from_" if name == "from" else name
+        return "from_" if name == "from" else name  # Python reserves the word `from`
 
     text = text.replace("--from probs", 'from_="probs"').replace("--force", "force=True")
     return re.sub(r"(?<![\w'-])--([a-z][a-z-]*)", keyword, text)

@@ -135,7 +135,7 @@ class Bounds(NamedTuple):
         """Converts a value to a float within the bounds, or raises _Expected."""
         try:
             number = float(cast(str, value))
-        except (TypeError, ValueError, OverflowError, RuntimeError):  # PyTorch raises the last for a long tensor
+        except (TypeError, ValueError, OverflowError, RuntimeError):  # RuntimeError is for a tensor of several values
             number = math.nan
         if math.isnan(number):
             raise _Expected("a number")
@@ -239,8 +239,8 @@ def _as_text(value: object) -> str:
     if item is None or math.prod(getattr(value, "shape", ())) != 1:
         return str(value)
     scalar = item()
-    is_plain_float = isinstance(value, float)  # NumPy's float64 is one, and is spelled as Python's floats are
-    if isinstance(scalar, float) and not is_plain_float:
+    is_python_float = isinstance(value, float)  # NumPy's float64 is a subclass of float, so it is written like one
+    if isinstance(scalar, float) and not is_python_float:  # such as a float32, or a tensor
         return f"{scalar:#.12g}"  # trailing zeros are kept, so that --expect does not take it for a rounded number
     return str(scalar)
 

@@ -28,7 +28,8 @@ class Place(NamedTuple):
         elif self.row:
             text += f" row {','.join(map(str, self.row))}"
         if self.column is not None:
-            column = self.column if self.column.isdecimal() else quoted(self.column)
+            is_position = self.column.isdecimal()  # a table with no header has the columns 1, 2, 3…
+            column = self.column if is_position else quoted(self.column)
             text += f", column {column}"
         if self.indices:
             separator = " at" if self.line is None else ","
@@ -39,6 +40,6 @@ class Place(NamedTuple):
         """Words a place in a script's tensor, as in "row 3 of logits in batch 7"."""
         index = self.row or self.indices
         tensor = f"{self.name} in batch {self.batch}"
-        if len(index) > 1:
-            return f"row {index[0]} of {tensor}, at {list(index)},"  # the comma ends the aside, as "is 7" follows
+        if len(index) > 1:  # the last comma is for the rest of the sentence: "…in batch 7, at [3, 1], is NaN"
+            return f"row {index[0]} of {tensor}, at {list(index)},"
         return f"row {index[0]} of {tensor}" if index else tensor

@@ -116,9 +116,10 @@ class Stored:
         self.file.truncate(self.offset + math.prod(shape) * self.dtype.itemsize)
 
     def _cheapest_split(self, sizes: Shape, shape: Shape) -> int:
-        """Chooses the axis from which on a selection of these sizes is read in one run.
+        """Chooses the axis at which to split a selection of these sizes into runs of consecutive bytes.
 
-        An early axis means few long reads, which take in values that are not wanted. A late one means many short reads.
+        One run covers that axis and all later ones. An early axis gives a few long runs, which may take in values that
+        are not wanted. A late axis gives many short runs.
         """
 
         def cost(axis: int) -> float:
@@ -238,9 +239,10 @@ class Strided(Stored):
         return result
 
     def _fill(self, result: Array, start: int) -> None:
-        """Fills `result` with the values from the one at position `start` on.
+        """Fills `result` from the file. Its first value lies `start` values after the array's own first value.
 
-        It reads all that lies between the first value and the last. If that is too much, it fills each half on its own.
+        One read takes in every byte from the first value to the last. If that is too many bytes, `result` is split in
+        two, and each half is filled on its own.
         """
         # How far the last value lies from the first, along each axis.
         distances = [(size - 1) * stride for size, stride in zip(result.shape, self._strides)]

@@ -39,12 +39,13 @@ def ordered_map(
     from concurrent.futures import Future, ThreadPoolExecutor  # it imports logging, which a small run can do without
 
     pending: deque[Future[Out]] = deque()
-    most_pending = threads * ahead + 1  # one to spare, for the first thread that finishes
+    # Beside each thread's items there are two more: the one that the caller takes next, and one for an idle thread.
+    most_pending = threads * ahead + 2
     pool = ThreadPoolExecutor(threads)
     try:
         for item in chain(first_two, source):
             pending.append(pool.submit(work, item))
-            if len(pending) > most_pending:
+            if len(pending) == most_pending:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -46,7 +46,7 @@ def listed(items: Sequence[str], most: int = 8) -> str:
 
 
 def format_number(value: float) -> str:
-    """Formats a number for a message: 3 for 3.0, and otherwise six digits, or all if six would hide its fraction."""
+    """Formats a number to six digits for a message. 3.0 gives 3, and 0.9999999 stays, so as not to look whole."""
     if float(value).is_integer() and abs(value) < 1e15:  # up to there, float64 holds every digit
         return str(int(value))
     short = f"{value:.6g}"
@@ -73,7 +73,10 @@ def nearest(typed: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
-    """Returns "; did you mean 'x'?" for the nearest known word, or nothing. A mapping gives the name to show for it."""
+    """Returns "; did you mean 'x'?" for the nearest known word, or nothing if no word is near.
+
+    If `known` is a mapping, its keys are the words to compare, and its values are the names to suggest.
+    """
     word = nearest(typed, known)
     if word is None:
         return ""

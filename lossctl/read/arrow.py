@@ -129,9 +129,7 @@ def as_strings(array: Any) -> Any:
 
     if pa.types.is_timestamp(array.type):  # drops the time zone, which would need a database of them
         array = array.view(pa.timestamp(array.type.unit))
-    elif pa.types.is_float16(
-        array.type
-    ):  # pyarrow writes these with all the digits of a float64, and float32 with fewer
+    elif pa.types.is_float16(array.type):  # pyarrow would write a float16 with as many digits as a float64
         array = array.cast("float32")
     return array.cast("string")
 
@@ -140,7 +138,7 @@ def text_column(array: Any) -> TextColumn:
     """Returns a pyarrow array of any type as a column of text."""
     from pyarrow import types
 
-    if types.is_dictionary(array.type) and not array.null_count:
+    if types.is_dictionary(array.type) and not array.null_count:  # a null has no index into the dictionary
         return TextColumn(text_column(array.dictionary).texts, codes=numbers(array.indices))
     if is_time(array.type) or types.is_integer(array.type) or types.is_floating(array.type):
         return text_column(as_strings(array))
@@ -154,7 +152,7 @@ def _fixed_width_texts(array: Any) -> TextColumn:
     offsets = _view_values(array, np.int32, len(array) + 1)
     lengths = np.diff(offsets)
     longest = lengths.max()
-    if not 0 < longest <= ID_BYTES:
+    if not 0 < longest <= ID_BYTES:  # 0 means that all are empty, and NumPy cannot view bytes as a width of 0
         return TextColumn(array.to_pylist())
     text = np.frombuffer(array.buffers()[_CHARACTERS], np.uint8)[offsets[0] : offsets[-1]]
     if lengths.min() < longest:

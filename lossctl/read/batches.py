@@ -19,7 +19,9 @@ _HELD_VALUES = 1 << 20  # more than this go to a temporary file, to keep memory 
 
 def joined(name: str, pieces: Sequence[LazyArray]) -> LazyArray:
     """Returns the pieces end to end, as one array. Scalars are stacked into a vector."""
-    if len(pieces) == 1 or pieces[0].dtype == UNUSABLE:  # an unusable one keeps its own error
+    if len(pieces) == 1:
+        return pieces[0]
+    if pieces[0].dtype == UNUSABLE:  # opening this piece raises the error that says why it is no array
         return pieces[0]
     if any(piece.shape == () for piece in pieces):
         return stacked(name, pieces)

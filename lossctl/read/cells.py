@@ -216,7 +216,8 @@ class GroupNames(Vocabulary):
             codes = np.fromiter(map(self._numbers.__getitem__, map(str.strip, names)), np.float64)
             _require_room_for(len(self._numbers))
             new_count = len(self._numbers) - len(self.names)
-            newest_first = list(islice(reversed(self._numbers), new_count))  # from the end, to skip the older ones
+            # The new names are the last keys. Reading from the end spares a walk over all the older ones.
+            newest_first = list(islice(reversed(self._numbers), new_count))
             self.names += newest_first[::-1]
         return codes
 

@@ -70,7 +70,7 @@ def selected_arrays(
     def array_of(selection: FieldSelection) -> Array:
         if selection.numeric:
             return side_by_side([numbers_in(position) for position in selection.fields])
-        as_codes = selection.vocabulary is not None
+        as_codes = selection.vocabulary is not None  # then each distinct text need be looked up only once
         return stack_text_columns(selection, [texts_in(position, as_codes) for position in selection.fields])
 
     return [array_of(selection) for selection in selections]

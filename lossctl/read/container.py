@@ -130,9 +130,7 @@ class Container:
     index_added = False  # the index has been made its last field
     counters: tuple[int, int] | None = None  # in flattened lists, the fields that number the sequence and position
     batches: Sequence[Callable[[], Arrays]] = ()  # each opens one batch, where a list of them was saved
-    pieces: Mapping[
-        str, Sequence[LazyArray]
-    ] = {}  # for each field that was joined from a list, what it was joined from
+    pieces: Mapping[str, Sequence[LazyArray]] = {}  # by field, the list of arrays that the field was joined from
     ragged = False  # its batches make no one array
     keyed_by_row: Callable[[], Container] | None = None  # the same mapping, with its keys naming the rows
 
@@ -238,7 +236,10 @@ class Arrays(Container):
         self.named = self.names != [""]
 
     def set_batches(self, pieces: Mapping[str, Sequence[LazyArray]]) -> None:
-        """Records the pieces that each array was joined from. If all have as many, each batch can be opened singly."""
+        """Records the pieces that each array was joined from.
+
+        If every array has the same number of pieces, the first piece of each makes batch 0, and so on.
+        """
         self.pieces = pieces
         batch_counts = set(map(len, pieces.values()))
         if len(batch_counts) == 1:
@@ -260,7 +261,8 @@ class Arrays(Container):
         for name in names:
             array = by_name[name]
             values = array.ragged_lists or Operand(self.name, array.open()).rows(slice(None)).tolist()
-            columns[name] = values if isinstance(values, list) else [values] * row_count  # a scalar holds for every row
+            is_scalar = not isinstance(values, list)  # then the one value is repeated for every row
+            columns[name] = [values] * row_count if is_scalar else values
         yield columns, None
 
     def _describe(self, key: str, array: LazyArray) -> Field:
@@ -304,7 +306,7 @@ class Arrays(Container):
             raise failure(Code.UNREADABLE, f"the chosen keys of {self.name} differ in length")
         columns = (Operand(self.name, vector.open(), vector.dtype, as_text=as_text) for vector in vectors)
         shape = (math.prod(first.shape), len(vectors))
-        if as_text:  # the columns decode the text, so their table has no dtype left to decode
+        if as_text:  # each column has decoded its own text, and an Operand with no dtype decodes nothing again
             return Operand(self.name, _stack_in_memory(columns))
         are_vectors_on_disk = not first.is_in_memory and len(first.shape) == 1
         if are_vectors_on_disk and math.prod(shape) > _HELD_VALUES:
@@ -315,13 +317,13 @@ class Arrays(Container):
 
 
 def _are_ragged(pieces: Mapping[str, Sequence[LazyArray]]) -> bool:
-    """Says whether batches must be scored one by one, because they make no one array. `pieces` has each field's."""
-    no_tensors = (UNUSABLE, UNTYPED, "str")  # the dtypes of other objects, of Python's numbers and of text
-    tensor_fields = [batches for batches in pieces.values() if batches[0].dtype not in no_tensors]
+    """Says whether batches must be scored one by one, as they cannot be joined. `pieces` lists them for each field."""
+    non_tensor_dtypes = (UNUSABLE, UNTYPED, "str")  # arbitrary objects, Python's numbers, and text
+    tensor_fields = [batches for batches in pieces.values() if batches[0].dtype not in non_tensor_dtypes]
     if not all(map(_differ_only_in_length, tensor_fields)):
         return True
-    # If each batch is one sample, it has no axis of rows to join along. Scalars show that in two cases.
-    # Beside matrices alone, they are more likely a figure for the whole batch, such as its loss.
+    # A field of scalars suggests that each batch is a single sample, with no axis of rows to join along.
+    # Scalars beside matrices alone do not: they are more likely a figure for the whole batch, such as its loss.
     ranks = {len(batches[0].shape) for batches in tensor_fields}
     has_scalars_beside_vectors = {0, 1} <= ranks  # such as a sample's label and its logits
     has_only_scalars = 0 in ranks and len(pieces) == 1  # such as labels, with the logits in another file

@@ -40,10 +40,10 @@ class Chunk(NamedTuple):
 
 def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     """Yields the stream's text as UTF-8, in pieces of about CHUNK_BYTES and without a byte order mark."""
-    if not encoding:
-        # Each piece is read on to the end of its line, if that is near, which spares cutting and joining it later.
-        near = CHUNK_BYTES // 256
-        pieces = iter(lambda: stream.read(CHUNK_BYTES) + stream.readline(near), b"")
+    if not encoding:  # the bytes are taken to be UTF-8 already
+        # A piece that ends with a whole line needs no cutting and joining later, so a little more is read to get there.
+        most_extra_bytes = CHUNK_BYTES // 256
+        pieces = iter(lambda: stream.read(CHUNK_BYTES) + stream.readline(most_extra_bytes), b"")
         yield next(pieces, b"").removeprefix(codecs.BOM_UTF8)
         yield from pieces
         return
@@ -60,7 +60,10 @@ def as_utf8(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
 
 
 def chunks(source: Source, options: ReadOptions, quoting: bool) -> Iterator[Chunk]:
-    """Yields the text after --skip-lines, with those of --drop-line blank. With `quoting`, no quoted cell is cut."""
+    """Yields the text in chunks, without the lines of --skip-lines, and with the lines of --drop-line left blank.
+
+    With `quoting`, a chunk does not end at a line break inside a quoted cell.
+    """
     first_line = (options.skip_lines or 0) + 1
     for as_read in _cut_into_chunks(source, options.encoding, quoting):
         chunk = _with_lines_emptied(as_read.starting_at(first_line), options.dropped_lines)
@@ -76,7 +79,7 @@ def _cut_into_chunks(source: Source, encoding: str | None, quoting: bool) -> Ite
     for piece in as_utf8(source.open(), encoding):
         pending = _with_newlines(pending + piece)
         cut = pending.rfind(b"\n") + 1  # after the last complete line, or 0 if there is none
-        # Only the first line can be too long: a later one began in this piece, or in a few held back for a quote.
+        # Only the first line can be too long. The others lie within the last few pieces, far below the limit.
         first_line_bytes = pending.find(b"\n") if cut else len(pending)
         if first_line_bytes > limits.LINE_BYTES:
             raise failure(Code.TOO_LARGE, f"{source.name} line {line} is longer than {limits.LINE_BYTES >> 20} MB")
@@ -147,6 +150,6 @@ def _find_bad_byte(data: bytes) -> int:
 def not_utf8(name: str, data: bytes, offset: int, first_line: int, options: ReadOptions) -> LossError:
     """Returns the error for a bad byte at this offset, with a fix that tries a likely encoding."""
     line = first_line + data.count(b"\n", 0, offset)
-    likely = "utf-16" if b"\0" in data else "cp1252"
+    likely = "utf-16" if b"\0" in data else "cp1252"  # UTF-16 writes a NUL beside each ASCII character
     message = f"{name} line {line} is not UTF-8 text; if it is text, name its encoding with --encoding"
     return failure(Code.UNREADABLE, message, options.fix(f"read it as {likely}", Options.encoding, likely))

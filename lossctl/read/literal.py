@@ -25,7 +25,7 @@ def parse(text: str) -> Any:
     """
     values: list[Any] = []  # those outside any brackets
     openers: list[str] = []  # each bracket, or wrapper such as `tensor(`, that is still open, outermost first
-    open_lists = [values]  # and after it, the items so far within each opener
+    open_lists = [values]  # `values`, and then for each opener a list of the items inside it so far
     previous_kind = "open"  # so that the text cannot start with a comma
     for token in re.finditer(_TOKEN, text.strip().removeprefix("Parameter containing:")):
         kind, word = token.lastgroup or "", token[0]

@@ -159,7 +159,7 @@ def _stem(name: str, words: str) -> str | None:
     if prefix := re.match(rf"(?i){any_earlier_words}(?:{words})(?:{separator}|{camel_case_break})", name):
         return prefix[0] + "#"
     suffix = re.search(rf"(?i)[\W_]+(?:{words})\W*$", name)
-    return "#" + suffix[0] if suffix and suffix.start() > 0 else None
+    return "#" + suffix[0] if suffix and suffix.start() > 0 else None  # in _prob, nothing is left for the #
 
 
 def prediction_stem(name: str) -> str | None:
@@ -168,10 +168,10 @@ def prediction_stem(name: str) -> str | None:
 
 
 def stems(name: str, among: Collection[str] | None = None) -> Iterator[str]:
-    """Yields each stem that cutting the name at a separator gives: class_# and #_cat for class_cat.
+    """Cuts the name at each separator, and yields a stem for either side: class_cat gives class_# and #_cat.
 
-    With `among`, which holds normalized names, it yields only the stems whose # stands for one of them. Numbers are
-    left out even so, since `numbered` finds those families.
+    `among` holds normalized names. If it is given, the part that # replaces must be one of those names, and must not
+    start with a digit, since `numbered` finds families such as class_0.
     """
     for separator in re.finditer(r"[\W_]+", name):
         before, after = name[: separator.start()], name[separator.end() :]
@@ -190,13 +190,14 @@ def _is_word_among(text: str, normalized_names: Collection[str]) -> bool:
 def within(name: str, stem: str) -> str:
     """Returns what stands in the name for the stem's #, such as cat for p_cat and p_#."""
     before, _, after = stem.rpartition("#")
-    return name[len(before) : len(name) - len(after)].rstrip(")]")
+    return name[len(before) : len(name) - len(after)].rstrip(")]")  # prob(cat) has the stem prob(#
 
 
 def matching_names(columns: Sequence[str], values: Collection[str]) -> list[str] | None:
     """Returns the class of each column, or None if no column is named after any of the labels' values.
 
-    It cuts off as much of the columns' common prefix and suffix as makes the most names match a value.
+    It tries each way to cut the prefix and the suffix that the columns share, and keeps the one that matches the most
+    values. With the values cat and dog, p_cat and p_dog give cat and dog.
     """
     labels = set(map(normalized_name, values))
     prefix = os.path.commonprefix(list(columns))

@@ -103,7 +103,7 @@ def _show(item: Any) -> str:
 
 def rows_to_array(rows: list[Any], row_shape: Shape) -> Array:
     """Returns a value for each row as an array of (rows, *row_shape), or raises Malformed with the row at fault."""
-    if all(row is None for row in rows):
+    if all(row is None for row in rows):  # a shortcut, which builds no list of nulls for each row
         return np.full((len(rows), *row_shape), math.nan)
     # `to_array` holds every row to the shape of the first, so a template row goes in front and is then dropped.
     # Among booleans it must be a boolean too, since `to_array` refuses a mix of booleans and numbers.

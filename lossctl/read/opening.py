@@ -43,7 +43,8 @@ def is_path(operand: object) -> bool:
     """Says whether an operand names a file, as opposed to being typed values or a Python object."""
     if not isinstance(operand, str):
         return isinstance(operand, os.PathLike)
-    if re.fullmatch(_TYPED_NUMBERS, operand):  # even beside a file of that name, as a stray `2>1` leaves behind
+    # Numbers are never a path, even if such a file exists: typing 2>1 for 2>&1 leaves a file named 1 behind.
+    if re.fullmatch(_TYPED_NUMBERS, operand):
         return False
     if operand == "-" or os.path.exists(operand):  # - is standard input
         return True
@@ -58,7 +59,8 @@ def open_operand(
 ) -> Container:
     """Opens a path, typed values or a Python object.
 
-    `name` is what messages call an operand that is no file. `classes` are known to be labels, and so are no header.
+    `name` is what messages call an operand that is no file. `classes` are the known class names: if a table's first
+    line holds one, that is a label, and not a header.
     """
     if isinstance(operand, Container):
         return operand

@@ -75,7 +75,7 @@ class Operand:
             return [self.shape]
         matrix = self.shape
         rows, width = matrix
-        if matrix == (1, 1):  # under a column's name it is likely one row, and a typed value is likely a scalar
+        if matrix == (1, 1):  # a column with one value is likely one row, and a typed value is likely a scalar
             return [(1,), matrix, ()] if self.columns else [(), (1,), matrix]
         if width == 1:
             return [(rows,), matrix]
@@ -127,7 +127,10 @@ class Operand:
 
     @cached_property
     def rounding(self) -> float:
-        """Returns the most that rounding can have changed a value: 0.005 if all have two decimals, and 0 if many."""
+        """Returns the most that rounding can have changed a value, such as 0.005 if all values have two decimals.
+
+        Values with more decimals than a float32 holds count as not rounded, and give 0.
+        """
         finite = self.sample[np.isfinite(self.sample)]
         for decimals in range(1, _MOST_ROUNDED_DECIMALS + 1):
             if np.allclose(finite.round(decimals), finite, rtol=_FLOAT32_ERROR, atol=0):
@@ -151,7 +154,7 @@ class Operand:
 
     def title(self) -> str:
         """Returns its file and its columns, as a message names them."""
-        has_column_names = self.columns and not self.columns[0].isdecimal()
+        has_column_names = self.columns and not self.columns[0].isdecimal()  # with no header, they are 1, 2, 3…
         return f"{self.name} ({listed(self.columns, 4)})" if has_column_names else self.name
 
     def place(self, index: Sequence[int]) -> Place:

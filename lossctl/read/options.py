@@ -38,7 +38,7 @@ class ReadOptions(NamedTuple):
         An option with the side's prefix, such as --pred-header, beats one for all, such as --header.
         """
         side_for_fixes = side if several else None  # a lone operand needs no prefix
-        if not options.given:
+        if not options.given:  # a shortcut: every option has its default
             return cls(side_for_fixes)
 
         def value(option: Option[T]) -> T:
@@ -71,8 +71,9 @@ class ReadOptions(NamedTuple):
 
     def fix(self, text: str, option: Option[T], value: T) -> Fix:
         """Returns a fix that sets a reading option for this operand alone."""
+        # --skip-lines would apply to each of the operand's files, though the others may start with data.
         if self.is_part and option is Options.skip_lines and isinstance(value, int):
-            return self._drop_line_fix(text, range(1, value + 1))  # the other parts may start with data
+            return self._drop_line_fix(text, range(1, value + 1))
         return fix(text, one_sided(option, self.side).to(value))
 
     def fix_by_dropping(self, *lines: int) -> Fix:

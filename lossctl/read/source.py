@@ -129,7 +129,8 @@ class Source:
             self._start_reading_pipe(self._open_path())
             return
         self.size, self.is_regular = status.st_size, True
-        if self._path.startswith("/dev/"):  # opened only once: on macOS, each opening of /dev/stdin shares one offset
+        # On macOS, opening /dev/stdin again would not start at byte 0. So it is opened once, and read with cursors.
+        if self._path.startswith("/dev/"):
             self._open_file = self._open_path()
 
     def _start_reading_pipe(self, pipe: IO[bytes]) -> None:
@@ -286,8 +287,9 @@ class Sources(ExitStack):
             self._opened.pop(path).close()
 
     def rereadable(self) -> bool:
-        """Says whether another run could read the same sources, as it cannot a long pipe."""
-        return all(source.size is not None for source in self._opened.values())
+        """Says whether another run could read the same sources. A long pipe can be read only once."""
+        has_long_pipe = any(source.size is None for source in self._opened.values())  # nothing else lacks a size
+        return not has_long_pipe
 
     def progress(self) -> float | None:
         """Returns the share of the first source that has been read, where that is known."""

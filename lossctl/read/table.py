@@ -106,7 +106,8 @@ class _LineNumbers(NamedTuple):
     @classmethod
     def of(cls, lines: Sequence[int]) -> "_LineNumbers":
         steps = np.diff(np.asarray(lines, np.int64), prepend=lines[0])
-        dtype = np.min_scalar_type(-np.abs(steps).max() - 1)  # the smallest with a sign
+        longest_step = np.abs(steps).max()
+        dtype = np.min_scalar_type(-longest_step - 1)  # a signed dtype that holds -n - 1 also holds n, as int8 does 127
         is_shuffled = steps.min() < 0  # as after a join; then compressing would only cost time
         return cls(lines[0], zlib.compress(steps.astype(dtype).tobytes(), level=0 if is_shuffled else 1), dtype)
 
@@ -229,7 +230,7 @@ class Queued(Stream):
         """Reads the table to its end, and returns all the rows: in a temporary file, unless they are strings."""
         self._feed.move_to_temporary_files()
         file = self._feed.temporary_files[self._position]
-        if file is None:
+        if file is None:  # Python's strings have stayed in the queue
             return np.concatenate(self._queue)
         file.shape = self.shape  # only now is the number of rows known
         return file
