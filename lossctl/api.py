@@ -316,7 +316,8 @@ def _watching(strict: bool) -> Iterator[Seen]:
             raised = error
         finally:
             hooks.finish(raised)
-        verdict = judge(folder, keep=None, strict=strict, outcome=Outcome.FAILED if raised else Outcome.LEFT)
+        outcome = Outcome.FAILED if raised else Outcome.LEFT  # not FINISHED, since training may go on after the block
+        verdict = judge(folder, keep=None, strict=strict, outcome=outcome)
         seen._verdict = verdict
     with_file_and_line = [
         finding._replace(message=f"{finding.cause.name}:{finding.cause.line}: {finding.message}")
@@ -353,7 +354,7 @@ def _settings_of(module: object, record: Loss) -> dict[str, object]:
     settings = {}
     for option in record.all_options():
         value = getattr(module, option.name, None)
-        is_tensor = hasattr(value, "shape")
+        is_tensor = hasattr(value, "shape")  # such as a weight, which is never a default
         if value is not None and (is_tensor or option.parse(value) != option.default):
             settings[option.name] = value
     return settings

@@ -61,7 +61,7 @@ class Request(NamedTuple):
 
     @property
     def axis(self) -> int | None:
-        """The axis that the user named: that of the classes or, for ctc, of the batch."""
+        """The axis that the user named: the class axis or, with ctc's --batch-first, the batch axis."""
         return 0 if self.options.batch_first else self.options.class_axis
 
     @property
@@ -91,7 +91,7 @@ class Request(NamedTuple):
         return self._replace(operands=tuple(operands), options=Options(self.options.declared.values(), given))
 
     def as_loss(self, loss: Loss, settings: Iterable[Setting] = ()) -> Request:
-        """Returns the same request for another form of its loss, with these settings, where None removes an option."""
+        """Returns the same request with another form of its loss, and these settings. A setting of None removes one."""
         changes = dict(settings)
         if loss is self.loss and not changes:
             return self
@@ -125,9 +125,7 @@ class Request(NamedTuple):
         """Returns the given options that mean the same to `loss`, less --force, --strict and those for display."""
         kept = {option.name for option in loss.all_options() if option.purpose is not Purpose.SHOWING}
         kept -= {Options.force.name, Options.strict.name}
-        if (
-            loss.weight_rules() != self.loss.weight_rules()
-        ):  # --weight may be for classes in one, and for values in the other
+        if loss.weight_rules() != self.loss.weight_rules():  # ce weights each class, for instance, and bce each value
             kept.discard(Options.weight.name)
         if self.options.reduction not in [reduction.name for reduction in loss.reductions]:
             kept.discard(Options.reduction.name)
@@ -187,7 +185,8 @@ def _as_flag(option: AnyOption, value: object) -> list[str]:
     values = value if isinstance(value, tuple) else (value,)
     args = []
     for item in values:
-        if str(item).startswith("-") and not isinstance(item, int):  # on its own, it could pass for an option
+        could_pass_for_an_option = str(item).startswith("-") and not isinstance(item, int)
+        if could_pass_for_an_option:
             args.append(f"{option.flag}={item}")
         else:
             args += [option.flag, str(item)]

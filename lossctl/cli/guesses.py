@@ -75,7 +75,7 @@ def meant_command(args: Sequence[str]) -> tuple[list[str], str]:
         flags.remove("--steps")
     note = f"took {word} for {meant}"
     has_two_inputs = len(rest) > 1 and not any(arg.startswith("--") for arg in rest[:2])
-    if name == "score" and has_two_inputs:
+    if name == "score" and has_two_inputs:  # scikit-learn's reports take the labels first
         note += ", which takes the predictions first"
     return [name, *flags, *rest], note
 
@@ -163,7 +163,7 @@ def unknown_option(command: Command, first_unknown: str, args: Sequence[str]) ->
     if name == "explain" and args and losses.is_known(args[0]):
         return explain_with_values(args)
     rewording = reworded(command, args)
-    # Where no rewording works, the flag to speak of is the one that stands in its way, which need not be the first.
+    # In `--reducton sum --xyz`, the typo can be mended and --xyz cannot, so the error is about --xyz.
     obstacle = None if rewording else _first_meaningless_flag(command, args)
     flag = obstacle or first_unknown
     message = f"{name} has no option {flag}"
@@ -182,7 +182,7 @@ def unknown_option(command: Command, first_unknown: str, args: Sequence[str]) ->
 
 
 def _advice_on(command: Command, flag: str) -> str | None:
-    """Returns what to say about a flag that people often try, and that no one flag of the command replaces."""
+    """Returns advice on a flag that people often try, where suggesting another flag would not help."""
     name = own_name(command)
     if name == "bce" and flag.endswith("logits"):
         return "it takes probabilities, and bce-logits is the same loss on logits"
@@ -201,7 +201,9 @@ def _first_meaningless_flag(command: Command, args: Sequence[str]) -> str | None
     flags = [arg.partition("=")[0] for arg in args if arg.startswith("--") and arg != "--"]
     for flag in flags:
         with_a_number = f"{flag}=0.5"  # a flag counts as the name of an input only if it has a value
-        if flag != "--help" and reworded(command, [with_a_number]) is None:
+        if flag == "--help":  # click adds this one, so `reworded` does not know it
+            continue
+        if reworded(command, [with_a_number]) is None:
             return flag
     return None
 

@@ -48,7 +48,7 @@ def _dispatch(args: list[str]) -> int:
     if args[0] in ("-h", "--help", "--version"):
         return _run_with_click(None, args)
     name, *rest = _with_a_real_command(args)
-    if name != "run":  # which passes its arguments on untouched
+    if name != "run":  # `run` passes its arguments on to the user's script, untouched
         rest = [word for arg in rest for word in _keyword_as_flag(arg)]
     has_options = any(arg.startswith("-") and arg != "-" for arg in rest)
     is_a_loss_or_score = name == "score" or name.lower() not in TOOLS
@@ -107,14 +107,14 @@ def _with_a_real_command(args: list[str]) -> list[str]:
 
 
 def _corrected_command(args: list[str]) -> tuple[list[str], str] | None:
-    """Returns the arguments that were meant and a note, or None if the command is right. It stops if that is unclear.
+    """Returns the arguments with the real command for a guessed one, and a note. It returns None if none was guessed.
 
-    Each branch loads the guesses itself, so that a correct command line does not wait for them.
+    A guess that is not certain raises an error. Each branch imports `guesses` itself, to keep a correct command quick.
     """
     first = args[0].lower()
     if first == "run":  # all that follows may be the user's own command
         return None
-    if any(arg.endswith(SCRIPT_SUFFIXES) for arg in args[:3]):  # as late as in `check python train.py`
+    if any(arg.endswith(SCRIPT_SUFFIXES) for arg in args[:3]):  # the script is third in `check python train.py`
         from lossctl.cli.guesses import script_as_input
 
         raise script_as_input(args)

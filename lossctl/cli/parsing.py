@@ -22,7 +22,7 @@ _NEGATIVE = re.compile(r"-(\d|\.\d|inf|nan)", re.IGNORECASE)
 COLUMN_FLAGS = ("--pred", "--label", "--true", "--target")
 _NOT_AN_OPTION = "\0"  # a mark that no real argument can hold
 _TYPED = "lossctl.args"  # the key under which parsing leaves the arguments in click's context
-_NAMES_OPERANDS = "lossctl.names_operands"  # and that for whether flags said which operand is which
+_NAMES_OPERANDS = "lossctl.names_operands"  # likewise, the key for `Invocation.names_operands`
 SETTINGS = {"help_option_names": ["-h", "--help"], "terminal_width": 78}
 _ABOUT_PREFIXES = (
     "To apply --format, or an option below it, to only one file, add a prefix:",
@@ -97,7 +97,8 @@ class Command(click.Command):
         """Parses the arguments, with a mark in front of each negative number so that it is not taken for an option."""
         if ctx.resilient_parsing:  # the shell is only completing a word
             return super().parse_args(ctx, args)
-        if not self.ignore_unknown_options:  # `run` passes its arguments on to another program, untouched
+        passes_arguments_on = self.ignore_unknown_options  # only `run` does, and it must leave them untouched
+        if not passes_arguments_on:
             args, names_operands = self._in_own_words(with_lists_rejoined(args))
             ctx.meta[_NAMES_OPERANDS] = names_operands
         ctx.meta[_TYPED] = args
@@ -149,7 +150,8 @@ class Command(click.Command):
             entries = [record for record in records if record]  # a hidden flag has none
             if not entries:
                 continue
-            takes_prefixes = any(flag.option.name == ONE_SIDED_OPTIONS[0].name for flag in flags)  # they come as a set
+            # A command has all of the options such as --pred-format, or none, so it is enough to look for the first.
+            takes_prefixes = any(flag.option.name == ONE_SIDED_OPTIONS[0].name for flag in flags)
             with formatter.section(purpose.value):
                 formatter.write_dl(entries, col_max=23)
                 if takes_prefixes:

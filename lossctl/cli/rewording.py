@@ -125,7 +125,7 @@ class _Word(NamedTuple):
 def reworded(command: Command, args: Sequence[str], piped: bool | None = None) -> Rewording | None:
     """Returns the arguments with real flags for the guessed ones, or None if one of those has no likely meaning.
 
-    `piped` says whether a table may be on standard input. If it is omitted, that is found out.
+    `piped` says whether a table may be on standard input. By default, standard input itself is checked.
     """
     if "--" in args:  # whoever types this has said which arguments are flags
         return None
@@ -135,7 +135,7 @@ def reworded(command: Command, args: Sequence[str], piped: bool | None = None) -
     places = _operand_places(command, words, _is_piped() if piped is None else piped)
     parts = [_operands_in_order(words, places)]
     for at, word in enumerate(words):
-        if at in places:
+        if at in places:  # its value is among the operands already
             if word.flag in _SCALE_FLAGS:
                 parts.append(_reworded_scale(command, word.flag))
         elif word.flag:
@@ -164,7 +164,7 @@ def _operands_in_order(words: list[_Word], places: dict[int, int]) -> Rewording:
 
 
 def _reworded_scale(command: Command, flag: str) -> Rewording:
-    """Keeps what a flag such as --logits says about the predictions behind it, which become a plain operand."""
+    """Returns the `--from logits` that `--logits 2,1` implies, and likewise for --probs and --log-probs."""
     scale = flag.removeprefix("--")
     if "--from" in command.spellings:
         return Rewording(["--from", scale], [], is_certain=True)
@@ -301,8 +301,9 @@ def _takes_as_value(command: Command, flag: str, following: str) -> bool:
     if (own_name(command), flag, following) in _ALWAYS_SO:
         return True
     meant = meant_flag(command, flag)
-    # A meaning that has its value in it, as "--by class" has, is no spelling, and needs no further value.
-    return meant in takes_a_value and takes_a_value[meant]
+    if meant is None or " " in meant:  # --per-class means "--by class", which has its value already
+        return False
+    return takes_a_value[meant]
 
 
 def _is_an_item(arg: str) -> bool:
@@ -330,7 +331,7 @@ def _loss_of(command: Command) -> Loss | None:
 
 
 def _operand_places(command: Command, words: list[_Word], piped: bool) -> dict[int, int]:
-    """Finds the flags that hold an input itself, and name no column. It maps their positions to the inputs' order."""
+    """Maps the position of each flag that holds an input, as `--actual 1,0` does, to its place in `_OPERAND_FLAGS`."""
     flag_at = {at: words[at].flag for at in _positions_of_inputs(command, words, piped)}
     places = {at: _OPERAND_ORDER[flag] for at, flag in flag_at.items()}
     if any(word.flag == "--q" for word in words):  # as in KL(p ‖ q), where p is the true distribution
@@ -363,7 +364,7 @@ def _is_an_input(command: Command, flag: str, value: str) -> bool:
 
 
 def _are_typed_inputs(named: list[str], unnamed: list[str], piped: bool) -> bool:
-    """Tells whether these are all typed values, so that there is no table whose columns the named ones could be."""
+    """Tells whether all the arguments are typed values, so that `named`, the flags' values, cannot be columns."""
     values = [*named, *unnamed]
     for value in values:
         is_one_name = "," not in value and not is_typed_numbers(value)  # of a column, as in `--label y`
@@ -398,7 +399,7 @@ def _about_operands(words: list[_Word], places: dict[int, int]) -> str:
 
 
 def _flags_for_distributions(command: Command, words: list[_Word], places: dict[int, int]) -> list[str]:
-    """Returns the flags that give the textbook's ce or kl, if the named predictions are one typed distribution."""
+    """Returns --from probs for a command such as `ce --q 0.7,0.2,0.1 --p 1,0,0`, which means the textbook's formula."""
     predictions = [words[at].value or "" for at, place in places.items() if place == _FIRST]
     if own_name(command) not in ("ce", "kl") or not predictions or not _is_one_distribution(predictions[0]):
         return []

@@ -14,7 +14,7 @@ from lossctl.request import Request
 def note_on_order(request: Request, value: float) -> Diagnostic | None:
     """Says which list was taken for the labels, if the other order gives another number than `value`.
 
-    Under scikit-learn's own name for a metric, such as recall_score, the order is open, and it stops with both values.
+    A user who types scikit-learn's name, such as recall_score, may mean either order, so that raises an error.
     """
     swapped = request.changed(Change(swap=True))
     other_value = _sound_value(swapped)

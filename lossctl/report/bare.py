@@ -100,7 +100,8 @@ def _npy_pieces(output: Array | Stored) -> Iterator[bytes | memoryview]:
     description = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": tuple(map(int, output.shape))}
     padded_description = repr(description).ljust(length - 1).encode() + b"\n"
     header = magic + length.to_bytes(2, "little") + padded_description
-    if isinstance(output, Stored) and output.offset:  # it lies in the output file, behind room for the header
+    # The pass may have written the values straight into the output file. Only then has it left room for a header.
+    if isinstance(output, Stored) and output.offset > 0:
         output.file.seek(0)
         yield header
         return
@@ -137,7 +138,7 @@ def json_array(output: Array | Stored) -> Iterator[bytes]:
 
 
 def _csv_pieces(output: Array | Stored, layout: CsvLayout) -> Iterator[bytes]:
-    """Yields an array as CSV, with its header, and among the input's columns of text if those are kept."""
+    """Yields an array as CSV, under its header. A filter also passes on the input's other columns, such as ids."""
     if layout.header:
         names_before = layout.passthrough_names[: layout.before]
         names_after = layout.passthrough_names[layout.before :]
@@ -176,7 +177,7 @@ def _csv_cells(texts: Sequence[str]) -> tuple[bytes, ...]:
     has_leading_minus = "\n-" in "\n".join(["", *texts])  # a spreadsheet may take that for a formula
     if not has_special_character and not has_leading_minus:
         return tuple(map(str.encode, texts))
-    harmless = re.compile(r"(-?\d+|\w[\w ./:-]*)?")
+    harmless = re.compile(r"(-?\d+|\w[\w ./:-]*)?")  # an integer, plain words, or nothing
     return tuple(
         text.encode() if harmless.fullmatch(text) else _text_rows([[text]]).removesuffix(b"\n") for text in texts
     )

@@ -30,7 +30,8 @@ def group_table(groups: Groups, layout: PageLayout, width: int, is_a_metric: boo
         rows.append([_group_name(group, layout), number(group.value, layout.digits), f"{group.rows:,}", share])
     if is_a_metric:
         sizes = [max(group.value, 0) for group in shown]
-        lines = _with_bars([row[:-1] for row in rows], sizes, align="<>>", width=width)
+        without_shares = [row[:-1] for row in rows]
+        lines = _with_bars(without_shares, sizes, align="<>>", width=width)
     else:
         lines = _with_bars(rows, [group.share for group in shown], align="<>>>", width=width)
     if len(shown) < len(groups):
@@ -58,7 +59,7 @@ def _spread_of_files(files: Groups, digits: int) -> str:
 
 
 def _group_name(group: Group, layout: PageLayout) -> str:
-    """Fits a group's name into its column. Names that begin with a path differ at their end, so that is kept."""
+    """Fits a group's name into its column. A path is shortened at its start, since paths differ at their ends."""
     if not group.name:
         return "(empty)"
     if layout.by in (By.FILE, By.SEQUENCE):
@@ -67,7 +68,7 @@ def _group_name(group: Group, layout: PageLayout) -> str:
 
 
 def _calibration_table(groups: Groups, layout: PageLayout, width: int) -> list[Text]:
-    """Lays out each range of confidence with how often the model was right. If it is calibrated, the marks meet."""
+    """Lays out each range of confidence, with a plot of the predicted probability against the observed frequency."""
     rows: list[list[Cell]] = [["confidence", "loss", "count", "predicted", "observed"]]
     for group in groups:
         loss = number(group.value, layout.digits)
@@ -122,7 +123,7 @@ def _format_edge(value: float) -> str:
 
 
 def _with_bars(rows: list[list[Cell]], sizes: list[float], align: str, width: int) -> list[Text]:
-    """Lays out a table with a header, and a bar after each other row. The largest size gets the longest bar."""
+    """Lays out a table with a header, and a bar at the end of each row. The largest size gets the longest bar."""
     room = max(min(width - grid_width(rows) - GAP, _LONGEST_BAR), 0)
     largest = max((size for size in sizes if not math.isnan(size)), default=0) or 1
     bars: list[Cell] = ["", *(bar(size / largest, room) for size in sizes)]

@@ -43,7 +43,7 @@ def checkup_page(checkup: Checkup) -> Page:
     def lay_out(width: int) -> Iterator[Cell]:
         for contents in checkup.contents:
             yield from [*_contents_lines(contents, width), Text()]
-        if checkup.pred is not None:
+        if checkup.pred is not None:  # only the predictions were given
             yield from _label_shape_lines(checkup, checkup.pred, width)
         elif checkup.loss:
             yield from _one_loss_lines(checkup.loss_checks[0], width)
@@ -140,7 +140,8 @@ def _aligned_shapes(loss_check: LossCheck) -> list[Text]:
         if spec.role in loss_check.shapes:
             shape = _as_shape(loss_check.shapes[spec.role])
             under_pred += _operand_rows(spec, shape, pred, class_axes, fits=loss_check.fit is not None)
-    if len(under_pred) == 1:  # only the labels, with no mark under them: any error is not about a size
+    has_only_unmarked_labels = len(under_pred) == 1
+    if has_only_unmarked_labels:  # every size is right, so an error may be about the class axis
         under_pred += _class_axis_mark(loss_check, class_axes)
     rows: list[list[Cell]] = [
         [text("axis", "dim"), *(text(name, "bold") for name in axis_names(loss, len(pred), class_axes))],
@@ -254,7 +255,7 @@ def _describe_fit(loss_check: LossCheck) -> str:
 
 
 def _meaning_and_name(loss: Loss, is_same_shape: bool) -> tuple[str, str]:
-    """Says what labels of one shape are to a loss, and how that loss is listed under the shape."""
+    """Returns what the labels are and the loss's name in the list, as in ("class indices", "ce")."""
     if is_same_shape:
         name = f"{loss.name} (one-hot or soft)" if loss.takes_indices else loss.name
         return "the same shape", name

@@ -29,7 +29,6 @@ _LONGEST_ID, _LONGEST_GROUP_NAME = 20, 24
 _MOST_DIGITS = 9  # that are shown unasked, to make a narrow interval visible
 _NUMBERS_WIDTH, _SHORTEST_NAME = 66, 12  # a model's name gets what the table's numbers leave, but no less than this
 _SHORTEST_HALF, _LONGEST_HALF = 9, 24  # of the drawing, on either side of 0; the shortest fits "← better"
-_ROUNDING = 1e-9  # a model that is the best constant is not worse than it
 
 
 def difference_page(comparison: Difference, digits: int = 4) -> Page:
@@ -81,22 +80,24 @@ class _Sections:
         return lines
 
     def _footnotes(self) -> Iterator[str]:
-        """Yields what the intervals are taken over, if not the rows, and how a constant prediction would do."""
-        samples = self.comparison.units  # the independent ones, such as sequences, each of which may have many rows
+        """Yields the remarks under the table: how many samples the intervals rest on, and the best constant's loss."""
+        samples = self.comparison.units  # a sample, such as a sequence, may have many rows
         if samples == 1:
             yield "an interval takes two or more samples along axis 0"
         elif 1 < samples < self.rows_counted:
             yield f"paired over {samples:,} samples, since the rows of one are not independent"
-        if constant := self.comparison.constant:
-            beaten = [self._name(model) for model in self.comparison.models if model.value > constant * (1 + _ROUNDING)]
-            clause = f", which is better than {listed(beaten)}" if beaten else ""
-            yield f"the best constant prediction gives {self._number(constant)}{clause}"
+        baseline = self.comparison.constant
+        if baseline is None or baseline == 0:  # 0 means that the labels never vary, so no model could beat it
+            return
+        beaten = [self._name(model) for model in self.comparison.models if _is_worse(model.value, baseline)]
+        clause = f", which is better than {listed(beaten)}" if beaten else ""
+        yield f"the best constant prediction gives {self._number(baseline)}{clause}"
 
     def intervals(self) -> list[Text]:
         """Draws every interval on one scale, with 0 in the middle."""
         drawn = [(model, model.interval) for model in self.others if model.interval]
         furthest_end = max((abs(end) for _, interval in drawn for end in interval), default=0)
-        if not furthest_end:
+        if furthest_end == 0:  # no model has an interval, or all the models are the same
             return []
         room = self.width - grid_width([[self._name(model)] for model, _ in drawn]) - 2 * GAP
         half = max(min(room // 2, _LONGEST_HALF), _SHORTEST_HALF)
@@ -155,6 +156,11 @@ class _Sections:
             more = f"… the first {_MOST_GROUPS} of {len(groups):,} groups; --json lists them all"
             lines += footnote(more, self.width)
         return lines
+
+
+def _is_worse(loss: float, baseline: float) -> bool:
+    """Tells whether a loss is above the baseline by more than rounding."""
+    return loss > baseline and not math.isclose(loss, baseline)
 
 
 def _losses_by_group(result: Result) -> dict[str, float]:

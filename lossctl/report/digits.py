@@ -29,9 +29,9 @@ def lines(output: Array | Stored, width: int, own_tiles: Iterator[Index] | None 
 
 
 def _broken_into_lines(as_a_list: bytes, width: int, first_width: int) -> bytes:
-    r"""Turns a list of numbers into lines of `width` values, of which the first has only `first_width`.
+    r"""Turns a list of numbers into lines of `width` values. The first line has only `first_width` values.
 
-    With widths of 3 and 1, b"[1,2,3,4,5]" gives b"1\n2,3,4\n5,". The next tile finishes the last line.
+    With width=3 and first_width=1, b"[1,2,3,4,5]" gives b"1\n2,3,4\n5,". The next tile finishes the last line.
     """
     characters = np.frombuffer(as_a_list, np.uint8)[1:].copy()  # without the opening bracket
     characters[-1] = ord(",")  # in place of the closing one, so that a comma follows every value

@@ -127,7 +127,7 @@ def _breakdown(result: Result) -> Document:
 
 
 def of_models(card: Scorecard, results: Sequence[Result], steps: bool) -> Document:
-    """Returns the document of one loss for several models. Each model has what it would have had alone."""
+    """Returns the document of one loss for several models. A model's entry is its own result, less the shared keys."""
     shared = {"loss": results[0].loss, "reduction": results[0].reduction, "diagnostics": _diagnostics(card.diagnostics)}
 
     def models_as_json() -> Iterator[bytes]:
@@ -195,6 +195,7 @@ def _groups(groups: Groups) -> Iterator[bytes]:
 
 def _row(row: Row) -> Document:
     """Returns one row of the step table, with its columns in the input's order."""
+    # `row.columns` and each step's values list the most important column first.
     order = sorted(range(len(row.columns)), key=lambda place: row.columns[place])
     steps = {}
     for name, step in row.steps.items():
@@ -256,7 +257,7 @@ def of_difference(difference: Difference) -> Document:
 
 
 def _compared_group(group: Group, first_loss: float | None) -> Document:
-    """Returns a model's loss on one group, and its difference from the first model's, if that has the group too."""
+    """Returns a model's loss on one group, and how far it is from `first_loss`, the first model's loss there."""
     difference = None if first_loss is None else group.value - first_loss
     return {"group": group.name, "value": group.value, "count": group.rows, "difference": difference}
 

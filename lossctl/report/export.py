@@ -14,7 +14,7 @@ from lossctl.core.scorecard import Scorecard
 from lossctl.report import scorecard
 from lossctl.report.console import GAP, Cell, Page, as_text
 from lossctl.report.page import above_the_table, result_page, under_the_table
-from lossctl.report.steps import step_cells
+from lossctl.report.steps import PICK_MARK, step_cells
 
 _WIDTH = 100  # characters, which fit a slide or a notebook's cell
 
@@ -52,7 +52,7 @@ def as_html(sheet: Sheet) -> str:
     """Returns the page as a fragment of HTML, as a notebook takes it."""
 
     def cell(tag: str, content: str) -> str:
-        weight = ";font-weight:bold;color:#0087d7" if content.startswith("▸") else ""
+        weight = ";font-weight:bold;color:#0087d7" if content.startswith(PICK_MARK) else ""
         return f'<{tag} style="text-align:right;padding:0.15em 0.7em{weight}">{escape(content)}</{tag}>'
 
     table = ""

@@ -43,7 +43,7 @@ def require_no_input(path: str, request: Request) -> None:
 
 
 def _is_same_file(spec: str, path: str) -> bool:
-    """Says whether an input is the file at this path, under whatever name. Standard input may be, after a `<`."""
+    """Says whether an input is the file at this path, even through a link, or as standard input in `- < path`."""
     try:
         status = os.fstat(sys.stdin.fileno()) if spec == "-" else os.stat(spec)
         return os.path.samestat(status, os.stat(path))
@@ -58,7 +58,7 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(target)
     partial = os.path.join(folder, f".{name}.{os.urandom(4).hex()}.part")  # hidden, so that no glob takes it for input
     try:
-        if os.path.exists(target) and not os.path.isfile(target):  # a FIFO or a device is written to
+        if os.path.exists(target) and not os.path.isfile(target):  # a FIFO or a device must not be replaced
             with open(target, "wb") as file:
                 yield file
             return

@@ -31,7 +31,7 @@ def metric_lines(steps: MetricSteps, width: int, digits: int) -> list[Text]:
 
 
 def formula_lines(steps: MetricSteps, width: int, digits: int) -> list[Text]:
-    """Writes the formula, the same on its numbers, and what a guess would score."""
+    """Writes the metric's formula, then the formula with its numbers filled in, and what a guess would score."""
     lines = prose(", ".join(filter(None, [steps.formula, steps.subject])), width)
     if steps.filled_in:
         lines.append(text("= " + steps.filled_in.format(*(count(value, digits) for value in steps.numbers))))
@@ -42,12 +42,13 @@ def formula_lines(steps: MetricSteps, width: int, digits: int) -> list[Text]:
 
 
 def _workings(workings: Workings, digits: int) -> list[Text]:
-    """Lays out a metric's table of intermediate values. Its counts, from column 1 on, get no decimals."""
+    """Lays out a metric's table of intermediate values. Columns of counts get no decimals."""
+    count_columns = range(1, 1 + workings.counts)  # they follow the column that names each line
 
     def cell(column: int, value: str | float) -> str:
         if isinstance(value, str):
             return shortened(value, _SHORT_NAME)
-        return count(value, digits) if 1 <= column <= workings.counts else number(value, digits)
+        return count(value, digits) if column in count_columns else number(value, digits)
 
     cells: list[Sequence[Cell]] = [workings.header]
     cells += [[cell(column, value) for column, value in enumerate(line)] for line in workings.lines[:_MOST_LINES]]

@@ -1,6 +1,5 @@
 """The table of a total's terms, and each term's operations."""
 
-import math
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -36,7 +35,7 @@ def _term_rows(objective: Objective, longest_name: int) -> list[list[Cell]]:
     batches = dict.fromkeys([objective.first_batch, objective.last_batch])  # only one, if they are the same
 
     def value_cells(first: float | None, last: float | None) -> list[str]:
-        values = [first, last][: len(batches)]
+        values = [first, last] if len(batches) == 2 else [first]
         return ["" if value is None else number(value, _DIGITS) for value in values]
 
     batch_headings = [f"batch {batch}" for batch in batches]
@@ -75,10 +74,10 @@ def _line(line: Line, objective: Objective) -> str:
 
 def _weight(term: NamedTerm) -> str:
     """Writes a term's weight, as "0.1 → 0.5" if it has changed during the run."""
-    if term.weight is None or term.last_weight is None:
+    if term.weight is None or term.last_weight is None:  # the term sums parts of a loop, and their weights differ
         return "varies"
     first, last = f"{term.weight:.3g}", f"{term.last_weight:.3g}"
-    return first if first == last or math.isnan(term.last_weight) else f"{first} → {last}"
+    return first if first == last else f"{first} → {last}"
 
 
 def _share(term: NamedTerm) -> Cell:

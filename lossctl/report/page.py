@@ -117,8 +117,8 @@ def _answer(result: Result) -> list[Text]:
         return []
     name = text(f"{layout.name} = ", "bold")
     value = number(result.number, layout.digits) + (" bits" if layout.bits else "")
-    if result.values is None:
-        decimals = max(layout.digits - 2, 0)  # two of the digits move before the point
+    if result.values is None:  # the losses were reduced to one number
+        decimals = max(layout.digits - 2, 0)  # 0.9123 is 91.23%
         percentage = f", or {result.number:.{decimals}%}" if layout.is_a_share else ""
         scope = ", on all the files together" if layout.by_file else ""
         return [name + text(value, "bold green4") + text(percentage + scope)]
@@ -164,10 +164,11 @@ def _arithmetic(result: Result, layout: PageLayout) -> str:
 def _against_a_constant(result: Result, layout: PageLayout, width: int) -> list[Text]:
     """Says how the loss compares with that of the best constant prediction, where that is known."""
     constant, loss = result.figures.get(Figure.CONSTANT), result.number
-    if not constant or loss is None or not math.isfinite(constant):
+    if constant is None or loss is None or not math.isfinite(constant):
         return []
-    # SAMPLED says that something was searched for on a sample. For a classifier, that is the best temperature, and
-    # its constant is exact. For any other loss, it is the constant.
+    if constant == 0:  # the labels never vary, so no model could beat it
+        return []
+    # A classifier uses a sample only for its best temperature, so its constant is exact even then.
     is_a_classifier = Figure.ACCURACY in result.figures
     is_estimate = Figure.SAMPLED in result.figures and not is_a_classifier
     about = "about " if is_estimate else ""
@@ -209,7 +210,7 @@ def _figure(figure: Figure, value: float, layout: PageLayout) -> str:
         return f"{figure} {value:.1%}"
     if figure is Figure.UNIFORM_GUESS:
         log = "log₂" if layout.bits else "ln"
-        classes = layout.width if layout.by_class else 2
+        classes = layout.width if layout.by_class else 2  # a column for each class, or else yes and no
         return f"a uniform guess gives {log} {classes} = {number(value, layout.digits)}"
     return f"{figure} {number(value, layout.digits)}"
 

@@ -55,12 +55,12 @@ def _heading(line: Line, width: int, prefix: str) -> list[Text]:
 
 
 def _under_headings(sections: Iterable[_Section], width: int) -> Iterator[Cell]:
-    """Sets each section under its lines of code, unless the section before had them, and a blank line after it."""
+    """Lays out the sections, each headed by its lines of code. A heading that was just shown is not repeated."""
     previous_code: set[Line] = set()
     for section in sections:
         if not previous_code.issuperset(section.code):
             for position, line in enumerate(section.code):
-                yield from _heading(line, width, prefix="  from " * position)
+                yield from _heading(line, width, prefix="  from " if position > 0 else "")
         yield from [*section.body, Text()]
         previous_code = set(section.code)
 
@@ -80,7 +80,7 @@ def _sections(verdict: Verdict, steps: bool, width: int) -> Iterator[_Section]:
 
 
 def _call_sections(calls: list[Call], steps: bool, width: int) -> Iterator[_Section]:
-    """Yields a section for each call. Of many calls, those with nothing to report share one, with a sentence each."""
+    """Yields a section for each call. If there are many calls, those with no finding get only a sentence each."""
     shows_all_in_full = steps or len(calls) <= _MOST_FULL_CALLS
     in_brief, in_full = [], []
     for call in calls:
@@ -134,7 +134,7 @@ def _figures(call: Call) -> list[str]:
     """Gives the values of one batch that are known, as in ["batch 1: lossctl 2.3104", "PyTorch 2.3104"]."""
     result = call.result
     values = {"lossctl": result.number if result else None, "PyTorch": call.pytorch_value}
-    if result and result.reduction is not Reduce.SUM:  # a uniform guess gives the loss of one row
+    if result and result.reduction is not Reduce.SUM:  # the guess is the loss of one row, so it is no match for a sum
         values["uniform guess"] = result.figures.get(Figure.UNIFORM_GUESS)
     figures = [f"{name} {number(value, digits=4)}" for name, value in values.items() if isinstance(value, float)]
     batch = f"a sample of batch {call.batch}" if call.is_sample else f"batch {call.batch}"

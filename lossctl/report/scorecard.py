@@ -71,7 +71,7 @@ def above_the_table(card: Scorecard, width: int) -> list[Text]:
 def table_cells(card: Scorecard, digits: int, targets: Sequence[str], with_intervals: bool = True) -> list[list[Cell]]:
     """Returns the header, a row for each model, and one for the best constant prediction."""
     last_heading = "against the best" if with_intervals else "vs the best"
-    rows: list[list[Cell]] = [[*_name_cells(targets), *card.score_names, last_heading]]
+    rows: list[list[Cell]] = [[*_name_headings(targets), *card.score_names, last_heading]]
     for model in card.models:
         standing = _standing(model, digits, with_intervals)
         rows.append([*_name_cells(targets, model), *_score_cells(card, model.scores, digits), standing])
@@ -84,16 +84,20 @@ def table_cells(card: Scorecard, digits: int, targets: Sequence[str], with_inter
 
 def _standing(model: ScoredModel, digits: int, with_interval: bool) -> Text:
     """Says whether a model is worse than the best, and by how much its first score differs."""
-    if not with_interval or not model.interval or model.interval == (0, 0):
+    equals_the_best = model.interval == (0, 0)
+    if not with_interval or model.interval is None or equals_the_best:
         return text(model.verdict or "")
     low, high = (signed_number(end, digits) for end in model.interval)
     return text(f"{model.verdict}: ") + text(f"{low} to {high}", "dim")
 
 
-def _name_cells(targets: Sequence[str], model: ScoredModel | None = None) -> list[str]:
-    """Returns the cells that name a model or, without one, their headings. Labels are named only if they differ."""
-    cells = [model.name, model.labels] if model else ["model", "labels"]
-    return cells if len(targets) > 1 else cells[:1]
+def _name_cells(targets: Sequence[str], model: ScoredModel) -> list[str]:
+    """Returns a model's name and, if the models predict different targets, the name of its labels."""
+    return [model.name, model.labels] if len(targets) > 1 else [model.name]
+
+
+def _name_headings(targets: Sequence[str]) -> list[str]:
+    return ["model", "labels"] if len(targets) > 1 else ["model"]
 
 
 def _score_cells(card: Scorecard, scores: Scores, digits: int) -> list[str]:
@@ -104,11 +108,11 @@ def _score_cells(card: Scorecard, scores: Scores, digits: int) -> list[str]:
 
 def _alignment(card: Scorecard, targets: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
     """Returns `align` for `grid`: the scores to the right, and the names and the last column to the left."""
-    return ("<" * len(_name_cells(targets)) + ">" * len(card.score_names)).ljust(len(rows[0]), "<")
+    return ("<" * len(_name_headings(targets)) + ">" * len(card.score_names)).ljust(len(rows[0]), "<")
 
 
 def _with_shorter_names(rows: list[list[Cell]], width: int) -> list[list[Cell]]:
-    """Shortens the models' names in the middle, as far as the width calls for and they still differ."""
+    """Shortens the models' names in the middle to fit the width, unless two names would then look the same."""
     names = [str(row[0]) for row in rows]
     excess = grid_width(rows) - width
     room = max(max(map(len, names)) - excess, _SHORTEST_NAME)
@@ -129,7 +133,7 @@ def under_the_table(card: Scorecard, digits: int, width: int) -> list[Text]:
 def _group_table(card: Scorecard, digits: int, width: int) -> list[Text]:
     """Gives each model's scores in each group, with the models of one group together."""
     shows_names = len(card.models) > 1
-    headings = _name_cells(card.targets) if shows_names else []
+    headings = _name_headings(card.targets) if shows_names else []
     by_group: dict[str, list[list[Cell]]] = {}
     for model in card.models:
         names = [shortened(name, _LONGEST_NAME) for name in _name_cells(card.targets, model)] if shows_names else []

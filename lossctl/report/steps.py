@@ -22,6 +22,7 @@ _SHORTEST_CONTEXT = 8  # characters that are kept of the text before a token
 _MEASURED_ROWS = 50  # enough to tell how many columns fit
 _IN_THE_LABELS_COLUMN = (StepKind.AT_LABEL, StepKind.PICK, StepKind.NEGATED)
 _LABEL_STYLE = "deep_sky_blue3"
+PICK_MARK = "▸"  # stands before the value that the label picks
 
 
 class _StepLine(NamedTuple):
@@ -71,8 +72,8 @@ class _StepTable:
         self.has_loss = result.reduction is not None
         # A last column holds the loss, and each step that is one number for the whole row.
         self.has_totals = self.has_loss or any(isinstance(step, float) for step in first.steps.values())
-        # Where the loss is minus the last step, a line "negate" says so, unless a step shows that already.
-        # Where a row's loss is a mean, negating would not be all that is left to do.
+        # A line "negate" leads from the last step to the loss, as from -0.36 to 0.36. It is left out if a step
+        # already negates, or if the row's loss is a mean, which negating alone would not give.
         has_a_negated_step = StepKind.NEGATED in first.kinds.values()
         self.adds_negation = layout.negates and not has_a_negated_step and not layout.row_is_mean
 
@@ -110,7 +111,7 @@ class _StepTable:
         """Says which rows the flat form shows, and what its marks mean, since no line of it is named "pick"."""
         lines = self.left_out(columns=1, width=width)
         if self.layout.negates and any(row.marked for row in self.result.rows):
-            lines += footnote("▸ marks the log that the label picks. It is negated to give the loss.", width)
+            lines += footnote(f"{PICK_MARK} marks the log that the label picks. It is negated to give the loss.", width)
         return lines
 
     def columns_that_fit(self, width: int) -> int:
@@ -155,15 +156,16 @@ class _StepTable:
     def _header_and_blocks(self, columns: int, rows: list[Row]) -> tuple[list[Cell], list[list[list[Cell]]]]:
         """Returns the stacked form's header and, for each row, a block: the cells of its lines.
 
-        Where the rows show different classes, each names its own on a first line, and the header names none.
+        If all rows show the same classes, the header names them. Otherwise each block starts with a line of names.
         """
         names = [_column_names(row, columns) for row in rows]
         if all(row_names == names[0] for row_names in names):
-            return self._header(rows[0], names[0], columns), [self._block(row, [], columns) for row in rows]
-        blocks = [self._block(row, row_names, columns) for row, row_names in zip(rows, names)]
-        return self._header(rows[0], [], columns), blocks
+            header = self._header(rows[0], columns, column_names=names[0])
+            return header, [self._block(row, columns, column_names=[]) for row in rows]
+        header = self._header(rows[0], columns, column_names=[])
+        return header, [self._block(row, columns, column_names=row_names) for row, row_names in zip(rows, names)]
 
-    def _header(self, first_row: Row, column_names: list[str], columns: int) -> list[Cell]:
+    def _header(self, first_row: Row, columns: int, column_names: list[str]) -> list[Cell]:
         """Returns the titles of the stacked form's columns."""
         total_title = ""
         if self.has_loss:
@@ -171,7 +173,7 @@ class _StepTable:
         leading_titles: list[Cell] = [*self._leading_cells(first_row).keys()]
         return self._cells(leading_titles, _StepLine("step", list(column_names), total_title), columns)
 
-    def _block(self, row: Row, column_names: list[str], columns: int) -> list[list[Cell]]:
+    def _block(self, row: Row, columns: int, column_names: list[str]) -> list[list[Cell]]:
         """Returns the cells of a row's lines, under any `column_names`. Only the first line says which row it is."""
         lines = self._step_lines(row, _shown_places(row, columns))
         if column_names:
@@ -250,8 +252,8 @@ class _StepTable:
 
 
 def _shown_places(row: Row, columns: int) -> list[int]:
-    """Chooses a row's most important columns, and returns their places in `row.columns` in the input's order."""
-    most_important = range(min(columns, len(row.columns)))
+    """Returns which entries of `row.columns` to show, ordered from left to right as they are in the input."""
+    most_important = range(min(columns, len(row.columns)))  # `row.columns` lists the most important first
     return sorted(most_important, key=lambda place: row.columns[place])
 
 
@@ -271,7 +273,7 @@ def _class_name(name: str) -> str:
 
 def _in_context(row: Row, width: int) -> Text:
     """Returns the text up to a token, the token, and what the model would have written in its place."""
-    scores = next(step for step in row.steps.values() if isinstance(step, list))
+    scores = next(step for step in row.steps.values() if isinstance(step, list))  # the first step is the model's output
     predicted = row.column_names[scores.index(max(scores))]
     tokens = text(f"[{row.label}]", f"bold {_LABEL_STYLE}")
     if predicted != row.label:
@@ -282,4 +284,4 @@ def _in_context(row: Row, width: int) -> Text:
 
 def _marked(cell: Text) -> Text:
     """Marks the value that the label picks, so that it shows without colour too."""
-    return text("▸" + cell.plain, f"bold {_LABEL_STYLE}")
+    return text(PICK_MARK + cell.plain, f"bold {_LABEL_STYLE}")

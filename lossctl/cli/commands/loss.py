@@ -65,11 +65,12 @@ def _summary(loss: Loss) -> str:
 
 
 def run_loss(loss: Loss, call: Invocation) -> int:
-    """Runs the loss. If --pred and --label name columns of a pipe that is empty, it asks whether they are values."""
+    """Runs the loss. If `--pred 3 --label 1` finds no table on standard input, the error suggests plain `3 1`."""
     try:
         return _run(loss, call)
     except LossError as error:
-        if call.operands or error.cause.code is not Code.UNREADABLE:
+        pipe_was_unreadable = not call.operands and error.cause.code is Code.UNREADABLE
+        if not pipe_was_unreadable:
             raise
         from lossctl.cli.guesses import operands_behind_flags
 
@@ -82,7 +83,7 @@ def run_loss(loss: Loss, call: Invocation) -> int:
 
 
 def _with_value(remedy: Fix, loss: Loss, call: Invocation) -> Fix:
-    """Adds to the fix the loss that results if --pred and --label are taken for operands, unless that fails."""
+    """Computes the loss with the values of --pred and --label as operands, and adds it to the fix if that works."""
     from lossctl.pipeline.fixes import attempt_with
     from lossctl.pipeline.reruns import Reruns
     from lossctl.read.source import Sources
@@ -171,7 +172,9 @@ def _print_result(
 
 def _notes_on_dice(request: Request, result: Result) -> list[Diagnostic]:
     """Says that `dice` gives the loss, since papers use that word for the score. DiceLoss leaves no doubt."""
-    if request.loss.name.lower() != "dice" or result.number is None or request.options.has(Options.reduction):
+    if request.loss.name.lower() != "dice" or result.number is None:
+        return []
+    if request.options.has(Options.reduction):  # the result may be a sum, and 1 minus a sum is no score
         return []
     message = f"this is the dice loss, so lower is better; the soft Dice score is 1 minus it, {1 - result.number:.4f}"
     return [note(Code.USAGE, message)._replace(is_shown_in_pipes=True)]
@@ -246,7 +249,8 @@ def _score_into_file(request: Request, run: RunOptions, path: str, as_json: bool
     form: _FileForm = "page" if _is_a_page(path) else files.form_of(path)
     with files.replacing(path) as file:
         # The pass can write each block straight to its place, unless the file is a pipe or --json needs the values.
-        if form == "npy" and file.readable() and not as_json:
+        is_a_regular_file = file.readable()  # `replacing` opens a pipe or a device for writing only
+        if form == "npy" and is_a_regular_file and not as_json:
             run = run._replace(npy_file=file)
         evaluations = score_models(request, run, several=form != "npy")  # an NPY file has room for one model
         file.writelines(_file_contents(evaluations, form, path, request.options.digits))
