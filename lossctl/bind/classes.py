@@ -23,6 +23,11 @@ class Classes(NamedTuple):
     joiner: str | None = None  # where the classes are tokens: what stands between two in running text
 
     @property
+    def are_tokens(self) -> bool:
+        """Says whether the classes are a tokenizer's, whose names join into running text."""
+        return self.joiner is not None
+
+    @property
     def matched(self) -> bool:
         """Says whether the labels find their columns by name or by value, and not by index."""
         return bool(self.numbers or (self.vocabulary and self.names))

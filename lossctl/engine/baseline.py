@@ -28,7 +28,8 @@ _LOG_TEMPERATURE_EDGE = 2.9  # a search that ends beyond this found no minimum
 def statistics_for(plan: Plan) -> list[type[Statistic]]:
     """Lists the statistics that `figures_of` needs the pass to take."""
     kinds: list[type[Statistic]] = []
-    if plan.loss.constant not in (None, Constant.SEARCHED):  # the best constant has a closed form
+    constant_has_a_formula = plan.loss.constant not in (None, Constant.SEARCHED)
+    if constant_has_a_formula:
         kinds.append(LabelSums)
     if plan.loss.constant is Constant.SEARCHED or _has_temperature(plan):
         kinds.append(Sample)
@@ -78,9 +79,9 @@ def _figures_from_sums(plan: Plan, totals: Totals, labels: LabelSums) -> dict[Fi
     would_overfit = plan.loss.by_class and np.count_nonzero(class_weights) > most_classes
     if not would_overfit:
         figures[Figure.CONSTANT] = _reduce_like_the_run(plan, totals, labels.constant_loss(plan) * plan.unit_factor)
-    are_plain_counts = not plan.request.weights()
-    if plan.loss.constant is Constant.SHARES and are_plain_counts:
-        commonest = class_weights.max(axis=0)  # of each column, for yes-or-no labels
+    class_weights_are_counts = not plan.request.weights()
+    if plan.loss.constant is Constant.SHARES and class_weights_are_counts:
+        commonest = class_weights.max(axis=0)  # with yes-or-no labels, each column has its own commonest label
         figures[Figure.COMMONEST] = float(commonest.sum() / class_weights.sum())
     return figures
 
@@ -101,7 +102,7 @@ def _figures_from_sample(plan: Plan, totals: Totals, sample: Block) -> dict[Figu
     if best:
         divisor, loss_ratio = best
         sums, _ = totals.sums_and_denominators(plan)
-        figures[Figure.TEMPERATURE] = divisor * plan.options.temperature  # the kernel divides by that as well
+        figures[Figure.TEMPERATURE] = divisor * plan.options.temperature  # the search ran on top of --temperature
         figures[Figure.AT_TEMPERATURE] = _reduce_like_the_run(plan, totals, sums * loss_ratio)
     return figures
 

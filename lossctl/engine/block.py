@@ -116,7 +116,8 @@ class Block(NamedTuple):
 def _scaled_terms(terms: Terms, factor: Array, weight: Array | None) -> Terms:
     """Multiplies the terms and their gradient by `factor`, and counts `weight` in the mean's denominator.
 
-    Both are (rows, 1) or (rows, width). Figures such as the accuracy know no weights, so weighted terms have none.
+    Both are (rows, 1) or (rows, width), and `factor` already includes `weight`. Where there is a weight, figures such
+    as the accuracy are dropped, since the kernel worked them out without it.
     """
 
     def shaped_as_terms(values: Array) -> Array:

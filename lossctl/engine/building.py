@@ -22,7 +22,7 @@ from lossctl.read.operand import Operand
 def read_tile(plan: Plan, role: Role, tile: Index) -> Array:
     """Reads the values of one operand that go with a tile, on the operand's own axes."""
     index = list(full_index(plan, tile))
-    if plan.rules[role] is Rule.TARGETS:  # a target's length has nothing to do with the classes
+    if plan.rules[role] is Rule.TARGETS:  # ctc's targets are read whole: their last axis is labels, not classes
         index[-1] = slice(None)
     axis = plan.shifted_axis(role)
     if axis is not None:  # under --shift, a prediction goes with the next label
@@ -60,7 +60,7 @@ def build_block(
 def _block_of_all_rows(
     plan: Plan, tile: Index, arrays: Mapping[Role, Array], metadata: Mapping[Operand, Array]
 ) -> Block:
-    """Makes a block of a tile's arrays, which may still lack the predictions, and notes where in the part it begins."""
+    """Makes a block of a tile's arrays, and notes its first row and column. The predictions may not be read yet."""
     first_position = start_of(tile, plan.positions_shape)
     if plan.fit.is_elementwise:  # each value is a position, so the tile may begin within a row
         first_row, first_column = divmod(first_position, plan.fit.width)
@@ -118,7 +118,7 @@ def _flattened_to_rows(values: Array, reduced_axes: range) -> Array:
         return values.reshape(shape[0] if shape else 1, -1)
     if reduced_axes.stop == len(shape):  # the classes come last
         return values.reshape(-1, math.prod(shape[class_axis:]))
-    # The classes stand before other axes, as in (N, C, H, W). Each then becomes a column, and is stored as one.
+    # The classes stand before other axes, as in (N, C, H, W). That becomes (N·H·W, C), stored column by column.
     return np.moveaxis(values, class_axis, 0).reshape(shape[class_axis], -1).T
 
 
@@ -134,7 +134,7 @@ def _masked_and_labelled(block: Block) -> tuple[Block, LabelCensus]:
     if plan.masks_values:
         block = with_masked_values_replaced(block)
     block, label_census = _with_converted_labels(block)
-    if plan.loss.shape.per_class:  # a segmentation, whose operands may be images
+    if plan.loss.shape.per_class:  # a segmentation's masks may come from images, which store 1 as 255
         block, image_census = with_255_as_1(block)
         label_census += image_census
     return block, mask_census + label_census

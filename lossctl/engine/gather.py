@@ -127,7 +127,7 @@ class Gathered:
             from lossctl.engine.baseline import statistics_for
 
             kinds += [FigureTotals, *statistics_for(plan)]
-        if self._groups and not plan.grouped_by_file:
+        if self._groups and not plan.grouped_by_file:  # a file's group is made from the part's own Totals
             from lossctl.engine.groups import GroupTotals
 
             kinds.append(GroupTotals)
@@ -167,7 +167,7 @@ class Gathered:
     def _add_block(self, summary: _BlockSummary) -> None:
         """Adds a block to the totals. This runs on the calling thread, in block order."""
         block = summary.block
-        if self._groups:
+        if self._groups:  # the groups are added up in their own table, and not in the part's tally
             self._groups.take_out_of(summary.tally)
         self._open_parts[block.plan].tally += summary.tally  # adds each statistic to the one of its kind
         if self._shown_rows and summary.loss.size:
@@ -268,7 +268,7 @@ def _shapes_over_all_parts(parts: list[dict[str, Shape]]) -> dict[str, tuple[int
 
 
 def _stacked_shape(shapes: list[Shape]) -> tuple[int | None, ...]:
-    """Gives the shape of arrays that follow each other along axis 0, with None for an axis on which they differ."""
+    """Gives the shape of arrays joined along axis 0. A size that varies is None: (2, 5) and (3, 7) give (5, None)."""
     sizes_by_axis = list(zip(*shapes))
     if not sizes_by_axis:  # single numbers make a list
         return (len(shapes),)
@@ -277,9 +277,9 @@ def _stacked_shape(shapes: list[Shape]) -> tuple[int | None, ...]:
 
 
 def _scale_gradient_steps(rows: list[Row], derivative: Array) -> None:
-    """Turns the shown gradients, which are those of the terms' sum, into those of the reduced loss."""
+    """Rescales the shown gradients. A kernel gives the gradient of the summed terms, and not of the reduced loss."""
     for row in rows:
-        factor = derivative[row.columns] if derivative.size > 1 else derivative  # one a column, or one for all
+        factor = derivative[row.columns] if derivative.size > 1 else derivative  # by column, or one for all
         for name, kind in row.kinds.items():
             if kind is StepKind.GRADIENT:
                 row.steps[name] = np.multiply(row.steps[name], factor).tolist()

@@ -45,7 +45,10 @@ def confidence_bins(confidence: Array) -> Array:
 
 
 def group_codes(block: Block) -> Array:
-    """Numbers the group of each row, as (rows,), or of each term, in a shape that broadcasts to (rows, width)."""
+    """Gives the number of each row's group, as (rows,).
+
+    Where the terms of one row fall into different groups, the result broadcasts to (rows, width) instead.
+    """
     plan, by = block.plan, block.plan.options.by
     if column := plan.binding.metadata.group:
         return block.metadata_by_row(column).astype(np.intp)
@@ -57,12 +60,15 @@ def group_codes(block: Block) -> Array:
 
 
 def _position_codes(block: Block) -> Array:
-    """Gives the place in its sequence, for --by position, of each row or, in an element-wise loss, of each term."""
+    """Numbers the groups of --by position. A row's group is its index t in sequences of shape (N, T).
+
+    In an element-wise loss, a row is a whole sequence. Each column then gets its own t, and the result is (1, width).
+    """
     plan = block.plan
-    if plan.fit.is_elementwise:  # a row is a flattened sequence: for (N, T, D), each position has D columns
+    if plan.fit.is_elementwise:  # for predictions (N, T, D), each position takes up D columns
         return _column_numbers(block) // math.prod(plan.fit.pred_shape[2:])
     positions = _row_indices(block)[-1]
-    return positions + 1 if plan.options.shift else positions  # the label's position, which --shift puts one ahead
+    return positions + 1 if plan.options.shift else positions  # under --shift, prediction t is scored on label t + 1
 
 
 def _row_indices(block: Block) -> list[Array]:
@@ -71,15 +77,15 @@ def _row_indices(block: Block) -> list[Array]:
 
 
 def _class_codes(block: Block) -> Array:
-    """Gives the class for --by class: each row's label, each term's column, or each yes-or-no label as 0 or 1."""
+    """Numbers the groups of --by class. The class is the label, except where each column is a class of its own."""
     plan = block.plan
     if plan.fit.labels_are_indices:
         return block.labels
-    if plan.loss.takes_indices:  # but was given one-hot or soft labels
+    if plan.loss.takes_indices:  # the labels are one-hot or soft
         return block.labels.argmax(axis=1)
     if _columns_are_classes(plan):
         return _column_numbers(block)
-    return (block.labels > 0.5).astype(np.intp)
+    return (block.labels > 0.5).astype(np.intp)  # one column of yes-or-no labels
 
 
 def _column_numbers(block: Block) -> Array:

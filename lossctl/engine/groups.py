@@ -48,7 +48,10 @@ class GroupTotals(Statistic):
 
     @classmethod
     def _of_codes(cls, scored: ScoredBlock, codes: Array) -> tuple[Self, Array]:
-        """Sums a block by `codes`, the group of each row or each term. It also gives the slot of each in the totals."""
+        """Sums a block by group. `codes` has the group of each row, or of each term.
+
+        Returns the totals and the slots: for each entry of `codes`, the index of its group in the totals' arrays.
+        """
         loss = scored.terms.loss
         # Without weights, the number of terms gives the denominators, unless each column needs its own.
         needs_weights = scored.terms.weight is not None or scored.plan.reduces_by_column
@@ -78,9 +81,9 @@ class GroupTotals(Statistic):
 
 
 def _codes_and_slots(codes: Array) -> tuple[Array, Array]:
-    """Gives a sorted array that has all of these codes, and each code's slot, which is its index in that array.
+    """Gives the codes in order without repeats, and each original code's index among them, which is its slot.
 
-    Where the codes lie close together, the array is their whole range, which spares a sort.
+    Codes that lie close together get their whole range, which spares a sort: [7, 5, 7] gives [5, 6, 7] and [2, 0, 2].
     """
     low, high = int(codes.min()), int(codes.max())
     if high - low > len(codes):  # a few of very many groups
@@ -153,7 +156,7 @@ class GroupTable:
             self._totals.append((sums[codes], denominators[codes], rows[codes]))
 
     def groups(self, plan: Plan, total: float) -> Groups:
-        """Merges the parts' groups by name, and reduces each. `total` is the summed loss, of which each has a share."""
+        """Merges the parts' groups by name, and gives each group its loss and its share of `total`, the summed loss."""
         assert plan.reduction is not None
         if not self._names:
             return Groups([], np.empty(0), np.empty(0, np.intp), np.empty(0))
@@ -180,7 +183,7 @@ class GroupTable:
     def _order(self, plan: Plan) -> Array:
         """Gives the order in which the groups are shown. It brings those with the same name together."""
         has_column = plan.binding.metadata.group is not None
-        if plan.options.by == By.SEQUENCE and plan.part_name:  # no two files share one, so they stay file by file
+        if plan.options.by == By.SEQUENCE and plan.part_name:  # no sequence is in two files, so nothing needs merging
             return np.arange(len(self._names))
         if has_column:  # each part gives a column's texts codes of its own, so only the names can be compared
             return natural_order(self._names)

@@ -41,9 +41,9 @@ class Histogram:
 
 
 def _upper_edges(counts: Array) -> list[int]:
-    """Chooses where the shown bins end: evenly spaced, and as close as the number of bins allows.
+    """Chooses where the shown bins end. The bins are equally wide, and as narrow as `_MOST_BINS` of them can be.
 
-    `counts` has the losses in each quarter of an octave, and the edges are indices of it.
+    `counts` has the number of losses in each quarter of an octave. Each edge is an index into `counts`.
     """
     cumulative = np.cumsum(counts)
     top = int(np.flatnonzero(counts)[-1]) + 1

@@ -57,7 +57,7 @@ class LabelSums(Statistic):
         if plan.loss.constant is Constant.SHARES:  # the entropy of the classes
             by_class = np.where(weights > 0, weights * np.log(weights.sum(axis=0) / weights), 0)
             return np.atleast_1d(by_class.sum(axis=0))
-        if plan.loss.by_class:  # their Gini impurity, which the Brier score halves for two classes
+        if plan.loss.by_class:  # the Brier score: the Gini impurity of the classes, halved if there are two
             impurity = weights.sum() - weights @ weights / weights.sum()
             return np.atleast_1d(impurity / 2 if len(weights) == 2 else impurity)
         return np.atleast_1d(self.spread.squares)  # the squared error of predicting the mean

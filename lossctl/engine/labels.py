@@ -109,12 +109,15 @@ def with_255_as_1(block: Block) -> tuple[Block, LabelCensus]:
 
 
 def _as_0_and_1(values: Array) -> tuple[Array, MaskBlocks]:
-    """Turns values that are all 0 or 255 into 0 and 1, and leaves any others. It also counts which kind they were."""
+    """Turns a block that holds only 0 and 255 into 0 and 1, and leaves any other block as it is.
+
+    The `MaskBlocks` says which kind this block was, so that a check can object to an input that mixes the two kinds.
+    """
     if values.size and float(values.flat[0]) not in (0, 255):  # the first value alone rules out most blocks
         return values, MaskBlocks(with_other_values=1)
     highest = float(values.max(initial=0))
-    if highest == 0:  # a block of zeros suits either kind
-        return values, MaskBlocks(with_other_values=0)
+    if highest == 0:  # a block of zeros could be of either kind, so it is counted as neither
+        return values, MaskBlocks()
     if highest == 255 and ((values == 0) | (values == 255)).all():
         return (values == 255).astype(np.uint8), MaskBlocks(with_255=1)
     return values, MaskBlocks(with_other_values=1)

@@ -21,10 +21,10 @@ def without_masked_rows(block: Block) -> tuple[Block, LabelCensus]:
             continue
         if mask.dtype.kind in "fi":  # only floats and signed integers can be negative or NaN
             wrong_values += Fault.where(~(mask >= 0), mask, block, role)  # adds the counts, and keeps the first
-        # A row that is cut into several blocks stays, since something may count in another piece of it.
+        # A block may hold only a piece of a long row. That row stays, since its other pieces may not be masked.
         sees_whole_rows = not plan.fit.is_elementwise or mask.shape[1] == plan.fit.width
-        is_of_pixels = plan.rules[role] is not Rule.MASK  # as in dice, where a sample with no pixel left still counts
-        if sees_whole_rows and not is_of_pixels:
+        masks_pixels = plan.rules[role] is Rule.SEGMENTS  # as in dice, where a sample with no pixel left still counts
+        if sees_whole_rows and not masks_pixels:
             counted &= mask.any(axis=1)
     census = LabelCensus(wrong_mask=wrong_values, ignored=block.tile_rows - int(np.count_nonzero(counted)))
     if census.ignored:
@@ -39,8 +39,9 @@ def with_masked_values_replaced(block: Block) -> Block:
         return block
     if block.plan.fit.is_elementwise:
         return _with_harmless_values(block, counted)
-    # This is dice, whose kernel applies the mask. Only a void label, such as 255, would be objected to.
-    if counted.shape != block.labels.shape:  # one is by class and the other by pixel, so no label matches an entry
+    # Dice's kernel applies the mask itself. Only the labels are replaced, since a masked pixel often has the label 255.
+    # That needs a mask entry for each label, which a mask of (N, 1, H, W) beside labels of (N, C, H, W) does not give.
+    if counted.shape != block.labels.shape:
         return block
     return block.with_array(Role.LABELS, np.where(counted, block.labels, 0))
 

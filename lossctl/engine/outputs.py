@@ -31,7 +31,7 @@ class _Output:
         self._keeps_reduced_axes = like_predictions and not plan.fit.is_elementwise
         shape = self._shape(plan)
         is_small = math.prod(shape) <= _HELD_VALUES
-        is_wanted_in_memory = in_memory and not plan.open_ended  # which takes a known length
+        is_wanted_in_memory = in_memory and not plan.open_ended  # an array in memory needs a known length
         self.values: Array | Stored
         if is_small or is_wanted_in_memory or plan.fit.pred_is_broadcast:  # a broadcast gradient is summed in memory
             self.values = np.zeros(shape)
@@ -44,11 +44,11 @@ class _Output:
         return plan.fit.pred_shape if self._keeps_reduced_axes else plan.loss_shape
 
     def write(self, block: Block, values: Array, for_skipped: float) -> None:
-        """Puts a block's values, which have a row for each of its rows, in the place of its tile."""
+        """Stores a block's values in its tile. A row that --skip-missing left out gets the value `for_skipped`."""
         plan = block.plan
         tile_values = _with_dropped_rows(block, values, for_skipped)
         tile_shape = [span.stop - span.start for span in block.tile]
-        if self._keeps_reduced_axes:  # they come last in a block, and go back to where the predictions have them
+        if self._keeps_reduced_axes:  # a block has the classes last, so (N, H, W, C) is moved back to (N, C, H, W)
             rows_last = tile_values.reshape(*tile_shape, *plan.fit.row_shape)
             last_axes = range(-len(plan.fit.reduced_axes), 0)
             self.values[full_index(plan, block.tile)] = np.moveaxis(rows_last, last_axes, plan.fit.reduced_axes)
@@ -117,7 +117,8 @@ class ArrayResults:
     def allocate_part(self, plan: Plan) -> PartArrays:
         """Makes room for one part's arrays. Only an input of one part can be written straight to the .npy file."""
         is_only_part = not plan.part_name
-        # A mean's denominator is usually the number of terms. If it turns out so, the gradient needs no second pass.
+        # The gradient is written already divided by the number of terms, which is usually the mean's denominator.
+        # If weights or ignored rows make that guess wrong, `finish_gradient` corrects it in a second pass.
         if plan.reduction is MEAN and is_only_part and not plan.open_ended:
             self._gradient_factor = 1 / max(math.prod(plan.loss_shape), 1)
         return PartArrays(plan, self._in_memory, self._npy_file if is_only_part else None, self._gradient_factor)

@@ -12,7 +12,7 @@ from lossctl.core.options import By
 from lossctl.core.place import Place
 from lossctl.core.roles import ROW_MASKS, Role, Scale
 from lossctl.core.shapes import UNKNOWN, unravel, without
-from lossctl.losses.record import PROBABILITY, Input, Range, Rule
+from lossctl.losses.record import PROBABILITY, Input, Range, ReducedAxes, Rule
 from lossctl.losses.shape_rules import Fit
 
 T = TypeVar("T")
@@ -61,8 +61,9 @@ class Plan:
         if not (self.reduction and self.reduction.divides_by_samples):
             return 1.0
         batch_axis = self.fit.operand_shapes[Role.PRED][:1]
-        samples = self.fit.aligned_shapes.get(Role.MASK, batch_axis)  # with a mask, each of its positions is a sample
-        return math.prod(samples) / max(math.prod(self.fit.pred_shape), 1)
+        # With a mask of shape (N, T), each token counts as a sample, and not each sequence.
+        samples_shape = self.fit.aligned_shapes.get(Role.MASK, batch_axis)
+        return math.prod(samples_shape) / max(math.prod(self.fit.pred_shape), 1)
 
     @property
     def reduces_by_column(self) -> bool:
@@ -71,10 +72,17 @@ class Plan:
 
     @cached_property
     def shown_width(self) -> int:
-        """How many columns a row has in the step table: one a value, but for dice one a class, and for ctc one."""
+        """How many columns a row has in the step table: usually one per value. Dice has one per class, and ctc one."""
         if not self.loss.shape.row_is_a_sample:
             return self.fit.width
         return self.segmentation_classes if self.loss.shape.per_class else 1
+
+    @property
+    def class_count(self) -> int:
+        """How many classes the predictions have scores for. In an element-wise loss, each column counts as a class."""
+        if self.loss.shape.reduces is ReducedAxes.SEQUENCE:  # ctc's predictions are (T, N, C)
+            return self.fit.pred_shape[-1]
+        return self.segmentation_classes if self.loss.shape.per_class else self.fit.width
 
     @property
     def segmentation_classes(self) -> int:
@@ -119,8 +127,10 @@ class Plan:
         table_rows = pred.shape[0]
         if table_rows <= 1:  # one row may have been squeezed or broadcast, which a longer table would not be
             return False
-        # A longer axis 0 must mean just more rows. It does not if a broadcast changed it, or if it holds the classes.
-        return fit.pred_shape[:1] == (table_rows,) and 0 not in fit.reduced_axes
+        # Joining files lengthens axis 0, so that axis must hold the table's rows.
+        axis_0_is_unchanged = fit.pred_shape[:1] == (table_rows,)  # a broadcast may have put another axis first
+        axis_0_holds_classes = 0 in fit.reduced_axes
+        return axis_0_is_unchanged and not axis_0_holds_classes
 
     @property
     def open_ended(self) -> bool:
@@ -156,7 +166,8 @@ class Plan:
     def _valid_predictions(self, spec: Input) -> Range | None:
         """Gives the range of valid predictions. That of probabilities is wider under --normalize and --clip."""
         if self.scale is not Scale.PROBS:
-            return None if self.options.from_ else spec.valid  # the record's range is for its default scale
+            # `spec.valid` is for the loss's default scale, so it does not hold under, say, --from logits.
+            return None if self.options.from_ else spec.valid
         valid = spec.valid or PROBABILITY
         if self.options.normalize:
             return valid._replace(text="0 or more", high=math.inf)
@@ -167,9 +178,10 @@ class Plan:
     def class_name(self, index: int) -> str:
         """Gives a class's name if the classes have names, and otherwise its number as the labels write it."""
         names = self.classes.names
-        are_tokens = self.classes.joiner is not None  # a vocabulary may be a little shorter than the model's output
-        each_column_has_a_name = len(names) == self.shown_width  # the step table has a column for each class
-        if (are_tokens or each_column_has_a_name) and index < len(names):
+        # Too few or too many names would name the wrong classes. Tokens are the exception: a model often has a few
+        # spare outputs after the last token, and those go by their numbers.
+        names_fit = len(names) == self.class_count or self.classes.are_tokens
+        if names_fit and index < len(names):
             return names[index]
         return str(index + 1 if self.options.one_based else index)
 
@@ -180,11 +192,12 @@ class Plan:
     def row_place(self, role: Role, row: int) -> Place:
         """Says where a row stands in the operand that it came from: on a line of text, or else at an index."""
         operand = self.operands[role]
-        rows_are_lines = len(self.rows_shape) == 1 and self.fit.class_axis != 0  # else a line would be a class
-        if operand.line and rows_are_lines:
-            is_one_line = operand.shape[0] == 1  # which then holds every row
-            return Place(operand.name, line=operand.line(0 if is_one_line else row))
-        sample_start = without(self.input_part.start, self.fit.reduced_axes)  # where this is a sample of a batch
+        lines_are_classes = self.fit.class_axis == 0
+        if operand.line and len(self.rows_shape) == 1 and not lines_are_classes:
+            all_rows_share_a_line = operand.shape[0] == 1
+            return Place(operand.name, line=operand.line(0 if all_rows_share_a_line else row))
+        # `start` is empty, unless this part was cut from a running script's batch. It then says where the cut begins.
+        sample_start = without(self.input_part.start, self.fit.reduced_axes)
         index = _index_in_batch(self.row_index(row), sample_start)
         return self._with_batch_or_file(Place(operand.name, row=index))
 
@@ -196,8 +209,9 @@ class Plan:
     def _index_in_operand(self, role: Role, full_index: Shape) -> Shape:
         """Turns an index with an entry for each axis of the predictions into one for the operand as the user has it."""
         shape, reduced_axes = self.operands[role].shape, self.fit.reduced_axes
-        sample_start = self.input_part.start  # empty, unless this part is a sample of a running script's batch
-        if sample_start and len(shape) < len(full_index):  # as class indices, which lack the class axis
+        sample_start = self.input_part.start  # empty, unless this part was cut from a running script's batch
+        lacks_the_class_axis = len(shape) < len(full_index)  # as class indices do
+        if sample_start and lacks_the_class_axis:
             return _index_in_batch(without(full_index, reduced_axes), without(sample_start, reduced_axes))
         index = reindexed(full_index, self.fit.aligned_shapes[role], shape, for_size_one=0)
         return _index_in_batch(index, sample_start)

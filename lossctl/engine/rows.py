@@ -37,7 +37,7 @@ class ShownRows:
     """The first rows or the worst ones, and a histogram of all. It takes the blocks in order."""
 
     def __init__(self, plan: Plan, histogram: bool) -> None:
-        """Settles how many rows to keep: those asked for, or else as many as a small input could show whole."""
+        """Settles how many rows to keep. Without --rows or --worst, it keeps enough to show a small input whole."""
         self._worst_count = plan.options.worst
         self._rows_asked_for = plan.options.worst or plan.options.rows
         is_flat = plan.shown_width == 1  # a row then takes one line, and otherwise a line for each step
@@ -46,7 +46,7 @@ class ShownRows:
         self._rows_to_keep = shown_whole if self._rows_asked_for is None else self._rows_asked_for
         self._rows: list[Row] = []
         self.histogram = Histogram() if histogram else None
-        # A row that is too long for one block comes in pieces: these are its first, and its loss so far.
+        # A row that is too long for one block comes in pieces. Its first piece is shown, with the loss of all of them.
         self._first_piece: Block | None = None
         self._loss_so_far = np.zeros(1)
 
@@ -117,9 +117,10 @@ def _terms_per_row(block: Block) -> Array | int:
     if not plan.masks_values:
         return plan.shown_width
     mask = block.arrays[Role.MASK]
-    # Dice's mask is of pixels, and a long row is here with only its first piece. All their terms are counted.
-    has_an_entry_a_term = mask.shape[1] == plan.shown_width
-    return np.count_nonzero(mask, axis=1) if has_an_entry_a_term else plan.shown_width
+    # Two masks do not line up with the terms: dice's is by pixel, and a very long row has only its first piece here.
+    # Every term is counted then.
+    mask_matches_terms = mask.shape[1] == plan.shown_width
+    return np.count_nonzero(mask, axis=1) if mask_matches_terms else plan.shown_width
 
 
 def _steps(block: Block, terms: Terms) -> dict[str, Step]:
@@ -133,7 +134,7 @@ def _steps(block: Block, terms: Terms) -> dict[str, Step]:
     is_shown_already = last_step.values is terms.loss  # as the square is in mse
     if _loss_is_a_step(plan) and not is_shown_already:
         steps["loss"] = Step(terms.loss, StepKind.LOSS)
-    if plan.options.grad and not plan.loss.shape.row_is_a_sample:  # a sample has no column for each prediction
+    if plan.options.grad and not plan.loss.shape.row_is_a_sample:  # dice and ctc show no single predictions
         steps["gradient"] = Step(terms.grad(), StepKind.GRADIENT)
     return steps
 
@@ -151,7 +152,8 @@ def _rows_with_steps(block: Block, losses: Array, rows_before: int) -> list[Row]
     terms = block.score()
     steps = _steps(block, terms)
     kinds = {name: step.kind for name, step in steps.items()}
-    # Each of these has an entry for each row.
+
+    # Everything from `columns` to `labels` has an entry for each row.
     columns = _columns_to_show(block, terms.loss)
     column_numbers = (block.first_column + columns).tolist()
     step_values = {name: _at_columns(step.values, columns) for name, step in steps.items()}
@@ -198,14 +200,13 @@ def _ids(block: Block) -> Array | list[None]:
 
 def _text_before_label(plan: Plan, row: int) -> str | None:
     """Gives the text before a row's label, where the classes are tokens and the labels can be read again."""
-    joiner = plan.classes.joiner  # what stands between two tokens, if the classes are tokens
-    if joiner is None or not _can_reread_label_sequences(plan):
+    if not plan.classes.are_tokens or not _can_reread_label_sequences(plan):
         return None
     *sequence, position = plan.row_index(row)
     label_position = position + 1 if plan.options.shift else position
     labels = _labels_before(plan, sequence, label_position)
     tokens = [plan.class_name(int(label)) for label in labels if 0 <= label < plan.fit.width]  # not the -100 of padding
-    text = "".join(token + joiner for token in tokens)
+    text = "".join(f"{token}{plan.classes.joiner}" for token in tokens)
     return "…" + text if label_position > _CONTEXT_TOKENS else text
 
 
@@ -238,7 +239,10 @@ def _column_name(plan: Plan, column: int) -> str:
 
 
 def _columns_to_show(block: Block, loss: Array) -> Array:
-    """Chooses each row's columns, as (rows, columns): the label and the top classes, the worst terms, or the first."""
+    """Chooses which columns to show of each row, as (rows, shown columns).
+
+    A class loss shows the label and the top classes. Other losses show their first columns, or their worst if asked.
+    """
     plan = block.plan
     if plan.loss.by_class:
         return _label_and_top_classes(block)

@@ -23,13 +23,14 @@ class Sample(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        """Samples one block, at the stride that will leave few enough values of the whole input."""
+        """Samples one block. The stride is chosen so that the sample of the whole input stays within `_most_values`."""
         plan = scored.plan
         block = scored.block._replace(metadata={})  # the ids would only take memory
         if plan.fit.is_elementwise and not has_column_constants(plan):
             block = _as_one_column(block)
-        stride = 1  # where the length is unknown, it grows as the samples are added
-        if not plan.open_ended:
+        if plan.open_ended:  # the input's length is unknown, so `__add__` raises the stride as blocks come in
+            stride = 1
+        else:
             times_too_many = math.prod(plan.fit.pred_shape) // _most_values(plan)
             stride = 2 ** times_too_many.bit_length()  # the next power of two above it
         return cls(blocks=(_thinned(block, stride),), stride=stride)

@@ -46,7 +46,8 @@ def scored_blocks(plans: Iterable[Plan], keep: Callable[[ScoredBlock], T]) -> It
     remaining = iter(plans)
     first_plan = next(remaining)
     tasks = (task for plan in chain([first_plan], remaining) for task in _tasks(plan))
-    ahead = 2 if has_tables(first_plan) else 1  # a table is read on this thread, while the others need work in hand
+    # A table is parsed on this thread. More tasks are then queued, so that the scoring threads stay busy meanwhile.
+    ahead = 2 if has_tables(first_plan) else 1
     return ordered_map(build_and_score, tasks, _most_threads(first_plan), ahead)
 
 
@@ -76,10 +77,11 @@ def _tasks(plan: Plan) -> Iterator[_Task]:
     metadata: dict[Operand, Array] = {}
     previous_rows = None
     for tile, already_read in _tiles_with_streamed_values(plan):
-        # Ids and groups have an entry for each index of axis 0. A single row has no such axis, nor has (C, N).
+        # Ids and groups are read by the tile's range on axis 0. They are read whole where the tile has no such range:
+        # a single row has an empty tile, and in predictions of shape (C, N) axis 0 holds the classes.
         is_cut_along_axis_0 = bool(tile) and plan.fit.class_axis != 0
         rows = tile[0] if is_cut_along_axis_0 else slice(None)
-        if rows != previous_rows:  # the tiles of one long sequence share its entries, which can be read only once
+        if rows != previous_rows:  # a long sequence spans several tiles, and a stream gives its id only once
             metadata = {operand: operand.rows(rows) for operand in plan.binding.metadata.all()}
             previous_rows = rows
         yield _Task(plan, tile, already_read, metadata)
@@ -94,7 +96,7 @@ def _tiles_with_streamed_values(plan: Plan) -> Iterator[tuple[Index, dict[Role, 
         if not tables:
             yield tile, streamed
             continue
-        # A table's length was taken on trust, so it may end before the tile does.
+        # A table's rows are not counted in advance, so it may end before the tile does.
         row_counts = {len(streamed[role]) for role in tables}
         tile_read = _cut_to_rows_read(tile, row_counts, plan.open_ended)
         if tile_read is None:

@@ -15,13 +15,13 @@ _MOST_MODELS_SHARING = 16  # a block that is smaller still would cost more time 
 
 
 def _block_values(plan: Plan) -> int:
-    """Gives the number of values in a block: the fewer, the more arrays of that size the run keeps at once."""
+    """Gives the number of values in a block. A run that holds more copies of each block gets smaller blocks."""
     models = plan.binding.model_count
     if models > 1:  # they are scored at once, and share the memory of one small block
         return max(BLOCK_VALUES // 4 // min(models, _MOST_MODELS_SHARING), 1)
     if has_tables(plan) or not _copies_block_just_once(plan):  # a table's parser, too, keeps arrays of its own
         return BLOCK_VALUES // 4
-    is_reordered = plan.fit.width <= FEW_COLUMNS  # into columns, which takes a second copy
+    is_reordered = plan.fit.width <= FEW_COLUMNS  # short rows are copied once more, to be stored by column
     if is_reordered or plan.request.paired:  # two runs that are compared each have a block
         return BLOCK_VALUES // 2
     return BLOCK_VALUES
@@ -86,4 +86,6 @@ def _is_read_in_order(plan: Plan, aligned_shape: Shape) -> bool:
         return False
     # In (N, C, H, W), a tile takes a stretch of pixels from each class, and so leaps ahead.
     classes_stand_inside = not fit.is_elementwise and axes.stop < len(aligned_shape)
-    return not classes_stand_inside or aligned_shape[axes.start] == 1
+    if classes_stand_inside:
+        return aligned_shape[axes.start] == 1  # a label map of (N, 1, H, W) has no other class to leap to
+    return True

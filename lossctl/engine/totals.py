@@ -63,8 +63,9 @@ def _total_weight(scored: ScoredBlock) -> float:
     if weight is None:
         return loss.size
     total = float(weight.sum()) * (loss.size // weight.size)  # a weight may broadcast over several terms
-    # PyTorch's mse and l1 sum `weight` in the predictions' own shape, so a broadcast must not repeat it in the sum.
-    # With a mask or sample weights there is no PyTorch call to match, and every term's weight counts.
+    # PyTorch's mse and l1 divide by the sum of `weight` as it was given. So where predictions and weights of (8, 1)
+    # were broadcast to (8, 8), the total is 8 times too large. With a mask or sample weights there is no PyTorch call
+    # to match, and the total stays.
     has_only_pytorchs_weight = scored.plan.operands.keys() == {Role.PRED, Role.LABELS, Role.WEIGHT}
     if fit.pred_is_broadcast and has_only_pytorchs_weight:
         total *= math.prod(fit.operand_shapes[Role.PRED]) / math.prod(fit.pred_shape)

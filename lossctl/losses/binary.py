@@ -86,7 +86,7 @@ def bce_logits(
     tail = softplus_tail(z)  # log(1 + exp(-|z|))
     # The first two terms cancel exactly on a confident row, so the tail is added last and keeps all its digits.
     loss = (1 - y) * z - negative_part + tail
-    if pos_weight is not None:  # the positive term, -y log sigmoid(z), is in the loss once already
+    if pos_weight is not None:  # the loss already holds -y log sigmoid(z) once, so only pos_weight - 1 more are added
         loss = loss + (pos_weight - 1) * y * (tail - negative_part)
 
     def grad() -> Array:

@@ -47,13 +47,14 @@ def ctc(
     log_p = log_softmax(x.reshape(-1, classes)).reshape(x.shape) if from_ is Scale.LOGITS else x
 
     # A path runs through the states blank, y0, blank, y1, …, blank. `states` holds the class of each.
-    states = np.full((samples, 2 * label_counts.max() + 1), min(blank, classes - 1))
+    blank_class = min(blank, classes - 1)  # a check reports a --blank beyond the classes
+    states = np.full((samples, 2 * label_counts.max() + 1), blank_class)
     states[:, 1::2] = _clipped_indices(y[:, : label_counts.max()], classes - 1)
     # The log-probability of each state's class in each frame, as (samples, frames, states).
     emitted = np.take_along_axis(log_p, states[:, None], axis=2).astype(np.float64)
     alpha = _forward(emitted, states)
 
-    # It ends in the last blank, or in the last label if there is one.
+    # A path ends in the last blank, or in the last label if there is one.
     sample, last_state = np.arange(samples), 2 * label_counts
     ends_in_blank = alpha[sample, frames, last_state]
     ends_in_label = np.where(label_counts > 0, alpha[sample, frames, last_state - 1], -np.inf)
@@ -62,7 +63,7 @@ def ctc(
     zeroed = impossible & zero_infinity
 
     def grad() -> Array:
-        """Gives p less the posterior, as PyTorch does. That is the gradient for the logits."""
+        """Gives each class's probability minus its posterior. As in PyTorch, that is the gradient for the logits."""
         beta = _backward(emitted, states, frames, last_state)
         in_target = np.arange(states.shape[1]) <= last_state[:, None]
         reachable = in_target[:, None] & (emitted > -np.inf)

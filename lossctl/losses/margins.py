@@ -73,9 +73,10 @@ def multilabel_margin(x: Array, y: Array) -> Terms:
 
 
 def _list_entries(y: Array) -> list[tuple[Array, Array]]:
-    """Gives, for each place in the label lists, the rows whose list is that long, and the class that each has there.
+    """Reads the label lists column by column. Each entry has the rows whose list has not ended, and their classes.
 
-    For [[3, 0, -1, -1], [1, -1, 2, 2]], that is ([0, 1], [3, 1]) and then ([0], [0]).
+    For [[3, 0, -1, -1], [1, -1, 2, 2]], column 0 gives rows [0, 1] with classes [3, 1], and column 1 gives row [0] with
+    class [0]. Whatever follows a row's first -1 is ignored.
     """
     entries = []
     rows = np.arange(len(y))

@@ -56,7 +56,8 @@ def smooth_l1(x: Array, y: Array, *, beta: float) -> Terms:
         return l1(x, y)
     if beta == 1:  # the default, which needs no division
         return huber(x, y, delta=1)
-    return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta))  # huber's weight leaves the denominator alone
+    # A weight of 1/beta does the division. Unlike mse, huber does not count its weights in the mean's denominator.
+    return huber(x, y, delta=beta, weight=np.full((1, 1), 1 / beta))
 
 
 _CORNER_HELP = "The error at which the loss turns from a square into a straight line."

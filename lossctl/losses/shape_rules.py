@@ -59,7 +59,8 @@ class Fit(NamedTuple):
 def reduced_axes_of(loss: Loss, rank: int, class_axis: int | None) -> range:
     """Gives the axes that a row's loss runs over. There are none if it is element-wise, or the rank lacks them.
 
-    `class_axis` is the axis that the user chose, if any. In ctc, whose classes are always last, it is the batch's.
+    `class_axis` is the class axis that the user chose, if any. ctc always has its classes last, and uses this argument
+    for its batch axis instead: 0 under --batch-first.
     """
     reduces = loss.shape.reduces
     if reduces is ReducedAxes.NONE or rank == 0:
@@ -127,10 +128,10 @@ def _align_one_per_position(rule: Rule, shape: Shape, pred: Shape, axes: range) 
     """Aligns an operand that has one value for each position, as class indices do."""
     if shape == without(pred, axes):
         return collapsed(pred, axes)
-    # Beside a single row, such as logits (C,), PyTorch takes the label [2] as well as 2, and so it does a length in
-    # ctc, whose row has two axes. Only for the label of a pair of embeddings does it insist on a bare number.
+    # Beside a single row, such as logits (C,), PyTorch takes [2] in place of the number 2. The one exception is the
+    # label of a pair of embeddings, which must be a bare number.
     is_single_row = len(pred) == len(axes)
-    is_label_of_a_pair = rule is Rule.ROW and len(axes) == 1
+    is_label_of_a_pair = rule is Rule.ROW and len(axes) == 1  # ctc's lengths have this rule too, but with two axes
     if is_single_row and shape == (1,) and not is_label_of_a_pair:
         return collapsed(pred, axes)
     return None
@@ -226,8 +227,8 @@ def _allows_broadcast(loss: Loss, entering: Shapes, full: Shape) -> bool:
         return False
     if loss.shape.reduces is ReducedAxes.NONE:
         return True
-    # The other losses reduce the last axis. PyTorch would do so by its length before the broadcast, and so only the
-    # labels may be stretched along it.
+    # The other losses reduce the last axis, and PyTorch takes that axis's length from before the broadcast. So the
+    # broadcast may lengthen the last axis of the labels, but of no other input.
     keeps_last_axis = all(shape[-1:] == full[-1:] for role, shape in entering.items() if role is not Role.LABELS)
     keeps_rank = len(full) == len(pred)
     return keeps_last_axis and keeps_rank and full[-1] > 0  # an empty row has no loss
@@ -237,7 +238,7 @@ def squeezings(shapes: Shapes, class_axis: int | None) -> Iterator[tuple[Shapes,
     """Yields the shapes after each way to drop size-1 axes, the fewest first, and where the class axis then stands."""
     for dropped in _ways_to_squeeze(shapes):
         squeezed = {role: _without_axes(shape, dropped[role]) for role, shape in shapes.items()}
-        if class_axis is None or class_axis < 0:  # the default, or one counted from the end, is found anew
+        if class_axis is None or class_axis < 0:  # the default axis and a negative one need no renumbering
             yield squeezed, class_axis
             continue
         keeps_class_axis = class_axis < len(shapes[Role.PRED]) and class_axis not in dropped[Role.PRED]

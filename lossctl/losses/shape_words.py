@@ -102,5 +102,5 @@ def label_shapes(loss: Loss, pred: Shape, class_axis: int | None) -> list[Shape]
         return []
     if loss.by_class and pred[axes.start] < 2:  # a single class leaves nothing to predict
         return []
-    last_operand = loss.labels or loss.inputs[-1]  # a triplet loss has no labels
-    return [choice.shape for choice in expected(last_operand.rule, pred, axes)]
+    labels = loss.labels or loss.inputs[-1]  # a triplet loss has no labels, so its negatives take their place
+    return [choice.shape for choice in expected(labels.rule, pred, axes)]

@@ -64,7 +64,10 @@ def _members_by_name(plan: Plan, codes: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _code_of_each_row(block: Block, rows: int) -> Array:
-    """Gives the group of each of a metric's `rows`, which are either the block's rows or all its values."""
+    """Gives the group of each row that a metric scores.
+
+    `rows` says how many those are: the block's number of rows or, where each value is scored on its own, of values.
+    """
     codes = group_codes(block)
     if codes.ndim == 1:  # one for each of the block's rows, which all the values in that row share
         return np.repeat(codes, rows // len(codes))
@@ -83,7 +86,8 @@ def groups_of(metric: Metric, plan: Plan, totals: MetricTotals, by_group: Totals
     members = [by_group.groups[name] for name in names]
     values = np.array([value_or_nan(metric, plan, member, scope) for member in members])
     rows = np.array([member.rows for member in members])
-    return Groups(names, values, rows, shares=rows / totals.rows)  # a metric is no sum, so a share is one of the rows
+    # A loss shows each group's share of the summed loss. A metric has no sum, so it shows their shares of the rows.
+    return Groups(names, values, rows, shares=rows / totals.rows)
 
 
 def _groups_by_class(metric: Metric, plan: Plan, totals: MetricTotals) -> Groups:
@@ -104,7 +108,7 @@ def _groups_by_class(metric: Metric, plan: Plan, totals: MetricTotals) -> Groups
 
 
 def _class_groups(plan: Plan, classes: Sequence[ClassKey], values: Array, support: Array) -> Groups:
-    """Makes a group of each class. Its rows, and its share, are those that have it as their label: its support."""
+    """Makes a group of each class. `support` counts the rows that have each class as their label."""
     are_whole = (support == np.floor(support)).all()  # with sample weights, they may not be
     rows = support.astype(np.intp) if are_whole else support.round(plan.options.digits)
     return Groups([class_name(plan, key) for key in classes], values, rows, shares=support / support.sum())

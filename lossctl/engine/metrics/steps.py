@@ -18,7 +18,7 @@ from lossctl.engine.metrics.totals import (
 from lossctl.engine.metrics.values import Scope
 from lossctl.engine.plan import Plan
 from lossctl.losses.metrics.confusion import F1, PRECISION, RECALL, Average, Confusion, Counts, Ratio
-from lossctl.losses.metrics.ranking import Area, Ranking
+from lossctl.losses.metrics.ranking import UNDER_ROC, Area, Ranking
 from lossctl.losses.metrics.residuals import Residuals, r2_by_column
 from lossctl.losses.record import Metric
 
@@ -43,7 +43,7 @@ def steps_of(metric: Metric, plan: Plan, totals: MetricTotals, scope: Scope, val
         subject = f"for the class {quoted(class_name(plan, scope.positive))}"
         return _one_ranking_steps(metric.area, rankings[int(scope.positive)], value)._replace(subject=subject)
     assert isinstance(totals, ConfusionTotals)
-    if metric.ratio is None:
+    if metric.ratio is None:  # accuracy; precision, recall, F1 and IoU each have a ratio
         return _accuracy_steps(plan, totals.confusion)
     return _ratio_steps(metric.ratio, plan, totals.confusion, scope)
 
@@ -111,10 +111,11 @@ def _one_ranking_steps(area: Area, ranking: Ranking, value: float) -> MetricStep
     header = ["score ≥", "TP", "FP", area.x_name, area.y_name]
     workings = Workings(header, list(zip(*points_at_thresholds(_LISTED_THRESHOLDS))), counts=2)
     *_, xs, ys = points_at_thresholds(_PLOTTED_THRESHOLDS)
-    start = (0.0, 0.0 if area.counts_pairs else ys[0])  # ROC starts at the origin, and precision starts level
+    is_auc = area is UNDER_ROC  # and otherwise it is average precision
+    start = (0.0, 0.0 if is_auc else ys[0])  # ROC starts at the origin, and precision starts level
     curve = Curve(area.x_name, area.y_name, [start, *zip(xs, ys)])
     positives, negatives = ranking.positives.total, ranking.negatives.total
-    if area.counts_pairs:
+    if is_auc:
         pairs_in_order = round(value * positives * negatives, 6)  # rounded, so that a whole number shows as one
         numbers = (pairs_in_order, positives, negatives)
         steps = MetricSteps("pairs in order / (positives × negatives)", "{} / ({} × {})", numbers)
@@ -142,7 +143,7 @@ def _r2_steps(plan: Plan, residuals: Residuals) -> MetricSteps:
     """Shows R² as a table of the sums of squares in each column."""
     values = r2_by_column(residuals)
     names = list(plan.operands[Role.LABELS].columns)
-    if len(names) != len(values):
+    if len(names) != len(values):  # an array has no column names
         names = [str(column) for column in range(len(values))]
     means = np.ravel(residuals.labels.mean).tolist()
     errors = np.ravel(residuals.squared_errors).tolist()

@@ -47,7 +47,11 @@ class MetricTotals(Statistic):
 
     @classmethod
     def rows_of(cls, block: Block) -> tuple[Rows, Array | None]:
-        """Gives the rows that count, and their indices among the block's flattened values, or None if all count."""
+        """Gives the rows that count, and which of the block's values they are.
+
+        Where each value is scored on its own, it becomes a row, and masked or ignored values are dropped here. The
+        second result then has the indices of the kept values in `block.pred.ravel()`. It is None if none was dropped.
+        """
         plan, x, y = block.plan, block.pred, block.labels
         weight = block.arrays.get(Role.SAMPLE_WEIGHT)
         if plan.loss.by_class:  # the block has lost its ignored rows already
@@ -108,7 +112,7 @@ class RankingTotals(MetricTotals):
 
     @classmethod
     def of_rows(cls, plan: Plan, rows: Rows) -> Self:
-        """Keeps the scores for each ranked class, apart for the rows that have that label and those that do not."""
+        """Keeps each ranked class's scores in two sets: the rows that have that label, and all the other rows."""
         classes = ranked_classes(plan)
         scores = list(_scores_for(plan, rows.x, classes))
         unusable = any(np.isnan(values).any() for values in (*scores, rows.y))
@@ -188,7 +192,7 @@ def predicted_classes(plan: Plan, rows: Rows) -> Array:
         # began with 0s and 1s, a later 0.8 must still become class 1.
         is_integer = x == np.floor(x)
         return x if is_integer.all() else np.where(is_integer, x, x > options.threshold)
-    if plan.loss.is_multilabel or not plan.loss.by_class:  # each score is for a label 1 of its own
+    if plan.loss.is_multilabel or not plan.loss.by_class:  # each score decides one yes or no
         return _is_above(x, plan.scale, options.threshold)
     if options.top is not None:
         return _label_if_among_top(x, rows.y, options.top)
@@ -198,7 +202,7 @@ def predicted_classes(plan: Plan, rows: Rows) -> Array:
 
 
 def _label_if_among_top(x: Array, labels: Array, top: int) -> Array:
-    """Gives a row's own label if that is among its `top` classes, so that it counts as right, or else its top class."""
+    """Predicts a class for top-k accuracy: the label if it is among the `top` best classes, or else the best class."""
     top_class = x.shape[1] - 1 - x[:, ::-1].argmax(axis=1)  # the last of a tie, as in `_rank_of_label`
     return np.where(_rank_of_label(x, labels) < top, labels, top_class)
 
@@ -220,7 +224,7 @@ def _is_above(scores: Array, scale: Scale | None, threshold: float) -> Array:
 
 
 def _rank_of_label(x: Array, labels: Array) -> Array:
-    """Counts the classes that stand before each row's label. As in scikit-learn, the later of a tie stands first."""
+    """Counts the classes that outrank each row's label. As in scikit-learn, the higher column wins a tie."""
     label_score = pick(x, labels)[:, None]
     is_later = np.arange(x.shape[1]) > labels[:, None]
     return np.count_nonzero((x > label_score) | ((x == label_score) & is_later), axis=1)
@@ -243,7 +247,7 @@ def _scores_for(plan: Plan, x: Array, classes: list[int]) -> Iterator[Array]:
         return (x if index == 1 else -x for index in classes)
     if plan.scale is Scale.PROBS or plan.loss.is_multilabel:
         return (x[:, index] for index in classes)
-    if x.shape[1] == 2:  # this is the class's own logit, which keeps apart what a softmax would round to 1
+    if x.shape[1] == 2:  # the logits' difference ranks rows as the softmax does, without rounding confident ones to 1
         return (np.subtract(x[:, index], x[:, 1 - index], dtype=np.float64) for index in classes)
     probabilities = softmax(x)
     return (probabilities[:, index] for index in classes)

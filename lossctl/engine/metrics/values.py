@@ -23,7 +23,7 @@ from lossctl.engine.metrics.totals import (
 from lossctl.engine.plan import Plan
 from lossctl.losses.metrics import Undefined, confusion, residuals
 from lossctl.losses.metrics.confusion import Average, ClassKey
-from lossctl.losses.metrics.ranking import Ranking
+from lossctl.losses.metrics.ranking import UNDER_ROC, Ranking
 from lossctl.losses.metrics.records import AVERAGE
 from lossctl.losses.record import Metric
 from lossctl.read.cells import label_number
@@ -37,7 +37,10 @@ class Scope(NamedTuple):
     """The classes that a metric is taken over: one against the rest, or all with some average."""
 
     positive: ClassKey | None = None
-    average: Average = Average.MACRO
+    average: Average = Average.MACRO  # used only where no class is positive
+
+
+ALL_CLASSES = Scope(positive=None, average=Average.MACRO)
 
 
 def scope_of(metric: Metric, plan: Plan, totals: MetricTotals) -> Scope:
@@ -47,7 +50,7 @@ def scope_of(metric: Metric, plan: Plan, totals: MetricTotals) -> Scope:
     be evidently positive, or the run stops.
     """
     if metric.ratio is None and metric.area is None:  # accuracy and R² have no positive class
-        return Scope()
+        return ALL_CLASSES
     if average := plan.options.value(AVERAGE):
         return Scope(average=average)
     classes = classes_of(plan, totals)
@@ -56,9 +59,9 @@ def scope_of(metric: Metric, plan: Plan, totals: MetricTotals) -> Scope:
     if plan.options.positive is not None:
         return Scope(positive=_require_named_class(plan, classes))
     if len(classes) > 2 or plan.loss.is_multilabel:
-        return Scope(average=Average.MACRO)
+        return ALL_CLASSES
     if totals.unusable:  # there will be no value, so the user is not asked which class is positive
-        return Scope()
+        return ALL_CLASSES
     return _scope_of_two_classes(metric, plan, classes, totals)
 
 
@@ -67,10 +70,10 @@ def _scope_of_two_classes(metric: Metric, plan: Plan, classes: Sequence[ClassKey
     positive = usual_positive(plan, classes)
     if positive is not None:
         return Scope(positive=positive)
-    if metric.area and metric.area.counts_pairs:  # AUC is the same for either class
+    if metric.area is UNDER_ROC:  # AUC is the same for either class
         return Scope(positive=classes[-1])
     if plan.options.by == By.CLASS:  # each class is shown in turn
-        return Scope()
+        return ALL_CLASSES
     names = [class_name(plan, key) for key in _likeliest_positive_first(plan, classes, totals)]
     fixes = [fix(f"for the class {quoted(name)}", Options.positive.to(name)) for name in names]
     if plan.options.takes(AVERAGE):
@@ -81,6 +84,7 @@ def _scope_of_two_classes(metric: Metric, plan: Plan, classes: Sequence[ClassKey
 
 def _likeliest_positive_first(plan: Plan, classes: Sequence[ClassKey], totals: MetricTotals) -> Sequence[ClassKey]:
     """Orders the classes for the user to choose from: one that is named like spam first, and otherwise the rarer."""
+    # A ranking metric has no confusion matrix to tell the rarer class, so only the names order its classes.
     cells = totals.confusion.cells if isinstance(totals, ConfusionTotals) else {}
 
     def rank(key: ClassKey) -> tuple[int, float]:
@@ -134,7 +138,7 @@ def value_of(metric: Metric, plan: Plan, totals: MetricTotals, scope: Scope) -> 
         classes = list(rankings) if scope.positive is None else [scope.positive]
         return float(np.mean([metric.area.value(rankings[key], quoted(class_name(plan, key))) for key in classes]))
     assert isinstance(totals, ConfusionTotals)
-    if metric.ratio is None:
+    if metric.ratio is None:  # accuracy; precision, recall, F1 and IoU each have a ratio
         return confusion.accuracy(totals.confusion)
     if scope.positive is None:
         return confusion.averaged(metric.ratio, totals.confusion, scope.average)

@@ -63,7 +63,7 @@ class Confusion:
 
     @classmethod
     def of(cls, actual: Array, predicted: Array, weight: Array | None, names: Sequence[str] = ()) -> "Confusion":
-        """Counts (rows,) classes, which are whole numbers. With `names`, they are indices of those."""
+        """Counts pairs of (rows,) whole-number classes. With `names`, class i is recorded as names[i]."""
         classes, actual_indices, predicted_indices = _classes_and_indices(actual, predicted)
         pairs = actual_indices * len(classes) + predicted_indices  # each row's cell in the flattened confusion matrix
         if len(classes) <= _MOST_DENSE_CLASSES:  # counting every cell is then quicker than sorting
@@ -81,7 +81,10 @@ class Confusion:
 
     @classmethod
     def of_each_column(cls, actual: Array, predicted: Array, weight: Array | None) -> "Confusion":
-        """Counts (rows, classes) yes-or-no labels. A class on only one side is paired with NO_CLASS."""
+        """Counts (rows, classes) yes-or-no labels.
+
+        A false positive or a false negative here involves no second class, so NO_CLASS takes that place in the cell.
+        """
         weight = np.ones(len(actual)) if weight is None else weight
         tp, fp, fn = (weight @ cells for cells in (actual & predicted, ~actual & predicted, actual & ~predicted))
         confusion = cls()

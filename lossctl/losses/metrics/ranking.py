@@ -29,9 +29,10 @@ class _Growing:
 
 
 def _room_for(count: int) -> Array:
-    """Allocates this many float64 values, and a large array in memory pages of its own.
+    """Allocates an array of this many float64 values.
 
-    Those cost nothing until they are written, and go back to the system at once, which the heap's do not.
+    A large array is mapped, and not taken from the heap. Its pages then cost nothing until they are written, and go
+    back to the system as soon as the array is freed.
     """
     if count < _MAPPED_VALUES:
         return np.empty(count)
@@ -45,7 +46,8 @@ class Scores:
         self._scores = _Growing()
         self._weights = _Growing()  # one for each score, or none at all
         self._is_sorted = False
-        self._weight_from: Array | None = None  # of the sorted scores from each index on, and then 0
+        # Entry i is the summed weight of the sorted scores [i:]. It is None where the rows have no weights.
+        self._weight_from: Array | None = None
 
     def add(self, scores: Array, weight: Array | None) -> None:
         """Takes (rows,) scores. Either every call has weights, or none has."""
@@ -122,7 +124,7 @@ class Ranking:
         self.negatives.update(later.negatives)
 
     def thresholds(self, most: int) -> Array:
-        """Gives the distinct scores from the highest down or, if there are over `most`, some at even ranks."""
+        """Picks at most `most` distinct scores, evenly spread through the ranking, from the highest down."""
         quantiles = np.linspace(0, 1, most * most)  # far more than are needed, since ties merge many
         candidates = []
         for scores in (self.positives.ascending, self.negatives.ascending):
@@ -151,7 +153,7 @@ def auc(ranking: Ranking, name: str) -> float:
 
 
 def average_precision(ranking: Ranking, name: str) -> float:
-    """Gives the mean, over the positive rows, of the precision with that row's score as the threshold."""
+    """Takes each positive row's score as the threshold in turn, and averages the precisions."""
     positives, negatives = ranking.positives, ranking.negatives
     if not positives.total > 0:
         raise Undefined(f"no label is {name}, so there is no recall")
@@ -177,8 +179,7 @@ class Area(NamedTuple):
     point: Callable[[Array, Array, Ranking], tuple[Array, Array]]  # from the true and false positives
     x_name: str
     y_name: str
-    counts_pairs: bool  # it is the share of the pairs of a positive and a negative row that are in order
 
 
-UNDER_ROC = Area(auc, _roc_point, "false positive rate", "true positive rate", counts_pairs=True)
-UNDER_PRECISION_RECALL = Area(average_precision, _precision_recall_point, "recall", "precision", counts_pairs=False)
+UNDER_ROC = Area(auc, _roc_point, "false positive rate", "true positive rate")
+UNDER_PRECISION_RECALL = Area(average_precision, _precision_recall_point, "recall", "precision")

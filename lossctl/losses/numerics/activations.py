@@ -46,7 +46,7 @@ def log_softmax(x: Array) -> Array:
     shifted = minus_row_max(x)
     exps = np.exp(shifted)
     other_exps = row_sums(exps) - 1  # the top class gives exp(0)
-    if (other_exps < _FAINT_SUM).any():  # subtracting 1 has lost digits, so they are summed without the top class
+    if (other_exps < _FAINT_SUM).any():  # subtracting 1 has lost digits, so the other classes are summed directly
         is_top_class = exps == 1
         ties = np.count_nonzero(is_top_class, axis=1) - 1  # each further top class is one of the others, and adds 1
         other_exps = row_sums(np.where(is_top_class, 0, exps)) + ties
@@ -127,7 +127,7 @@ def apply_temperature(logits: Array, temperature: float) -> Array:
 
 def is_top(x: Array, labels: Array) -> Array:
     """Says of each row whether its label has the highest score. The first of a tie wins."""
-    if x.flags.f_contiguous:  # argmax would copy such a block, so it is used only if some row has a tie
+    if x.flags.f_contiguous:  # argmax would copy a block that is stored by column, so it is avoided where possible
         top = x.max(axis=1)
         has_no_ties = np.count_nonzero(x == top[:, None]) == len(x)  # each row reaches its maximum just once
         if has_no_ties:
