@@ -67,7 +67,7 @@ def parse_text(name: str, text: str) -> Arrays:
 def from_python(name: str, value: Any, lacks_brackets: bool = False) -> Arrays:
     """Opens parsed values: records or a dict as named columns, and nested lists as one array.
 
-    With `lacks_brackets`, they were written as 1,2,3, and so make one row whose true shape is left open.
+    `lacks_brackets` says that the text was like 1,2,3. Such values are read as one row, though they may mean a column.
     """
     content = _without_wrapper(value)
     if _are_records(content):
@@ -122,7 +122,8 @@ def array_from_lists(name: str, value: Any) -> LazyArray:
     try:
         array = to_array(value)
     except Malformed as error:
-        shape = (len(value), 1) if _are_rows_of_numbers(value) else ()  # so that it shows as a column of lists
+        # Rows of different lengths have no true shape. They get (rows, 1), so that they show as a column of lists.
+        shape = (len(value), 1) if _are_rows_of_numbers(value) else ()
         return refused_array(_malformed_error(name, error), shape, lists=value)
     if _are_long_ids(value, array):
         return array_in_memory(np.array(value), UNTYPED)
@@ -134,7 +135,7 @@ def _untyped_array(array: Array) -> LazyArray:
 
 
 def _are_long_ids(value: Any, array: Array) -> bool:
-    """Says whether a list holds integers that int64 keeps apart, and that its array of float64 would merge."""
+    """Says whether a list holds integers that fit in int64, but are too long for `array`, its copy in float64."""
     if not isinstance(value, list) or array.ndim != 1 or array.dtype == object:
         return False
     if not (abs(array) >= EXACT_INTEGERS).any():

@@ -45,7 +45,7 @@ def parse_with_numpy_arrays(data: bytearray) -> Any:
 
 
 def _with_arrays_put_back(document: Any, arrays: dict[str, Array]) -> Any:
-    """Puts each array in its stand-in's place in the document, and returns that. Returns None if it cannot."""
+    """Returns the document with each stand-in string replaced by its array, or None if one is nested too deeply."""
     if isinstance(document, str):  # the whole document was one array
         return arrays.get(document)
     unplaced = dict(arrays)
@@ -53,13 +53,14 @@ def _with_arrays_put_back(document: Any, arrays: dict[str, Array]) -> Any:
         for key, item in document.items():
             if isinstance(item, str) and item in unplaced:
                 document[key] = unplaced.pop(item)
-    return None if unplaced else document  # any that is left over was nested more deeply
+    return None if unplaced else document
 
 
 def _large_array_spans(data: bytearray) -> list[tuple[int, int]] | None:
-    """Returns where each large array starts and stops, or None if the document has many strings or odd ones.
+    """Returns where each large array starts and stops, or None if the document has many strings or an escaped quote.
 
-    Between one string and the next, such as two keys, an array reaches from the first [ to the last ].
+    Arrays of numbers lie in the gaps between strings, as in "a": [[1], [2]], "b". In each gap, the array reaches from
+    the first [ to the last ].
     """
     quotes: list[int] = []  # the offset of each
     offset = data.find(b'"')
@@ -70,7 +71,7 @@ def _large_array_spans(data: bytearray) -> list[tuple[int, int]] | None:
             return None
         offset = data.find(b'"', offset + 1)
     opening_quotes, closing_quotes = quotes[::2], quotes[1::2]
-    least_bytes = lines.CHUNK_BYTES // 16  # `json` is as quick on fewer
+    least_bytes = lines.CHUNK_BYTES // 16  # on a smaller array, `json` is as quick as pyarrow
     spans = []
     for gap_start, gap_stop in zip([0, *closing_quotes], [*opening_quotes, len(data)]):
         start, stop = data.find(b"[", gap_start, gap_stop), data.rfind(b"]", gap_start, gap_stop) + 1

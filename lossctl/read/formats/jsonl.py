@@ -39,9 +39,9 @@ class JsonLines(Table):
         records = (record for chunk in sample_chunks for _line, record in self._records(chunk))
         self._sample = columns_of(list(islice(records, SAMPLE_ROWS)))
         self._keys = list(self._sample)
-        self.named = self._keys != [""]  # lines with bare values have only that key
+        self.named = self._keys != [""]  # `_records` gives a bare value, such as [1, 2], the key ""
         self.fields = [field_from_values(key, values) for key, values in self._sample.items()]
-        if self.named:  # beside others, an empty key needs a name by which it can be chosen
+        if self.named:  # a key "" among other keys needs a name, so that the user can choose it
             self.fields = [field._replace(name=field.name or UNNAMED) for field in self.fields]
 
     def _records(self, chunk: Chunk) -> Generator[tuple[int, dict[str, Any]]]:
@@ -103,8 +103,9 @@ class JsonLines(Table):
             key = self._keys[position]
             return [record.get(key) for record in records]
 
+        # With no blank lines, chunk.lines has the same numbers as a range, which takes less memory than a tuple.
         has_blank_lines = len(lines) < len(chunk.lines)
-        return self._batch(selections, column, lines if has_blank_lines else chunk.lines)  # a range takes less room
+        return self._batch(selections, column, lines if has_blank_lines else chunk.lines)
 
     def _batch(self, selections: Sequence[FieldSelection], column: Callable[[int], Any], lines: Sequence[int]) -> Batch:
         return Batch(

@@ -30,7 +30,8 @@ def from_mapping(name: str, mapping: Mapping[Any, Any], as_array: Callable[[str,
         return arrays
 
     arrays = open_columns(*_columns_and_row_keys(name, mapping))
-    if arrays.index is None:  # the keys were taken for columns, but another operand may yet show them to be ids
+    # With no index, the keys were read as columns. If another operand shows that they are ids, it is read again by row.
+    if arrays.index is None:
         arrays.keyed_by_row = lambda: open_columns({"": list(mapping.values())}, row_keys=list(mapping))
     return arrays
 
@@ -71,8 +72,9 @@ def _has_a_value_for_each_id(name: str, keys: Sequence[str], values: Sequence[An
     are_lists_of_one_length = all(isinstance(value, list) and len(value) == len(values[0]) for value in values)
     if not are_lists_of_one_length or not values[0]:
         return False
-    # Each list may be a row or a column. It is judged as an inner mapping would be whose keys say nothing.
-    return _outer_keys_name_rows(name, outer=keys, inner=[""] * len(values[0]))
+    # Each list may be a row or a column. That is decided as for nested mappings, with a blank key for each item.
+    blank_keys = [""] * len(values[0])
+    return _outer_keys_name_rows(name, outer=keys, inner=blank_keys)
 
 
 def _from_pandas_split(mapping: Mapping[Any, Any]) -> tuple[Mapping[str, object], RowKeys] | None:
@@ -95,7 +97,8 @@ def _from_pandas_split(mapping: Mapping[Any, Any]) -> tuple[Mapping[str, object]
 def _outer_keys_name_rows(name: str, outer: Sequence[str], inner: Sequence[str]) -> bool:
     """Says whether the outer keys of a mapping of mappings name its rows. pandas writes it either way round.
 
-    Names such as `label` are columns. Failing those, keys that look like ids, or far outnumber the others, are rows.
+    The level that has a name such as `label` is the columns. If neither has one, the rows are the level whose keys
+    look like ids, or far outnumber the keys of the other level.
     """
     if any(map(names.is_known_column_name, outer[:SAMPLE_ROWS])):
         return False

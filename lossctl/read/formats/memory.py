@@ -85,14 +85,14 @@ def _from_numpy(name: str, value: Any, array: Array) -> LazyArray:
     if array.dtype.kind in "OT":  # objects, and strings of any length
         return _from_objects(name, value, array.astype(object, copy=False))
     require_usable(array.dtype, name)
-    if hasattr(value, "filled"):  # a masked value is a missing one
+    if hasattr(value, "filled"):  # a masked array, whose masked values count as missing
         is_text = array.dtype.kind in "US"
         return array_in_memory(value.filled("") if is_text else value.astype(np.float64).filled(np.nan))
     return array_in_memory(array)
 
 
 def _from_objects(name: str, value: Any, array: Array) -> LazyArray:
-    """Reads an array of Python's objects as text or as numbers, going by its first item. It was made from `value`."""
+    """Reads `array`, which NumPy made from `value` with dtype object, as text or numbers. Its first item decides."""
     if not array.ndim and not isinstance(array.item(), str | int | float):  # NumPy only wrapped an unknown object
         raise failure(Code.UNREADABLE, f"{name} is a {type(value).__name__}, not a dense array of numbers")
     if hasattr(value, "isna"):  # pandas has several kinds of missing value

@@ -73,7 +73,7 @@ def read_npz(source: Source, archive: "zipfile.ZipFile", entries: list[str]) -> 
     for entry in map(archive.getinfo, npy_entries):
         key = (posixpath.basename(entry.filename) if is_zipped_folder else entry.filename).removesuffix(".npy")
         name = f"{key!r} in {source.name}"
-        _, header = open_entry(entry, name)
+        _stream, header = open_entry(entry, name)  # the values get a stream of their own, if this array is chosen
         members[key] = LazyArray(header.shape, _dtype_name(header.dtype), partial(open_values, entry, name))
     if not members:
         raise failure(Code.UNREADABLE, f"{source.name} is a zip file with no NumPy arrays or tensors in it")
@@ -135,8 +135,8 @@ def _overlong_error(name: str) -> LossError:
 def _values_of(stream: IO[bytes], header: ArrayHeader, name: str, is_file: bool) -> Values:
     """Opens the array that comes next in the stream.
 
-    A small one is loaded. A large one is read by position from a real file, and in order from any other stream,
-    except that one in Fortran order is first copied to a temporary file.
+    A small array is loaded. A large array is read by position if the stream is a real file. From any other stream it
+    is read in order or, if it is in Fortran order, from a temporary copy.
     """
     is_large = header.nbytes > _LOADED_BYTES
     if is_large and is_file and header.shape:  # with no axes, there are no positions to read by

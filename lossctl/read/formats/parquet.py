@@ -60,6 +60,7 @@ class ArrowTable(Table):
         self._columns: list[str] = schema.names
         self._types: list[Any] = schema.types
         self.index = _range_index(schema, self.length)
+        self._index_field = len(self._columns)  # pandas' range index is not stored, and is the field after the columns
         del schema  # the schema of a wide table takes megabytes
         if not self.length:
             raise failure(Code.UNREADABLE, f"{self.name} has no rows of data")
@@ -86,7 +87,7 @@ class ArrowTable(Table):
         return fields
 
     def _samples(self, left_out: Collection[int]) -> Iterator[tuple[int, Any]]:
-        """Yields the position of each column with its first rows. Only a table that is too wide leaves any out."""
+        """Yields the position and the first rows of each column. `left_out` is empty unless the table is too wide."""
         rows = SAMPLE_ROWS if len(self._columns) <= _MANY_COLUMNS else _SAMPLE_ROWS_OF_MANY_COLUMNS
         if not self._is_too_wide:
             yield from enumerate(next(self._record_batches(None, rows)).columns)
@@ -132,10 +133,13 @@ class ArrowTable(Table):
     def _copy(self, columns: Sequence[int]) -> list[tuple[list[int], Stored]]:
         """Copies the columns a group at a time, and returns each group with its copy.
 
-        Two threads save 19% of a run on 500 × 20,000 values. Each has a group open, so short groups alone get two.
+        Two threads save 19% of a run on 500 × 20,000 values. Each thread holds a group open, so a second thread is
+        used only if two groups fit in memory.
         """
-        copies, groups = self._copies, list(self._groups(columns))
-        threads = min(max(self._most_open_columns // _MOST_IN_A_GROUP, 1), _COPYING_THREADS)
+        copies = self._copies  # created here, before the threads could each create their own
+        groups = list(self._groups(columns))
+        groups_that_fit = max(self._most_open_columns // _MOST_IN_A_GROUP, 1)
+        threads = min(groups_that_fit, _COPYING_THREADS)
 
         def copy(group: list[int]) -> Stored:
             return copies.add(group, self._record_batches(group, _BATCH_VALUES // len(group)))
@@ -159,8 +163,8 @@ class ArrowTable(Table):
         copy_readers = self._copy_matrices(selections) if len(columns) > self._most_open_columns else {}
         uncopied = [selection for number, selection in enumerate(selections) if number not in copy_readers]
         open_columns = self._file_columns(uncopied) if copy_readers else columns
-        with_names = {position for selection in selections if selection.vocabulary for position in selection.fields}
-        self._expect_repeats([column for column in open_columns if column in with_names])
+        label_columns = {column for selection in selections if selection.vocabulary for column in selection.fields}
+        self._expect_repeats([column for column in open_columns if column in label_columns])
 
         first_row = 0
         for batch in self._record_batches(open_columns or [0], batch_rows):  # one column at least, to count the rows
@@ -175,7 +179,7 @@ class ArrowTable(Table):
             first_row = rows.stop
 
     def _copy_matrices(self, selections: Sequence[FieldSelection]) -> dict[int, Callable[[slice], Array]]:
-        """Copies each selection that is a matrix, and returns a reader of its rows under the selection's number."""
+        """Copies each selection that is a matrix. Returns {position in `selections`: function that reads its rows}."""
         return {
             number: self._reader_of_copies(selection.fields)
             for number, selection in enumerate(selections)
@@ -185,14 +189,13 @@ class ArrowTable(Table):
     def _file_columns(self, selections: Iterable[FieldSelection]) -> list[int]:
         """Returns the columns of the file that the selections need, in the file's order."""
         selected = {position for selection in selections for position in selection.fields}
-        return sorted(selected - {len(self._columns)})  # the index is a field, and no column of the file
+        return sorted(selected - {self._index_field})
 
     def _is_a_matrix(self, selection: FieldSelection) -> bool:
         """Whether a selection is several columns of the file, each of floats or of integers."""
         from pyarrow import types
 
-        index_field = len(self._columns)  # pandas' range index comes after the file's columns, and is not stored
-        if not selection.numeric or len(selection.fields) < 2 or index_field in selection.fields:
+        if not selection.numeric or len(selection.fields) < 2 or self._index_field in selection.fields:
             return False
         kinds = {self._types[column] for column in selection.fields}
         return all(types.is_floating(kind) or types.is_integer(kind) for kind in kinds)
@@ -219,8 +222,8 @@ class ArrowTable(Table):
         return f"{self.name} row {row}"
 
     def _column(self, batch: Any, first_row: int, position: int) -> Any:
-        """Returns a field's values in the batch. The field after the file's last column is pandas' range index."""
-        if self.index and position == len(self._columns):
+        """Returns a field's values in the batch, which starts at `first_row` of the table."""
+        if self.index and position == self._index_field:
             return arrow.range_array(self.index.values[first_row : first_row + len(batch)])
         return batch.column(self._columns[position])
 
@@ -265,7 +268,7 @@ class Parquet(_ArrowFile):
         # Keeping Parquet's own codes saves 29% of a run's instructions on 1,000,000 rows with text labels.
         if columns:
             self._dictionary_names = [self._columns[column] for column in columns]
-            self._idle_readers.clear()
+            self._idle_readers.clear()  # they were opened without the dictionaries
 
     def _record_batches(self, columns: Sequence[int] | None, rows: int) -> Iterator[Any]:
         names = None if columns is None else [self._columns[column] for column in columns]
@@ -361,7 +364,7 @@ def _values_per_row(field: Field) -> int:
 def _range_index(schema: Any, rows: int) -> RowIndex | None:
     """Returns the RangeIndex that pandas saved as its start, stop and step, if there is one.
 
-    Other writers pass those numbers on even after a filter, so they count only if they fit the rows.
+    Other libraries keep that metadata even after filtering the rows. So the index must have the table's length.
     """
     try:
         (index,) = schema.pandas_metadata["index_columns"]

@@ -62,7 +62,9 @@ def _described_array(file: IO[bytes], name: str, entry: dict[str, Any], data_sta
 
 def _open_values(file: IO[bytes], header: ArrayHeader, offset: int) -> Values:
     """Opens the array at this offset. A scalar or a piped array is loaded, and any other is read by position."""
-    if header.shape and not isinstance(file, io.BytesIO):
+    is_scalar = not header.shape
+    came_through_a_pipe = isinstance(file, io.BytesIO)  # a short pipe is held in memory
+    if not is_scalar and not came_through_a_pipe:
         return Stored(file, header.shape, header.dtype, offset)
     file.seek(offset)
     return np.frombuffer(file.read(header.nbytes), header.dtype).reshape(header.shape)

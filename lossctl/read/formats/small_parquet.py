@@ -63,12 +63,13 @@ def joined_where_small(files: Iterable[str]) -> Iterator[JoinedFiles | str]:
 
 
 def _joined(tables: dict[str, Any]) -> Iterable[JoinedFiles | str]:
-    """Joins tables of one schema, unless it has lists or categories, whose lengths or codes may differ between them."""
-    if len(tables) < 2:
-        return list(tables)
+    """Joins tables that have one schema. Where that does not suit, it returns their paths, to be read one by one."""
+    paths = list(tables)
+    if len(paths) < 2:
+        return paths
     types = next(iter(tables.values())).schema.types
     if any(pa.types.is_nested(kind) or pa.types.is_dictionary(kind) for kind in types):
-        return list(tables)
+        return paths  # the lengths of lists, and the codes of categories, may differ from file to file
     return [JoinedFiles(tables)]
 
 

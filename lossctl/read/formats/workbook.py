@@ -47,7 +47,7 @@ class Sheet(Grid[list[Record]]):
         """Yields the piece's records, without any remark that stands to the right of the named columns."""
         width = len(self.fields)
         for record in piece:
-            # In text, an extra cell means that the others may have slipped. On a sheet, they cannot.
+            # In CSV, an extra cell is an error, since it may have shifted the others. On a sheet, it shifts nothing.
             has_remark = self.named and any(record.cells[width:]) and any(record.cells[:width])
             yield record._replace(cells=record.cells[:width]) if has_remark else record
 
@@ -117,8 +117,8 @@ def _choose_sheet(name: str, opened: dict[str, Sheet | LossError], options: Read
 
 
 def _may_hold_numbers(sheet: Sheet | LossError) -> bool:
-    """Says whether a sheet has a column of numbers. One that failed to open may, if its fault can be mended."""
-    if isinstance(sheet, LossError):
+    """Says whether a sheet has a column of numbers, or might have if it could be opened."""
+    if isinstance(sheet, LossError):  # an error with a fix, or a sheet that is too large, suggests a real table
         return bool(sheet.cause.fixes) or sheet.cause.code is Code.TOO_LARGE
     return any(field.numeric for field in sheet.fields)
 
@@ -144,7 +144,7 @@ def _load_rows(name: str, book: CalamineWorkbook, xml: WorkbookXml, title: str) 
 
 def _mark_uncomputed_formulas(rows: list[list[Any]], survey: Survey) -> None:
     """Puts a mark in the place of each formula with no result, which calamine takes for an empty cell."""
-    # calamine has trimmed those at the edges, so the rows are first padded to the sheet's true size.
+    # calamine trims such cells off the edges, so the rows are first padded to the sheet's true size.
     rows += [[] for _ in range(survey.height - len(rows))]
     width = max(survey.width, len(rows[0])) if rows else 0
     for cells in rows:
@@ -154,7 +154,7 @@ def _mark_uncomputed_formulas(rows: list[list[Any]], survey: Survey) -> None:
 
 
 def _fill_merged_cells(rows: list[list[Any]], merged_ranges: Any) -> None:
-    """Copies a cell that is merged down several rows, such as the name of a group, into each that is not blank."""
+    """Copies the value of a merged cell, such as a group's name, into each row that it spans, except blank rows."""
     for (top, left), (bottom, _right) in merged_ranges:
         for cells in rows[top + 1 : bottom + 1]:
             is_blank_row = cells.count("") == len(cells)

@@ -52,7 +52,8 @@ class WorkbookXml:
         uncomputed = []
         zeros = defaultdict(list)  # for each column, the cells whose formula has the result 0
         computed_columns = set()  # those in which a formula has any other result
-        for piece in self._pieces(self._sheet_paths.get(title, title)):  # an unknown title is reported as missing
+        path = self._sheet_paths.get(title, title)  # for an unknown title, `_entry` then says "it has no <title>"
+        for piece in self._pieces(path):
             last_row, last_column = _extent(piece)
             height, width = max(height, last_row), max(width, last_column)
             for row, column, result in _formulas(piece):
@@ -62,7 +63,7 @@ class WorkbookXml:
                     zeros[column].append((row, column))
                 else:
                     computed_columns.add(column)
-        # XlsxWriter stores 0 for each formula that it is given no result for. So a column with only those has none.
+        # XlsxWriter stores 0 in place of an unknown result. So a column whose formulas all give 0 was never computed.
         if self._awaits_computing:
             for column in zeros.keys() - computed_columns:
                 uncomputed += zeros[column]

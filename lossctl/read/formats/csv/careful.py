@@ -70,11 +70,12 @@ class CarefulReader:
         header = self.dialect.repeatable_header
         if not header:
             return False
-        # A header ends in one of its names, in whatever order. Searching only some of them is quick at any width.
+        # Most rows are ruled out quickly: even a reordered header has one of the header's names as its last cell.
+        # Only the last name and the first few are tried, so that a wide table takes no longer.
         last = record.cells[-1]
         if last != header.cells[-1] and last not in header.cells[:JUDGED_COLUMNS]:
             return False
-        # A joined file may start with a BOM. A quote after that is not at the cell's start, and so was left in it.
+        # A joined file may start with a BOM. The parser then misses the quotes around its first name, and keeps them.
         first = record.cells[0].removeprefix("\ufeff").strip('"')
         cells = [first, *record.cells[1:]]
         if cells != header.cells and sorted(cells) == sorted(header.cells):
@@ -92,8 +93,9 @@ class CarefulReader:
         if any(record.cells[width:]):  # a sentence with many commas, or a row whose extra cell must be reported
             return not self._could_be_an_id(record.cells[0])
         if number_columns:  # `#12,0.5` is a row, and `# fold 2, seed 1` is not
-            hash_starts_a_number = number_columns[0] == 0
-            return hash_starts_a_number or not any(looks_numeric(record.cells[column]) for column in number_columns)
+            if number_columns[0] == 0:  # the first cell should be a number, and no number starts with #
+                return True
+            return not any(looks_numeric(record.cells[column]) for column in number_columns)
         if width > 1:  # a comment seldom has exactly one cell for each of several columns
             return False
         return not self._could_be_an_id(record.cells[0])

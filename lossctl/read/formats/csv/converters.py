@@ -39,11 +39,12 @@ class Converted(NamedTuple):
 
 
 def suits_arrow(chunk: Chunk, types: ColumnTypes) -> bool:
-    """Says whether pyarrow can split the chunk. It takes every space for a separator, even one that pads a cell."""
+    """Says whether pyarrow splits the chunk quickly, and into the same cells as the careful reader."""
     if types.width > _ARROW_COLUMNS or chunk.data.startswith(BOM_UTF8):  # pyarrow alone would drop a BOM
         return False
     if types.delimiter != SPACES:
         return True
+    # pyarrow takes every single space for a separator, and no tab. So it cannot split cells that are padded.
     paddings = (b"  ", b"\t", b"\n ", b" \n", b" \r")
     return not chunk.data.startswith(b" ") and not any(padding in chunk.data for padding in paddings)
 
@@ -77,12 +78,12 @@ def with_arrow(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     if table is None or not table.num_rows:
         return None
     numbers = np.empty((table.num_rows, 0))
-    if len(types.number_columns):  # those come first in the table
+    if len(types.number_columns):  # `_arrow_table` puts them before the columns of text
         (batch,) = table.select(range(len(types.number_columns))).combine_chunks().to_batches()
         numbers = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
     is_missing = np.isnan(numbers)
     if is_missing.any():
-        may_be_an_empty_row = is_missing.all(axis=1).any()
+        may_be_an_empty_row = is_missing.all(axis=1).any()  # such as ,,, which the careful reader skips
         has_c_style_nan = b"(" in chunk.data and b"nan(" in chunk.data.lower()  # only pyarrow reads C's nan(1)
         if may_be_an_empty_row or has_c_style_nan:
             return None
@@ -99,7 +100,8 @@ def _arrow_table(chunk: Chunk, types: ColumnTypes) -> Any:
     for column, repeats in types.text_columns.items():
         arrow_types[str(column)] = pa.dictionary(pa.int32(), pa.string()) if repeats else pa.string()
     data, has_quotes = chunk.data, b'"' in chunk.data
-    if has_quotes and types.text_columns and b"\r" in data:  # a line break within a cell is \n to the other readers
+    # Within a quoted cell, the other readers turn \r\n into \n, and pyarrow would keep it.
+    if has_quotes and types.text_columns and b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
     names = list(map(str, range(types.width)))
     reading = csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
@@ -121,7 +123,7 @@ def _arrow_table(chunk: Chunk, types: ColumnTypes) -> Any:
 
 def with_numpy(chunk: Chunk, types: ColumnTypes) -> Converted | None:
     """Converts a chunk with numpy.loadtxt. Returns None if a line does not fit the columns."""
-    # NumPy knows only the decimal point. So another mark changes places with the point, and back again in text.
+    # NumPy reads only decimal points. So any other mark is swapped with the point, and swapped back in the text cells.
     mark = types.notation.mark
     swap_marks = bytes.maketrans(f".{mark}".encode(), f"{mark}.".encode())
     lines = chunk._replace(data=chunk.data.translate(swap_marks)).texts()

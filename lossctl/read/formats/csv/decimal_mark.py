@@ -72,7 +72,7 @@ class Notation:
         return self._allows_thousands[column]
 
     def _is_surely_formatted(self, cell: str) -> bool:
-        """Says whether the cell is a number with more than digits and the mark, such as 1,250.5, and no slip."""
+        """Says whether the cell is a formatted number such as 1,250.5 or $3.5. A cell like 1,250 could be a slip."""
         is_plain = parse_number(cell, self.mark) is not None
         return not is_plain and self.mark in possible_marks(cell) and not _is_ambiguous(cell)
 
@@ -183,7 +183,8 @@ class MarkVotes:
 
     def _is_suspect_ratio(self, ratio: float) -> bool:
         """Says whether a column this many times the size of the others was likely read 1,000 times too large."""
-        # 950,125 beside 1.200 is nearer to a million times as large. Then the points may be what marks thousands.
+        # With decimal points, 950,125 is almost a million times 1.200. Such a ratio suggests that both are misread, and
+        # mean 950.125 and 1200. A sure decimal point elsewhere rules that out.
         points_may_be_thousands = not self._sure_points and ratio > 1000 * _SUSPECT_RATIO
         return ratio > _SUSPECT_RATIO and not points_may_be_thousands
 
@@ -205,7 +206,7 @@ class MarkVotes:
         return [(row.line, row.cells[column]) for row in self.rows if has_point_or_comma(row.cells[column])]
 
     def _commas_suit_thousands(self) -> bool:
-        """Says whether the cells with a sure decimal comma are large enough to stand beside thousands such as 1.200."""
+        """Says whether the numbers with a sure decimal comma are so large that 1.200 beside them would mean 1200."""
         if any("." in cell for cell in self._sure_commas):  # 1.200,5 is in the thousands itself
             return True
         has_hundreds = any(map(_HUNDREDS.match, self._sure_commas)) or bool(self._points_beside_hundreds())
@@ -294,8 +295,8 @@ def _decimals_or_thousands_error(name: str, votes: MarkVotes, options: ReadOptio
         line, cell = votes.ambiguous[0]
         mark, other_mark = Decimal.POINT, Decimal.COMMA
     as_decimals = options.fix("decimals", Options.decimal, mark)
-    as_thousands = options.fix("thousands", Options.decimal, other_mark)  # so the cell's own mark is no decimal one
-    decimals_are_likelier = bool(with_commas) and not votes.expects_point
+    as_thousands = options.fix("thousands", Options.decimal, other_mark)  # with --decimal point, 1,250 is 1250
+    decimals_are_likelier = bool(with_commas) and not votes.expects_point  # such as 1,250 between semicolons
     fixes = (as_decimals, as_thousands) if decimals_are_likelier else (as_thousands, as_decimals)
     message = f"{name} line {line}: the {mark} in {quoted(cell)} may mark decimals or thousands"
     return failure(Code.AMBIGUOUS_TABLE, message, *fixes)

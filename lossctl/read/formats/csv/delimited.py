@@ -93,7 +93,8 @@ class Delimited(Grid[Chunk]):
             yield record
 
     def cells_at(self, piece: Chunk, line: int) -> list[str]:
-        lines_to_the_end = piece.lines.stop - line  # it is nearly always near the end, so the chunk is split from there
+        # The wanted line is nearly always near the end of the chunk, so the chunk is split from its end.
+        lines_to_the_end = piece.lines.stop - line
         texts = piece.data.rsplit(b"\n", maxsplit=lines_to_the_end + 1)
         text = texts[-lines_to_the_end - 1].decode().rstrip("\r")  # the last text is the empty one after the final \n
         return next(split([text], line, self.dialect.delimiter)).cells
@@ -160,15 +161,15 @@ class Delimited(Grid[Chunk]):
     def _convert_apart(self, chunk: Chunk, outline: Outline, is_odd: Array, types: ColumnTypes) -> Rows | None:
         """Gives the odd lines to the careful reader, and the others to a converter. Returns None if either objects.
 
-        Each of the two gets its lines numbered afresh from 0.
+        `select_lines` numbers both sets of lines afresh from 0, so their line numbers are not those of the file.
         """
         try:
             odd_rows = self.careful_reader.read(self.records(select_lines(chunk, outline, is_odd)), types)
             if odd_rows.lines:  # an odd line is data after all
                 return None
             rows = self._convert(select_lines(chunk, outline, ~is_odd), types)
-        except (LossError, MarkNeeded):  # it names a wrong line, and comes again when the whole chunk is read
-            return None
+        except (LossError, MarkNeeded):
+            return None  # the careful reader then reads the whole chunk, and raises it again with the true line
         if rows is None:
             return None
         lines = chunk.lines.start + np.flatnonzero(~is_odd)  # the true number of each line that was converted
@@ -192,7 +193,7 @@ class Delimited(Grid[Chunk]):
         values_repeat = types.text_columns[column]  # then the distinct ones are few, and quick to search
         if self.named and values_repeat and self.fields[column].name in texts.strings():
             return True  # the column's own name is among its values, so the header may have come again
-        # A row of empty cells stops the converters only if they read numbers. If they read none, it is sought here.
+        # The converters notice a row like ,,, only by its missing numbers. With no numbers, any empty cell is suspect.
         return len(types.number_columns) == 0 and not all(map(str.strip, texts.strings()))
 
 
@@ -222,12 +223,16 @@ def _ends_in_an_open_quote(data: bytes, delimiter: str) -> bool:
 def _has_unusual_spaces(chunk: Chunk, row_count: int) -> bool:
     """Says whether a chunk has white space that the readers split differently: a rare kind, or within quotes."""
     text = chunk.data.decode()
-    may_quote_a_tab_or_a_line_break = '"' in text and ("\t" in text or row_count < len(chunk.lines))
+    has_fewer_rows_than_lines = row_count < len(chunk.lines)
+    may_quote_a_tab_or_a_line_break = '"' in text and ("\t" in text or has_fewer_rows_than_lines)
     return may_quote_a_tab_or_a_line_break or any(space in text for space in _RARE_SPACES)
 
 
 def _take_first_lines(unread: Iterator[Chunk]) -> tuple[list[Chunk], list[str]]:
-    """Takes chunks off the iterator until it has enough lines to describe the table. Returns both."""
+    """Takes chunks off the iterator until it has enough lines to describe the table.
+
+    Returns the chunks that it took, and those first lines.
+    """
     taken: list[Chunk] = []
     lines: list[str] = []
     filled_lines = size = 0

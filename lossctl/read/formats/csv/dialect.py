@@ -61,7 +61,8 @@ def take_sample(name: str, first_records: Iterable[Record], options: ReadOptions
     """Returns the records in which to look for a header, with the table's width and its columns of numbers."""
     # A row of separators alone is dropped. In a single column, though, a blank cell may be a missing value.
     records = [record for record in first_records if not record.blank or len(record.cells) == 1]
-    if len(records) > 2 and not records[-1].closed:  # it is cut off inside a quoted cell, and the others will do
+    # The sample may end inside a quoted cell. That record is dropped, as long as a header and a row are left.
+    if len(records) > 2 and not records[-1].closed:
         records.pop()
     if not records:
         raise failure(Code.UNREADABLE, f"{name} is empty")

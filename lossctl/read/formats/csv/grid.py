@@ -125,14 +125,14 @@ class Grid(Table, Generic[Piece]):
         number_columns = {column for selection in selections if selection.numeric for column in selection.fields}
         votes = MarkVotes(sorted(number_columns - self.dialect.literal_columns), self.dialect.expects_point)
         votes.add(first_rows)
-        # The vote may need `later_rows` too. The pieces that it reads for them wait in `_unparsed`.
+        # `find_notation` draws on `later_rows` if the votes are in doubt. The pieces read for that wait in `_unparsed`.
         if votes.has_votes:
             later_rows = self._full_rows(self._read_ahead(), first_line=first_rows[-1].line + 1)
         else:  # there are only integers so far, which need no mark
             try:
                 yield from self._parse_until_a_mark(selections)
                 return
-            except MarkNeeded as needed:  # a sample from that line on takes the place of the first rows
+            except MarkNeeded as needed:  # the first rows gave no votes, so as many rows from this line on now vote
                 unparsed = chain(list(self._unparsed), self._read_ahead())  # a copy, since reading ahead adds to it
                 later_rows = self._full_rows(unparsed, first_line=needed.line)
                 votes.add(list(islice(later_rows, len(first_rows))))
@@ -143,7 +143,7 @@ class Grid(Table, Generic[Piece]):
     def _parse_until_a_mark(self, selections: Sequence[FieldSelection]) -> Iterator[Parsed]:
         """Parses pieces while they hold only integers. Raises MarkNeeded at the first cell with a point or a comma."""
         for parsed in self._parse_pieces(self._read_ahead(), selections, Notation(UNKNOWN_MARK)):
-            self._unparsed.popleft()
+            self._unparsed.popleft()  # `_read_ahead` put this piece there, and it has now been parsed
             yield parsed
 
     def _read_ahead(self) -> Iterator[Piece]:
@@ -168,7 +168,7 @@ class Grid(Table, Generic[Piece]):
 
     def _column_types(self, selections: Sequence[FieldSelection], notation: Notation) -> ColumnTypes:
         """Decides which columns the converters read as numbers, and which they hand over as text."""
-        numbers: set[int] = set()  # one that is also among the texts is read as text, and converted from that
+        numbers: set[int] = set()
         texts: dict[int, bool] = {}  # for each column that is kept as text, whether its values repeat
         for selection in selections:
             if selection.numeric:
@@ -178,6 +178,7 @@ class Grid(Table, Generic[Piece]):
         for column in numbers & self.dialect.literal_columns:  # no converter reads True, False or lists as numbers
             texts[column] = not self.fields[column].row_shape  # True and False repeat, and lists do not
         texts |= dict.fromkeys(self.dialect.empty_columns - numbers, True)  # read only to check that they are empty
+        # A column that is wanted both ways is read as text, and `_numbers_from_text` converts it afterwards.
         converted = np.array(sorted(numbers - set(texts)), np.intp)
         width = len(self.fields) + self.dialect.padding
         return ColumnTypes(self.dialect.delimiter, notation, width, converted, texts)
@@ -226,8 +227,8 @@ class Grid(Table, Generic[Piece]):
         values = []
         for position, text in enumerate(texts.strings()):
             try:
-                # The first line stands in for the cell's own, which is slow to find and needed only for an error.
-                number = None if holds_literals else notation.value(text, lines[0], column)
+                # The cell's line is slow to find, so any line is passed. `except MarkNeeded` puts in the true one.
+                number = None if holds_literals else notation.value(text, line=lines[0], column=column)
                 value = _python_value(text.strip(), notation.mark) if number is None else number
                 values.append(rows_to_array([value], row_shape)[0])  # this checks its shape
             except MarkNeeded:
@@ -261,4 +262,6 @@ def _parse_vectors(cells: Sequence[str], length: int) -> Array | None:
     lines = [cell[1:-1].replace("\n", " ") for cell in cells]  # without their brackets, they are lines of a table
     record_dtype = [("vector", "f8", (length,))]  # this holds each line to the length
     table = load_text(lines, record_dtype, delimiter="," if "," in lines[0] else None)
-    return table["vector"] if table is not None and len(table) == len(cells) else None  # a [] would be left out
+    if table is None or len(table) != len(cells):  # the cell [] has become a blank line, which NumPy skips
+        return None
+    return table["vector"]

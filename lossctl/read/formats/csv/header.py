@@ -108,7 +108,7 @@ class Sample(NamedTuple):
     def _is_damaged_row(self, record: Record) -> bool:
         """Says whether a record at the top of a table with no header is a row with a fault, and not a title."""
         is_all_numbers = all(map(possible_marks, record.cells))
-        if is_all_numbers:  # no title is, so it is a row with too few cells or too many
+        if is_all_numbers:  # a title would have words, so this is a row with too few cells or too many
             return True
         # A spreadsheet pads a title to the table's width, as in `My results,,`. But `a.png,,` is a row with gaps.
         first_column_holds_text = 0 not in self.number_columns
@@ -119,7 +119,8 @@ class Sample(NamedTuple):
     def _possible_headers(self, above: list[Record]) -> list[Record]:
         """Returns those records above the data that could name its columns."""
         candidates = [record for record in above if self._has_names(record) and self._fits_as_header(record)]
-        if self.options.header and not candidates:  # --header insists, so take one that leaves the numbers unnamed
+        # --header says that there is a header. So a full row will do, even with no names above the columns of numbers.
+        if self.options.header and not candidates:
             for record in above:
                 if self._is_full(record) and any(record.cells[1:]):
                     return [record]
@@ -139,16 +140,17 @@ class Sample(NamedTuple):
         # `Results,,` is a title with padding. But where the rows are like `0.3,`, the header is like `score,`.
         if fills_only_its_first_cell and self.width > 1 and not rows_end_in_a_separator:
             return False
-        if len(record.cells) == self.width - 1:
-            return rows_end_in_a_separator or self._has_row_names(header=record)  # either gives the rows one more cell
+        if len(record.cells) == self.width - 1:  # a header is one cell short if the rows have an extra cell at one end
+            return rows_end_in_a_separator or self._has_row_names(header=record)
         return len(record.cells) >= self.width and _count_filled_cells(record) <= self.width
 
     def _has_row_names(self, header: Record) -> bool:
         """Says whether the first column could be the row names of R's write.table, which have no header cell."""
-        if len(self.records) <= 2 and not _count_known_names(header):  # one row under any word shows too little
+        # A single row cannot show that it has a row name. Then the header must prove itself by a name such as `label`.
+        if len(self.records) <= 2 and not _count_known_names(header):
             return False
         if self.width == 2 and all(map(_is_integer, self.records[-1].cells)):
-            return True  # a row such as 3,5 may also be one decimal; either way, the header has one name
+            return True  # 3,5 is a row name and a value, or else one decimal. Either way, a header of one name fits.
         first_cells = [record.cells[0] for record in self.records if self._is_full(record)]
         are_distinct = len(set(first_cells)) == len(first_cells)
         return are_distinct and not has_fraction(first_cells[-1])  # decimals are distinct too, but are data
@@ -254,7 +256,9 @@ class Sample(NamedTuple):
         """Drops the candidates below the topmost that are rows of data, with a typo in place of a number."""
         topmost, *others = candidates
         others = [record for record in others if not self._repeats_a_text_value(record, body)]
-        if _count_known_names(topmost):  # under a mere title, `animal,0,1,truth` could still be the header
+        # With a name such as `label`, the topmost is the header, so a candidate with mostly numbers is data. Without
+        # one, it may be a title, and a line such as `animal,0,1,truth` below it may be the header.
+        if _count_known_names(topmost):
             others = [record for record in others if not self._is_mostly_numbers(record)]
         return [topmost, *others]
 

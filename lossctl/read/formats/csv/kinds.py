@@ -69,7 +69,8 @@ def holds_numbers(cells: Sequence[str]) -> bool:
     present = [cell for cell in cells if cell not in MISSING]
     number_count = sum(map(looks_numeric, present))
     half = len(present) / 2
-    if number_count == half:  # a cell such as 0.5 breaks the tie, but 3 may be a class's name, and 3,5 a list of tags
+    # Only a cell such as 0.5 breaks a tie. 3 may be the name of a class, and 3,5 may be a list of tags.
+    if number_count == half:
         return any("." in cell and parse_number(cell) is not None for cell in present)
     return number_count > half
 
@@ -115,12 +116,12 @@ def _list_field(title: str, first_cell: str) -> Field:
     try:
         values = to_array(literal.parse(first_cell))
     except Malformed:
-        return Field(title, "decimal", (1,))  # the fault is reported later, with its line
+        return Field(title, "decimal", row_shape=(1,))  # any shape will do: the fault is reported later, with its line
     return field_from_array(title, values, values.shape) if values.shape else Field(title, "decimal")
 
 
 def _commonest_mark(cells: Sequence[str]) -> str | None:
-    """Returns the commonest decimal mark among a column's first cells that are numbers with only one of the two."""
+    """Returns the decimal mark that most of a column's first sure cells have. 0,5 is sure, and 1,250 is not."""
     marks_by_cell = (possible_marks(cell) for cell in cells if has_point_or_comma(cell))
     sure_marks = list(islice((marks for marks in marks_by_cell if len(marks) == 1), _SURE_CELLS))
     return max(sure_marks, key=sure_marks.count, default=None)

@@ -53,7 +53,7 @@ def find_odd_lines(chunk: Chunk, outline: Outline, width: int, header: bytes) ->
     lengths = ends - starts - (text[ends - 1] == _RETURN)
     has_only_separators = lengths < width  # the separators alone take width - 1 bytes
     is_odd: Array = has_only_separators | (text[starts] == _HASH)
-    offset = chunk.data.find(header) if header else -1
+    offset = chunk.data.find(header) if header else -1  # `header` is empty if there is none to look for
     while offset >= 0:  # a line repeats the header if it has that text and at most a BOM besides
         line = ends.searchsorted(offset)
         is_odd[line] |= lengths[line] <= len(header) + _BOM_BYTES
@@ -64,8 +64,9 @@ def find_odd_lines(chunk: Chunk, outline: Outline, width: int, header: bytes) ->
 
 def select_lines(chunk: Chunk, outline: Outline, is_wanted: Array) -> Chunk:
     """Returns a chunk of the wanted lines, which numbers them afresh from 0."""
-    changes = outline.line_ends[:-1][is_wanted[1:] != is_wanted[:-1]] + 1
-    runs = list(pairwise([0, *changes.tolist(), len(chunk.data)]))
+    ends_a_run = is_wanted[1:] != is_wanted[:-1]  # for each line but the last
+    later_run_starts = outline.line_ends[:-1][ends_a_run] + 1
+    runs = list(pairwise([0, *later_run_starts.tolist(), len(chunk.data)]))  # in bytes
     wanted_runs = runs[::2] if is_wanted[0] else runs[1::2]  # wanted runs of lines and others take turns
     data = b"".join([chunk.data[start:stop] for start, stop in wanted_runs])
     return Chunk(data, range(np.count_nonzero(is_wanted)))

@@ -111,9 +111,10 @@ class StrayQuotes:
     def _resemble_the_table(self, rows: list[list[str]], line_count: int) -> bool:
         """Says whether a record's lines, split into `rows`, are more like the table's rows than like prose."""
         full_rows = sum(len(cells) >= len(self._fields) for cells in rows)
-        if full_rows < 2:  # a real cell gives one such line too: that with the row's other cells
+        if full_rows < 2:  # even a real cell has one full line, on which the other cells of its row stand
             return False
-        if not self._has_numbers_or_classes and full_rows == line_count:  # in free text, the width is all there is
+        # In a table of free text, only the number of cells can show that a line is a row.
+        if not self._has_numbers_or_classes and full_rows == line_count:
             return True
         # Stray quotes stand on the first line and on the last, so those two are rows, whatever lies between them.
         return self._most_are_rows(rows) or (self._fits_the_columns(rows[0]) and self._fits_the_columns(rows[-1]))
@@ -131,7 +132,7 @@ class StrayQuotes:
         if self._delimiter == SPACES:
             return line.split()
         if self._space_means_prose:
-            line = _AMOUNT_IN_A_SENTENCE.sub("amount", line)
+            line = _AMOUNT_IN_A_SENTENCE.sub("amount", line)  # so that the comma of $1,500 splits nothing
         separator = re.escape(self._delimiter) + ("(?! )" if self._space_means_prose else "")
         return [cell.strip() for cell in re.split(separator, line)]
 
@@ -141,7 +142,11 @@ class StrayQuotes:
         return any(text[quoted.end()] not in self._may_follow_a_quote for quoted in _QUOTED.finditer(text))
 
     def _fits_the_columns(self, cells: list[str]) -> bool:
-        """Whether it has a number wherever the table does or, in a table of text alone, one of a column's classes."""
+        """Says whether the cells could be a row of the table.
+
+        They must have a number in each column of numbers. If there is no such column, one cell must have a value that
+        its column has shown before.
+        """
         if len(cells) < len(self._fields):
             return False
         numbers = [cell for cell, field in zip(cells, self._fields) if field.numeric]

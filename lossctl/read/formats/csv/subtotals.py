@@ -53,7 +53,8 @@ class Subtotals:
             added_count, ends_in_a_sum = self._add_until_a_sum(rows)
             last = start + added_count - 1
             if ends_in_a_sum and is_called_a_total(last):
-                word_is_a_value = last > 0 and is_called_a_total(last - 1)  # since the row above has it too
+                # If the row above says `total` too, that word is an ordinary value in this table, and no caption.
+                word_is_a_value = last > 0 and is_called_a_total(last - 1)
                 if not word_is_a_value:
                     self._close_group(lines[last], subtotal=rows[added_count - 1])
             start += added_count
@@ -76,7 +77,10 @@ class Subtotals:
         return is_hopeful and len(self._lines) <= MOST_SUBTOTALS
 
     def _add_until_a_sum(self, rows: Array) -> tuple[int, bool]:
-        """Adds rows to the group, up to the first that is the sum of those above. Returns how many, and if one was."""
+        """Adds rows to the group, and stops after the first row that is the sum of the group's rows above it.
+
+        Returns how many rows it added, and whether the last of them is such a sum.
+        """
         with np.errstate(all="ignore"):
             running_sums = self._group_sum + rows.cumsum(axis=0)
             sums_above = running_sums - rows

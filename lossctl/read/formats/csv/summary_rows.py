@@ -75,7 +75,7 @@ class SummaryRowDetector:
         return [self._error(lines, "a row of totals")] if lines else []
 
     def _lines_of_totals(self) -> list[int]:
-        """Returns the lines of a footer that says what it is, or else of a total on top, or of a sum at the end."""
+        """Looks in turn for a captioned footer, a total on top, and a sum at the end. Returns the lines found."""
         if self._first_piece is None or self._row_count <= 2:  # a total needs two other rows
             return []
         if footer := self._lines_of_captioned_footer():
@@ -87,7 +87,10 @@ class SummaryRowDetector:
         return [last_piece.lines[-1]] if self._last_row_adds_up(self._first_piece, last_piece) else []
 
     def _lines_of_captioned_footer(self) -> list[int]:
-        """Returns the last lines that are each called a statistic, such as `max`, if one is called a total or mean."""
+        """Returns the lines at the end that have captions such as `mean`, `std` and `max`.
+
+        One of them must be a total or a mean, since a word such as `max` is too common to count on its own.
+        """
         last_rows = [(piece, line) for piece in self._last_two_pieces for line in piece.lines[-_FOOTER_ROWS:]]
         footer: dict[int, tuple[str, ...]] = {}  # the captions on each line
         for piece, line in reversed(last_rows[-_FOOTER_ROWS:]):
@@ -95,7 +98,7 @@ class SummaryRowDetector:
             if not _any_caption_is(_STATISTIC, captions):
                 break
             footer[line] = captions
-        # A summary stands once. A word that closes the table several times over is a value of a sorted column.
+        # A footer has each caption once. Several last rows that all say `average` are data, sorted by that column.
         each_stands_once = len(set(footer.values())) == len(footer)
         has_total_or_mean = any(_any_caption_is(_TOTAL_OR_MEAN, captions) for captions in footer.values())
         return sorted(footer) if each_stands_once and has_total_or_mean else []
@@ -118,7 +121,7 @@ class SummaryRowDetector:
     def _is_a_class_name(self, word: str) -> bool:
         """Says whether a word such as `average` is a class here, and not the caption of a summary.
 
-        It is if a column of scores is named after it, and another such column is named after another label.
+        It is a class if the labels are `average` and `good`, say, and the scores are in `p_average` and `p_good`.
         """
         if not _any_caption_is(_STATISTIC, [word]):  # for other words it does not matter
             return False
@@ -144,13 +147,13 @@ class SummaryRowDetector:
     def _last_row_roughly_adds_up(self, last_piece: PieceSummary, sums: Array, means: Array) -> bool:
         """Says whether the last row is near the others' sums or means, as it is if they were rounded afterwards."""
         row, line = last_piece.numbers[-1], last_piece.lines[-1]
-        is_a_lone_integer = np.count_nonzero(row) <= 1 and not (row % 1 > 0).any()
+        is_a_lone_integer = np.count_nonzero(row) <= 1 and not (row % 1 > 0).any()  # such as 0,7,0
         could_be_probabilities = abs(row).max() <= 1
         if is_a_lone_integer or could_be_probabilities:  # these often come near by chance
             return False
         if np.allclose(sums, row, rtol=_SUM_TOLERANCE, atol=0):
             return True
-        # Any typical row is near the mean. So it must also have an empty cell, such as where the others have an id.
+        # Any typical row is near the mean. So a row of means must also have an empty cell, as where others have an id.
         has_empty_cell = "" in self._captions(last_piece, line)
         return has_empty_cell and np.allclose(means, row, rtol=_MEAN_TOLERANCE, atol=0)
 

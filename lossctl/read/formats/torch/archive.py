@@ -69,7 +69,7 @@ def read_torch(name: str, file: IO[bytes], archive: zipfile.ZipFile) -> Arrays:
 
 def _data_offset(file: IO[bytes], entry: zipfile.ZipInfo) -> int:
     """Returns where a zip entry's data starts: after its local header, its name and its extra field."""
-    file.seek(entry.header_offset + _LOCAL_HEADER_BYTES - 4)  # the header's last 4 bytes give the other two's lengths
+    file.seek(entry.header_offset + _LOCAL_HEADER_BYTES - 4)  # the header ends in two lengths, of 2 bytes each
     name_length, extra_length = struct.unpack("<HH", file.read(4))
     return int(entry.header_offset + _LOCAL_HEADER_BYTES + name_length + extra_length)
 
@@ -175,9 +175,10 @@ class _TorchFile:
             return np.empty(shape, dtype)
         if isinstance(self._file, io.BytesIO):  # the file came through a short pipe, and is in memory
             return np.ndarray(shape, dtype, self._file.getvalue(), offset, [step * dtype.itemsize for step in strides])
-        if shape and _is_contiguous(shape, strides):  # only Strided can read a scalar
+        is_scalar = not shape  # Stored needs an axis, so a scalar is left to Strided
+        if not is_scalar and _is_contiguous(shape, strides):
             return Stored(self._file, shape, dtype, offset)
-        if shape and _is_contiguous(shape[::-1], strides[::-1]):  # transposed, and so in Fortran order
+        if not is_scalar and _is_contiguous(shape[::-1], strides[::-1]):  # transposed, and so in Fortran order
             return Slabs(Stored(self._file, shape, dtype, offset, fortran=True))
         return Strided(self._file, shape, dtype, offset, strides)
 

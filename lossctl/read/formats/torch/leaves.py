@@ -98,4 +98,4 @@ def _batch_signature(value: object) -> object:
     match value.state:
         case (_version, tuple() as shape, _dtype, _is_fortran, _data):  # how NumPy pickles an array
             return len(shape)
-    return None
+    return None  # all other objects count as alike

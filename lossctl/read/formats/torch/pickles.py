@@ -77,7 +77,7 @@ def _tensor(storage: Storage, offset: int, shape: Any, strides: Any, *rest: obje
         raise TypeError("no tensor")
     # `rest` has requires_grad and the hooks. A dtype and a dict of flags may follow, and are found by their types.
     is_negated = any(isinstance(flags, dict) and flags.get("neg") for flags in rest[2:])
-    if is_negated:  # its stored values lack their minus sign, so it becomes an unknown object, and is refused as one
+    if is_negated:  # the stored values would have the wrong sign, and an Instance is refused if it is chosen
         return Instance(Name("torch", "negated view"), ())
     dtype = next((argument for argument in rest if isinstance(argument, Name)), None)
     return Tensor(storage, offset, tuple(shape), tuple(strides), dtype)
@@ -230,8 +230,8 @@ class _StackMachine:
     def _result_of_call(self, function: object, args: Any) -> object:
         """Returns what takes the place of `function(*args)`, which is never run.
 
-        For a NumPy scalar that is Python's own number or text, so that a list of them can become one array. For
-        anything else it is an inert stand-in.
+        A NumPy scalar becomes a Python number or string, so that a list of scalars can become one array. Anything
+        else becomes an inert stand-in.
         """
         if isinstance(function, Name) and function.module.startswith("numpy") and function.name == "scalar":
             dtype, data = args
