@@ -118,7 +118,8 @@ def _without_the_sigmoid(plan: Plan) -> Fix:
     """Returns the fix for probabilities that were given to a loss or a filter that takes their sigmoid."""
     if plan.loss.is_filter:
         return Fix("leave this step out, since it has been applied already")
-    if plan.loss.on_probabilities:  # bce is this very loss, without its sigmoid
+    is_bce_with_a_sigmoid = plan.loss.on_probabilities == BCE.name  # so bce gives the value that was meant
+    if is_bce_with_a_sigmoid:
         return fix("score them as probabilities", loss=BCE.name)
     return fix("score them with bce, which takes probabilities", loss=BCE.name)
 
@@ -174,7 +175,7 @@ class Capped(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not self.capped:
             return None
-        share = self.loss / run.totals.sum if run.totals.sum else 1
+        share = self.loss / run.totals.sum if run.totals.sum else 1  # weights of 0 can make the whole loss 0
         terms = counted(self.capped.count, "such term makes", "such terms make")
         effect = f"PyTorch caps such a term at 100, and {terms} up {share:.0%} of the loss"
         message = f"{self.capped.place} gives the true class probability 0; {effect}"

@@ -28,22 +28,23 @@ class DoubtfulColumns(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        """Notes whether the model gets any row wrong, since labels that it never misses may be its own answers."""
+        """Notes whether the model gets any row wrong. If it never does, the "labels" may be its own predictions."""
         x, y = scored.block.pred, scored.block.labels
         if scored.plan.fit.labels_are_indices:
             all_right = is_top(x[:_FIRST_ROWS], y[:_FIRST_ROWS]).all() and is_top(x, y).all()
             return cls(misses=0 if all_right else 1)
-        threshold = 0.5 if scored.plan.scale is Scale.PROBS else 0
+        threshold = 0.5 if scored.plan.scale is Scale.PROBS else 0  # a logit of 0 is a probability of 0.5
         return cls(misses=int(np.count_nonzero((x > threshold) != (y > 0.5))), predictions=Span.of(x))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Gives the facts of the whole pass to each test that the choice of columns left open, until one objects."""
+        """Tests each guess about the columns against the facts of the whole pass, and returns the first objection."""
         census, fit = run.label_census, run.plan.fit
         has_stray_labels = census.no_class or census.fractional
-        # To the tests, 0 or more means that there is a stray, so a negative one or a fraction counts as 0.
+        # The tests ask whether `highest_stray >= 0` to learn if any label is no class. So -1 and 0.5 are given as 0.
         highest_stray = max(census.no_class.span.high, 0) if has_stray_labels else -math.inf
         facts = PassFacts(
-            rows=run.totals.rows if fit.labels_are_indices else 0,  # only class indices can show that a class is absent
+            # 0 rows turns off the test for a class that never occurs, which works only on class indices.
+            rows=run.totals.rows if fit.labels_are_indices else 0,
             lowest_label=census.valid.low,
             highest_label=census.valid.high,
             highest_stray=highest_stray,

@@ -41,9 +41,9 @@ class KlOperands(Check):
         if has_positive_logs:
             positive_logs = Fault.where(x > LOGSUMEXP_TOLERANCE, x, block, Role.PRED)
             leaves_unit_range = not all_hold(x, in_unit_interval)
-        else:  # these may well be logs, which are negative, so the first value is enough to tell
+        else:
             positive_logs = Fault()
-            leaves_unit_range = bool(x.flat[0] < 0)
+            leaves_unit_range = bool(x.flat[0] < 0)  # logs are negative, so one value tells them from probabilities
         return cls(
             positive_logs=positive_logs,
             leaves_unit_range=leaves_unit_range,
@@ -52,7 +52,7 @@ class KlOperands(Check):
         )
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Reports predictions that are not on the scale that kl was told, or else labels that are not."""
+        """Reports predictions on the wrong scale, such as logits for log-probabilities, or else such labels."""
         if self.is_unnormalised and run.plan.scale is Scale.PROBS:
             message = f"the rows of {run.plan.operands[Role.PRED].title()} do not sum to 1, as probabilities must"
             return overridable_error(Code.NOT_NORMALIZED, message, Fix("divide each row by its sum"))
@@ -144,9 +144,9 @@ def _as_distillation(plan: Plan) -> Fix:
 
 
 def _starts_unnormalised(block: Block) -> bool:
-    """Tells whether this is the first block, and its rows of labels sum to 1 while no row of predictions does.
+    """Tells whether no row of predictions is a distribution, though each row of labels is. It tests the first block.
 
-    kl takes any shape, so only labels that sum to 1 show that the last axis holds distributions.
+    kl takes any shape, so the predictions need only sum to 1 along the last axis if the labels do.
     """
     plan = block.plan
     is_first_block = block.first_row == 0 and block.first_column == 0
@@ -213,7 +213,7 @@ class NotLogRates(Check):
         return cls(gain=gain, sum_of_predictions=float(x.sum()), sum_of_counts=float(y.sum()))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Reports predictions that fit the counts far better as rates, and add up to about as much as those do."""
+        """Reports predictions that fit the counts far better as rates, and whose sum is near the sum of the counts."""
         predicted, observed = self.sum_of_predictions, self.sum_of_counts
         on_the_scale_of_the_counts = observed / _RATE_FACTOR <= predicted <= _RATE_FACTOR * observed + _SPARE_EVENTS
         are_rates = not self.has_negatives and self.gain > _DECISIVE_GAIN and on_the_scale_of_the_counts

@@ -74,7 +74,8 @@ class Keys(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         """Compares each pair of key columns on the block's rows."""
         block, pairs = scored.block, scored.plan.binding.metadata.keys
-        row_numbers = range(block.tile[0].start if block.tile else 0, sys.maxsize)  # onwards from the block's first
+        first_table_row = block.tile[0].start if block.tile else 0  # a lone row has no axes, so its tile is ()
+        row_numbers = range(first_table_row, sys.maxsize)  # `compare_keys` takes only as many as it has cells
         cells = block.metadata
         return cls(pairs=Each(compare_keys(pair, cells[pair.first], cells[pair.second], row_numbers) for pair in pairs))
 
@@ -160,7 +161,7 @@ def compare_keys(
 ) -> Agreement:
     """Compares the cells of two key columns, which are bytes, as far as the shorter of the two arrays goes.
 
-    Where they disagree, it also keeps the difference of their hashes, which shows if they only differ in order.
+    If the columns disagree, it also sums the hashes of each. Equal sums mean the same cells in another order.
     """
     length = min(first_cells.size, second_cells.size)
     first, second = first_cells.ravel()[:length], second_cells.ravel()[:length]

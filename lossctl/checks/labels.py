@@ -97,8 +97,9 @@ class ClassIndices(Check):
 def _unknown_label(run: Run) -> Diagnostic:
     """Reports a label that is none of the classes, where those were matched by name."""
     plan, fault, labels = run.plan, run.label_census.no_class, run.plan.operands[Role.LABELS]
-    fixes = [] if labels.vocabulary else _fixes_for_void_labels(run)
-    if plan.classes.unsure:
+    labels_are_text = bool(labels.vocabulary)  # and so cannot be a void label such as 255
+    fixes = [] if labels_are_text else _fixes_for_void_labels(run)
+    if plan.classes.unsure:  # the labels were matched with the numbers in column names such as p1 and p2
         fixes.append(labels_as_positions_fix(plan))
     message = f"{fault.place} is {labels.show(fault.value)}, which is none of the classes: {listed(plan.classes.names)}"
     return error(Code.LABEL_RANGE, message, *fixes)
@@ -269,7 +270,7 @@ class IndexLists(Check):
         if fault := self.no_class:
             valid = f"each list must hold classes from 0 to {classes - 1}, followed by -1"
             return error(Code.LABEL_RANGE, f"{fault.description}, but {valid}").at(fault.first_place)
-        if self.is_no_mask or classes == 1 or not run.totals.rows:
+        if self.is_no_mask or classes == 1 or not run.totals.rows:  # with one class, [0] is a valid list
             return None
         lists = f"torch.where(labels == 1, torch.arange({classes}), -1).sort(descending=True).values"
         return overridable_error(

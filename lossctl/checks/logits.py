@@ -37,6 +37,7 @@ _SAMPLED_ROWS = 512
 _LAST_SAMPLED_BLOCK = 128
 _FEWEST_ROWS = 30  # on fewer, some other order of the classes fits well by chance
 _FEWEST_ROWS_OF_A_CLASS = 3  # that must go to another column, in each of at least two classes
+_SURE_MARGIN = 1  # in nats a row, by which a trained model prefers its answer to a misnumbered label
 _LEAST_ACCURACY_GAIN = 0.1  # a smaller rise could be the ordinary confusion of two similar classes
 _STANDARD_DEVIATIONS = 3  # by which the rise must exceed chance
 _GAINED_PER_LOST = 4  # a wrong order makes nearly all of a class's rows wrong, and a weak model only some
@@ -167,8 +168,8 @@ class ClassOrder(Check):
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Warns if matching each label with the column that its rows mostly go to would raise the accuracy a lot."""
         rows = len(self.answers)
-        # An untrained model sorts the classes into columns too, but it prefers its answer by less than 1 nat a row.
-        is_sure = self.against_own_answers.gain >= self.against_own_answers.rows
+        # An untrained model may also send each class to one column, but its answer barely outscores the label.
+        is_sure = self.against_own_answers.gain >= _SURE_MARGIN * self.against_own_answers.rows
         if rows < _FEWEST_ROWS or not is_sure:
             return None
         confusion = Counter(self.answers)  # the number of rows for each (label, column)
@@ -193,7 +194,7 @@ def _list_moves(plan: Plan, column_of_label: dict[int, int]) -> str:
 def _usual_columns(confusion: Counter[tuple[int, int]]) -> dict[int, int]:
     """Maps each label to the column that more than half of its rows go to, if there is one.
 
-    `confusion` counts the rows by (label, column). Of two labels with one column, that with more rows there gets it.
+    `confusion` counts the rows by (label, column). If two labels want one column, the label with more rows wins.
     """
     rows_of_label: Counter[int] = Counter()
     for (label, _), count in confusion.items():
@@ -208,15 +209,15 @@ def _usual_columns(confusion: Counter[tuple[int, int]]) -> dict[int, int]:
 def _is_beyond_chance(gained: list[int], lost: int, rows: int) -> bool:
     """Tells whether moving classes to other columns helps too much for chance.
 
-    `gained` has the rows that become right, for each class that moves, and `lost` counts those that become wrong.
+    For each class that moves, `gained` counts the rows that become right. `lost` counts all rows that become wrong.
     """
     classes_with_evidence = sum(count >= _FEWEST_ROWS_OF_A_CLASS for count in gained)
     if classes_with_evidence < 2 or sum(gained) < _GAINED_PER_LOST * lost:
         return False
-    # A useless model gains too. A constant one gets a whole class right, so the best class counts only half. And any
-    # model sends a row of each class somewhere, so one row of each does not count.
-    gain_by_chance = max(gained) / 2 + len(gained)
-    net_gain = sum(gained) - lost - gain_by_chance
+    # Moving classes helps even a useless model, so two parts of the gain do not count.
+    half_of_the_best_class = max(gained) / 2  # a model that always gives one answer gains a whole class
+    one_row_a_class = len(gained)  # whatever column a row goes to, its class can be moved there
+    net_gain = sum(gained) - lost - half_of_the_best_class - one_row_a_class
     standard_deviation = math.sqrt(sum(gained) + lost)  # if each changed row were as likely to be gained as lost
     return net_gain >= _LEAST_ACCURACY_GAIN * rows and net_gain >= _STANDARD_DEVIATIONS * standard_deviation
 

@@ -58,7 +58,7 @@ class KlReduction(Check):
         if plan.options.has(Options.reduction) or not run.totals.denominator:
             return None
         batch_size = plan.fit.pred_shape[0] if plan.fit.pred_shape else 1
-        rows = run.totals.rows if plan.part_count > 1 else batch_size  # the shape is only the first part's
+        rows = run.totals.rows if plan.part_count > 1 else batch_size  # of several files, the plan knows only one
         by_batch = total / rows
         fixes = [
             fix("the KL divergence of a batch", Options.reduction.to(Reduce.BATCHMEAN)),
@@ -107,14 +107,17 @@ class WeightedMean(Check):
     def of(cls, scored: ScoredBlock) -> Self:
         """Sums the weights that --weight gives a block's terms. A one-hot row has the weight of its class."""
         block, weight = scored.block, scored.block.arrays[Role.WEIGHT]
+        other_weights = weights_of(scored)  # from --sample-weight and --mask
         if not scored.plan.loss.by_class:
-            return cls(weights=float((weight * weights_of(scored)).sum()))
-        weights = (block.labels * weight).sum(axis=1) * weights_of(scored)
+            return cls(weights=float((weight * other_weights).sum()))
+        weights = (block.labels * weight).sum(axis=1) * other_weights
         return cls(has_soft_labels=not all_hold(block.labels, zero_or_one), weights=float(weights.sum()))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         """Quotes the mean under both denominators, the count and the sum of the weights, if they differ."""
-        if self.has_soft_labels or not self.weights or np.isclose(self.weights, run.totals.denominator):
+        if self.has_soft_labels:  # they cannot be written as class indices, so there is no second mean to quote
+            return None
+        if not self.weights or np.isclose(self.weights, run.totals.denominator):
             return None
         by_count, by_weights = np.divide(run.totals.sum, [run.totals.denominator, self.weights])
         if run.plan.loss.by_class:

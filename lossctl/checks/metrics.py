@@ -35,7 +35,7 @@ class LabelsAreClasses(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        """Finds a block's labels that are fractions and, where there is a label for each class, rows not one-hot."""
+        """Finds a block's labels that are fractions. If each class has a column, it also finds rows not one-hot."""
         block, y = scored.block, scored.block.labels
         fractional = Fault.where(y > np.floor(y), y, block, Role.LABELS)
         if not scored.plan.loss.by_class:
@@ -79,8 +79,8 @@ class PredictedClasses(Check):
         return cls(fractional=fractional, span=Span.of(x) + Span.of(block.labels))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Reports a fraction among the predicted classes, unless all may be probabilities, or else unlike classes."""
-        may_be_probabilities = self.span.low >= 0 and self.span.high <= 1
+        """Reports a predicted class that is a fraction, or else classes that the two operands write differently."""
+        may_be_probabilities = self.span.low >= 0 and self.span.high <= 1  # which the metric cuts at --threshold
         if self.fractional and not may_be_probabilities:
             message = f"the first predictions are classes, but {self.fractional.description}"
             fixes = [fix(f"they are {scale}", Options.from_.to(scale)) for scale in (Scale.PROBS, Scale.LOGITS)]
@@ -104,7 +104,7 @@ def _unlike_classes(run: Run) -> Diagnostic | None:
     has_enough_rows = run.totals.terms >= _ROWS_PER_CLASS * len(actual)
     if not (is_renumbered and has_enough_rows):
         return None
-    # Among more than two classes, a model may never give one, and give another that the labels lack.
+    # With more classes it may be chance: a model can predict {0, 1, 3} on a batch whose labels are {0, 1, 2}.
     make_diagnostic = overridable_error if len(actual) == 2 else warning
     return make_diagnostic(Code.LABEL_RANGE, message, advice)
 

@@ -46,7 +46,7 @@ class Rescoring(Statistic):
     def with_labels(cls, scored: ScoredBlock, rows: Array, labels: Array) -> Self:
         """Scores the block's rows with the indices `rows` against `labels`, in place of their own.
 
-        Two labels' losses differ by their scores alone, so no softmax is taken again.
+        The loss is logsumexp(row) - row[label], so another label changes it by just the difference of two scores.
         """
         plan, x, terms = scored.plan, scored.block.pred, scored.terms
         given_scores = x[rows, scored.block.labels[rows]].astype(np.float64)  # (rows,), as are all below
@@ -56,7 +56,8 @@ class Rescoring(Statistic):
         else:
             gains = (other_scores - given_scores) / plan.options.temperature
         weights = 1 if terms.weight is None else np.broadcast_to(terms.weight, terms.loss.shape)[rows]
-        losses = terms.loss[rows] / weights / plan.unit_factor  # unweighted and in nats, as the gains are
+        # `terms.loss` is already weighted, and may be in bits. Undo both, since the gains are unweighted nats.
+        losses = terms.loss[rows] / weights / plan.unit_factor
         is_finite = np.isfinite(gains) & np.isfinite(losses)
         losses, gains = losses[is_finite], gains[is_finite]
         squared_gain = float(gains @ gains)
@@ -109,13 +110,13 @@ class OneBased(Check):
         return cls(one_lower=Rescoring.with_labels(scored, np.arange(count), scored.block.labels[:count] - 1))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Asks whether labels are column numbers or positions, if both fit. Else it warns if they fit better less 1."""
+        """Reports labels that could mean either of two columns, or else labels that seem to count from 1."""
         if not run.totals.rows:
             return None
         return _numbers_or_positions(run) or self._better_counted_from_one(run)
 
     def _better_counted_from_one(self, run: Run) -> Diagnostic | None:
-        """Warns if the labels are plain indices, none of them is 0, and they fit far better less 1."""
+        """Warns if the labels are plain indices, none of them is 0, and subtracting 1 makes them fit far better."""
         if run.plan.classes.matched or run.label_census.valid.low < 1:
             return None
         if gain := self.one_lower.describe_clear_gain(run.plan, _GAIN_FROM_ONE):
@@ -124,7 +125,7 @@ class OneBased(Check):
 
 
 def _numbers_or_positions(run: Run) -> Diagnostic | None:
-    """Asks what the labels mean, where they were matched with the numbers in the columns' names but are positions too.
+    """Asks whether a label is the number in a column's name or the position of a column, if it could be either.
 
     Beside the columns p1, p2 and p3, the labels 1 and 2 may stand for p1 and p2, or count from 0 and mean p2 and p3.
     """
@@ -208,6 +209,7 @@ class Shift(Check):
         smaller_gain, larger_gain = sorted((self.later.mean_gain, self.earlier.mean_gain))
         one_gains_twice_as_much = larger_gain >= 2 * smaller_gain
         loss_on_next_label = self.later.mean_loss - self.later.mean_gain
+        # A wrong model would not be nearly certain of the next label, so that is enough whatever the other side gains.
         next_is_certain = loss_on_next_label <= _ALL_BUT_CERTAIN * math.log(plan.fit.width)
         return one_gains_twice_as_much or next_is_certain
 
@@ -256,7 +258,7 @@ def _input_that_the_labels_copy(run: Run) -> str | None:
     if re.fullmatch(INPUT_IDS, labels_name):
         return labels_name
     if re.fullmatch(_MAYBE_THE_INPUT, labels_name) and not plan.options.shift:
-        # "tokens" may also be what the model has generated. Then it predicts them well as they stand.
+        # "tokens" may also be the model's output. A low loss shows that, but only in a run without --shift.
         return None if _beats_a_uniform_guess(run, _WELL_PREDICTED) else labels_name
     return _name_of_equal_input_ids(plan)
 

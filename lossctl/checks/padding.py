@@ -121,7 +121,8 @@ class PaddedEnds(Check):
         """Warns if the label with the most runs behaves as padding does."""
         if not self.runs:
             return None
-        label, padded = self.runs.most_common(1)[0]  # and the number of sequences with a run of it
+        label = max(self.runs, key=lambda candidate: self.runs[candidate])
+        padded = self.runs[label]  # the number of sequences with a run of this label
         pads_many_sequences = padded >= _PADDED_SEQUENCES * self.sequences
         has_most_runs = padded >= _SAME_ID * self.runs.total()
         fewest_pads = _FEWEST_PADS if padded > 1 else _FEWEST_PADS_IN_ONE_SEQUENCE
@@ -159,7 +160,7 @@ def _split_off_run(sequence: Array) -> tuple[Array, Array]:
     """
     no_run = sequence[:0], sequence
     changes = np.flatnonzero(sequence[1:] != sequence[:-1]) + 1
-    if not len(changes):
+    if not len(changes):  # one label fills the sequence, so there is nothing for it to pad
         return no_run
     start_length, end_length = changes[0], len(sequence) - changes[-1]
     # The same label at both ends is the background around an object, and no padding.

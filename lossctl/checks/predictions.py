@@ -53,7 +53,7 @@ class RowSums(Statistic):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        """Sums a block's rows where they may be probabilities, and their exponentials where they should be logs."""
+        """Tests whether a block's rows are normalised: as probabilities if they may be such, and otherwise as logs."""
         plan, block, x = scored.plan, scored.block, scored.block.pred
         if plan.options.from_ is Scale.LOGITS or plan.options.normalize:  # the user has said what the values are
             return cls(are_no_probabilities=True)
@@ -82,7 +82,8 @@ class RowSums(Statistic):
         sums = row_sums(x)
         is_wrong = np.abs(sums - 1) > sum_tolerance(plan, Role.PRED, plan.fit.width)
         wrong_sums = Fault.where(is_wrong, sums, block, Role.PRED)
-        are_unexpected = plan.scale is not Scale.PROBS  # only then do the values themselves need a look
+        # `has_fractions` and `span` are evidence of a softmax or a sigmoid where the loss expects none.
+        are_unexpected = plan.scale is not Scale.PROBS
         return cls(
             has_fractions=are_unexpected and not all_hold(x, zero_or_one),
             span=Span.of(x) if are_unexpected else Span(),
@@ -116,7 +117,7 @@ def _wrong_logsumexps(block: Block) -> Fault:
     if not wrong.any():
         return Fault()
     # The quick logsumexp may have overflowed, so the value for the message is taken again in a way that cannot.
-    stable_logsumexps = x.max(axis=1) - log_softmax(x).max(axis=1)
+    stable_logsumexps = x.max(axis=1) - log_softmax(x).max(axis=1)  # as log_softmax(x) is x - logsumexp(x)
     return Fault.where(wrong, stable_logsumexps, block, Role.PRED)
 
 
@@ -128,7 +129,7 @@ def _are_unnormalised_logs(x: Array) -> bool:
 
 
 class SoftmaxAxis(Check):
-    """Finds predictions that were normalised along another axis than the classes', such as the batch."""
+    """Finds predictions that were normalised along another axis than the class axis, such as the batch."""
 
     shared = (RowSums,)
 
@@ -145,7 +146,8 @@ class SoftmaxAxis(Check):
             return None
         across = "the batch" if axis == 0 else f"axis {axis}"
         message = f"{plan.operands[Role.PRED].title()} is normalised across {across}, and not across the classes"
-        function = "log_softmax" if sums.are_no_probabilities else "softmax"  # whichever the user has taken
+        are_logs = sums.are_no_probabilities  # outside [0, 1], it is their exp that sums to 1 along the axis
+        function = "log_softmax" if are_logs else "softmax"
         class_axis = plan.fit.class_axis
         remedy = Fix(f"take the softmax along axis {class_axis}", pytorch=f"F.{function}(logits, dim={class_axis})")
         return error_unless_tiny(run, Code.SOFTMAX_AXIS, message, remedy)
@@ -203,7 +205,7 @@ def _insist_on_logits(plan: Plan) -> Fix:
 
 def _fix_for_probabilities(plan: Plan) -> Fix:
     """Returns the fix for probabilities that were given to a loss or a filter that takes logits."""
-    if plan.loss.is_filter and plan.loss.on_probabilities:
+    if plan.loss.is_filter and plan.loss.on_probabilities:  # log-softmax, of which only the log is left to do
         return fix("take only their log", Options.class_axis.to(None), loss=plan.loss.on_probabilities)
     if plan.loss.is_filter:
         return Fix("leave this step out, since it has been applied already")

@@ -199,7 +199,8 @@ class ZeroLabels(Check):
         x, y = scored.block.pred, scored.block.labels
         if y.all():  # no label is 0
             return cls()
-        return cls(zero=Fault.where((y == 0) & (x != 0), y, scored.block, Role.LABELS))
+        is_blown_up = (y == 0) & (x != 0)  # a prediction of 0 has an error of 0, which is harmless to divide
+        return cls(zero=Fault.where(is_blown_up, y, scored.block, Role.LABELS))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
         if not self.zero:
@@ -225,7 +226,7 @@ class Clipped(Check):
         """Finds a block's clipped rows by their loss, which is -log(clip) times the row's weight."""
         loss, weight = scored.terms.loss, scored.terms.weight
         unweighted_limit = -math.log(scored.plan.options.clip) * scored.plan.unit_factor * (1 - _FLOAT_ERROR)
-        # A row of weight 0 keeps the unweighted limit, since its loss of 0 would reach a limit of 0.
+        # A weight of 0 is taken as 1 here. Otherwise the row would seem clipped, with a loss and a limit of 0.
         limit = unweighted_limit if weight is None else unweighted_limit * np.where(weight > 0, weight, 1)
         is_clipped = loss >= limit
         clipped = Fault.where(is_clipped, loss, scored.block, Role.PRED)

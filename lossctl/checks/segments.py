@@ -46,7 +46,7 @@ class Segments(Check):
         if _class_count(plan) == 1:  # there is no class axis to mistake
             return cls()
         labels_per_pixel = _sums_over_classes(y, plan)
-        may_leave_pixels_out = Role.MASK in block.arrays  # and those need no label
+        may_leave_pixels_out = Role.MASK in block.arrays  # a masked pixel needs no label, so any sum passes
         is_one_hot = may_leave_pixels_out or not (np.abs(labels_per_pixel - 1) > _SUM_SLACK).any()
         is_a_mask = all_hold(block.pred, zero_or_one)
         predictions_overlap = is_a_mask and _sums_over_classes(block.pred, plan).max() > 1
@@ -155,9 +155,9 @@ def _is_one_hot_along_the_last_axis(labels: Array, plan: Plan) -> bool:
 
 
 def _mixed_masks(run: Run) -> Diagnostic | None:
-    """Reports a 255 whose meaning is in doubt, since other blocks or the predictions are no masks of 0 and 255.
+    """Reports a 255 that may have been wrongly read as the foreground.
 
-    A block that holds just 0 and 255 has been read as 0 and 1. The census counts such blocks, and the other ones.
+    Each block of only 0 and 255 was read as a mask of 0 and 1. That is safe only if no block holds other values.
     """
     census = run.label_census
     pred, labels = run.plan.operands[Role.PRED], run.plan.operands[Role.LABELS]

@@ -39,10 +39,11 @@ class ShuffledIds(Check):
 
     @classmethod
     def of(cls, scored: ScoredBlock) -> Self:
-        """Keeps each row's id, with its predicted and its true class, or else the first value of each operand."""
+        """Keeps each row's id, prediction and label. Of a wider row it keeps the top class, or else the first value."""
         block, column = scored.block, scored.plan.binding.metadata.shuffled_ids
+        assert column is not None  # `applies` has made sure of it
         continues_a_long_row = block.first_column > 0
-        if column is None or block.first_row > _MOST_ROWS or continues_a_long_row:
+        if block.first_row > _MOST_ROWS or continues_a_long_row:
             return cls()
         if scored.plan.loss.by_class:
             pred = block.pred.argmax(axis=1)
@@ -52,9 +53,10 @@ class ShuffledIds(Check):
         return cls(blocks=(_Rows(block.metadata_by_row(column), pred, labels),))
 
     def diagnose(self, run: Run) -> Diagnostic | None:
-        """Reports an error if predictions and labels agree far better once the one with ids is sorted by them."""
+        """Reports an error if predictions and labels agree far better once the operand with ids is sorted by id."""
         plan, id_column = run.plan, run.plan.binding.metadata.shuffled_ids
-        if id_column is None or not self.blocks or run.totals.rows > _MOST_ROWS:
+        assert id_column is not None  # `applies` has made sure of it
+        if not self.blocks or run.totals.rows > _MOST_ROWS:
             return None
         ids, pred, labels = map(np.concatenate, zip(*self.blocks))
         pred_has_ids = id_column.name == plan.operands[Role.PRED].name

@@ -100,7 +100,7 @@ def _as_label_maps(plan: Plan) -> list[Fix]:
     Three axes may be a batch of images or one volume, so then there is a fix for each.
     """
     shape, as_maps = plan.operands[Role.PRED].shape, Options.label_maps.to(True)
-    if len(shape) < 3 or plan.options.layout:
+    if len(shape) < 3 or plan.options.layout:  # it is one image, or the user has said whether it is a batch
         return [fix("both hold class indices", as_maps)]
     as_batch = fix(f"both hold class indices, for a batch of {shape[0]:,}", as_maps)
     as_one = fix("both hold class indices, for one volume", as_maps, Options.layout.to(MaskLayout.SINGLE))
@@ -110,7 +110,7 @@ def _as_label_maps(plan: Plan) -> list[Fix]:
 def _fixes_for_another_label_pair(scan: RangeScan) -> list[Fix]:
     """Returns the fix with --positive if the labels are at most two integers, such as 1 and 2."""
     labels = set(scan.outside.distinct)
-    if scan.inside:  # its ends stand for all the valid labels: two different ones are too many already
+    if scan.inside:  # the lowest and the highest valid label are enough: if they differ, the labels are too many
         labels.update(scan.inside.ends)
     if len(labels) > 2 or not all(label.is_integer() for label in labels):
         return []
@@ -194,7 +194,7 @@ def _missing_values(block: Block) -> Fault:
 
 
 def _infinite_values(block: Block, has_bad_loss: Array) -> Fault:
-    """Finds the infinite values behind these losses, in the first operand of the predictions' shape that has any."""
+    """Finds infinite values where the loss is bad. It searches the operands that are shaped like the predictions."""
     for role, values in block.arrays.items():
         if values.shape != block.pred.shape:
             continue
@@ -264,7 +264,9 @@ class Infinite(Check):
             return overridable_error(Code.INFINITE_VALUE, message).at(fault.first_row)
         if run.plan.loss.is_filter:  # it prints each value, and never their sum
             return None
-        if causes.zero_probability or math.isfinite(run.totals.sum):  # ZeroProbability reports the former
+        if causes.zero_probability:  # ZeroProbability reports it
+            return None
+        if math.isfinite(run.totals.sum):
             return None
         return overridable_error(Code.INFINITE_VALUE, "the sum of the losses is too large for float64")
 

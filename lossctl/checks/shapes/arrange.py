@@ -86,7 +86,7 @@ def _choose_fit(misfits: Misfits, findings: Findings) -> Fit:
 
 
 def _trusted_fits(misfits: Misfits, fits: list[Fit]) -> list[Fit]:
-    """Returns the fits that raise no doubt. There are none if the likeliest does, since a later fit would hide that."""
+    """Returns the fits that raise no doubt. If the likeliest fit is doubtful it returns none, to let the doubt show."""
     if not fits:
         return []
     likeliest = fits[0]
@@ -97,7 +97,7 @@ def _trusted_fits(misfits: Misfits, fits: list[Fit]) -> list[Fit]:
 
 
 def _settle_on_one(request: Request, name: str, fits: list[Fit]) -> Fit:
-    """Returns the flattest fit under --squeeze, or else the likeliest. Unless forced, all must then give one loss."""
+    """Returns the flattest fit under --squeeze, or else the likeliest. It raises if another gives a different loss."""
     if request.options.squeeze:
         return min(fits, key=_axis_count)
     if not request.options.force:
@@ -123,7 +123,7 @@ def _raise_or_force_misfit(misfits: Misfits, findings: Findings) -> Fit:
     if fit is None:
         mistake = misfits.diagnose(broadcast_fit=None)
         raise LossError(mistake._replace(details=misfits.details(misfits.shapes), forceable=False))
-    is_broadcast = loss.shape.broadcasting is not Broadcasting.SCALARS  # that only takes a number for a list of one
+    is_broadcast = loss.shape.broadcasting is not Broadcasting.SCALARS  # SCALARS only reads 3 as [3]
     mistake = misfits.diagnose(broadcast_fit=fit if is_broadcast else None)
     findings.add(mistake._replace(details=misfits.details(fit.operand_shapes), forceable=True))
     if is_broadcast and math.prod(fit.pred_shape) > limits.BROADCAST_VALUES:
@@ -197,7 +197,9 @@ def _report_ambiguous_axis(
     if channels != 1 and channels == pred_shape[-1]:
         option = _option_for(request, spec.role)
         message = f"{option.flag} fits both axis 1 and the last axis of {pred_shape}, and PyTorch would use the last"
-        findings.add(overridable_error(Code.WEIGHT_AXIS, message, *_reshaping_fixes(option, preview, pred_shape)))
+        along_last_axis = _reshaping_fix(option, preview, "the last axis", (1, channels))
+        fixes = _fix_for_axis_1(option, preview, pred_shape), along_last_axis
+        findings.add(overridable_error(Code.WEIGHT_AXIS, message, *fixes))
 
 
 def _weight_shape_error(request: Request, fit: Fit, spec: Input, preview: OperandPreview) -> LossError:
@@ -206,23 +208,20 @@ def _weight_shape_error(request: Request, fit: Fit, spec: Input, preview: Operan
     name = option.flag if spec.role in request.weights() else preview.name
     choices = either(expected(spec.rule, pred_shape, fit.reduced_axes))
     needed = f"predictions {describe(request.loss, pred_shape, fit.reduced_axes)} need {choices}"
-    fixes = []
-    if _is_meant_for_channels(spec, preview, pred_shape):
-        along_axis_1, _ = _reshaping_fixes(option, preview, pred_shape)
-        fixes.append(along_axis_1)
+    fixes = [_fix_for_axis_1(option, preview, pred_shape)] if _is_meant_for_channels(spec, preview, pred_shape) else []
     return failure(Code.WEIGHT_SHAPE, f"{name} has the shape {preview.shape}, but {needed}", *fixes)
 
 
-def _reshaping_fixes(option: AnyOption, preview: OperandPreview, pred_shape: Shape) -> list[Fix]:
-    """Returns two fixes, which reshape a vector of weights to run along axis 1 and along the last axis."""
-    channels = pred_shape[1]
-    shapes = {"axis 1": (channels,) + (1,) * (len(pred_shape) - 2), "the last axis": (1, channels)}
-    fixes = []
-    for where, shape in shapes.items():
-        text = f"for {where}, give it the shape {shape}"
-        if preview.sample is None or channels > _MOST_TYPED_WEIGHTS:
-            fixes.append(Fix(text))
-        else:
-            typed = str(preview.sample.reshape(shape).tolist()).replace(" ", "")
-            fixes.append(fix(text, option.to(typed)))
-    return fixes
+def _fix_for_axis_1(option: AnyOption, preview: OperandPreview, pred_shape: Shape) -> Fix:
+    """Returns the fix that lays a vector of weights along axis 1, as (3, 1, 1) lies beside (8, 3, 32, 32)."""
+    axes_after = len(pred_shape) - 2
+    return _reshaping_fix(option, preview, "axis 1", (pred_shape[1],) + (1,) * axes_after)
+
+
+def _reshaping_fix(option: AnyOption, preview: OperandPreview, axis_name: str, shape: Shape) -> Fix:
+    """Returns the fix that gives a vector of weights this shape. If they are known and few, it types them out."""
+    text = f"for {axis_name}, give it the shape {shape}"
+    if preview.sample is None or math.prod(shape) > _MOST_TYPED_WEIGHTS:
+        return Fix(text)
+    typed = str(preview.sample.reshape(shape).tolist()).replace(" ", "")
+    return fix(text, option.to(typed))

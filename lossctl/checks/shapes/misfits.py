@@ -88,7 +88,7 @@ def flat_scores_error(request: Request, size: int) -> Diagnostic:
 
 
 def _possible_class_axes(pred: Shape, labels: Shape) -> list[int]:
-    """Lists the axes without which the predictions have the labels' shape, the last first. That one is given as -1."""
+    """Lists the axes that could hold the classes, from the last (-1) back. (8, 5, 5) beside (8, 5) gives [-1, 1]."""
     axes = []
     for axis in reversed(range(len(pred))):
         if pred[axis] > 1 and pred[:axis] + pred[axis + 1 :] == labels:
@@ -140,11 +140,11 @@ class Misfits:
         return self._find_flat_scores(fit) or self._find_two_class_axes(fit)
 
     def _class_axis_is_a_guess(self, fit: Fit) -> bool:
-        """Whether the predictions have more axes than (rows, classes), and the user has not named the classes'."""
+        """Whether the predictions have more axes than (rows, classes), and the user has given no --class-axis."""
         return self.class_axis is None and len(fit.pred_shape) > 2
 
     def _find_unnamed_class_axis(self, fit: Fit) -> Diagnostic | None:
-        """Asks for --class-axis where the loss takes no class indices, whose shape would have shown that axis."""
+        """Asks for --class-axis on three or more axes, unless the shape of class indices can show which axis it is."""
         if self.loss.takes_indices or not self._class_axis_is_a_guess(fit):
             return None
         message = f"the input has {len(fit.pred_shape)} axes; say which one holds the classes with --class-axis"
@@ -258,7 +258,7 @@ class Misfits:
 
     def _find_extra_axis(self, broadcast_fit: Fit | None) -> Diagnostic | None:
         """Looks for an axis of size 1 without which the shapes would fit."""
-        squeezed_fit = None if self.loss.is_filter else self.squeezed()
+        squeezed_fit = None if self.loss.is_filter else self.squeezed()  # a filter has no --squeeze to offer
         if not squeezed_fit:
             return None
         remedy = fix("drop the size-1 axis", Options.squeeze.to(True))
@@ -277,7 +277,8 @@ class Misfits:
             return None
         has_rows_of_classes = len(ce_fit.pred_shape) > 1 and ce_fit.width > 1  # ce fits any vector beside a number
         labels = self.previews[Role.LABELS]
-        may_be_indices = labels.may_be_integers() and labels.may_be_within(_LOWEST_VOID_LABEL, ce_fit.width)
+        highest_label = ce_fit.width  # and not one less, since the labels may count from 1
+        may_be_indices = labels.may_be_integers() and labels.may_be_within(_LOWEST_VOID_LABEL, highest_label)
         if not (has_rows_of_classes and may_be_indices):
             return None
         scale = None if self.request.scale is Scale.LOGITS else self.request.scale  # ce needs no --from for logits

@@ -48,14 +48,15 @@ def _hints_for_unequal_lengths(request: Request, binding: Binding) -> list[Fix]:
 
 
 def _ways_to_gain_rows(table: Container, options: ReadOptions, extra_rows: int) -> list[Fix]:
-    """Returns a fix for each other reading of a table that gives it `extra_rows` more rows, which may be negative."""
+    """Returns a fix for each other way to read a table that adds just `extra_rows` rows. -1 asks for one row fewer."""
+    has_header = table.named
     fixes = []
     if len(table.guesses.blank_lines) == extra_rows:
         text = f"if the blank lines of {table.name} are missing values"
         fixes.append(options.fix(text, Options.keep_blank_lines, True))
-    if table.is_table and table.named and extra_rows == 1:
+    if table.is_table and has_header and extra_rows == 1:
         fixes.append(options.fix(f"if the first line of {table.name} is data", Options.header, False))
-    if table.is_table and not table.named and extra_rows == -1:
+    if table.is_table and not has_header and extra_rows == -1:
         fixes.append(options.fix(f"if the first line of {table.name} is a header", Options.header, True))
     return fixes
 
