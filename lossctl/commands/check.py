@@ -88,7 +88,10 @@ class Checkup(NamedTuple):
         return self.next_run() if self.contents else None
 
     def next_run(self) -> list[str] | None:
-        """Returns the command to suggest: the first loss that passes, preferably with no advice, or else a fix."""
+        """Returns the command to suggest: the first loss that passes, and if possible one that needs no advice.
+
+        If no loss passes, it returns the first fix that has a command.
+        """
         passing = [loss_check for loss_check in self.loss_checks if loss_check.error is None]
         flawless = [loss_check for loss_check in passing if not loss_check.has_advice]
         if passing:
@@ -115,7 +118,7 @@ def check(loss: Loss | None, operands: Sequence[object], given: Given, inventory
         # Without a loss, a filter's request carries the options for reading, since a filter needs no labels.
         request = _make_request(loss or SIGMOID, operands, given, lenient=loss is None)
         contents = _inventory(request, shapes, sources) if inventory else []
-        if bare_shapes:  # no loss can be run on those, so only the shapes of the files are checked too
+        if bare_shapes:  # a loss cannot be run on a bare shape, so any files are also checked by shape alone
             previews = _previews_of(loss, operands, shapes, given, sources)
             weight_previews = {role: _preview_of_file(weight, {}, sources) for role, weight in weights.items()}
             checkup = _checkup_of_shapes(loss, operands, given, previews, weight_previews)
@@ -135,14 +138,14 @@ def _previews_of(
 
 
 def _preview_of_shape(loss: Loss | None, index: int, shape: Shape) -> OperandPreview:
-    """Describes a bare shape, under the name of the role that the operand at this index has."""
-    inputs = (loss or CE).inputs
+    """Describes a bare shape, and names it after its role: PRED for the operand at index 0, say."""
+    inputs = (loss or CE).inputs  # with no loss named, the roles are the usual ones, as in ce
     role = inputs[index].role if index < len(inputs) else Role.OTHER
     return OperandPreview(role.upper(), [shape])
 
 
 def _inventory(request: Request, shapes: list[Shape | None], sources: Sources) -> list[Contents]:
-    """Describes each operand that is data, and so has None in `shapes`. Of several files, it describes the first."""
+    """Says what each operand holds, unless it is a bare shape. For an operand of several files, it reads the first."""
     from lossctl.bind.files import files_of
     from lossctl.commands.contents import contents_of
 
@@ -162,7 +165,10 @@ def _make_request(loss: Loss, operands: Sequence[object], given: Given, lenient:
 
 
 def _losses_taking(operands: int) -> list[Loss]:
-    """Lists the losses with that many operands, but for ctc: it takes labels of any length, so a fit says nothing."""
+    """Lists the losses that take this many operands.
+
+    It leaves out ctc, the loss with optional operands. Its labels may have any length, so nearly any shape would fit.
+    """
     return [loss for loss in LOSSES if len(loss.inputs) == operands and not loss.optional]
 
 
@@ -177,6 +183,7 @@ def _checkup_of_shapes(
     pred = previews[0].shape
     lacks_labels = len(previews) == 1 and not (loss and loss.is_filter)
     if lacks_labels:  # so there is nothing to fit, and the checkup holds just the predictions' shape
+        # The request only parses --class-axis. With no loss named, ce serves, since it takes that option.
         request = _make_request(loss or CE, operands, given, lenient=loss is None)
         return Checkup(loss, loss_checks=[], pred=pred, class_axis=request.options.class_axis)
     if loss:
@@ -246,8 +253,8 @@ def _preview_of_file(file: object, given: Given, sources: Sources) -> OperandPre
 
     request = _make_request(SIGMOID, [file], given, lenient=True)
     operand = bind(request, sources, Findings(force=True), Wanted())[0].operands[Role.PRED]
-    sample = operand.sample  # a stream shows it only before it is read to its end, for its length
-    operand.finish()
+    sample = operand.sample  # taken first, since a stream's first rows are gone after `finish`
+    operand.finish()  # reads to the end, to learn the number of rows
     return OperandPreview(operand.name, operand.possible_shapes(), sample)
 
 
@@ -263,7 +270,7 @@ def _checkup_of_data(loss: Loss | None, operands: Sequence[object], given: Given
 
 
 def _checkup_of_likely_losses(operands: Sequence[object], given: Given, sources: Sources) -> Checkup:
-    """Runs each of the likely losses on the data, and makes sure of a command to suggest if any fix gives one."""
+    """Runs each of the likely losses on the data. If none passes, it looks for a fix to suggest."""
     losses = _likely_losses(len(operands))
     requests = (_make_request(candidate, operands, given, lenient=True) for candidate in losses)
     checkup = Checkup(None, [_check_data(request, sources, with_fixes=False) for request in requests])
@@ -285,13 +292,14 @@ def _likely_losses(operand_count: int) -> Sequence[Loss]:
 def _check_data(request: Request, sources: Sources, with_fixes: bool, is_named: bool = False) -> LossCheck:
     """Runs one loss on the data, and records its value or its error.
 
-    Unreadable input is raised only if the user named this loss (`is_named`), since another loss might read it.
+    An error about unusable input is raised only if the user named this loss (`is_named`). Otherwise it is recorded
+    like any other error, since another loss might be able to read that input.
     """
     from lossctl.commands.score import score
     from lossctl.engine.gather import RunOptions
     from lossctl.pipeline.evaluate import evaluate
 
-    run = score if with_fixes else evaluate
+    run = score if with_fixes else evaluate  # `score` is `evaluate`, and then a rerun for each fix
     try:
         evaluation = run(request, RunOptions(notes=True), sources)
     except LossError as error:

@@ -70,7 +70,7 @@ class _PairingTotals(Statistic):
 
 
 def compare(operands: tuple[object, ...], given: Mapping[str, object], run: RunOptions) -> Comparison:
-    """Scores the logits under every pairing. It reads them as one logit a class or, failing that, as one a row."""
+    """Scores the logits under every pairing of an activation with a loss, such as softmax with cross-entropy."""
     run = run._replace(detail=Detail.ROWS, statistics=[_PairingTotals])
     with Sources(keep_pipes=True) as sources:
         evaluation = _score_logits(operands, given, run, sources)
@@ -80,9 +80,10 @@ def compare(operands: tuple[object, ...], given: Mapping[str, object], run: RunO
 def _score_logits(
     operands: tuple[object, ...], given: Mapping[str, object], run: RunOptions, sources: Sources
 ) -> Evaluation:
-    """Returns the run, with its fixes worked out.
+    """Scores the operands as one logit for each class or, if their shape rules that out, as one logit for each row.
 
-    `evaluate` comes first, since `score` would spend time on the fixes of an error that only means one logit a row.
+    `score` is `evaluate` followed by a rerun for each fix. The first try uses `evaluate`, so that no time goes into
+    fixing an error that only calls for the second reading.
     """
     request = Request.of(COMPARE, operands, given)
     try:
@@ -103,8 +104,8 @@ def _one_logit_request(operands: tuple[object, ...], given: Mapping[str, object]
 
 
 def _has_one_logit_a_row(error: LossError) -> bool:
-    """Tells whether this error means that the predictions have one logit a row, and not one a class."""
-    if error.cause.code is Code.TEXT_LABELS:
+    """Tells whether this error means that the predictions have one logit for each row, and not for each class."""
+    if error.cause.code is Code.TEXT_LABELS:  # labels such as yes and no fail before the shapes are checked
         return len(error.shapes.get(Role.PRED.key, ())) < 2
     return error.cause.code in (Code.ONE_CLASS, Code.FLAT_SCORES)
 
@@ -131,7 +132,8 @@ def _pairing_results(evaluation: Evaluation) -> list[PairingResult]:
 def _why_not_softmax(evaluation: Evaluation) -> str | None:
     """Says why a softmax does not suit these operands, if it does not."""
     totals, rows = evaluation.tally[_PairingTotals], evaluation.result.rows_counted
-    if evaluation.plan.fit.is_elementwise:
+    has_one_logit_a_row = evaluation.plan.fit.is_elementwise  # so there is no class axis
+    if has_one_logit_a_row:
         return "there is only one logit per row"
     if totals.rows_with_several:
         return f"there are several true labels in {totals.rows_with_several:,} of {rows:,} rows"

@@ -69,29 +69,37 @@ def contents_of(request: Request, spec: object, role: Role | None, sources: Sour
     try:
         with reporting_damage(container.name), np.errstate(all="ignore"):
             measured = dict(zip(numeric, _measure(container, numeric)))
-    except LossError:  # the checks will report it, if it matters
+    except LossError:  # a bad value leaves the fields unmeasured; running a loss on them will report it
         measured = {}
     return Contents(container.name, [measured.get(group) or _unmeasured(container, group) for group in groups])
 
 
 def _unmeasured(container: Container, group: Choice) -> Entry:
-    """Describes text, or numbers that could not be read, by their first rows."""
+    """Describes fields that were not read to the end: text, with a few examples, or numbers that failed to read."""
     field = container.fields[group[0]]
     examples = list(dict.fromkeys(map(str, field.sample)))[:_EXAMPLES] if field.kind == "text" else []
     looks = f"such as {listed(examples)}" if any(examples) else ""
-    return Entry(container.selector(group), None, "numbers" if field.numeric else field.kind, looks=looks)
+    return Entry(container.selector(group), shape=None, dtype="numbers" if field.numeric else field.kind, looks=looks)
 
 
 def _field_groups(container: Container) -> list[Choice]:
-    """Groups the fields: the columns of one model or one set of labels together, and each other field alone."""
+    """Returns the fields' positions in groups, in the file's order: [(0,), (1, 2), (3,)] for id, p0, p1, label.
+
+    A family is several columns that hold one model's scores or one set of labels. Every other field stands alone.
+    """
     columns = Columns(container)
-    families = [choice for choice in label_columns(columns) if len(choice) > 1]
-    request = Request.of(SIGMOID, operands=(), given={})  # sigmoid takes any columns, and needs no labels
-    models = models_of(Task(request, columns, columns), ())
-    families += [model.pred for model in models if len(model.pred) > 1]
+    candidates = [*label_columns(columns), *_prediction_columns(columns)]
+    families = [positions for positions in candidates if len(positions) > 1]
     grouped = {position for family in families for position in family}
     lone_fields = [(position,) for position in range(len(container.fields)) if position not in grouped]
     return sorted([*families, *lone_fields], key=min)
+
+
+def _prediction_columns(columns: Columns) -> list[Choice]:
+    """Returns the positions of each model's columns. It asks which columns sigmoid would read: that needs no labels."""
+    task = Task(Request.of(SIGMOID, operands=(), given={}), pred_table=columns, label_table=columns)
+    no_labels: Choice = ()
+    return [model.pred for model in models_of(task, no_labels)]
 
 
 def _measure(container: Container, groups: list[Choice]) -> list[Entry]:

@@ -59,7 +59,8 @@ def conventions(evaluation: Evaluation) -> Iterator[Convention]:
         return
     yield from _sequence_conventions(evaluation)
     yield from _reduction_conventions(plan)
-    if not (plan.reduction and plan.reduction.finish):  # after a root or an exp, the value is no sum over a count
+    ends_in_root_or_exp = plan.reduction and plan.reduction.finish  # as rmse and perplexity do
+    if not ends_in_root_or_exp:  # so the value is a plain sum over a count, and another count can be tried
         yield from _denominator_conventions(plan, evaluation.result)
     yield from _activation_mistakes(plan)
     yield from _shape_mistakes(plan)
@@ -87,11 +88,12 @@ def _restated_losses(plan: Plan, loss: float) -> Iterator[tuple[str, float]]:
     for restatement in plan.loss.restatements:
         with suppress(ValueError):  # under negative weights, a loss may have no root
             yield restatement.text, restatement.convert(loss)
-    if plan.loss.takes_indices and not is_perplexity(plan) and loss < _LARGEST_EXPONENT:
+    is_cross_entropy = plan.loss.takes_indices and not is_perplexity(plan)
+    if is_cross_entropy and loss < _LARGEST_EXPONENT:
         yield "the perplexity, which is exp of the loss", math.exp(loss)
     if plan.loss.has_teacher:
         yield "the mean over the classes too, which is kl_div's default and not batchmean", loss / plan.fit.width
-    if temperature != 1 and plan.loss.has_teacher:
+    if temperature != 1 and plan.loss.has_teacher:  # lossctl multiplies only a distillation loss by T²
         yield "the loss without its factor T²", loss / temperature**2
     elif temperature != 1:
         yield "the loss times T²", loss * temperature**2
@@ -113,14 +115,17 @@ def is_perplexity(plan: Plan) -> bool:
 
 
 def _means_of_means(plan: Plan, groups: Groups) -> Iterator[tuple[str, float]]:
-    """Yields what a loop gets that averages its batches' own means. The groups are sequences or files."""
-    losses = np.log(groups.values) if is_perplexity(plan) else groups.values
+    """Yields what an evaluation loop reports if it takes each batch's mean loss, and then averages those means.
+
+    The groups are sequences or files, and a batch is one or more groups.
+    """
+    losses = np.log(groups.values) if is_perplexity(plan) else groups.values  # each group's mean loss
     for name, batch_of_group in _batchings(plan, groups).items():
         # A batch's mean is that of its groups, weighted by their rows.
         means = np.bincount(batch_of_group, losses * groups.rows) / np.bincount(batch_of_group, groups.rows)
         if not is_perplexity(plan):
             yield f"the mean of the means of {name}", float(means.mean())
-        if plan.loss.takes_indices:
+        if plan.loss.takes_indices:  # a cross-entropy, which may be reported as a perplexity
             yield f"exp of the mean of the means of {name}", float(np.exp(means.mean()))
             yield f"the mean of the perplexities of {name}", float(np.exp(means).mean())
 
@@ -132,8 +137,9 @@ def _batchings(plan: Plan, groups: Groups) -> dict[str, Array]:
     """
     numbers = np.arange(len(groups))
     batchings = {f"each {plan.options.by}": numbers}
-    if plan.part_name and plan.options.by == By.SEQUENCE:
-        files = [name.rpartition(":")[0] for name in groups.names]  # a sequence of a part is named FILE:N
+    has_several_files = bool(plan.part_name)  # a lone file's part has no name
+    if has_several_files and plan.options.by == By.SEQUENCE:
+        files = [name.rpartition(":")[0] for name in groups.names]  # each sequence is then named FILE:N
         _, file_numbers = np.unique(files, return_inverse=True)
         batchings["each file"] = file_numbers
     return batchings | {f"each {size} sequences": numbers // size for size in _BATCH_SIZES if size < len(groups)}
@@ -147,9 +153,9 @@ def _sequence_conventions(evaluation: Evaluation) -> Iterator[Convention]:
         shift_text, shift_settings = "no shift of the labels", [toggle_shift, _FORCE]
     else:
         shift_text, shift_settings = "a shift of the labels by one position", [toggle_shift]
-    if plan.fit.labels_are_indices and plan.positions_shape:
+    if plan.fit.labels_are_indices and plan.positions_shape:  # a lone label has the shape (), and cannot be shifted
         yield Convention(shift_text, Change(tuple(shift_settings)), with_figures=True)
-    are_sequences = plan.fit.labels_are_indices and len(plan.positions_shape) == 2
+    are_sequences = plan.fit.labels_are_indices and len(plan.positions_shape) == 2  # (batch, time)
     for text, change in _changes_to_what_counts(evaluation):
         if change.settings != (toggle_shift,):  # that one was yielded above
             yield Convention(text, change, with_figures=True)
@@ -211,7 +217,7 @@ def _reduction_conventions(plan: Plan) -> Iterator[Convention]:
 
 
 def _denominator_conventions(plan: Plan, result: Result) -> Iterator[Convention]:
-    """Yields the same sum divided by other counts: of all the terms, of those not ignored, of rows or of columns."""
+    """Yields the same sum divided by other counts: all the terms, the terms not ignored, the rows or the columns."""
 
     def divided_by(denominator: int, text: str) -> Convention:
         return Convention(text, derive=lambda _: (result.sum or 0.0) / denominator)
@@ -224,7 +230,7 @@ def _denominator_conventions(plan: Plan, result: Result) -> Iterator[Convention]
         who = "as Keras does" if counted_terms == all_terms else "as a plain mean of the unreduced losses does"
         denominator_used = format_number(result.denominator or 0)
         yield divided_by(all_terms, f"the sum divided by all {all_terms:,} places, {who}, not by {denominator_used}")
-    if counted_terms not in (all_terms, result.denominator):  # both have, so Keras's count is a third number
+    if counted_terms not in (all_terms, result.denominator):  # with weights and ignored labels, all three differ
         text = f"the weighted sum divided by the {counted_terms:,} counted places, as Keras does"
         yield divided_by(counted_terms, text)
     divides_by_rows_already = plan.reduction is not None and plan.reduction.divides_by_samples
@@ -268,7 +274,7 @@ def _shape_mistakes(plan: Plan) -> Iterator[Convention]:
 
 
 def _broadcast_mistakes(plan: Plan) -> Iterator[Convention]:
-    """Tries the shapes without the user's --squeeze, or else a vector of predictions as a column."""
+    """Tries the broadcast that the user's --squeeze prevents or, without that flag, (N, 1) against (N,)."""
     shape = plan.fit.pred_shape
     if plan.options.squeeze:
         yield _with_options("broadcasting the shapes as they are", Options.squeeze.to(None), _FORCE)
@@ -306,10 +312,10 @@ def _sorted_class_orders(plan: Plan) -> Iterator[Convention]:
 
 
 def _other_positive_classes(plan: Plan, negative: float) -> Iterator[Convention]:
-    """Tries each yes-or-no label as the positive class, except the one that is positive now."""
+    """Tries the other label of a binary loss as the positive class. `negative` is the negative label, 0 or -1."""
     labels = plan.operands[Role.LABELS]
     two_lowest = np.unique(labels.sample)[:2].tolist()
-    numbers = {negative, *two_lowest}  # the first rows may lack the loss's own negative label
+    numbers = {negative, *two_lowest}  # the sample is only the first rows, which may all be positive
     candidates = labels.vocabulary.names if labels.vocabulary else map(format_number, numbers)
     positive_now = plan.options.positive or "1"
     for value in candidates:
@@ -327,6 +333,6 @@ def _clipping_conventions(plan: Plan) -> Iterator[Convention]:
     if plan.loss.by_class:
         as_keras = Options.normalize.to(True), Options.clip.to(_KERAS_EPS)
         yield _with_options("Keras's rescaling of each row to sum to 1", *as_keras)
-    else:  # in float32, 1 - 1e-7 rounds to 1 - 1.19e-7
+    else:  # in float32, 1 - 1e-7 rounds to 1 - 1.19e-7; --clip cannot give such uneven bounds, so it is turned off
         text, unclipped = "Keras's clipping, in float32", Change((Options.clip.to(None),))
         yield Convention(text, unclipped, distort=lambda p: np.clip(p, _KERAS_EPS, 1 - _EPS32))

@@ -30,7 +30,7 @@ class Expectation:
     def __init__(self, request: Request, text: str) -> None:
         """Parses the number. Unless --tolerance is given, the decimals that were typed say how exact it is."""
         self.request, self.text = request, text
-        self._out_of_time = False  # some convention went untried
+        self._out_of_time = False  # set once there is no time to try some convention
         typed = _parse_number(text)
         self.value = float(typed)
         tolerance = request.options.tolerance
@@ -58,15 +58,15 @@ class Expectation:
     def _widen_slack_for_float32(self, plan: Plan) -> None:
         """Allows for rounding in a number that came from float32 or less, unless the user has set a tolerance."""
         if plan.options.tolerance is None and plan.operands[Role.PRED].dtype in ("float32", "float16", "bfloat16"):
-            # The relative error of exp(loss) is that of the loss, times the loss.
+            # A perplexity is exp(loss), which magnifies a relative error: 1% of a loss of 5 is 5% of its perplexity.
             magnified = math.log(self.value) if is_perplexity(plan) and self.value > math.e else 1
             self.slack += _FLOAT32_SLACK * abs(self.value) * magnified
 
     def explained(self, error: LossError, reruns: Reruns) -> list[Diagnostic]:
-        """Returns a failed check's diagnostics, with one more fix if that very mistake gives the expected number."""
+        """Returns the error's diagnostics, with --force as a first fix if that gives the expected number."""
         cause = error.cause
         forced = fix(f"{self.text} is what PyTorch gives with this mistake", Options.force.to(True))
-        forced_run = self._rerun(Convention("", forced.change), reruns) if cause.forceable else None
+        forced_run = self._rerun(Convention(forced.text, forced.change), reruns) if cause.forceable else None
         if forced_run is None or not self.matches(forced_run.result.number):
             return error.diagnostics
         explained = cause._replace(fixes=(forced, *cause.fixes))
@@ -75,7 +75,7 @@ class Expectation:
     def _matching_conventions(self, evaluation: Evaluation, reruns: Reruns) -> list[Fix]:
         """Returns a fix for each convention whose loss is the expected number.
 
-        If there is none, it returns those for which a figure derived from the loss, such as the perplexity, is.
+        If no loss matches, it returns a fix for each derived figure that does, such as a perplexity.
         """
         by_loss, by_figure = [], []
         for convention in [_AS_IT_IS, *conventions(evaluation)]:
@@ -96,7 +96,7 @@ class Expectation:
         return Fix(convention.text, value=value)
 
     def _matching_figures(self, convention: Convention, evaluation: Evaluation) -> list[Fix]:
-        """Returns a fix for each figure of the run under this convention that is the expected number."""
+        """Returns a fix for each derived figure that matches. `evaluation` is the run under this convention."""
         prefix = "" if convention is _AS_IT_IS else f"{convention.text}, and "
         figures = derived_figures(evaluation)
         return [Fix(prefix + text, value=figure) for text, figure in figures if self.matches(figure)]
@@ -170,7 +170,9 @@ def _grouping_to_average(evaluation: Evaluation) -> By | None:
         return None
     if plan.loss.shape.per_class:
         return By.CLASS
-    has_sequences = len(plan.rows_shape) == 2 or plan.binding.containers[0].counters  # as an axis, or as lists
-    if has_sequences:
+    has_a_time_axis = len(plan.rows_shape) == 2  # (batch, time)
+    holds_lists = plan.binding.containers[0].counters is not None  # the reader numbers the items of lists
+    if has_a_time_axis or holds_lists:
         return By.SEQUENCE
-    return By.FILE if plan.part_name else None
+    has_several_files = bool(plan.part_name)  # a lone file's part has no name
+    return By.FILE if has_several_files else None

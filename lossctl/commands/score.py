@@ -33,9 +33,9 @@ def score_models(request: Request, run: RunOptions, several: bool = True) -> lis
 
 
 def _score_sources(request: Request, run: RunOptions, sources: Sources, several: bool) -> list[Evaluation]:
-    """Evaluates each model, and holds the result to --expect, --min and --max, which allow only one model.
+    """Evaluates each model, and works out the fixes of any error or warning by running them.
 
-    The fixes, of a result or of an error, are worked out by running them.
+    It also tests the result against --expect, --min and --max. With those options there is only one model.
     """
     run = _with_progress_from(sources, run)
     expectation = _expectation_of(request)
@@ -69,7 +69,7 @@ def _reruns(sources: Sources, run: RunOptions, several: bool, first_run_seconds:
 
 
 def _with_progress_from(sources: Sources, run: RunOptions) -> RunOptions:
-    """Has the run report the share of the files that is read, wherever the pass cannot tell its own share."""
+    """Has the run report the share of the bytes read as its progress, if the pass cannot tell what share is done."""
     progress = run.progress
     if not progress:
         return run
@@ -77,7 +77,7 @@ def _with_progress_from(sources: Sources, run: RunOptions) -> RunOptions:
 
 
 def _expectation_of(request: Request) -> "Expectation | None":
-    """Returns what holds the result to --expect, or None without that option."""
+    """Returns the number that --expect gives, or None without that option."""
     if request.options.expect is None:
         return None
     from lossctl.commands.expect import Expectation

@@ -26,8 +26,8 @@ def _advice_to_use_diff(error: LossError, request: Request) -> str | None:
     is_a_loss_of_two_operands = not (loss.is_filter or loss.metric or len(loss.inputs) > 2 or loss.optional)
     if not is_a_loss_of_two_operands:
         return None
-    is_compare = not loss.reductions  # that command has no value of its own for `diff` to take
-    name = "ce" if is_compare else loss.name
+    is_compare = not loss.reductions  # of what is left, only `lossctl compare` has no reduction
+    name = "ce" if is_compare else loss.name  # `diff` does not take compare
     if len(request.operands) == 2 and _labels_may_be_predictions(error):
         return f"if these are two models: lossctl diff {name} A B --labels LABELS"
     if len(request.operands) == 3 and error.cause.code in _OF_THREE_FILES:  # as in `lossctl ce a.csv b.csv labels.csv`
@@ -36,7 +36,7 @@ def _advice_to_use_diff(error: LossError, request: Request) -> str | None:
 
 
 def _labels_may_be_predictions(error: LossError) -> bool:
-    """Whether the labels have the predictions' shape and values unfit for labels, and no option explains that."""
+    """Whether the labels look like a second model: shaped like the predictions, with values that no option mends."""
     have_one_shape = error.shapes.get(Role.PRED.key) == error.shapes.get(Role.LABELS.key)
     has_a_remedy = any(fix.args and Options.force.flag not in fix.args for fix in error.cause.fixes)
     return have_one_shape and error.cause.code in _OF_CONTINUOUS_LABELS and not has_a_remedy

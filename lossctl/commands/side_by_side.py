@@ -16,7 +16,7 @@ def side_by_side(evaluations: Sequence[Evaluation]) -> Scorecard:
 def _scored_model(evaluation: Evaluation) -> ScoredModel:
     """Returns one model's line, with its loss as its only score."""
     result, plan = evaluation.result, evaluation.plan
-    groups = result.groups[:] if result.groups else []  # a slice makes them all at once, which is quicker
+    groups = result.groups[:] if result.groups else []  # `Groups` builds a slice quicker than one group at a time
     by_group = [GroupScores(group.name, group.rows, {plan.loss.name: group.value}) for group in groups]
     model = plan.binding.model
     return ScoredModel(model.name, model.labels, result.rows_counted, {plan.loss.name: result.number}, groups=by_group)

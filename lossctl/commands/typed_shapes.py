@@ -33,7 +33,8 @@ def typed_shapes(operands: Sequence[object]) -> list[Shape | None]:
 def _with_ambiguous_texts_settled(shapes: list[Shape | None], texts: dict[int, str]) -> list[Shape | None]:
     """Decides whether text such as 3,4 is a shape or values. `texts` holds the typed operands by their index.
 
-    Beside typed values it is values, beside shapes alone it is a shape, and beside a file it is an error.
+    None in `shapes` means that the operand is data. The other operands decide what 3,4 is: in `3,4 0.5,1.5` it is
+    values, in `3,4 3x4` it is a shape, and `3,4 labels.csv` is an error.
     """
     ambiguous = [index for index, text in texts.items() if _could_be_values(text)]
     some_are_typed_values = any(shapes[index] is None for index in texts)
@@ -74,7 +75,7 @@ def _could_be_values(text: str) -> bool:
 
 
 def _parse_shape(text: str, sizes: dict[str, int]) -> Shape | None:
-    """Reads a shape, or returns None if the text is none. `sizes` holds the sizes of the axes named so far."""
+    """Reads a shape, or returns None for any other text. `sizes` holds the sizes of the axes named so far."""
     if not text.strip():
         return None
     axes_text = _without_brackets(text.strip())

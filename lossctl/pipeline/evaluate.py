@@ -134,7 +134,7 @@ def evaluate_models(request: Request, run: RunOptions, sources: Sources, several
 
 
 def joining_by_id(request: Request, sources: Sources, wanted: Wanted, work: Callable[[Plans], T]) -> T:
-    """Returns `work` of the request's plans. If two tables have their ids in different orders, it retries with --on."""
+    """Calls `work` on the request's plans. If two tables have their ids in different orders, it retries with --on."""
     try:
         return work(Plans(request, sources, wanted))
     except LossError as positional_error:
@@ -213,13 +213,13 @@ class InStep:
         return self._with_diagnostics_listed_once(evaluations)
 
     def _require_no_warning_if_strict(self) -> None:
-        """Under --strict, raises the warnings about the input, which are among no single model's findings."""
+        """Under --strict, raises any warnings about the input as a whole. Each model raises only its own warnings."""
         warnings = [diagnostic for diagnostic in self._plans.findings if diagnostic.level == "warning"]
         if self._plans.request.options.strict and warnings:
             raise LossError(*map(_warning_as_error, warnings))
 
     def _with_diagnostics_listed_once(self, evaluations: list[Evaluation]) -> list[Evaluation]:
-        """Names the model in each diagnostic and drops repeats. The first model also gets those about the input."""
+        """Names the model in each diagnostic, and drops repeats. Diagnostics about the input go to the first model."""
         about_the_input = list(self._plans.findings)
         listed = about_the_input.copy()
         changed = []

@@ -123,7 +123,7 @@ def resolve(diagnostic: Diagnostic, request: Request, attempt: Attempt, write: W
 def _rank_pairings(mismatch: Diagnostic, fixes: list[Fix], higher_is_better: bool) -> list[Fix]:
     """Orders the fixes for ids that disagree with the best score first, since the right pairing scores better.
 
-    If the join by id has failed and only --force is left, it gives advice instead, since those rows would not match.
+    If --on was tried and failed, only --force is left, which would pair the wrong rows. Advice then replaces it.
     """
     offers_a_join = any(Options.on.name in dict(fix.change.settings) for fix in mismatch.fixes if fix.change)
     commands = [fix.args for fix in fixes if fix.args]
@@ -177,7 +177,10 @@ class _Trial:
         return []
 
     def _with_and_without_shift(self, outcome: Outcome) -> list[Fix]:
-        """Returns the finished fix. If it found a language model's class axis, a variant with --shift comes first."""
+        """Returns the finished fix, and before it a variant with --shift if that may be needed too.
+
+        A fix that sets --class-axis may reveal a language model's logits, whose labels may or may not be shifted yet.
+        """
         fix = self._finished_fix(outcome)
         has_just_found_the_axis = self._request.options.class_axis != self._original.options.class_axis
         if not (outcome.may_need_shift and has_just_found_the_axis):
@@ -199,7 +202,7 @@ class _Trial:
         return ", and ".join(self._texts)
 
     def _unfinished_fix(self, obstacle: Diagnostic) -> Fix:
-        """Returns the steps so far, with no value, where they end at a mistake that only the user can mend."""
+        """Returns the steps so far as a fix with no value. They have led to an error that only the user can mend."""
         if obstacle.code is Code.TEXT_LABELS or _offers_two_pairings(obstacle):  # the command is right so far
             args, call = self._write(self._request)
             return Fix(self._text(), args=args, call=call)
@@ -211,7 +214,8 @@ class _Trial:
         if not line and not self._only_about_reading:  # how a file is read means nothing in PyTorch
             line = line_for(self._request, self._original, outcome.fit, outcome.tensors)
         args, call = self._write(self._request)
-        adds_groups = self._request.options.by not in (None, self._original.options.by)  # which have a value each
+        # A fix that adds --by prints a value for each group, so there is no one value to quote.
+        adds_groups = self._request.options.by not in (None, self._original.options.by)
         return Fix(self._text(), args=args, call=call, value=None if adds_groups else outcome.value, pytorch=line)
 
     def _add_step_for_error(self, cause: Diagnostic) -> Change | None:
@@ -238,7 +242,10 @@ class _Trial:
         return change
 
     def _add_swap_under_force(self, outcome: Outcome) -> Change | None:
-        """Adds a swap to the fix that pairs rows by position, since its --force would let swapped files pass too."""
+        """Adds a step that swaps the operands, if they seem swapped and the fix's --force has let that pass.
+
+        The fix that pairs mismatched ids by position uses --force, which also makes the error for a swap a warning.
+        """
         if not (self._mistake is Code.ID_MISMATCH and outcome.seems_swapped):
             return None
         self._texts.append("put the predictions first")
@@ -261,7 +268,7 @@ class _Trial:
         if goes_back_to_first_loss:
             return True
         changed_earlier = {setting.name for setting in change.settings if self._has_changed(setting.name)}
-        if code is Code.PADDING:  # the padding's label only joins those that are ignored already
+        if code is Code.PADDING:  # this adds a label to --ignore-index, and keeps the earlier labels
             return bool(changed_earlier - {Options.ignore_index.name})
         if Options.shift.name in changed_earlier:  # it would go on and off for ever
             return True
@@ -282,7 +289,7 @@ def _goes_without_asking(remedy: Change, mistake: Code) -> bool:
 
 
 def _only_the_user_can_mend(cause: Diagnostic) -> bool:
-    """Whether the error is for names whose classes are unknown, or for ids that disagree with no one remedy."""
+    """Whether the user must say which class each text label is, or how to pair rows whose ids disagree."""
     rows_cannot_be_paired = cause.code is Code.ID_MISMATCH and not any(fix.change for fix in cause.fixes)
     return cause.code is Code.TEXT_LABELS or rows_cannot_be_paired or _offers_two_pairings(cause)
 
@@ -293,7 +300,7 @@ def _offers_two_pairings(cause: Diagnostic) -> bool:
 
 
 def _drop_in_next_part(cause: Diagnostic, request: Request) -> Change | None:
-    """Returns the error's own fix if that is --drop-line for a further file, and the request has it for others.
+    """Returns the error's --drop-line for one more file, if the request already drops a line from other files.
 
     Files of one input often share a stray line, such as a total, and each raises its own error for it in turn.
     """

@@ -62,7 +62,7 @@ def _table_layout(plan: Plan, shapes: Mapping[str, tuple[int | None, ...]]) -> P
 
 def _constant_name(plan: Plan) -> str:
     """Names the best constant prediction for this loss, such as "the mean", for the table's baseline."""
-    if plan.scale:  # only a classifier's predictions have one
+    if plan.scale:  # the predictions are a classifier's logits or probabilities
         return "each class's frequency"
     if plan.loss.constant is Constant.MEAN:
         return "the mean"
@@ -84,14 +84,18 @@ def _headline(plan: Plan) -> str:
 
 
 def _steps_from_scale(plan: Plan) -> list[str]:
-    """Returns the loss's own steps, less those that --from says are done, or after the activation that it asks for."""
+    """Returns the loss's steps, adjusted for --from.
+
+    `ce --from probs` skips the softmax. A loss of probabilities with `--from logits` starts with an activation.
+    """
     steps = plan.loss.steps.split(" → ")
     takes_logits, given_scale = plan.loss.scale is Scale.LOGITS, plan.options.from_
     if takes_logits and given_scale:
         return steps[_STEPS_DONE[given_scale] :]
     if not takes_logits and given_scale is Scale.LOGITS:
-        class_count = plan.shown_width if plan.fit.reduced_axes else 1  # the step table has a column for each class
-        return ["softmax" if class_count > 1 else "sigmoid", *steps]
+        has_class_axis = bool(plan.fit.reduced_axes)
+        has_several_classes = has_class_axis and plan.shown_width > 1  # the step table has a column for each class
+        return ["softmax" if has_several_classes else "sigmoid", *steps]
     return steps
 
 
@@ -159,7 +163,7 @@ def _csv_layout(plan: Plan, shape: Shape, passthrough: StoredCells | None) -> Cs
 
 
 def _filter_width(shape: Shape, needs_a_row_each: bool) -> int:
-    """Returns how many values stand on a line. A vector is one line if it can be, to be read back as one sample."""
+    """Returns how many values to write on each line. A vector goes on one line, to be read back as one sample."""
     if len(shape) == 2:
         return shape[1]
     fits_one_line = len(shape) == 1 and shape[0] <= limits.COLUMNS
@@ -178,7 +182,10 @@ def _filter_header(plan: Plan, shape: Shape, has_passthrough: bool) -> list[str]
 
 
 def _stays_a_column(plan: Plan, has_header: bool) -> bool:
-    """Whether a filter's input was one column of a text table, and has a name or was filtered value by value."""
+    """Whether a filter's input was one column of text that should be written back as a column, and not on one line.
+
+    It should if it has a header, or if each value is a sample of its own, as under sigmoid but not under softmax.
+    """
     pred = plan.operands[Role.PRED]
     is_text_table = pred.from_table and pred.line is not None  # only text has line numbers
     return is_text_table and pred.shape[1:] == (1,) and (has_header or plan.fit.is_elementwise)

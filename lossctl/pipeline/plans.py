@@ -79,7 +79,7 @@ class Plans:
         for plans in self._plans_from_parts(self._parts_of_files()):
             first, latest = self._first_plans[0], plans[0]
             is_second_file = first.part_number == 0 and latest.part_number == 1
-            if is_second_file and not self._models_are_stacked():  # if they are, the rows say whose they are
+            if is_second_file and not self._models_are_stacked():  # stacked models are told apart by a column instead
                 self.findings.add(two_models_as_parts(first, latest))
             yield plans
 
@@ -102,8 +102,8 @@ class Plans:
             yield part._replace(request=part.request.with_settings(settings))
 
     def _may_join_files(self) -> bool:
-        """Whether files that are like the first may be read as one part. Not if rows are shown, with their files."""
-        rows_are_shown = self.wanted.ids
+        """Whether files that are like the first may be read together, as one part."""
+        rows_are_shown = self.wanted.ids  # each row is then named by its own file, so the files must stay apart
         return not rows_are_shown and all(plan.may_join_files for plan in self._first_plans)
 
     def _record_stacked_models(self, table: Container) -> list[Setting]:
@@ -154,23 +154,31 @@ class Plans:
         """Binds a later part with the choices that were made for the first: the columns, the loss and the scale."""
         first = self._first_plans[0]
         columns = self._columns_of_first_part()
-        # A loss may have another form for one column. Chosen columns carry that form with them, but arrays have none.
+        # Some losses have a binary form for one column of predictions, and every part must use the same form. For a
+        # table, `columns` records the form. An array has no chosen columns, so the request is given the form instead.
         if not columns and request.loss.of_one_column:
             request = request.as_loss(first.loss, [Options.positive.to(first.options.positive)])
         bindings = bind(request, self.sources, self.findings, self.wanted, columns)
         infers_the_scale = request.loss.metric or request.loss.is_scorecard
-        if infers_the_scale and len(bindings) == len(self._first_plans):  # the caller reports any other number
+        if infers_the_scale and len(bindings) == len(self._first_plans):  # else the caller raises an error
             return list(map(_with_scale_of_first_part, self._first_plans, bindings))
         return bindings
 
     def _columns_of_first_part(self) -> list[Chosen]:
-        """Returns each choice of columns once. Stacked models follow one another in the plans, and share theirs."""
+        """Returns each choice of columns that was made for the first part, once.
+
+        Stacked models read the same columns, and their plans are adjacent: two give [a, a, b, b], and this is [a, b].
+        """
         chosen = [plan.binding.chosen for plan in self._first_plans if plan.binding.chosen]
         models_with_same_columns = len(self.wanted.row_choices)
         return chosen[::models_with_same_columns]
 
     def _plans_for_part(self, part: Part, bindings: Sequence[Binding]) -> list[Plan]:
-        """Returns each model's plan. If planning one has used up the table's stream to copy it, all read that copy."""
+        """Returns each model's plan for this part.
+
+        Planning a model may copy the table, which uses up the stream that the models share. Then all of them are
+        planned again, to read the copy.
+        """
         plans = [self._plan(part, binding) for binding in bindings]
         was_copied = (binding.has_streams and not plan.binding.has_streams for binding, plan in zip(bindings, plans))
         if len(plans) > 1 and any(was_copied):

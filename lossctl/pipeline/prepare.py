@@ -49,10 +49,10 @@ def prepare(part: Part, binding: Binding, findings: Findings) -> Plan:
 
 
 def _keep_samples(metadata: RowMetadata) -> None:
-    """Has the columns that are judged after the pass keep their first rows, which a stream can show only now."""
+    """Saves the first rows of the columns that are checked after the pass. By then a stream has moved past them."""
     for column in (*metadata.shared_keys, metadata.input_ids):
         if column:
-            _ = column.sample  # the property keeps what it has read
+            _ = column.sample  # a cached property, so reading it saves it
 
 
 def _in_usual_layout(request: Request, binding: Binding) -> Binding:
@@ -131,7 +131,8 @@ def require_alike(first: Plan, later: Plan) -> None:
 def _shared_structure(plan: Plan) -> tuple[int, int | None, bool]:
     """Returns what all parts must share: the number of axes, the number of classes, and the kind of labels."""
     has_classes = plan.loss.by_class or plan.loss.shape.per_class or plan.reduces_by_column
-    return len(plan.fit.pred_shape), plan.shown_width if has_classes else None, plan.fit.labels_are_indices
+    class_count = plan.shown_width if has_classes else None  # the step table has a column for each class
+    return len(plan.fit.pred_shape), class_count, plan.fit.labels_are_indices
 
 
 def _shape_as_known(plan: Plan) -> str:
@@ -193,7 +194,8 @@ def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
     if metadata.group and not fits(metadata.group):
         raise failure(Code.USAGE, "--by needs one value for each row of the predictions")
     passthrough = metadata.passthrough
-    # A column that is copied beside a vector has an entry for each value, even where those are the classes.
+    # A filter copies columns such as ids to its output. Beside a vector they fit even if axis 0 holds the classes, as
+    # when softmax is taken down one column of a table.
     is_beside_a_vector = passthrough is not None and passthrough.shape[:1] == fit.pred_shape
     return metadata._replace(
         key=if_it_fits(metadata.key),

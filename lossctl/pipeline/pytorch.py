@@ -48,7 +48,8 @@ def line_for(request: Request, original: Request, fit: Fit | None, tensors: Mapp
     shapes are not known.
     """
     loss = request.loss
-    are_flat_sequences = Role.POSITION in tensors  # under --shift, sequences that stand end to end in a table
+    # A column of positions is read only under --shift, for a table that has a row for each token of many sequences.
+    are_flat_sequences = Role.POSITION in tensors
     if loss.pytorch is None or _cannot_choose_rows(request, fit, are_flat_sequences):
         return None
     is_ctc = loss.shape.reduces is ReducedAxes.SEQUENCE
@@ -71,11 +72,11 @@ def _cannot_choose_rows(request: Request, fit: Fit | None, are_flat_sequences: b
 def _needs_more_than_a_line(request: Request, shapes_are_known: bool) -> bool:
     """Whether the options ask for what one call cannot do, or for axes that cannot be named without the shapes."""
     options = request.options
-    # PyTorch's function takes as many ignored labels as the loss has by default: one, or none at all.
-    ignores_several = len(options.ignore_index) > len(request.loss.ignores)
+    most_ignored = len(request.loss.ignores)  # 1 if PyTorch's function has an ignore_index, and otherwise 0
+    ignores_too_many = len(options.ignore_index) > most_ignored
     clips_logits = bool(options.clip) and request.scale is not Scale.PROBS  # clamp would need probabilities
     lacks_shapes = not shapes_are_known and (options.squeeze or options.shift)
-    return ignores_several or clips_logits or lacks_shapes
+    return ignores_too_many or clips_logits or lacks_shapes
 
 
 def _ctc_line(request: Request) -> str | None:
@@ -129,7 +130,7 @@ class _CallWriter:
         return f"{function}({self._predictions()}, dim={self.options.class_axis or fitted_axis})"
 
     def _loss_call(self, function: str, pred: str, others: list[str]) -> str:
-        """Writes the call of a loss on operands that are written already. --from may change the function."""
+        """Writes the call of a loss, from the source of its operands. With --from, it may call F.nll_loss instead."""
         options, keywords = self.options, self._keywords()
         if options.from_ not in (Scale.PROBS, Scale.LOG_PROBS):
             return self._with_reduction(function, [pred, *others, *keywords])
@@ -183,9 +184,8 @@ class _CallWriter:
         if not (self.options.squeeze and self.fit and shape):
             return name
         dropped = _dropped_axes(shape, self.fit.operand_shapes[role])
-        return name + "".join(
-            f".squeeze({axis})" for axis in reversed(dropped)
-        )  # so that the others keep their numbers
+        last_first = reversed(dropped)  # so that dropping one axis does not renumber the next
+        return name + "".join(f".squeeze({axis})" for axis in last_first)
 
     def _with_classes_on_axis_1(self, role: Role) -> str:
         """Writes an operand's variable, with its class axis moved to where PyTorch expects it."""
@@ -253,9 +253,9 @@ class _CallWriter:
         return self._with_masked_ignored(indices)
 
     def _labels_probably_need_a_cast(self) -> bool:
-        """Whether labels of unknown dtype, which presumably suit the user's loss, now go to a loss of the other kind.
+        """Whether the fix changes between a loss of integer labels, such as ce, and one of floats, such as bce.
 
-        For example, a fix may change from ce, which takes integers, to bce, which takes floats.
+        This is a guess for labels whose dtype is unknown. They are assumed to suit the loss that the user asked for.
         """
         if self._tensor(Role.LABELS).dtype or self.loss is self.original.loss:
             return False
@@ -263,7 +263,8 @@ class _CallWriter:
 
     def _with_masked_ignored(self, indices: str) -> str:
         """Writes the class indices with the ignored label wherever the mask is 0, since PyTorch takes no mask."""
-        ignored = self.options.ignore_index[0] if self.options.ignore_index and not self.options.one_based else _IGNORED
+        keeps_own_label = self.options.ignore_index and not self.options.one_based  # --one-based rewrites it to -100
+        ignored = self.options.ignore_index[0] if keeps_own_label else _IGNORED
         return f"torch.where(mask{self._shift_index('1:')} != 0, {indices}, {ignored})"
 
     def _yes_or_no_labels(self, positive: str) -> str | None:

@@ -44,12 +44,15 @@ class Reruns:
         if not self.possible or start + self._full_run_seconds > end:
             return None
         evaluation = self._run(request, run or RunOptions(), end)
-        # If this run was cut short, later ones would be too. Counting it as the whole allowance rules them out.
+        # If this run was cut short, later runs would be too. So record a duration that is too long to try again.
         self._full_run_seconds = time.monotonic() - start if evaluation.complete else limits.RERUN_SECONDS
         return evaluation if evaluation.complete else None
 
     def _run(self, request: Request, run: RunOptions, deadline: float) -> Evaluation:
-        """Runs the request until the deadline. With several models, it returns the first one's run without a value."""
+        """Runs the request until the deadline, and returns the first model's evaluation.
+
+        If there are several models, its number is removed, since a fix should not quote one model's value for all.
+        """
         run = run._replace(deadline=deadline, progress=self._progress)
         first, *others = evaluate_models(request, run, self._sources, self._several and request.has_one_number)
         return first._replace(result=first.result._replace(number=None)) if others else first

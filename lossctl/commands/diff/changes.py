@@ -61,15 +61,15 @@ class Changes:
 
     def _add_kl(self, first: Array, other: Array, plans: tuple[Plan, Plan]) -> None:
         """Adds KL(first ‖ other) of each row, or of a sample. Both have the shape (rows, classes)."""
-        is_exact = self._rows_seen * first.shape[1] < _EXACT_VALUES
-        first_sampled = -self._rows_seen % _SAMPLING_STEP  # so that the sample is even across blocks
+        is_exact = self._rows_seen * first.shape[1] < _EXACT_VALUES  # every row counts at first, and later a sample
+        first_sampled = -self._rows_seen % _SAMPLING_STEP  # the sample is rows 0, 64, 128, … of the whole input
         rows = slice(None) if is_exact else slice(first_sampled, None, _SAMPLING_STEP)
         self._rows_seen += len(first)
         if not len(first[rows]):
             return
         log_p, log_q = _log_probs(first[rows], plans[0]), _log_probs(other[rows], plans[1])
         terms = np.where(log_p == -np.inf, 0, np.exp(log_p) * (log_p - log_q))  # 0 · log 0 counts as 0
-        self.kl_sum += float(terms.sum()) * plans[0].unit_factor
+        self.kl_sum += float(terms.sum()) * plans[0].unit_factor  # in bits, under --bits
         self.kl_rows += len(log_p)
 
     def _moved_most(self, kept: list[Moved], moves: Array, rows: Rows, before: Array, after: Array) -> list[Moved]:

@@ -46,7 +46,8 @@ class DiffFixes:
         if diagnostic.level == "note":
             return diagnostic._replace(fixes=())
         fixes = resolve(diagnostic, original, attempt, as_command).fixes
-        # `resolve` puts the pairing with the lowest loss first. With no values shown, the others would only mislead.
+        # For ids that disagree, `resolve` ranks the ways to pair the rows by the loss that each gives. A diff does not
+        # show those losses, so the user could not choose among them, and only the best is kept.
         are_ranked_pairings = diagnostic.code is Code.ID_MISMATCH and all(isinstance(fix.value, float) for fix in fixes)
         if are_ranked_pairings:
             fixes = fixes[:1]
@@ -78,7 +79,7 @@ class DiffFixes:
         request = self._request.with_settings_of(changed)
         if not is_one_table:
             return request
-        # Within a table, these two were set to pick out the one model. So they go back to what the user typed.
+        # --pred and --label were set to pick this model out of the table. Unless the fix changed them, restore them.
         for option in (Options.pred, Options.label):
             is_part_of_the_fix = changed.options.given.get(option.name) != original.options.given.get(option.name)
             if not is_part_of_the_fix:

@@ -11,9 +11,11 @@ from lossctl.losses.reductions import Reduction
 
 
 def groups_by_place(plan: Plan) -> bool:
-    """Whether the groups go by where the rows stand, and not by a column that the file holds."""
+    """Whether --by groups the rows by their file or their sequence, and not by an ordinary column."""
     metadata = plan.binding.metadata
-    by_sequence = plan.options.by == By.SEQUENCE and (metadata.group is None or metadata.unit is not None)
+    # An ordinary column may be called "sequence" too. In a table of tokens, though, `unit` numbers real sequences.
+    by_ordinary_column = metadata.group is not None and metadata.unit is None
+    by_sequence = plan.options.by == By.SEQUENCE and not by_ordinary_column
     return plan.grouped_by_file or by_sequence
 
 

@@ -32,7 +32,7 @@ def interval_around(difference: float, half_width: float | None) -> tuple[float,
 
 
 def verdict_of(interval: tuple[float, float] | None) -> Standing:
-    """Judges a model by the interval of its loss less the first model's."""
+    """Judges a model by the interval around its loss minus the first model's loss. Below 0 is better."""
     if interval is None:
         return Standing.UNKNOWN
     low, high = interval
@@ -100,7 +100,7 @@ class PairedSums:
         self._products = self._products + np.einsum("in,jn->ij", flat, flat)  # flat @ flat.T
 
     def half_width(self, model: int, against: int = 0) -> float | None:
-        """Returns half the width of the interval for that model's loss less another's, if there is an interval.
+        """Returns half the width of the interval for the loss of `model` minus the loss of `against`, or else None.
 
         A weighted mean is a ratio of sums, and a root or an exp may follow it. So this is the delta method: the
         variance is that of each observation's first-order influence on the difference. Call it after the last rows,
@@ -119,8 +119,9 @@ class PairedSums:
     def _influence_factors(self, model: int) -> Array:
         """Returns, as (entries, columns), what to multiply an observation by for its influence on a model's value.
 
-        That influence is slope × (loss - mean × weight), where the slope is the value's derivative for the total loss.
-        The centre cancels out of the bracket, so the centred loss and the centred mean serve there.
+        An observation's influence is slope × (loss - mean × weight). The slope is the derivative of the model's value
+        with respect to its total loss. Centring lowers `loss` and `mean × weight` equally, so only the slope needs the
+        centre added back.
         """
         loss_entries = _entries_of(model)
         weight = self._sums[_WEIGHT]

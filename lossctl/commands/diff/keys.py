@@ -33,9 +33,10 @@ class _Key:
         return self.field.distinct and not has_row_counter(self.operands) and not self.agreement.conflict
 
     def shows_other_rows(self, an_id_agrees: bool) -> bool:
-        """Tells whether its disagreement shows that the rows differ, and is not just something that each model has.
+        """Given that this column differs between the two files, tells whether that means their rows differ.
 
-        `an_id_agrees` says that another key, which tells the rows apart, is the same in both files.
+        It need not: each model may have its own fold or latency. `an_id_agrees` says that another column, with a
+        different value on each row, is the same in both files.
         """
         is_reordered = self.agreement.same_values
         if an_id_agrees:  # then only a second id in another order casts doubt; a fold may differ by model
@@ -69,7 +70,8 @@ class SharedKeys:
             return
         self._has_rows = True
         for in_other, (name, key) in enumerate(zip(self.first_names, self._keys)):
-            in_first = first.plan.request.shared_keys.index(name)  # it also reads those it shares with further models
+            # The first model also reads the keys that it shares with other models, so its keys are numbered otherwise.
+            in_first = first.plan.request.shared_keys.index(name)
             key.operands = KeyPair(first_operands[in_first], other_operands[in_other])
             cells = first_cells[:, in_first], other_cells[:, in_other]
             key.agreement += compare_keys(key.operands, *cells, first.rows.number)
@@ -90,7 +92,7 @@ class SharedKeys:
 
 
 def _not_keys(binding: Binding) -> set[int]:
-    """Returns the fields of the predictions' file that are scored, or that lossctl added to count positions."""
+    """Returns the fields that cannot be keys: those that are scored, have no name, or number the items of lists."""
     table = binding.containers[0]
     scored = {name for operand in binding.operands.values() if operand.name == table.name for name in operand.columns}
     unnamed_or_scored = {position for position, name in enumerate(table.names) if not name or name in scored}

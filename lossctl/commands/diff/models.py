@@ -22,7 +22,7 @@ from lossctl.read.source import Sources
 
 
 class Model(NamedTuple):
-    """One model's loss. All but the first also have a difference, which is their loss less the first's."""
+    """One model's loss. Each later model also has a difference: its loss minus the first model's loss."""
 
     name: str
     value: float
@@ -136,7 +136,7 @@ def _compare_with_first(paired: PairedPass, number: int) -> Model:
         interval=interval_around(difference, half_width),
         became_right=changes.became_right,
         became_wrong=changes.became_wrong,
-        kl=max(changes.kl_sum / changes.kl_rows, 0) if changes.kl_rows else None,
+        kl=max(changes.kl_sum / changes.kl_rows, 0) if changes.kl_rows else None,  # rounding may take it below 0
         kl_rows=changes.kl_rows,
         gained=[(paired.row_names.of(row.number), row) for row in changes.gained],
         lost=[(paired.row_names.of(row.number), row) for row in changes.lost],

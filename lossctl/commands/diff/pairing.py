@@ -32,7 +32,10 @@ def in_order_of(first: Rows, other: Rows, first_name: str, other_name: str) -> R
 
 
 def mismatch_between(first: ModelRows, other: ModelRows, row_names: RowNames) -> Diagnostic | None:
-    """Says why equally many rows of two models cannot be the same rows, if anything shows that."""
+    """Returns an error if the two models' rows differ in their classes, row numbers, labels or weights.
+
+    Both models must have the same number of rows here.
+    """
     mismatch = _class_mismatch(first, other) or _skipped_row_mismatch(first, other, row_names)
     if mismatch:
         return mismatch
@@ -66,12 +69,13 @@ def _renumbered_labels(other: ModelRows, first_plan: Plan) -> Array:
 
 
 def _skipped_row_mismatch(first: ModelRows, other: ModelRows, row_names: RowNames) -> Diagnostic | None:
-    """Returns an error if one model skips a row that the other scores. It needs both to number their rows alike."""
+    """Returns an error if one model skips a row that the other scores, which shows as different row numbers."""
     if Role.MODEL_ROWS in first.plan.operands:  # the models are stacked in one table, so each has rows of its own
         return None
     are_single_files = first.plan.part_count == other.plan.part_count == 1
     have_same_axes = len(first.plan.rows_shape) == len(other.plan.rows_shape)
-    if first.plan.options.on is not None or not are_single_files or not have_same_axes:
+    row_numbers_are_comparable = first.plan.options.on is None and are_single_files and have_same_axes
+    if not row_numbers_are_comparable:
         return None
     differ = first.rows.number != other.rows.number
     if not differ.any():

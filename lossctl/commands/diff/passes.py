@@ -58,7 +58,7 @@ class PairedPass:
         self.models: list[ModelRun] = []
         self.at_fault = 0  # the number of the model that an error is about
         self._join_on: str | None = None  # the keys to join on, once they have shown the rows in another order
-        self._labels_fit_another_model = False  # they have no ids, and seem not to be in the first model's order
+        self._labels_fit_another_model = False  # set if labels with no ids seem to be in a later model's order
 
     def run(self) -> None:
         """Makes the pass. If the models hold the same ids in another order, it starts again and pairs them by id."""
@@ -82,8 +82,9 @@ class PairedPass:
     def _require_labels_in_first_models_order(self) -> None:
         """Raises if labels with no ids seem to be in the order of another model than the first.
 
-        Under --on such labels get the first model's ids, which would then be wrong. A trial pass without --on shows
-        which model they fit best. Its other errors do not matter.
+        Under --on, such labels are given the first model's ids, which is right only if they are in that model's order.
+        So a trial pass without --on finds the model with the lowest loss, and raises if that is not the first model.
+        Any other error of the trial is ignored.
         """
         first = self._request.first_request()
         if first.options.on is None or first.options.force or not self._name_of_bare_labels(first):
@@ -209,7 +210,7 @@ class PairedPass:
             self._mismatch = self._mismatch or error(Code.SHAPE_MISMATCH, message)
             return
         first, *others = models
-        # Only all their rows show whether two keys hold the same values, so these go on after a mismatch.
+        # The keys are compared even after a mismatch: it takes every row to tell reordered ids from different ids.
         for keys, other in zip(self._keys, others):
             keys.add(first, other)
         for other in others:
@@ -243,7 +244,7 @@ class PairedPass:
             return list(passed.values())
         self.at_fault = min(failed)
         first_error = failed[self.at_fault]
-        # If only some models hold probabilities where logits belong, say, then no option mends them all.
+        # If one model holds probabilities and another holds logits, no --from suits both, so none is offered.
         if passed and first_error.cause.code in _ABOUT_THE_SCALE:
             first_error.diagnostics = [_without_rescaling_fixes(first_error.cause, self.models[min(passed)].name)]
         raise first_error
@@ -257,13 +258,13 @@ class PairedPass:
                 return
 
     def _record_and_raise(self, conflict: KeyConflict, other: ModelRun) -> None:
-        """Records for `run` whether a join may mend this conflict, and raises it, unless --force allows it."""
+        """Raises the conflict's error, unless --force allows it. First it records any key for `run` to join on."""
         first = self.models[0]
         diagnostic = _conflict_error(conflict, first.name, other.name, self.row_names)
-        join_on = None if conflict.has_row_counter else conflict.on  # row numbers are no ids to join on unasked
+        join_on = None if conflict.has_row_counter else conflict.on  # 0, 1, 2, … may not be real ids
         bare_labels_name = self._name_of_bare_labels(first.request) if join_on else None
         if join_on and bare_labels_name:  # labels with no ids could be in either order, so the user must decide
-            best = self._model_with_lowest_loss()  # they are likeliest in its order
+            best = self._model_with_lowest_loss()  # the labels are probably in this model's order
             self._labels_fit_another_model = best is not first
             join = _join_fix(bare_labels_name, join_on, best.name, is_first=best is first)
             diagnostic = diagnostic._replace(fixes=(join,))
@@ -285,14 +286,17 @@ def _conflict_error(conflict: KeyConflict, first_name: str, other_name: str, row
 
 
 def _join_fix(labels: str, on: str, model: str, is_first: bool) -> Fix:
-    """Returns the fix for labels with no ids that seem to be in this model's order. --on gives them the first's ids."""
+    """Returns the fix for labels that have no ids, and seem to be in the order of `model`.
+
+    --on takes such labels to be in the first model's order, so it is right only if `model` is named first.
+    """
     if is_first:
         return fix(f"pair the rows by id, if {labels} is in the order of {model}", Options.on.to(on))
     return Fix(f"{labels} seems to be in the order of {model}: name that model first, and use --on {on}")
 
 
 def _with_keys_to_read(requests: list[Request], shared: list[SharedKeys]) -> list[Request]:
-    """Returns the requests, each told to read the keys that it shares with the first. The first reads all of those."""
+    """Tells each request which key columns to read. The first model reads every key that any other model shares."""
     first_key_names = dict.fromkeys(name for keys in shared for name in keys.first_names)  # each name once
     key_names = [first_key_names, *(keys.other_names for keys in shared)]
     return [request._replace(shared_keys=tuple(names)) for request, names in zip(requests, key_names)]

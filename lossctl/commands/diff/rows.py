@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
     number: Array
     unit: Array  # the independent observation that it belongs to: its index of axis 0, or its sequence
-    loss: Array  # with an axis for the columns of a reduction by column
+    loss: Array  # already times the weight; (rows, 1), or (rows, columns) under a reduction by column
     weight: Array
     labels: Array  # a label, or a number that stands for several
     is_right: Array | None = None  # for each of its predictions
@@ -92,6 +92,7 @@ def rows_of(scored: ScoredBlock, with_predictions: bool = True) -> Rows | None:
     ids, keys = _ids_and_keys(scored, index_on_axis_0)
     loss, weight = _losses_and_weights(scored)
     part_start = plan.part_number * PART_STRIDE  # keeps the numbers of different parts apart
+    has_class_scores = plan.loss.by_class and plan.scale is not None  # as logits, probabilities or their logs
     return Rows(
         number=part_start + number,
         unit=part_start + unit,
@@ -100,7 +101,7 @@ def rows_of(scored: ScoredBlock, with_predictions: bool = True) -> Rows | None:
         labels=_label_checksums(scored),
         is_right=_right_answers(scored) if with_predictions else None,
         ids=ids,
-        scores=block.pred if with_predictions and plan.loss.by_class and plan.scale else None,
+        scores=block.pred if with_predictions and has_class_scores else None,
         keys=keys,
     )
 
@@ -133,8 +134,9 @@ def _losses_and_weights(scored: ScoredBlock) -> tuple[Array, Array]:
 def _right_answers(scored: ScoredBlock) -> Array | None:
     """Says whether each of a classifier's predictions is right, in the shape (rows, predictions in a row)."""
     plan, block = scored.plan, scored.block
-    has_complete_rows = block.pred.shape[1] == plan.fit.width
-    if plan.scale is None or not plan.loss.labels or not has_complete_rows:
+    is_a_classifier = plan.scale is not None and plan.loss.labels is not None
+    has_complete_rows = block.pred.shape[1] == plan.fit.width  # a very long row is split over several blocks
+    if not (is_a_classifier and has_complete_rows):
         return None
     right = block.unweighted(scored.terms).figures().get(Figure.ACCURACY)
     return None if right is None else np.asarray(right).reshape(len(block.pred), -1)
@@ -146,7 +148,7 @@ def _label_checksums(scored: ScoredBlock) -> Array:
     That is the label itself or, where a row has several, their sum with a different factor for each column.
     """
     block, count = scored.block, len(scored.block.pred)
-    labels = block.arrays.get(Role.LABELS, np.zeros(count)).reshape(count, -1)
+    labels = block.arrays.get(Role.LABELS, np.zeros(count)).reshape(count, -1)  # with no labels, all rows agree
     if labels.shape[1] == 1:
         return labels[:, 0]
     return np.asarray(labels @ _checksum_factors(block.first_column, labels.shape[1]))

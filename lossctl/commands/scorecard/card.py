@@ -41,7 +41,7 @@ class _FinishedModel(NamedTuple):
 
     evaluation: Evaluation
     totals: CardTotals
-    scope: Scope
+    scope: Scope | None  # the classes that F1 is taken over; None for regression
     scores: Scores
 
     @property
@@ -52,7 +52,11 @@ class _FinishedModel(NamedTuple):
     def loss(self) -> float:
         """The score by which it is ranked, with the sign that makes lower better."""
         value = self.evaluation.result.number or 0.0
-        return -value if task_of(self.plan) is TaskKind.CLASSES else value
+        return -value if self.is_ranked_by_accuracy else value
+
+    @property
+    def is_ranked_by_accuracy(self) -> bool:
+        return task_of(self.plan) is TaskKind.CLASSES
 
 
 class _Ranking(NamedTuple):
@@ -71,7 +75,8 @@ def scorecard(operands: Sequence[object], given: Mapping[str, object], progress:
     start = time.monotonic()
     with Sources(keep_pipes=True) as sources, np.errstate(all="ignore"):
 
-        def report(rows: int, share: float | None) -> None:  # where the pass knows no share, the files' position tells
+        def report(rows: int, share: float | None) -> None:
+            """Reports progress. If the pass cannot tell what share is done, the share of the bytes read stands in."""
             if progress:
                 progress(rows, share or sources.progress())
 
@@ -129,7 +134,10 @@ def _run_pass(plans: Plans, rankings: list[_Ranking], progress: Progress) -> lis
 
 
 def _card_of(request: Request, rankings: list[_Ranking], finished: list[_FinishedModel]) -> Scorecard:
-    """Ranks the models. It adds a constant's scores if they share their labels, and a lone classifier's confusion."""
+    """Returns the scorecard, with the models ranked.
+
+    If they all have the same labels, it adds the best constant prediction. A lone classifier gets its confusion matrix.
+    """
     ranked = [model for ranking in rankings for model in _ranked(ranking, finished)]
     first = finished[0]
     has_one_target = len({model.labels for model in ranked}) == 1
@@ -153,13 +161,13 @@ def _diagnostics_and_notes(request: Request, finished: list[_FinishedModel]) -> 
 
 
 def _labels_that_are_amounts(finished: list[_FinishedModel]) -> set[tuple[int, ...]]:
-    """Returns the positions of label columns that were taken for classes, but whose rows as a whole are amounts.
+    """Returns the positions of the label columns that were taken for classes, but turned out to hold amounts.
 
-    Counts that start with 0, 1, 0, 2 are an example: their first rows look like classes.
+    The choice was made from the first rows. A column of counts may start with 0, 1, 0, 2, which looks like classes.
     """
     label_columns = set()
     for model in finished:
-        chosen = model.plan.binding.chosen
+        chosen = model.plan.binding.chosen  # the columns that were read; None for arrays
         if chosen is None or task_of(model.plan) is not TaskKind.CLASSES:
             continue
         if chosen.classes.vocabulary:  # names are never amounts
@@ -193,7 +201,7 @@ def _run_options_for(plan: Plan, ranking: _Ranking, model: int, progress: Progre
     if plan.options.by:
         statistics.append(CardTotalsByGroup)
     if model == 0 and task_of(plan) is TaskKind.REGRESSION:
-        statistics.append(Sample)
+        statistics.append(Sample)  # for the labels' median, which is the best constant for MAE
     return RunOptions(
         Detail.ROWS if plan.options.by else Detail.NUMBER,
         progress=progress if model == 0 else None,
@@ -205,15 +213,18 @@ def _run_options_for(plan: Plan, ranking: _Ranking, model: int, progress: Progre
 @np.errstate(all="ignore")
 def _finish_model(evaluation: Evaluation, positive: str | None) -> _FinishedModel:
     """Turns one model's totals into its scores. `positive` is the class that --positive names for F1."""
-    plan, totals = evaluation.plan, evaluation.tally[CardTotals]
-    if task_of(plan) is TaskKind.CLASSES:  # the run's own score is accuracy, which has gathered the confusion matrix
+    plan = evaluation.plan
+    if task_of(plan) is TaskKind.CLASSES:  # these need only the confusion matrix, which the run gathered for accuracy
         totals = CardTotals(confusion=evaluation.tally[ConfusionTotals])
-    scope = Scope() if task_of(plan) is TaskKind.REGRESSION else f1_scope(plan, totals.confusion, positive)
+    else:
+        totals = evaluation.tally[CardTotals]
+    has_f1 = task_of(plan) is not TaskKind.REGRESSION
+    scope = f1_scope(plan, totals.confusion, positive) if has_f1 else None
     return _FinishedModel(evaluation, totals, scope, scores_of(plan, evaluation.result.number, totals, scope))
 
 
 def _ranked(ranking: _Ranking, finished: list[_FinishedModel]) -> list[ScoredModel]:
-    """Returns the models of one ranking with the best first, and each other one's difference from the best."""
+    """Returns the lines of one ranking, with the best model first. The other lines say how far behind they are."""
     rivals = [finished[number] for number in ranking.models]
     best, *others = sorted(range(len(rivals)), key=lambda index: rivals[index].loss)
     ranked = [_scored_model(rivals[best])]
@@ -224,10 +235,9 @@ def _ranked(ranking: _Ranking, finished: list[_FinishedModel]) -> list[ScoredMod
 
 
 def _runner_up(model: _FinishedModel, best: _FinishedModel, half_width: float | None) -> ScoredModel:
-    """Returns a model's line with its difference from the best, in the score's own direction, and the verdict."""
+    """Returns a model's line, with its score minus the best model's score, and whether that makes it worse."""
     extra_loss = model.loss - best.loss
-    higher_is_better = task_of(model.plan) is TaskKind.CLASSES  # the score is then accuracy
-    difference = -extra_loss if higher_is_better else extra_loss
+    difference = -extra_loss if model.is_ranked_by_accuracy else extra_loss
     return _scored_model(model)._replace(
         difference=difference + 0.0,  # turns -0.0 into 0.0
         interval=interval_around(difference, half_width),
@@ -237,18 +247,18 @@ def _runner_up(model: _FinishedModel, best: _FinishedModel, half_width: float | 
 
 def _scored_model(model: _FinishedModel) -> ScoredModel:
     """Returns a model's line of the scorecard."""
-    name, labels, _ = model.plan.binding.model
-    return ScoredModel(name, labels, model.evaluation.result.rows_counted, model.scores, groups=_group_scores(model))
+    names, rows = model.plan.binding.model, model.evaluation.result.rows_counted
+    return ScoredModel(names.name, names.labels, rows, model.scores, groups=_group_scores(model))
 
 
 def _group_scores(model: _FinishedModel) -> list[GroupScores]:
-    """Returns the scores of each group under --by. The run's own groups have only the first score."""
+    """Returns all the scores of each group under --by. `group.value` is the main score, and totals give the rest."""
     groups = model.evaluation.result.groups
     if not groups:
         return []
     totals_by_name = model.evaluation.tally[CardTotalsByGroup].groups
     scores = []
-    for group in groups[:]:  # a slice makes them all at once, which is quicker
+    for group in groups[:]:  # `Groups` builds a slice in one go, which is quicker than one group at a time
         totals = totals_by_name.get(group.name, CardTotals())  # a group has none if no row of it counts
         assert isinstance(totals, CardTotals)
         scores.append(GroupScores(group.name, group.rows, scores_of(model.plan, group.value, totals, model.scope)))

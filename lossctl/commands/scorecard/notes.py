@@ -24,7 +24,7 @@ def what_the_labels_are(plan: Plan, totals: CardTotals) -> str:
     return " or ".join(class_name(plan, key) for key in classes)
 
 
-def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope) -> list[Diagnostic]:
+def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope | None) -> list[Diagnostic]:
     """Returns a note for each choice that the scorecard made unasked, such as the class that F1 is for."""
     is_regression = task_of(plan) is TaskKind.REGRESSION
     class_count = 0 if is_regression else len(classes_of(plan, totals.confusion))
@@ -32,7 +32,7 @@ def notes_on(request: Request, plan: Plan, totals: CardTotals, scope: Scope) -> 
     texts = [
         _what_whole_numbers_are(request, plan, class_count),
         "the predictions are taken for logits" if guessed_logits else None,
-        _what_f1_is_for(plan, scope, class_count),
+        None if scope is None else _what_f1_is_for(plan, scope, class_count),
     ]
     notes = [note(Code.COLUMNS, text) for text in texts if text]
     scores_each_label = not is_regression and not plan.loss.by_class
@@ -54,10 +54,10 @@ def _what_whole_numbers_are(request: Request, plan: Plan, class_count: int) -> s
 
 
 def _what_f1_is_for(plan: Plan, scope: Scope, class_count: int) -> str | None:
-    """Says which class F1 is for. It is None where the user chose that class, or where it is the usual 1."""
+    """Says which class F1 is for. It returns None if the user chose that class, or if it is the usual label 1."""
     if class_count > 2 and scope.positive is None:
         return "f1 is the mean over the classes"
-    if class_count != 2:  # the user has chosen among many, or there is no choice
+    if class_count != 2:  # there is only one class, or there are many and --positive has named one
         return None
     if scope.positive is None:
         return "f1 is the mean over the two classes; --positive takes it for one"

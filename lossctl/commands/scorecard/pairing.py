@@ -11,12 +11,17 @@ from lossctl.engine.statistic import ScoredBlock
 
 
 def losses_of(scored: ScoredBlock) -> Rows | None:
-    """Returns a block's rows with the loss of each. That of a predicted class is whether it is wrong."""
+    """Returns a block's rows with their losses, or None if no row counts.
+
+    A model that predicts classes has no loss of its own, so a wrong prediction counts as 1 and a right one as 0.
+    """
     rows = rows_of(scored, with_predictions=False)
     if rows is None or not scored.plan.loss.predicts_classes:
         return rows
-    is_wrong = scored.block.pred != scored.block.labels
-    return rows._replace(loss=is_wrong.mean(axis=1, keepdims=True) * rows.weight)
+    is_wrong = scored.block.pred != scored.block.labels  # (rows, predictions in a row)
+    error_rate = is_wrong.mean(axis=1, keepdims=True)
+    weighted_loss = error_rate * rows.weight  # `Rows.loss` always includes the row's weight
+    return rows._replace(loss=weighted_loss)
 
 
 class PairedIntervals:
@@ -47,7 +52,7 @@ class PairedIntervals:
 
 
 def _pop_rows(waiting: deque[ModelRows], count: int) -> ModelRows:
-    """Takes that many rows from the front of a model's queue, whose first entry must have so many."""
+    """Takes `count` rows from the front of a model's queue. The first entry must have at least that many."""
     front = waiting.popleft()
     if len(front.rows.number) > count:
         waiting.appendleft(front._replace(rows=front.rows.take(slice(count, None))))

@@ -14,10 +14,10 @@ from lossctl.losses.scores import binary_brier, brier
 
 
 def task_of(plan: Plan) -> TaskKind:
-    """Returns the task that binding chose this plan's loss for."""
+    """Returns the kind of task, which shows in the loss that was chosen for the model's columns."""
     if plan.loss.predicts_classes:
         return TaskKind.CLASSES
-    if plan.scale is None:
+    if plan.scale is None:  # the predictions are neither logits nor probabilities
         return TaskKind.REGRESSION
     return TaskKind.MULTICLASS if plan.loss.by_class and plan.fit.width > 2 else TaskKind.BINARY
 
