@@ -94,7 +94,7 @@ def _steps_from_scale(plan: Plan) -> list[str]:
         return steps[_STEPS_DONE[given_scale] :]
     if not takes_logits and given_scale is Scale.LOGITS:
         has_class_axis = bool(plan.fit.reduced_axes)
-        has_several_classes = has_class_axis and plan.shown_width > 1  # the step table has a column for each class
+        has_several_classes = has_class_axis and plan.class_count > 1
         return ["softmax" if has_several_classes else "sigmoid", *steps]
     return steps
 

@@ -131,7 +131,7 @@ def require_alike(first: Plan, later: Plan) -> None:
 def _shared_structure(plan: Plan) -> tuple[int, int | None, bool]:
     """Returns what all parts must share: the number of axes, the number of classes, and the kind of labels."""
     has_classes = plan.loss.by_class or plan.loss.shape.per_class or plan.reduces_by_column
-    class_count = plan.shown_width if has_classes else None  # the step table has a column for each class
+    class_count = plan.class_count if has_classes else None
     return len(plan.fit.pred_shape), class_count, plan.fit.labels_are_indices
 
 

@@ -156,6 +156,11 @@ def test_ctc_without_lengths_is_padded_with_minus_100():
     assert lossctl.compute("ctc", x, padded, from_="logits").value == pytest.approx(expected)
 
 
+def test_the_steps_of_ctc_on_logits_begin_with_a_softmax():
+    page = cli("ctc", "[[[2,1,0]],[[0,3,1]],[[1,0,2]]]", "[[1,2]]", "--from", "logits", "--steps").out
+    assert "= softmax → sum over all paths" in page
+
+
 def test_the_checks_of_distill():
     student, teacher = np.random.default_rng(0).normal(size=(2, 4, 9, 6))
     mask = np.arange(9) < np.array([[9], [4], [6], [2]])
