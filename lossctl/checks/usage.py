@@ -93,7 +93,7 @@ def _require_usable_classes(request: Request, binding: Binding, fit: Fit) -> Non
 
 def _require_a_name_for_each_column(classes: Classes, columns: int) -> None:
     """Raises unless --classes has as many names as there are columns. A tokenizer may be a few off."""
-    are_tokens = classes.joiner is not None  # only a tokenizer's names say how they join into text
+    are_tokens = classes.are_tokens  # only a tokenizer's names say how they join into text
     spare = max(columns // _CLASSES_PER_SPARE_TOKEN, 1) if are_tokens else 0
     if abs(len(classes.names) - columns) > spare:
         named = counted(len(classes.names), "class", "classes")
