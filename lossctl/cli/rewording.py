@@ -203,7 +203,12 @@ def _counts_as_rows(command: Command, args: Sequence[str]) -> Rewording | None:
         is_a_cell_or_its_count = word.lower() in counts or previous.lower() in counts
         if not is_a_cell_or_its_count:
             real_args.append(word)
-    return Rewording(real_args, ["each count for one row with that weight"], is_certain=True, names_operands=True)
+    return Rewording(
+        real_args,
+        ["each count for the weight of one cell of the confusion matrix"],
+        is_certain=True,
+        names_operands=True,
+    )
 
 
 def own_name(command: Command) -> str:

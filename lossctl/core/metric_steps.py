@@ -24,7 +24,7 @@ class Workings(NamedTuple):
 
     header: Sequence[str]
     lines: Sequence[Sequence[str | float]]
-    counts: int = 0  # how many columns after the first hold counts, which need no decimals
+    count_columns: int = 0  # how many columns after the first hold counts, which need no decimals
 
 
 class MetricSteps(NamedTuple):

@@ -59,7 +59,10 @@ class Stored:
 
     @classmethod
     def temporary(cls, shape: Shape, dtype: Any = np.float64, fortran: bool = False) -> Stored:
-        """Returns an array of zeros in a temporary file, which is removed when the array is."""
+        """Returns an array in a temporary file, which is removed when the array is.
+
+        The file starts empty, so write values before reading them, or call `resize`, which fills it with zeros.
+        """
         import tempfile
 
         file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

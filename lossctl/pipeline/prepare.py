@@ -182,7 +182,10 @@ def _fit_or_raise(request: Request, binding: Binding, findings: Findings) -> Fit
 
 
 def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
-    """Drops the ids, keys and other columns that have no entry for each index of the predictions' axis 0."""
+    """Drops the ids, keys and other columns that have no entry for each index of the predictions' axis 0.
+
+    It raises if the column of --by is one of them. `unit` is left alone, since it was made from the rows themselves.
+    """
 
     def fits(column: Operand) -> bool:
         axis_0_has_rows = bool(fit.pred_shape) and fit.class_axis != 0
@@ -196,13 +199,15 @@ def _fitting_metadata(metadata: RowMetadata, fit: Fit) -> RowMetadata:
     passthrough = metadata.passthrough
     # A filter copies columns such as ids to its output. Beside a vector they fit even if axis 0 holds the classes, as
     # when softmax is taken down one column of a table.
-    is_beside_a_vector = passthrough is not None and passthrough.shape[:1] == fit.pred_shape
+    is_beside_a_vector = passthrough is not None and fit.pred_shape == (passthrough.shape[0],)
+    # Two models' shared keys are compared by their order in this list, so none can be dropped alone.
+    shared_keys = metadata.shared_keys if all(map(fits, metadata.shared_keys)) else ()
     return metadata._replace(
         key=if_it_fits(metadata.key),
         id=if_it_fits(metadata.id),
         shuffled_ids=if_it_fits(metadata.shuffled_ids),
         input_ids=if_it_fits(metadata.input_ids),
-        shared_keys=metadata.shared_keys if all(map(fits, metadata.shared_keys)) else (),
+        shared_keys=shared_keys,
         passthrough=passthrough if is_beside_a_vector else if_it_fits(passthrough),
         keys=[pair for pair in metadata.keys if all(map(fits, pair))],
     )

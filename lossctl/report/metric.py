@@ -43,7 +43,7 @@ def formula_lines(steps: MetricSteps, width: int, digits: int) -> list[Text]:
 
 def _workings(workings: Workings, digits: int) -> list[Text]:
     """Lays out a metric's table of intermediate values. Columns of counts get no decimals."""
-    count_columns = range(1, 1 + workings.counts)  # they follow the column that names each line
+    count_columns = range(1, 1 + workings.count_columns)  # they follow the column that names each line
 
     def cell(column: int, value: str | float) -> str:
         if isinstance(value, str):

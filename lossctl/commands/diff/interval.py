@@ -88,11 +88,15 @@ class PairedSums:
         count = observations.shape[2]
         if not count:
             return
-        if not self._reduction.averages:  # a sum is the number of observations times their unweighted mean
+        if not self._reduction.averages:
+            # The losses have their weights in them already. A sum divides by no weight, so it varies as their plain
+            # mean does, and the formulas for a weighted mean serve if every weight is 1.
             observations[_WEIGHT] = 1
         if not self.unit_count:
             self._centres = _rough_means(observations)
-        observations[_FIRST_LOSS:] -= self._centres[_FIRST_LOSS:, :, None] * observations[_WEIGHT]
+        weights = observations[_WEIGHT]  # (columns, units)
+        for entry in range(_FIRST_LOSS, len(observations)):  # each loss is weighted, so its centre must be too
+            observations[entry] -= self._centres[entry, :, None] * weights
 
         flat = observations.reshape(-1, count)
         self.unit_count += count

@@ -84,9 +84,11 @@ def _counts_by_class(ratio: Ratio, plan: Plan, confusion: Confusion) -> Workings
     ratios = {"precision": PRECISION, "recall": RECALL} if ratio is F1 else {}
     ratios[plan.loss.name] = ratio
     names = [class_name(plan, key) for key in confusion.classes]
-    columns = [*counts, *(np.nan_to_num(shown.of(counts)) for shown in ratios.values())]
-    lines = list(zip(names, *(column.tolist() for column in columns)))
-    return Workings(["class", "TP", "FP", "FN", *ratios], lines, counts=3)
+    columns = [names, counts.tp.tolist(), counts.fp.tolist(), counts.fn.tolist()]
+    for shown in ratios.values():
+        columns.append(np.nan_to_num(shown.of(counts)).tolist())  # 0 / 0 counts as 0, as in scikit-learn
+    lines = list(zip(*columns))
+    return Workings(["class", "TP", "FP", "FN", *ratios], lines, count_columns=3)
 
 
 def _formula(ratio: Ratio) -> str:
@@ -109,7 +111,7 @@ def _one_ranking_steps(area: Area, ranking: Ranking, value: float) -> MetricStep
         return [column.tolist() for column in (thresholds, tp, fp, *area.point(tp, fp, ranking))]
 
     header = ["score ≥", "TP", "FP", area.x_name, area.y_name]
-    workings = Workings(header, list(zip(*points_at_thresholds(_LISTED_THRESHOLDS))), counts=2)
+    workings = Workings(header, list(zip(*points_at_thresholds(_LISTED_THRESHOLDS))), count_columns=2)
     *_, xs, ys = points_at_thresholds(_PLOTTED_THRESHOLDS)
     is_auc = area is UNDER_ROC  # and otherwise it is average precision
     start = (0.0, 0.0 if is_auc else ys[0])  # ROC starts at the origin, and precision starts level
@@ -135,7 +137,7 @@ def _several_rankings_steps(area: Area, plan: Plan, rankings: dict[int, Ranking]
     return MetricSteps(
         "the area for each class against the rest",
         subject=_AVERAGES[Average.MACRO].format(counted(len(lines), "class", "classes")),
-        workings=Workings(["class", "positives", "negatives", plan.loss.name], lines, counts=2),
+        workings=Workings(["class", "positives", "negatives", plan.loss.name], lines, count_columns=2),
     )
 
 

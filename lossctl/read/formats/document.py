@@ -10,7 +10,7 @@ from lossctl.core.arrays import Array
 from lossctl.core.codes import Code
 from lossctl.core.errors import LossError, failure
 from lossctl.read import arrow, literal
-from lossctl.read.container import Arrays, LazyArray, array_in_memory, ragged_lengths, refused_array
+from lossctl.read.container import SAMPLE_ROWS, Arrays, LazyArray, array_in_memory, refused_array
 from lossctl.read.formats.json_arrays import EXACT_INTEGERS, parse_with_numpy_arrays
 from lossctl.read.formats.mappings import from_mapping
 from lossctl.read.lines import as_utf8, not_utf8
@@ -91,10 +91,12 @@ def _from_nested_lists(name: str, value: Any, lacks_brackets: bool) -> Arrays:
     try:
         array = to_array(value)
     except Malformed as error:
+        first_rows = value[:SAMPLE_ROWS] if isinstance(value, list) else []
+        row_lengths = {len(row) for row in first_rows if isinstance(row, list)}
+        if len(row_lengths) < 2:
+            raise _malformed_error(name, error) from None
         # Lists of different lengths make no array, but are kept, since a loss over sequences can take them.
-        if isinstance(value, list) and ragged_lengths({"": value}):
-            return Arrays(name, [("", array_from_lists(name, value))])
-        raise _malformed_error(name, error) from None
+        return Arrays(name, [("", _lists_that_make_no_array(name, value, error))])
     if lacks_brackets and array.ndim < 2:
         return Arrays(name, [("", _untyped_array(array.reshape(1, -1)))], lacks_brackets=True)
     return Arrays(name, [("", _untyped_array(array))])
@@ -122,12 +124,17 @@ def array_from_lists(name: str, value: Any) -> LazyArray:
     try:
         array = to_array(value)
     except Malformed as error:
-        # Rows of different lengths have no true shape. They get (rows, 1), so that they show as a column of lists.
-        shape = (len(value), 1) if _are_rows_of_numbers(value) else ()
-        return refused_array(_malformed_error(name, error), shape, lists=value)
+        return _lists_that_make_no_array(name, value, error)
     if _are_long_ids(value, array):
         return array_in_memory(np.array(value), UNTYPED)
     return _untyped_array(array)
+
+
+def _lists_that_make_no_array(name: str, value: Any, error: Malformed) -> LazyArray:
+    """Returns an entry that raises the error if it is opened as an array, and keeps the lists as they are."""
+    # Rows of different lengths have no true shape. They get (rows, 1), so that they show as a column of lists.
+    shape = (len(value), 1) if _are_rows_of_numbers(value) else ()
+    return refused_array(_malformed_error(name, error), shape, lists=value)
 
 
 def _untyped_array(array: Array) -> LazyArray:

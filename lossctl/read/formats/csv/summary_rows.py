@@ -26,6 +26,7 @@ _REPORTED_HEADERS = 1000  # the fix lists each line, and must still fit on a com
 _FEWEST_ROWS_TO_ADD = 5  # among fewer, a row is often the sum of the others by chance
 _SUM_TOLERANCE, _MEAN_TOLERANCE = 1e-5, 1e-3  # relative; a mean is usually rounded to fewer digits
 _MOST_DECIMALS = 6  # no more decimals are compared, since a mean may have been taken in float32
+_FLOAT32_ERROR = 1e-6  # of such a mean, relative to its size
 _CHANCE = 1e-4  # a row of data must be less likely than this to match as closely
 _CHANCE_WITH_A_CAPTION = 0.05  # the same for a row that has a word, in any language, in a column of numbers
 
@@ -168,9 +169,10 @@ def _matches_beyond_chance(row: Array, summary: Array, spreads: Array, most_chan
 
     Each array has a value for each column. `spreads` are the standard deviations of the data.
     """
-    needs_more_places = [row.round(places) != row for places in range(_MOST_DECIMALS)]
-    decimals = np.count_nonzero(needs_more_places, axis=0)  # 2 for 1.25
-    last_digit = np.maximum(10.0**-decimals, 10.0**-_MOST_DECIMALS * abs(row))  # 0.01 for 1.25
+    last_digit = np.full(len(row), 10.0**-_MOST_DECIMALS)  # the unit of each value's last decimal: 0.01 for 1.25
+    for places in reversed(range(_MOST_DECIMALS)):
+        last_digit[row.round(places) == row] = 10.0**-places
+    last_digit = np.maximum(last_digit, _FLOAT32_ERROR * abs(row))  # in a large value, the last decimals are noise
     # An ordinary value hits a given last digit about once in spread / last_digit tries, and every column must.
     chance = np.minimum(last_digit / spreads, 1).prod()
     is_rounded_summary = (abs(row - summary) <= 0.501 * last_digit).all()  # half a digit, and room for float error
