@@ -160,6 +160,11 @@ def test_a_full_disk(target):
     assert "No space left" in capped("lossctl softmax 1,2 > /dev/full")
 
 
+def _heed_hangups():
+    """Undoes nohup, in case the tests were started under it."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 @on_unix
 @pytest.mark.parametrize("sent", [0, 3 << 20, 6 << 20])
 def test_a_signal_while_waiting_on_a_pipe(sent):
@@ -168,7 +173,8 @@ def test_a_signal_while_waiting_on_a_pipe(sent):
         for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
             os.mkdir(folder := number.name)
             command = [*LOSSCTL, "softmax", "-o", f"{folder}/out.npy"]
-            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE))
+            pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+            process = stack.enter_context(subprocess.Popen(command, **pipes, preexec_fn=_heed_hangups))
             process.stdin.write(b"1.5,2.5\n" * (sent // 8))
             process.stdin.flush()
             while not os.listdir(folder) and process.poll() is None:
