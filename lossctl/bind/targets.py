@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lossctl.bind import values
-from lossctl.bind.clues import names_another_quantity, names_the_past
+from lossctl.bind.clues import is_marked_as_a_prediction, names_another_quantity, names_the_past
 from lossctl.bind.columns import Choice
 from lossctl.bind.predictions.amounts import unnamed_amounts
 from lossctl.bind.predictions.classes import unnamed_classes
@@ -130,14 +130,17 @@ def _unscored_logits(task: Task, pairs: list[Pair]) -> list[int]:
 def note_on_unmarked(task: Task, pairs: list[Pair]) -> Diagnostic | None:
     """Names the columns that a scorecard leaves out, though they could be models."""
     first = pairs[0]
-    is_a_single_column = first.output in (Output.VALUE, Output.CLASS) and len(first.labels) == 1
+    is_a_single_column = first.output is not Output.CLASS_SCORES and len(first.labels) == 1
     if not task.loss.is_scorecard or task.given_pred or not is_a_single_column:
         return None
     target = Target(task, first.labels)
     if first.is_guessed and first.output is Output.VALUE:  # only their scale has told the models from the rest
         columns = task.pred_table.of_kind("decimal", among=target.remaining)
+    elif first.output is Output.PROBABILITY:
+        columns = []
     else:
         columns = _close_followers(target, first)
+    columns = sorted({*columns, *_doubtful_predictions(target)})
     scored = {column for pair in pairs for column in (*pair.pred, *pair.labels)}
     names = task.pred_table.names(column for column in columns if column not in scored)
     names = [quoted(name) for name in names if not names_the_past(name) and quantile_of(name) in (None, 0.5)]
@@ -145,6 +148,14 @@ def note_on_unmarked(task: Task, pairs: list[Pair]) -> Diagnostic | None:
         return None
     message = f"left out {listed(names)}, which may be models or features; --pred scores any column"
     return note(Code.COLUMNS, message)._replace(is_shown_in_pipes=True)
+
+
+def _doubtful_predictions(target: Target) -> list[int]:
+    """Returns columns such as predicted_count or pred_loss that follow the labels. Only some of those are models."""
+    table = target.table
+    doubtful = [column for column in target.named_numbers if not table.clues[column].is_sure]
+    marked = [column for column in doubtful if is_marked_as_a_prediction(table.fields[column].name)]
+    return [column for column in table.of_kind("decimal", among=marked) if target.is_followed_by((column,))]
 
 
 def _close_followers(target: Target, model: Pair) -> list[int]:

@@ -226,10 +226,18 @@ def test_a_last_column_with_no_name_may_be_the_labels():
     assert first_scores(saved({"id": range(N), "svm_prob": P, "": Y})) == pytest.approx({"svm_prob": bce(P, Y)})
 
 
-def test_a_prediction_with_a_doubtful_word_is_scored_if_it_follows_the_labels():
-    table = {"actual": AMOUNT, "predicted": ESTIMATE, "predicted_case_count": AMOUNT + 3, "pred_high": ESTIMATE + 4}
+def test_a_prediction_with_a_doubtful_word_is_named_if_it_follows_the_labels():
+    table = {"actual": AMOUNT, "predicted": ESTIMATE, "predicted_case_count": AMOUNT + 3}
     table["pred_time"] = RNG.uniform(0.01, 0.02, N)
-    assert first_scores(saved(table)) == pytest.approx({"predicted": RMSE, "predicted_case_count": 3})
+    assert first_scores(saved(table)) == pytest.approx({"predicted": RMSE})
+    assert "left out 'predicted_case_count', which" in cli("t.csv").err
+
+
+@pytest.mark.parametrize("name", ["pred_loss", "pred_rank", "pred_margin", "pred_weight"])
+def test_a_column_about_a_prediction_is_no_second_model(name):
+    table = saved({"label": Y, "prob": P, name: np.where(Y, 0.7, 0.1) + P / 5})
+    assert list(first_scores(table)) == ["prob"]
+    assert cli("bce", table).err == "" and float(cli("bce", table).out) == pytest.approx(bce(P, Y))
 
 
 def test_lags_beside_named_models_are_their_features():
@@ -254,5 +262,5 @@ def test_variants_of_y_beside_y_true_are_models():
 def test_no_named_probability_is_dropped_in_silence():
     table = {"label": Y, "oof_lgb": P, "oof_equal_weight": P / 2 + 0.25, "oof_logit_average": P / 4 + 0.4}
     done = cli(saved(table))
-    assert [line.split(",")[0] for line in done.out.splitlines()[1:]] == ["oof_lgb", "oof_equal_weight"]
-    assert "left out 'oof_logit_average'" in done.err
+    assert [line.split(",")[0] for line in done.out.splitlines()[1:]] == ["oof_lgb"]
+    assert "left out 'oof_logit_average'" in done.err and "left out 'oof_equal_weight'" in done.err

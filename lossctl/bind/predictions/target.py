@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from lossctl.bind import values
-from lossctl.bind.clues import clues_of, is_marked_as_a_prediction, words_of
+from lossctl.bind.clues import clues_of
 from lossctl.bind.columns import Choice, is_evenly_spaced
 from lossctl.bind.labels import label_columns
 from lossctl.bind.predictions.families import families_of, names_a_class
@@ -17,7 +17,6 @@ from lossctl.read.names import Meaning
 
 _MOST_GIVEN_CLASSES = 200  # so many of --classes are enough to recognise a family of columns
 _MANY_COLUMNS = 15  # a table with more columns of numbers is mostly features
-_BOUNDS = {"min", "max", "low", "high"}
 _GENERIC_WORDS = clues_of("raw y score").subject  # a name made of these does not say which model it is for
 
 
@@ -174,9 +173,7 @@ class Target:
         sure: list[Choice] = [
             (column,)
             for column in named
-            if self.table.clues[column].is_sure
-            or (subject and subject == self.table.clues[column].subject)
-            or self._is_borne_out(column)
+            if self.table.clues[column].is_sure or (subject and subject == self.table.clues[column].subject)
         ]
         weak: list[Choice] = [(column,) for column in named]
         if sure or all(map(self.is_followed_by, weak)):
@@ -184,16 +181,6 @@ class Target:
         if len(self.remaining) > _MANY_COLUMNS:
             return list(filter(self.is_followed_by, weak))
         return sorted({*weak, *filter(self.is_followed_by, find_unnamed(self))})
-
-    def _is_borne_out(self, column: int) -> bool:
-        """Says whether the values show a doubtful name, such as predicted_count, to be a model's."""
-        field, labels = self.table.fields[column], self.label_field
-        is_a_bound = not _BOUNDS.isdisjoint(words_of(field.name))
-        if labels is None or field.kind != "decimal" or is_a_bound or not is_marked_as_a_prediction(field.name):
-            return False
-        is_a_probability = labels.kind != "decimal" and values.in_unit_interval(field)
-        suits = is_a_probability or (labels.numeric and values.on_one_scale(field, labels))
-        return suits and self.is_followed_by((column,))
 
     def in_best_form(self, models: list[Choice]) -> list[Choice]:
         """Where a model gives both logits and probabilities, keeps the form that the loss takes."""
